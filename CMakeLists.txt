@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.25)
+project(pacenote VERSION 0.1.0 LANGUAGES CXX)
+
+option(PACENOTE_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(PACENOTE_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+include(cmake/Modules.cmake)
+
+# Lowest layer first: a module may use only those before it.
+foreach(module base route graph reference onnx passes precision backend cpu cuda accuracy vision engine tune api cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${module}/CMakeLists.txt)
+    add_subdirectory(src/${module})
+  endif()
+endforeach()
+
+if(PACENOTE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

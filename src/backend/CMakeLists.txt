@@ -1,0 +1,1 @@
+pacenote_module(backend USES graph route)

@@ -1,0 +1,26 @@
+#include "backend/backend.h"
+
+namespace pn {
+namespace {
+
+std::vector<BackendEntry>& backend_registry() {
+  static std::vector<BackendEntry> entries;
+  return entries;
+}
+
+}  // namespace
+
+RegisterBackend::RegisterBackend(const BackendEntry& entry) { backend_registry().push_back(entry); }
+
+const std::vector<BackendEntry>& registered_backends() { return backend_registry(); }
+
+const BackendEntry& find_backend(std::string_view name) {
+  std::string known;
+  for (const BackendEntry& entry : backend_registry()) {
+    if (entry.name == name) return entry;
+    known += fmt::format("{}{}", known.empty() ? "" : " or ", entry.name);
+  }
+  fail("There is no back end '{}'. Choose {}.", name, known);
+}
+
+}  // namespace pn

@@ -1,0 +1,15 @@
+// Threads for build-time work. The CPU back end has its own pool for inference.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace pn {
+
+/// Cores that this process may use, after affinity and container limits.
+int usable_cores();
+
+/// Calls body(0..count-1) on up to usable_cores() threads and rethrows the first exception. Nested calls run inline.
+void parallel_for(int64_t count, const std::function<void(int64_t)>& body);
+
+}  // namespace pn

@@ -1,0 +1,80 @@
+// What lowering hands to the CUDA runtime, and what an engine file stores: kernels, constants and a graph of launches.
+#pragma once
+
+#include "backend/backend.h"
+
+namespace pn::cuda {
+
+/// A device address. Every buffer starts on a 256-byte boundary, and may be read up to the next one.
+struct Pointer {
+  enum class Space : uint8_t {
+    Arena,     // The session's activations; holds rubbish at first.
+    Constant,  // Program::constants[index]
+    Input,
+    Output,
+    Fault,  // A uint32 that the host sees. A kernel sets it to 1 on meeting an index out of range.
+  };
+  Space space = Space::Arena;
+  int32_t index = 0;
+  int64_t offset = 0;  // In bytes.
+
+  bool operator==(const Pointer&) const = default;
+  PN_FIELDS(space, index, offset)
+};
+
+/// The recipe for a tiled CUtensorMap, passed by value. Axes are innermost first; reads outside give zeros.
+struct TensorMap {
+  Pointer base;
+  int32_t element_bytes = 2;
+  Shape extents;
+  Shape byte_strides;  // Of every axis but the first.
+  Shape box;
+  Shape element_strides;
+  int32_t swizzle_bytes = 0;  // 0, 32, 64 or 128.
+  PN_FIELDS(base, element_bytes, extents, byte_strides, box, element_strides, swizzle_bytes)
+};
+
+using Argument = std::variant<Pointer, TensorMap>;
+
+/// One translation unit with one `extern "C" __global__` function.
+struct Kernel {
+  std::string entry;
+  std::string source;  // Includes headers as "kernels/name.cuh". Not stored.
+  std::string key;     // The hash of all that decides the machine code.
+  std::shared_ptr<const std::string> cubin;
+
+  void write(Writer& writer) const { writer(entry, key, *cubin); }
+  static Kernel read(Reader& reader) {
+    Kernel kernel;
+    reader(kernel.entry, kernel.key);
+    kernel.cubin = std::make_shared<const std::string>(reader.read<std::string>());
+    return kernel;
+  }
+};
+
+struct Launch {
+  int32_t kernel = 0;
+  std::array<uint32_t, 3> grid{1, 1, 1};
+  std::array<uint32_t, 3> cluster{1, 1, 1};
+  uint32_t threads = 1;
+  uint32_t shared_bytes = 0;  // Dynamic shared memory.
+  std::vector<Argument> arguments;
+  std::vector<int32_t> after;  // The earlier launches that it waits for.
+  /// Programmatic dependent launch: it may start early, and calls wait_for_producers() before touching activations.
+  bool starts_early = false;
+  PN_FIELDS(kernel, grid, cluster, threads, shared_bytes, arguments, after, starts_early)
+};
+
+struct Program {
+  std::string architecture;  // "sm_90"
+  std::vector<Port> inputs, outputs;
+  std::vector<Kernel> kernels;
+  std::vector<Tensor> constants;
+  int64_t arena_bytes = 0;
+  std::vector<Launch> launches;  // Running them one by one, in this order, is always correct.
+  std::vector<StepInfo> steps;   // One for each launch.
+  bool graph_replay = true;
+  PN_FIELDS(architecture, inputs, outputs, kernels, constants, arena_bytes, launches, steps, graph_replay)
+};
+
+}  // namespace pn::cuda

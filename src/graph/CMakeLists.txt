@@ -1,0 +1,1 @@
+pacenote_module(graph USES base)

@@ -1,0 +1,1 @@
+pacenote_module(route USES base LIBRARIES nlohmann_json::nlohmann_json)
