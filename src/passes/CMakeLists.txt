@@ -1,0 +1,1 @@
+pacenote_module(passes USES graph route)

@@ -1,0 +1,27 @@
+// Rewrites that keep a graph's meaning. Each pass lives in the file of its name, beside its knob, takes time linear in
+// the graph, and returns whether it changed anything. Passes run before precision is chosen.
+#pragma once
+
+#include <span>
+
+#include "graph/graph.h"
+#include "route/choices.h"
+
+namespace pn::passes {
+
+struct Pass {
+  std::string_view name;
+  bool (*run)(Graph&, Choices&);  // Takes a tidy graph, and may leave it untidy.
+};
+
+/// Runs each pass, then tidies and validates the graph. Throws InternalError naming a pass that broke it.
+bool run(Graph& graph, Choices& choices, std::span<const Pass> passes);
+
+/// The standard list. Afterwards:
+/// - A Conv, ConvTranspose or MatMul is followed by at most one Map, holding its activation and any residual add, and
+///   for a MatMul its bias. The product may be any of that Map's inputs.
+/// - Scalar constants are instructions of a Map, not inputs.
+/// - A run of Reshapes and Transposes is as short as it can be.
+void optimize(Graph& graph, Choices& choices);
+
+}  // namespace pn::passes
