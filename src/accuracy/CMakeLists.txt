@@ -1,0 +1,5 @@
+find_package(ZLIB REQUIRED GLOBAL)
+
+pacenote_module(accuracy USES vision)
+target_link_libraries(pn_accuracy PRIVATE ZLIB::ZLIB)
+set_source_files_properties(losses.cpp PROPERTIES COMPILE_OPTIONS -O3)

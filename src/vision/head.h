@@ -1,0 +1,68 @@
+// Reads a detector's output as detections.
+#pragma once
+
+#include <optional>
+
+#include "graph/tensor.h"
+#include "vision/interface.h"
+#include "vision/preprocessing.h"
+
+namespace pn::vision {
+
+struct Detection {
+  float x1 = 0, y1 = 0, x2 = 0, y2 = 0;
+  float score = 0;
+  int32_t label = 0;
+
+  [[nodiscard]] float area() const { return (x2 - x1) * (y2 - y1); }
+};
+using Detections = std::vector<Detection>;
+
+float intersection(const Detection& a, const Detection& b);
+/// Intersection over union.
+float overlap(const Detection& a, const Detection& b);
+
+enum class HeadKind : uint8_t {
+  EndToEnd,  // [B, N, 6]: x1, y1, x2, y2, score, class.
+  Classic,   // [B, 4 + C, N]: centre, size and class scores, as from YOLOv8 and YOLO11.
+  YoloV5,    // [B, N, 5 + C]: centre, size, objectness and class scores.
+  YoloX,     // As YoloV5, but relative to grids of strides 8, 16 and 32, with logarithmic sizes.
+};
+
+struct DecodeOptions {
+  float min_score = 0.001F;
+  float max_overlap = 0.7F;  // For non-maximum suppression, within a class.
+  int max_detections = 300;
+};
+
+/// Only this many of the best-scoring rows enter non-maximum suppression.
+inline constexpr int64_t kSuppressionCandidates = 1024;
+
+/// The layout of a detector's first output.
+struct Head {
+  HeadKind kind = HeadKind::EndToEnd;
+  int64_t rows = 0;
+  int64_t classes = 0;  // 0 for an end-to-end head, whose shape does not tell.
+  int64_t extras = 0;   // Further values of each row: mask coefficients or key points.
+  int width = 0, height = 0;
+
+  /// The best `limit` rows of batch entry `slot` that reach `min_score`, each with its best class, in the input's
+  /// pixels and best first. If `positions` is given, it receives each one's row.
+  [[nodiscard]] Detections candidates(const Tensor& output, int64_t slot, float min_score, int64_t limit,
+                                      std::vector<int64_t>* positions = nullptr) const;
+  /// The candidates that survive suppression.
+  [[nodiscard]] Detections decode(const Tensor& output, int64_t slot, const DecodeOptions& options) const;
+  /// For a YoloX head: the x, y and stride of every row.
+  [[nodiscard]] std::vector<float> grid() const;
+};
+
+inline constexpr std::string_view kHeadKey = "pacenote.head";
+std::string_view name_of(HeadKind kind);
+
+/// The recorded head, else the one that the metadata and shapes suggest. Nothing if the model is no detector.
+std::optional<Head> head_of(const Interface& model);
+
+/// From the input's pixels to the picture's, clipped to it.
+void restore(Detections& detections, const Placement& placement);
+
+}  // namespace pn::vision
