@@ -1,1 +1,2 @@
 pacenote_module(route USES base LIBRARIES nlohmann_json::nlohmann_json)
+target_compile_definitions(pn_route PRIVATE PACENOTE_TUNER_VERSION="${PROJECT_VERSION}")

@@ -6,6 +6,7 @@
 #include <cctype>
 
 #include "base/error.h"
+#include "route/knob_database.h"
 
 namespace pn {
 namespace {
@@ -21,7 +22,7 @@ void check_against_declared_knobs(const Route& route) {
     const size_t at = option.find('@');
     const std::string name = option.substr(0, at);
     const Knob* knob = name.starts_with('-') ? find_knob(name.substr(1)) : nullptr;
-    if (!knob) fail("The route names the unknown knob '{}'. --helpBuildRoute lists the knobs.", name);
+    if (!knob) throw Error(KnobDatabase::declared().unknown_knob_message(name));
     if (at == std::string::npos) {
       require_listed(option, value, (*knob)->values);
     } else if (!(*knob)->per_site) {

@@ -1,0 +1,96 @@
+// What the tuner asks of a worker, and what comes back. Routes are text here: an outside builder gets them as written.
+#pragma once
+
+#include <variant>
+
+#include "tune/builder.h"
+
+namespace pn::tune {
+
+enum class Objective : uint8_t { Latency, P99, Throughput };
+
+/// As trtexec times: after the warm-up, until both minimums are met.
+struct Timing {
+  double warm_up_ms = 200;
+  double seconds = 3;
+  int iterations = 10;
+};
+
+struct DescribeJob {};
+
+struct Description {
+  KnobDatabase knobs;
+  Identity identity;
+  bool keeps_engines = false;  // Whether an engine can be timed again, or saved later, without a new build.
+};
+
+struct TrialJob {
+  std::string route;
+  Check check = Check::Full;
+  Objective objective = Objective::Latency;
+  int64_t max_device_bytes = 0;
+  bool fixed_timing = false;  // Otherwise it is timed until the result is precise enough.
+  Timing timing;
+  bool paired = false;  // Whether to time `anchor` in turn with it.
+  std::string anchor;
+  double ratio_to_beat = 0;  // Timing stops early once the ratio to the anchor is clearly above this. 0: never.
+  bool timed = true;
+  std::string engine;                 // Where to save it if it passes. May be empty.
+  std::vector<std::string> upcoming;  // Routes that this worker will get next.
+};
+
+enum class Status : uint8_t { Passed, Rejected, Crashed };
+
+struct Measurement {
+  Status status = Status::Crashed;
+  std::string message;  // Empty only if it passed.
+  Check check = Check::Full;
+  std::map<std::string, double> losses;
+  double strain = 0;
+  std::string accuracy;  // For people.
+  double ms = 0;         // By the objective. 0 if it was not timed.
+  double anchor_ms = 0;  // Of the anchor in the same moments. 0 if it was not paired.
+  int64_t device_bytes = 0;
+  std::string fingerprint;  // Empty if unknown.
+  std::string resolved_route;
+  bool repeated = false;  // The same engine as an earlier route's, so not measured again.
+
+  [[nodiscard]] bool passed() const { return status == Status::Passed; }
+};
+
+/// Times routes in turn, on one device.
+struct CompareJob {
+  std::vector<std::string> routes;
+  Objective objective = Objective::Latency;
+  int rounds = 1;
+  int first_round = 0;        // Rounds differ in their order.
+  double seconds_a_turn = 0;  // Ignored where each turn is a new build.
+};
+
+struct Comparison {
+  std::vector<std::vector<double>> ms;  // By route, then round. Empty for a route that failed.
+};
+
+struct AdviseJob {
+  std::string route;
+  double seconds = 0;
+};
+
+struct ProfileJob {
+  std::string route;
+};
+
+struct Profile {
+  std::vector<LayerTime> layers;
+};
+
+/// Any job may end like this.
+struct Failure {
+  std::string message;
+  bool worker_lost = false;  // The machine went away, which says little about the job.
+};
+
+using Job = std::variant<DescribeJob, TrialJob, CompareJob, AdviseJob, ProfileJob>;
+using Reply = std::variant<Description, Measurement, Comparison, Advice, Profile, Failure>;
+
+}  // namespace pn::tune
