@@ -1,0 +1,21 @@
+// The flags that say what to build and how to judge it, as the builder's options.
+#pragma once
+
+#include "cli/flags.h"
+#include "engine/builder.h"
+#include "engine/timing.h"
+
+namespace pn::cli {
+
+/// These throw Error for a bad value, or for flags that exclude each other. They read no file.
+engine::BuildOptions build_options(const Arguments& arguments);
+accuracy::SampleOptions sample_options(const Arguments& arguments);
+accuracy::GateOptions gate_options(const Arguments& arguments);
+vision::ImageOptions image_options(const Arguments& arguments);
+SessionOptions session_options(const Arguments& arguments);
+engine::TimingOptions timing_options(const Arguments& arguments);
+
+/// --loadEngine, on --device.
+std::shared_ptr<const engine::Runtime> load_runtime(const Arguments& arguments);
+
+}  // namespace pn::cli

@@ -1,0 +1,82 @@
+// From an ONNX file to checked engines. Keep one Builder for all the routes of a model: it holds the model, the
+// samples, the FP32 truth and every cached stage. Not thread-safe.
+#pragma once
+
+#include "accuracy/gate.h"
+#include "engine/pipeline.h"
+#include "engine/runtime.h"
+
+namespace pn::engine {
+
+struct BuildOptions {
+  fs::path model;
+  std::string backend;  // Empty: cuda where there is a GPU, else cpu.
+  BackendOptions target;
+  precision::Mode precision = precision::Mode::Fp32;
+  std::vector<NamedProfile> profiles;
+  NamedShapes shapes;  // For inputs that have no range.
+  vision::ImageOptions image;
+  accuracy::SampleOptions samples;
+  accuracy::GateOptions gate;
+  SessionOptions session;
+};
+
+/// `wanted` if it is not empty, else the best back end that this machine can run.
+std::string choose_backend(const std::string& wanted, const std::string& architecture = {});
+
+struct CheckedEngine {
+  Engine engine;
+  accuracy::Verdict verdict;  // Save the engine only if this passed.
+  std::vector<std::string> warnings;
+};
+
+class Builder {
+ public:
+  /// Reads the model and opens the samples. Calibration and the truth wait until they are needed.
+  explicit Builder(BuildOptions options);
+  ~Builder();
+
+  [[nodiscard]] const BuildOptions& options() const { return options_; }
+  [[nodiscard]] const importer::Model& model() const { return model_; }
+  /// At the first profile's `opt` shapes.
+  [[nodiscard]] const vision::Interface& interface() const { return interface_; }
+  [[nodiscard]] const accuracy::Samples& samples() const { return samples_; }
+  [[nodiscard]] Backend& backend() { return *backend_; }
+  [[nodiscard]] Pipeline& pipeline() { return *pipeline_; }
+  /// False when building for a GPU that this machine lacks.
+  [[nodiscard]] bool can_run() const { return can_run_; }
+  /// Judges against the FP32 model, on samples that calibration does not see.
+  const accuracy::Gate& gate();
+
+  /// For trials: loads what pipeline().compile() gave, unchecked.
+  [[nodiscard]] Context load(const Compiled& compiled) const;
+  /// A whole engine, with every prebuilt shape, judged on all of the gate's samples.
+  CheckedEngine build(const Route& route);
+
+ private:
+  [[nodiscard]] Engine assemble(const Compiled& compiled) const;
+  accuracy::Verdict judge(const Engine& engine);
+  accuracy::Gate make_gate(const importer::Lowered& model, const accuracy::Samples& samples,
+                           const accuracy::GateOptions& options);
+  Backend& exact_backend();
+
+  BuildOptions options_;
+  importer::Model model_;
+  std::vector<Profile> profiles_;
+  std::unique_ptr<Backend> backend_, exact_backend_;
+  bool can_run_ = true;
+  vision::Interface interface_;
+  accuracy::Samples samples_, gate_samples_;
+  std::unique_ptr<precision::Calibration> calibration_;
+  std::unique_ptr<Pipeline> pipeline_;
+  std::optional<accuracy::Gate> gate_;
+};
+
+/// What samples, gates and image pipelines need to know of an engine, at its first variant's shapes.
+vision::Interface interface_of(const Engine& engine);
+
+inline accuracy::Runner runner_of(Context& context) {
+  return [&context](const std::vector<Tensor>& inputs) { return context.run(inputs); };
+}
+
+}  // namespace pn::engine
