@@ -22,7 +22,7 @@ struct Pointer {
   PN_FIELDS(space, index, offset)
 };
 
-/// The recipe for a tiled CUtensorMap, passed by value. Axes are innermost first; reads outside give zeros.
+/// The recipe for a CUtensorMap, passed by value. Axes are innermost first; reads outside give zeros.
 struct TensorMap {
   Pointer base;
   int32_t element_bytes = 2;
@@ -31,7 +31,10 @@ struct TensorMap {
   Shape box;
   Shape element_strides;
   int32_t swizzle_bytes = 0;  // 0, 32, 64 or 128.
-  PN_FIELDS(base, element_bytes, extents, byte_strides, box, element_strides, swizzle_bytes)
+  /// If not empty, it is an im2col map whose box is {channels, pixels}. These move the first and the last position of
+  /// a filter's corner on each spatial axis.
+  Shape lower_corner, upper_corner;
+  PN_FIELDS(base, element_bytes, extents, byte_strides, box, element_strides, swizzle_bytes, lower_corner, upper_corner)
 };
 
 using Argument = std::variant<Pointer, TensorMap>;

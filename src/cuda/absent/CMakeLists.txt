@@ -1,0 +1,1 @@
+pacenote_module(cuda USES backend)

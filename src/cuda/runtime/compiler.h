@@ -1,0 +1,27 @@
+// Turns kernel sources into machine code with NVRTC, through caches in memory and on disk that are keyed on content.
+#pragma once
+
+#include <span>
+
+#include "cuda/runtime/program.h"
+
+namespace pn::cuda {
+
+class KernelCompiler {
+ public:
+  /// "sm_90" compiles as sm_90a. Needs no GPU, but throws Error if NVRTC is missing.
+  explicit KernelCompiler(std::string_view architecture);
+
+  /// Fills each kernel's key and cubin; misses compile in parallel. Thread-safe.
+  /// A source that does not compile is our bug: InternalError, with the compiler's log.
+  void compile(std::span<Kernel> kernels) const;
+
+  /// The key that compile() would give this source.
+  [[nodiscard]] std::string key_of(std::string_view source) const;
+
+ private:
+  std::vector<std::string> options_;
+  std::string identity_;  // The compiler's version and options.
+};
+
+}  // namespace pn::cuda
