@@ -23,6 +23,9 @@ struct GateOptions {
   std::optional<double> min_top1;            // --minTop1Agreement, from 0 to 1.
   std::optional<double> min_cosine;          // --minCosine, of the worst embedding.
   std::optional<double> max_relative_error;  // --maxRelativeError
+  /// The model rounds to integers inside, so any change in the order of a sum moves its outputs by a step of that
+  /// rounding. Widens the default limits.
+  bool quantized_model = false;
 
   std::optional<double> threshold;  // --accuracyThreshold: `metric` if there is one, else `loss`, must stay below it.
   Loss loss = Loss::L0;             // --accuracyAlgorithm

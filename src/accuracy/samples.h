@@ -14,6 +14,9 @@ namespace pn::accuracy {
 /// Tensor names with files of headerless bytes. A name may hold one `*`.
 using RawFiles = std::vector<std::pair<std::string, fs::path>>;
 
+/// For each port, its file's contents, or nothing if it is not named. Throws Error for a wrong name or size.
+std::vector<std::optional<Tensor>> read_raw_files(const std::vector<Port>& ports, const RawFiles& files);
+
 /// A picture in a batch.
 struct Picture {
   fs::path path;
@@ -37,8 +40,9 @@ class Samples {
  public:
   enum class Origin : uint8_t { User, Photograph, Seeded };
   struct Entry {
-    std::string hash;  // Of the content and the preprocessing.
+    std::string hash;  // Of the content and the preprocessing. Left empty, it is worked out by loading.
     std::function<Sample()> load;
+    bool pinned = false;  // It may have expected outputs, so every choice and every gate keeps it, first.
   };
 
   Samples() = default;
@@ -62,7 +66,8 @@ class Samples {
   /// Such as "128 images in coco128/images".
   [[nodiscard]] const std::string& description() const { return description_; }
 
-  /// At most `count`, evenly spread.
+  /// At most `count`, evenly spread: their positions, or the samples.
+  [[nodiscard]] std::vector<size_t> choose(size_t count) const;
   [[nodiscard]] Samples spread(size_t count) const;
   /// {for calibration, for the gate}: at most half and at most `calibration_limit`, evenly spread, and the others.
   /// A lone sample is in both.

@@ -50,10 +50,16 @@ struct Head {
   /// pixels and best first. If `positions` is given, it receives each one's row.
   [[nodiscard]] Detections candidates(const Tensor& output, int64_t slot, float min_score, int64_t limit,
                                       std::vector<int64_t>* positions = nullptr) const;
+  /// One row, with the score of class `label`, or of its best class if that is negative. `output` is FP32.
+  [[nodiscard]] Detection read(const Tensor& output, int64_t slot, int64_t row, int32_t label = -1) const;
+  /// One of a row's extras.
+  [[nodiscard]] float extra(const Tensor& output, int64_t slot, int64_t row, int64_t index) const;
   /// The candidates that survive suppression.
   [[nodiscard]] Detections decode(const Tensor& output, int64_t slot, const DecodeOptions& options) const;
-  /// For a YoloX head: the x, y and stride of every row.
-  [[nodiscard]] std::vector<float> grid() const;
+  /// For a YoloX head: the x, y and stride of a row.
+  [[nodiscard]] std::array<float, 3> cell(int64_t row) const;
+  /// The values in a row.
+  [[nodiscard]] int64_t fields() const;
 };
 
 inline constexpr std::string_view kHeadKey = "pacenote.head";

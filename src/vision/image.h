@@ -34,7 +34,14 @@ inline constexpr int64_t kMaxImagePixels = 100'000'000;
 void decode_image(std::string_view bytes, Image& image);
 /// Errors name the file.
 Image read_image(const fs::path& path);
+void read_image(const fs::path& path, Image& image);
 /// PNG if the name ends in .png, else JPEG.
 void write_image(const fs::path& path, const Image& image);
+
+/// `path` if it is a file; else every file below it that has one of the lower-case `extensions` in any case, sorted.
+/// Hidden files and folders are left out. Throws Error if `path` does not exist.
+std::vector<fs::path> find_files(const fs::path& path, const std::vector<std::string_view>& extensions);
+/// Includes the formats that decode_image refuses, so that users hear of them.
+std::vector<fs::path> find_images(const fs::path& path);
 
 }  // namespace pn::vision

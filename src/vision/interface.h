@@ -27,4 +27,7 @@ struct ImageOptions {
 /// metadata is deployed as it was calibrated. Call it before making samples or a gate.
 void record_image_settings(Interface& model, const ImageOptions& options);
 
+/// By label: those recorded, else Ultralytics' own. Empty if there are none.
+std::vector<std::string> class_names_of(const Interface& model);
+
 }  // namespace pn::vision

@@ -24,6 +24,16 @@ struct Placement {
   double scale_x = 1, scale_y = 1;
 };
 
+/// One row or column of the model's input, as a blend of two of the picture's.
+struct Tap {
+  int32_t first = 0, second = 0;
+  int32_t first_weight = 0, second_weight = 0;  // They add up to kTapUnit, or are both 0 in the padding.
+};
+inline constexpr int32_t kTapUnit = 2048;
+
+/// For `count` rows or columns, of which `resized` from `start` on show the picture's `source`.
+std::vector<Tap> taps_for(int count, int start, int resized, int source);
+
 struct Preprocessing {
   // From the input's port.
   int width = 0, height = 0, channels = 3, batch = 1;
@@ -43,12 +53,19 @@ struct Preprocessing {
   [[nodiscard]] std::string text() const;
 
   [[nodiscard]] Placement place(int source_width, int source_height) const;
+  /// [channels, 256]: what each pixel value becomes.
+  [[nodiscard]] Tensor levels(DType type) const;
   /// Resizes bilinearly, as OpenCV does, into entry `slot` of a batch that has the input's shape and type.
   Placement write(const Frame& frame, Tensor& input, int slot) const;
 };
 
 inline constexpr std::string_view kPreprocessingKey = "pacenote.preprocess";
 
+/// The shares of red, green and blue in grey, out of 2^15.
+inline constexpr std::array<int32_t, 3> kLuma{9798, 19235, 3735};
+
+/// Only what the port says. Nothing unless the model's first input is an image.
+std::optional<Preprocessing> image_layout_of(const Interface& model);
 /// The recorded preprocessing, else the one that the model suggests. Nothing unless its first input is an image.
 std::optional<Preprocessing> preprocessing_of(const Interface& model);
 

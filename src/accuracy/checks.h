@@ -1,0 +1,72 @@
+// The parts of a gate. A check is made afresh for each engine: it sees every sample, and then gives its measures.
+#pragma once
+
+#include "accuracy/gate.h"
+#include "accuracy/mean_precision.h"
+
+namespace pn::accuracy {
+
+/// One sample's outputs. They are as many, and hold no stray NaN.
+struct Comparison {
+  size_t sample = 0;
+  const std::vector<Tensor>& actual;
+  const std::vector<Tensor>& reference;
+};
+
+class Check {
+ public:
+  virtual ~Check() = default;
+  virtual void add(const Comparison& comparison) = 0;
+  /// Appends measures, and a phrase for Verdict::kept if it has one.
+  virtual void finish(Verdict& verdict) const = 0;
+};
+using Checks = std::vector<std::unique_ptr<Check>>;
+
+/// The output that a check looks at.
+struct Subject {
+  size_t index = 0;
+  std::string name;
+};
+
+void record(Verdict& verdict, std::string name, std::string_view kind, double value, double limit);
+void mention(Verdict& verdict, const std::string& phrase);
+
+// tensor_checks.cpp
+std::unique_ptr<Check> relative_error_check(Subject output, double limit);
+/// For integers that are labels or positions: the share that differ.
+std::unique_ptr<Check> mismatch_check(Subject output, double limit);
+/// With `tie` above 0, a pair of classes whose reference scores lie within that share of their range may swap.
+std::unique_ptr<Check> top1_check(Subject output, double limit, double tie, bool screening);
+std::unique_ptr<Check> cosine_check(Subject output, double limit);
+/// Against expected[sample] where there are any, else against the reference.
+std::unique_ptr<Check> loss_check(Subject output, const GateOptions& options, std::vector<std::optional<Tensor>> expected);
+std::unique_ptr<Check> metric_check(const GateOptions& options);
+
+// detection_checks.cpp
+/// Where a detector's outputs keep its detections.
+struct DetectionOutputs {
+  vision::Head head;
+  std::string name;
+  /// The one output that `head` describes, or three: boxes, scores and classes.
+  std::vector<size_t> indices;
+
+  static std::optional<DetectionOutputs> find(const vision::Interface& model, const std::vector<Tensor>& example);
+  /// As one FP32 tensor, with its layout.
+  [[nodiscard]] std::pair<vision::Head, Tensor> rows(const std::vector<Tensor>& outputs) const;
+  /// For each batch entry that is a picture, in the picture's pixels; with no pictures, for all, in the input's.
+  [[nodiscard]] std::vector<vision::Detections> decode(const std::vector<Tensor>& outputs,
+                                                       const std::vector<Picture>& pictures) const;
+};
+
+/// `leeway` multiplies the limits. Without it, only the size of the scores is judged.
+std::unique_ptr<Check> matching_check(const DetectionOutputs& outputs, std::optional<double> leeway);
+
+struct MapBaseline {
+  std::vector<std::vector<Picture>> pictures;  // By sample.
+  std::vector<std::vector<Truth>> truth;       // By sample and batch entry.
+  double map = 0;                              // The reference's.
+  std::string source;
+};
+std::unique_ptr<Check> map_check(const DetectionOutputs& outputs, const MapBaseline& baseline, double limit);
+
+}  // namespace pn::accuracy

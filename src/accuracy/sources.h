@@ -1,0 +1,25 @@
+// Where samples come from.
+#pragma once
+
+#include "accuracy/samples.h"
+
+namespace pn::accuracy {
+
+using Entries = std::vector<Samples::Entry>;
+
+/// At most `count` positions below `total`, evenly spread.
+std::vector<size_t> spread_positions(size_t total, size_t count);
+/// Seeded values for every input but those that are given.
+std::vector<Tensor> seeded_inputs(const std::vector<Port>& inputs, uint64_t seed, std::vector<Tensor> first = {});
+
+/// Whole batches of pictures. Those that cannot be read are named in the log, and taken out of `files`.
+Entries image_entries(const vision::Interface& model, const vision::Preprocessing& preprocessing,
+                      std::vector<fs::path>& files);
+/// Empty if the stock photograph is not installed.
+Entries photograph_entries(const vision::Interface& model, const vision::Preprocessing& preprocessing);
+
+Entries array_entries(const std::vector<Port>& inputs, const std::vector<fs::path>& files);
+Entries given_entries(const std::vector<Port>& inputs, const std::vector<Tensor>& arrays);
+Samples::Entry raw_entry(const std::vector<Port>& inputs, const RawFiles& files);
+
+}  // namespace pn::accuracy

@@ -1,0 +1,17 @@
+// Reading the short texts that people write: settings, class names and labels.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace pn::vision {
+
+/// The pieces between any of `separators`, trimmed, without empty ones or a byte order mark.
+std::vector<std::string_view> pieces(std::string_view text, std::string_view separators);
+/// Nothing unless all of `text` is one finite number.
+std::optional<double> to_number(std::string_view text);
+std::string lower_case(std::string text);
+
+}  // namespace pn::vision
