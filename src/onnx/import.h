@@ -5,31 +5,12 @@
 #include <map>
 
 #include "graph/graph.h"
+#include "onnx/declaration.h"
 
 namespace pn::importer {
 
 struct ModelDef;
-
-struct Dimension {
-  int64_t extent = -1;  // Negative where it is dynamic.
-  std::string symbol;   // What the model calls a dynamic dimension, if anything.
-  PN_FIELDS(extent, symbol)
-};
-
-/// An input or output as the model declares it. What it says of an output's shape is only a hint.
-struct Declaration {
-  std::string name;
-  DType type = DType::F32;
-  bool has_rank = true;  // False where even the number of dimensions is open.
-  std::vector<Dimension> dimensions;
-
-  [[nodiscard]] bool is_static() const;
-  /// With `dynamic_extent` for each dynamic dimension.
-  [[nodiscard]] Shape shape(int64_t dynamic_extent = -1) const;
-  /// Such as "batch x 3 x ? x ?".
-  [[nodiscard]] std::string text() const;
-  PN_FIELDS(name, type, has_rank, dimensions)
-};
+struct ModelFile;
 
 /// The part of a model whose shapes or control flow depend on data: what follows NonZero, NonMaxSuppression, or a
 /// shape, trip count or condition that is known only at run time. It runs on the host, after the compiled graph.
@@ -65,6 +46,8 @@ struct Lowered {
 /// Immutable, and cheap to copy. Lowered graphs share its weights.
 class Model {
  public:
+  /// Only to be assigned to.
+  Model() = default;
   /// Also reads external weights, which must lie in the model's folder. Throws Error for a bad file, and lists every
   /// operator that is not supported.
   static Model load(const std::filesystem::path& path);
@@ -84,7 +67,13 @@ class Model {
   /// With 1 for each dynamic dimension.
   [[nodiscard]] Lowered lower() const;
 
+  /// The whole model with its weights, so that an engine can lower it again for other shapes.
+  void write(Writer& writer) const;
+  static Model read(Reader& reader);
+
  private:
+  explicit Model(ModelFile file);
+
   std::shared_ptr<const ModelDef> definition_;
   std::map<std::string, std::string> metadata_;
   std::string hash_;

@@ -1,0 +1,66 @@
+#include <algorithm>
+
+#include "onnx/operators/windows.h"
+
+namespace pn::importer {
+namespace {
+
+Val lower_conv_transpose(const Call& call) {
+  const Val& x = call[0];
+  const Val& weights = call[1].of_rank(x.rank());
+  const int64_t axes = x.rank() - 2;
+  op::ConvTranspose conv{stated_window(call, axes), call.size("group", 1)};
+  op::Window& window = conv.window;
+  const Shape extra = call.integers("output_padding", Shape(axes, 0));
+  const Shape wanted = part_of(call.integers("output_shape"), -axes);
+  require(std::ssize(extra) == axes && (wanted.empty() || std::ssize(wanted) == axes) &&
+              element_count(joined(extra, wanted)) >= 0,
+          "an output_padding and an output_shape with one value for each spatial axis");
+  const auto mode = call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  for (int64_t i = 0; i < axes; ++i) {
+    if (!wanted.empty() || mode.starts_with("SAME")) {
+      const int64_t uncropped =
+          (x.dim(i + 2) - 1) * window.strides[i] + window_span(window, part_of(weights.shape(), 2), i);
+      const int64_t total = uncropped + extra[i] - (wanted.empty() ? x.dim(i + 2) * window.strides[i] : wanted[i]);
+      window.pad_before[i] = std::max<int64_t>(mode == "SAME_UPPER" ? total / 2 : total - total / 2, 0);
+      window.pad_after[i] = total - window.pad_before[i];
+    }
+    window.pad_after[i] -= extra[i];
+  }
+  return emit(conv,
+              {x, weights, call[2] ? call[2] : full({element_count({weights.dim(1), conv.groups})}, 0, x.type())});
+}
+
+/// Adds each block back where it was cut from: a transposed convolution with one unit filter for each place in a block.
+Val lower_col2im(const Call& call) {
+  const Val& columns = call[0].of_rank(3);
+  const Shape image = call[1].integers();
+  const Shape block = call[2].integers();
+  require(block.size() == image.size() && element_count(image) > 0, "an image and a block of one rank");
+  op::Window window = stated_window(call, std::ssize(image));
+  const int64_t taps = element_count(block);
+  Shape grid;
+  for (size_t i = 0; i < image.size(); ++i) {
+    const int64_t room = image[i] + window.pad_before[i] + window.pad_after[i] - window_span(window, block, i);
+    grid.push_back(room / window.strides[i] + 1);
+    window.pad_after[i] -= room % window.strides[i];
+  }
+  const Val units = cast(equal(arange(taps), unsqueeze(arange(taps), 1)), columns.type());
+  const Val planes =
+      emit(op::ConvTranspose{window}, {reshape(columns, joined({-1, taps}, grid)),
+                                       reshape(units, joined({taps, 1}, block)), full({1}, 0, columns.type())});
+  return reshape(planes, joined({columns.dim(0), -1}, image));
+}
+
+const Family kConvolution{
+    "Convolution and pooling",
+    {
+        {"Col2Im", "dilations pads strides", lower_col2im, "1 to 3 spatial axes."},
+        {"Conv", "auto_pad dilations group kernel_shape pads strides",
+         [](const Call& call) { return convolve(call, call[0], call[1], call[2]); }, "1 to 3 spatial axes."},
+        {"ConvTranspose", "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
+         lower_conv_transpose, "1 to 3 spatial axes."},
+    }};
+
+}  // namespace
+}  // namespace pn::importer

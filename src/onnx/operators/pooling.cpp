@@ -1,0 +1,119 @@
+#include <algorithm>
+#include <cmath>
+
+#include "onnx/operators/windows.h"
+
+namespace pn::importer {
+namespace {
+
+using op::Combine;
+
+/// Rounding up becomes more padding at the end. A window may not start in that padding.
+op::Pool pool_of(const Call& call, Combine combine) {
+  op::Pool pool{combine, call.integers("kernel_shape")};
+  op::Window& window = pool.window = sliding_window(call, call[0], pool.kernel);
+  for (int64_t i = 0; i < std::ssize(pool.kernel) && call.flag("ceil_mode"); ++i) {
+    const int64_t covered = call[0].dim(i + 2) + window.pad_before[i];
+    const int64_t span = window_span(window, pool.kernel, i);
+    int64_t last_start = round_up(std::max<int64_t>(covered + window.pad_after[i] - span, 0), window.strides[i]);
+    if (last_start >= covered) last_start -= window.strides[i];
+    window.pad_after[i] = std::max<int64_t>(last_start + span - covered, 0);
+  }
+  return pool;
+}
+
+Val lower_average_pool(const Call& call) {
+  const Val& x = call[0];
+  op::Pool pool = pool_of(call, Combine::Mean);
+  const op::Window stated = sliding_window(call, x, pool.kernel);
+  const Shape none(pool.kernel.size(), 0);
+  if (!call.flag("count_include_pad") || (stated.pad_before == none && stated.pad_after == none))
+    return emit(pool, {x});
+  pool.combine = Combine::Sum;
+  const Val sums = emit(pool, {x});
+  if (pool.window == stated) return sums * (1 / static_cast<double>(element_count(pool.kernel)));
+  // The stated padding counts, but not what rounding up added.
+  Shape padded{1, 1};
+  for (int64_t i = 0; i < std::ssize(none); ++i) {
+    const int64_t counted = std::min(stated.pad_after[i], pool.window.pad_after[i]);
+    padded.push_back(x.dim(i + 2) + std::exchange(pool.window.pad_before[i], 0) + counted);
+    pool.window.pad_after[i] -= counted;
+  }
+  return sums / emit(pool, {full(padded, 1, x.type())});
+}
+
+/// Every window of `x` along a new last axis, with `outside` in the padding.
+Val unfolded(const Val& x, const op::Pool& pool, const Shape& output, double outside) {
+  const Val padded = pad(x, joined({0, 0}, pool.window.pad_before), joined({0, 0}, pool.window.pad_after), outside);
+  Vals taps;
+  for (int64_t tap = 0; tap < table_size(pool.kernel); ++tap) {
+    op::Slice range{Shape(x.rank(), 0), joined({1, 1}, pool.window.strides), joined(part_of(x.shape(), 0, 2), output)};
+    for (int64_t i = std::ssize(output) - 1, rest = tap; i >= 0; rest /= pool.kernel[i--]) {
+      range.starts[i + 2] = rest % pool.kernel[i] * pool.window.dilations[i];
+    }
+    taps.push_back(emit(range, {padded}));
+  }
+  return stack(taps, -1);
+}
+
+Vals lower_max_pool(const Call& call) {
+  const Val& x = call[0];
+  const op::Pool pool = pool_of(call, Combine::Max);
+  const Val largest = emit(pool, {x});
+  if (!call.wants(1)) return {largest};
+
+  const Shape plane = part_of(x.shape(), 2);
+  const Shape output = part_of(largest.shape(), 2);
+  const Shape row_major = dense_strides(plane);
+  Val positions = scalar(0, DType::I64);
+  for (int64_t i = 0; i < std::ssize(plane); ++i) {
+    const int64_t stride = call.flag("storage_order") ? element_count(part_of(plane, 0, i)) : row_major[i];
+    positions = positions + along(arange(plane[i]), i + 2, x.rank()) * static_cast<double>(stride);
+  }
+  const Val candidates = unfolded(positions, pool, output, -1);
+  const Val values = unfolded(x, pool, output, 0);
+  const Val wins = (equal(values, unsqueeze(largest, -1)) | apply(Fn::Not, equal(values, values))) & (candidates >= 0);
+  const Val tap = emit(op::ArgExtreme{x.rank()}, {cast(wins, DType::I32)});
+  const Val found = squeeze(emit(op::GatherElements{x.rank()}, {broadcast(candidates, values.shape()), tap}), -1);
+  const Val planes = reshape(arange(x.dim(0) * x.dim(1)), joined(part_of(x.shape(), 0, 2), Shape(plane.size(), 1)));
+  return {largest, found + planes * static_cast<double>(element_count(plane))};
+}
+
+Val lower_max_unpool(const Call& call) {
+  const Val& x = call[0];
+  const Shape kernel = call.integers("kernel_shape");
+  const op::Window window = sliding_window(call, x, kernel);
+  Shape shape = x.shape();
+  for (size_t i = 0; i < kernel.size(); ++i) {
+    shape[i + 2] = (shape[i + 2] - 1) * window.strides[i] + window_span(window, kernel, i) - window.pad_before[i] -
+                   window.pad_after[i];
+  }
+  if (call[2]) shape = call[2].integers();
+  const Val zeros = full({element_count(shape)}, 0, x.type());
+  return reshape(emit(op::Scatter{}, {zeros, reshape(call[1], {-1}), reshape(x, {-1})}), shape);
+}
+
+Val pool_globally(Combine combine, const Val& x) { return reduce(combine, x, part_of(count_up(x.rank()), 2)); }
+
+Val lower_lp_pool(const Call& call) {
+  const auto p = static_cast<double>(call.size("p", 2));
+  const Val powers = apply(Fn::Pow, {apply(Fn::Abs, call[0]), p});
+  const Val sums =
+      call.type() == "LpPool" ? emit(pool_of(call, Combine::Sum), {powers}) : pool_globally(Combine::Sum, powers);
+  return apply(Fn::Pow, {sums, 1 / p});
+}
+
+const Family kPooling{
+    "Convolution and pooling",
+    {
+        {"AveragePool", "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", lower_average_pool},
+        {"GlobalAveragePool", "", [](const Call& call) { return pool_globally(Combine::Mean, call[0]); }},
+        {"GlobalLpPool", "p", lower_lp_pool},
+        {"GlobalMaxPool", "", [](const Call& call) { return pool_globally(Combine::Max, call[0]); }},
+        {"LpPool", "auto_pad ceil_mode dilations kernel_shape p pads strides", lower_lp_pool},
+        {"MaxPool", "auto_pad ceil_mode dilations kernel_shape pads storage_order strides", lower_max_pool},
+        {"MaxUnpool", "kernel_shape pads strides", lower_max_unpool},
+    }};
+
+}  // namespace
+}  // namespace pn::importer

@@ -1,0 +1,105 @@
+#include <algorithm>
+#include <cmath>
+
+#include "onnx/lowering/operator.h"
+
+namespace pn::importer {
+namespace {
+
+using op::Combine;
+
+Val without_axes(const Val& x, Shape axes) {
+  for (int64_t& axis : axes) axis = x.axis(axis);
+  Shape shape;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (std::ranges::count(axes, axis) == 0) shape.push_back(x.dim(axis));
+  }
+  return reshape(x, shape);
+}
+
+template <Val (*kReduce)(const Val&, const Shape&)>
+Val lower_reduction(const Call& call) {
+  Shape axes = call.integers_or_input("axes", 1);
+  if (axes.empty() && !call.flag("noop_with_empty_axes")) axes = count_up(call[0].rank());
+  const Val reduced = cast(kReduce(call[0], axes), call[0].type());
+  return call.flag("keepdims", true) ? reduced : without_axes(reduced, axes);
+}
+
+/// Squares and exponentials overflow FP16 long before the result does.
+Val as_real(const Val& x) { return cast(x, is_float(x.type()) ? computing_type(x.type()) : DType::F64); }
+
+template <Combine kCombine>
+Val plainly(const Val& x, const Shape& axes) {
+  return reduce(kCombine, x, axes);
+}
+
+Val sum_of_magnitudes(const Val& x, const Shape& axes) { return reduce(Combine::Sum, apply(Fn::Abs, x), axes); }
+
+Val sum_of_squares(const Val& x, const Shape& axes) { return reduce(Combine::Sum, x * x, axes); }
+
+Val euclidean_norm(const Val& x, const Shape& axes) { return apply(Fn::Sqrt, sum_of_squares(as_real(x), axes)); }
+
+Val log_of_sum(const Val& x, const Shape& axes) { return apply(Fn::Log, reduce(Combine::Sum, as_real(x), axes)); }
+
+Val log_sum_exp(const Val& input, const Shape& axes) {
+  const Val x = as_real(input);
+  const Val largest = reduce(Combine::Max, x, axes);
+  const Val shift = where(apply(Fn::IsInf, largest), 0, largest);
+  return log_of_sum(apply(Fn::Exp, x - shift), axes) + shift;
+}
+
+template <bool kLargest>
+Val lower_arg_extreme(const Call& call) {
+  const int64_t axis = call[0].axis(call.integer("axis", 0));
+  const Val positions = emit(op::ArgExtreme{axis, kLargest, call.flag("select_last_index")}, {call[0]});
+  return call.flag("keepdims", true) ? positions : squeeze(positions, axis);
+}
+
+template <Combine kCombine>
+Val lower_running(const Call& call) {
+  return emit(op::Accumulate{call[0].axis(call[1].integer()), kCombine, call.flag("exclusive"), call.flag("reverse")},
+              {call[0]});
+}
+
+/// A parallel scan in log2(n) steps: one shift for the whole axis would underflow early prefixes.
+Val lower_log_cum_sum_exp(const Call& call) {
+  const int64_t axis = call.integer("axis", 0);
+  Val x = as_real(call[0]);
+  for (int64_t distance = 1; distance < x.dim(axis); distance *= 2) {
+    const Val earlier = pad_axis(x, axis, distance, -distance, -HUGE_VAL);
+    const Val larger = maximum(x, earlier);
+    x = where(apply(Fn::IsInf, larger), larger, larger + apply(Fn::Softplus, minimum(x, earlier) - larger));
+    end_of_step();
+  }
+  return cast(x, call[0].type());
+}
+
+Vals lower_top_k(const Call& call) {
+  const int64_t k = call[1] ? call[1].integer() : call.integer("k");
+  return emit_all(op::TopK{call[0].axis(call.integer("axis", -1)), k, call.flag("largest", true)}, {call[0]});
+}
+
+constexpr const char* kReduceAttributes = "axes keepdims noop_with_empty_axes";
+
+const Family kReductions{"Reductions",
+                         {
+                             {"ArgMax", "axis keepdims select_last_index", lower_arg_extreme<true>},
+                             {"ArgMin", "axis keepdims select_last_index", lower_arg_extreme<false>},
+                             {"CumProd", "exclusive reverse", lower_running<Combine::Product>},
+                             {"CumSum", "exclusive reverse", lower_running<Combine::Sum>},
+                             {"LogCumSumExp", "axis", lower_log_cum_sum_exp},
+                             {"ReduceL1", kReduceAttributes, lower_reduction<sum_of_magnitudes>},
+                             {"ReduceL2", kReduceAttributes, lower_reduction<euclidean_norm>},
+                             {"ReduceLogSum", kReduceAttributes, lower_reduction<log_of_sum>},
+                             {"ReduceLogSumExp", kReduceAttributes, lower_reduction<log_sum_exp>},
+                             {"ReduceMax", kReduceAttributes, lower_reduction<plainly<Combine::Max>>},
+                             {"ReduceMean", kReduceAttributes, lower_reduction<plainly<Combine::Mean>>},
+                             {"ReduceMin", kReduceAttributes, lower_reduction<plainly<Combine::Min>>},
+                             {"ReduceProd", kReduceAttributes, lower_reduction<plainly<Combine::Product>>},
+                             {"ReduceSum", kReduceAttributes, lower_reduction<plainly<Combine::Sum>>},
+                             {"ReduceSumSquare", kReduceAttributes, lower_reduction<sum_of_squares>},
+                             {"TopK", "axis k largest sorted", lower_top_k, "Any k. Always sorted."},
+                         }};
+
+}  // namespace
+}  // namespace pn::importer
