@@ -39,7 +39,8 @@ std::unique_ptr<Check> mismatch_check(Subject output, double limit);
 std::unique_ptr<Check> top1_check(Subject output, double limit, double tie, bool screening);
 std::unique_ptr<Check> cosine_check(Subject output, double limit);
 /// Against expected[sample] where there are any, else against the reference.
-std::unique_ptr<Check> loss_check(Subject output, const GateOptions& options, std::vector<std::optional<Tensor>> expected);
+std::unique_ptr<Check> loss_check(Subject output, const GateOptions& options,
+                                  std::vector<std::optional<Tensor>> expected);
 std::unique_ptr<Check> metric_check(const GateOptions& options);
 
 // detection_checks.cpp

@@ -14,15 +14,15 @@ using vision::Detections;
 using vision::Head;
 
 // The limits. Every mean is weighted by score.
-constexpr double kMaxBoxShift = 0.6;        // The mean move of a box's furthest edge, in the input's pixels.
-constexpr double kMaxScoreError = 0.035;    // The mean change of a score, as a share of the mean score.
-constexpr double kMaxScoreScale = 0.05;     // The change of the scores' sum.
-constexpr double kMaxWrongClasses = 0.01;   // These two are shares of the detections.
+constexpr double kMaxBoxShift = 0.6;       // The mean move of a box's furthest edge, in the input's pixels.
+constexpr double kMaxScoreError = 0.035;   // The mean change of a score, as a share of the mean score.
+constexpr double kMaxScoreScale = 0.05;    // The change of the scores' sum.
+constexpr double kMaxWrongClasses = 0.01;  // These two are shares of the detections.
 constexpr double kMaxUnmatched = 0.01;
 constexpr double kMaxExtrasError = 0.03;
 
-constexpr float kConfident = 0.1F;    // Lower scores count only for the best few rows of a picture,
-constexpr size_t kAlwaysJudged = 4;   // so that a picture with nothing in it still tests the engine.
+constexpr float kConfident = 0.1F;   // Lower scores count only for the best few rows of a picture,
+constexpr size_t kAlwaysJudged = 4;  // so that a picture with nothing in it still tests the engine.
 constexpr int64_t kMostJudged = 300;
 constexpr float kClearOfCut = 1.15F;  // A row this near the least score that is output may fairly drop out.
 constexpr float kOutlierShift = 8;    // One box counts for no more pixels than this.
@@ -104,7 +104,8 @@ class MatchingCheck final : public Check {
     const auto score = [](const Side& side, size_t rank) {
       return rank < side.found.size() ? side.found[rank].score : 0;
     };
-    for (size_t rank = 0; rank < kAlwaysJudged || std::max(score(got, rank), score(wanted, rank)) >= kConfident; ++rank) {
+    for (size_t rank = 0; rank < kAlwaysJudged || std::max(score(got, rank), score(wanted, rank)) >= kConfident;
+         ++rank) {
       ranked_actual_ += score(got, rank);
       ranked_reference_ += score(wanted, rank);
     }
@@ -156,7 +157,8 @@ class MatchingCheck final : public Check {
       const Detection& other = others[i];
       const float shift = edge_shift(one, other);
       if (taken[i] || (shift > kOutlierShift && overlap(one, other) < 0.5F)) continue;
-      const float cost = std::min(shift, 50.0F) + 10 * std::abs(one.score - other.score) / std::max(one.score, other.score) +
+      const float cost = std::min(shift, 50.0F) +
+                         10 * std::abs(one.score - other.score) / std::max(one.score, other.score) +
                          (one.label == other.label ? 0.0F : 100.0F);
       if (cost < least) {
         least = cost;
@@ -206,7 +208,8 @@ class MapCheck final : public Check {
 
   void add(const Comparison& comparison) override {
     const auto found = outputs_.decode(comparison.actual, baseline_.pictures[comparison.sample]);
-    for (size_t slot = 0; slot < found.size(); ++slot) precision_.add(baseline_.truth[comparison.sample][slot], found[slot]);
+    for (size_t slot = 0; slot < found.size(); ++slot)
+      precision_.add(baseline_.truth[comparison.sample][slot], found[slot]);
   }
   void finish(Verdict& verdict) const override {
     const double map = precision_.result().map50_95;
@@ -241,8 +244,10 @@ std::optional<DetectionOutputs> find_split_outputs(const vision::Interface& mode
 
 }  // namespace
 
-std::optional<DetectionOutputs> DetectionOutputs::find(const vision::Interface& model, const std::vector<Tensor>& example) {
-  if (const std::optional<Head> head = vision::head_of(model)) return DetectionOutputs{*head, model.outputs[0].name, {0}};
+std::optional<DetectionOutputs> DetectionOutputs::find(const vision::Interface& model,
+                                                       const std::vector<Tensor>& example) {
+  if (const std::optional<Head> head = vision::head_of(model))
+    return DetectionOutputs{*head, model.outputs[0].name, {0}};
   const std::optional<vision::Preprocessing> input = vision::image_layout_of(model);
   if (!input || model.find(vision::kHeadKey) == "none") return std::nullopt;
   std::optional<DetectionOutputs> split = find_split_outputs(model, example);
@@ -263,7 +268,8 @@ std::pair<Head, Tensor> DetectionOutputs::rows(const std::vector<Tensor>& output
   for (int64_t i = 0; i < first.count(); ++i) largest = std::max(largest, first.real(i));
   const double to_pixels = largest < 4 ? head.width : 1;
   Tensor packed(DType::F32, {batch, layout.rows, 6});
-  for (int64_t row = 0; row < std::min({batch * layout.rows, outputs[indices[1]].count(), outputs[indices[2]].count()}); ++row) {
+  for (int64_t row = 0; row < std::min({batch * layout.rows, outputs[indices[1]].count(), outputs[indices[2]].count()});
+       ++row) {
     for (int64_t k = 0; k < 4; ++k) packed.set_real(row * 6 + k, first.real(row * 4 + k) * to_pixels);
     packed.set_real(row * 6 + 4, outputs[indices[1]].real(row));
     packed.set_real(row * 6 + 5, outputs[indices[2]].real(row));

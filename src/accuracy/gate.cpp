@@ -57,7 +57,9 @@ void record(Verdict& verdict, std::string name, std::string_view kind, double va
   verdict.measures.push_back({std::move(name), std::string(kind), value, limit, value <= limit});
 }
 
-void mention(Verdict& verdict, const std::string& phrase) { verdict.kept += (verdict.kept.empty() ? "" : "; ") + phrase; }
+void mention(Verdict& verdict, const std::string& phrase) {
+  verdict.kept += (verdict.kept.empty() ? "" : "; ") + phrase;
+}
 
 double Verdict::strain() const {
   double worst = 0;
@@ -109,7 +111,8 @@ void Gate::State::read_expected() {
 }
 
 void Gate::State::measure_baseline() {
-  if (!detections) fail("--maxMapDrop needs a detector, and the outputs are not those of one. Name its head with --head.");
+  if (!detections)
+    fail("--maxMapDrop needs a detector, and the outputs are not those of one. Name its head with --head.");
   std::vector<fs::path> images;
   for (const auto& pictures : baseline.pictures) {
     for (const Picture& picture : pictures) images.push_back(picture.path);
@@ -135,15 +138,17 @@ void Gate::State::measure_baseline() {
   }
   baseline.map = precision.result().map50_95;
   if (baseline.map == 0) {
-    fail("--maxMapDrop cannot judge: the FP32 model's mAP is 0 on these samples ({}). Give --data with objects that it "
-         "finds, and check --preprocess and --labels.",
-         baseline.source);
+    fail(
+        "--maxMapDrop cannot judge: the FP32 model's mAP is 0 on these samples ({}). Give --data with objects that it "
+        "finds, and check --preprocess and --labels.",
+        baseline.source);
   }
 }
 
 bool Gate::State::holds_vectors(size_t output) const {
   const auto& [name, type, shape] = model.outputs[output];
-  return is_float(type) && !holds_detections(output) && !shape.empty() && (shape.size() == 4 ? shape[1] : shape.back()) > 1;
+  return is_float(type) && !holds_detections(output) && !shape.empty() &&
+         (shape.size() == 4 ? shape[1] : shape.back()) > 1;
 }
 
 Checks Gate::State::checks(bool screening) const {
@@ -151,7 +156,8 @@ Checks Gate::State::checks(bool screening) const {
   if (options.metric) list.push_back(metric_check(options));
   if (detections && options.max_map_drop) {
     // The drop in mAP grows about as the square of the noise.
-    const double leeway = std::max(options.quantized_model ? kQuantizedLeeway : 1, 1.5 * std::sqrt(*options.max_map_drop / kDefaultMapDrop));
+    const double leeway = std::max(options.quantized_model ? kQuantizedLeeway : 1,
+                                   1.5 * std::sqrt(*options.max_map_drop / kDefaultMapDrop));
     list.push_back(matching_check(*detections, screening ? std::optional(leeway) : std::nullopt));
     if (!screening) list.push_back(map_check(*detections, baseline, *options.max_map_drop));
   } else if (detections && !has_threshold(detections->indices[0])) {
@@ -168,20 +174,24 @@ void Gate::State::add_tensor_checks(Checks& checks, size_t output, bool screenin
   if (has_threshold(output) && !options.metric) checks.push_back(loss_check(subject, options, expected[output]));
   if (holds_detections(output)) return;
   const bool is_quantity = is_float(port.type) || port.type == DType::U8 || port.type == DType::I8;
-  if (options.max_relative_error && is_quantity) checks.push_back(relative_error_check(subject, *options.max_relative_error));
-  if (options.min_top1 && holds_vectors(output)) checks.push_back(top1_check(subject, 1 - *options.min_top1, 0, screening));
+  if (options.max_relative_error && is_quantity)
+    checks.push_back(relative_error_check(subject, *options.max_relative_error));
+  if (options.min_top1 && holds_vectors(output))
+    checks.push_back(top1_check(subject, 1 - *options.min_top1, 0, screening));
   if (options.min_cosine && holds_vectors(output)) checks.push_back(cosine_check(subject, 1 - *options.min_cosine));
   if (checks.size() > before || options.metric) return;
 
   const double leeway = options.quantized_model || options.max_map_drop ? kQuantizedLeeway : 1;
   const double mismatch = options.min_top1 ? 1 - *options.min_top1 : kDefaultMismatch * leeway;
-  checks.push_back(is_quantity ? relative_error_check(subject, kDefaultRelativeError * leeway) : mismatch_check(subject, mismatch));
+  checks.push_back(is_quantity ? relative_error_check(subject, kDefaultRelativeError * leeway)
+                               : mismatch_check(subject, mismatch));
   if (holds_vectors(output) && port.shape.size() == 2) {
     checks.push_back(top1_check(subject, mismatch, 2 * kDefaultRelativeError * leeway, screening));
   }
 }
 
-bool Gate::State::compare(size_t sample, const std::vector<Tensor>& actual, const Checks& checks, Verdict& verdict) const {
+bool Gate::State::compare(size_t sample, const std::vector<Tensor>& actual, const Checks& checks,
+                          Verdict& verdict) const {
   const std::vector<Tensor> reference = references.get(sample);
   ++verdict.samples;
   const auto refuse = [&](const std::string& name, std::string_view kind, const std::string& reason) {
@@ -196,9 +206,11 @@ bool Gate::State::compare(size_t sample, const std::vector<Tensor>& actual, cons
     const std::string& name = model.outputs[i].name;
     const Shape& shape = actual[i].shape();
     const bool same_shape = shape == reference[i].shape();
-    const bool rows_vary = holds_detections(i) && (detections->indices.size() > 1) && shape.size() == reference[i].shape().size();
+    const bool rows_vary =
+        holds_detections(i) && (detections->indices.size() > 1) && shape.size() == reference[i].shape().size();
     if (!same_shape && !rows_vary) {
-      return refuse(name, "shape", fmt::format("'{}' is {}, not {}", name, shape_text(shape), shape_text(reference[i].shape())));
+      return refuse(name, "shape",
+                    fmt::format("'{}' is {}, not {}", name, shape_text(shape), shape_text(reference[i].shape())));
     }
     const int64_t stray = first_stray(actual[i], same_shape ? reference[i] : Tensor(actual[i].type(), shape));
     if (stray >= 0) {
@@ -242,8 +254,9 @@ Gate::Gate(const vision::Interface& model, Samples samples, const Runner& refere
   state.detections = DetectionOutputs::find(state.model, example);
   for (size_t i = 0; i < example.size(); ++i) has_vectors |= state.holds_vectors(i) || !is_float(example[i].type());
   if ((options.min_top1 || options.min_cosine) && !has_vectors) {
-    fail("--minTop1Agreement and --minCosine need an output of class scores or embeddings. For a detector, give "
-         "--maxMapDrop; otherwise --maxRelativeError.");
+    fail(
+        "--minTop1Agreement and --minCosine need an output of class scores or embeddings. For a detector, give "
+        "--maxMapDrop; otherwise --maxRelativeError.");
   }
   state.read_expected();
   if (options.max_map_drop) state.measure_baseline();
@@ -266,7 +279,8 @@ Verdict Gate::screen(const Runner& candidate, size_t count) const {
   for (const Port& input : state_->model.inputs) sample_bytes += input.bytes();
   const Checks checks = state_->checks(true);
   Verdict verdict;
-  for (const size_t position : state_->samples.choose(std::max<size_t>(1, std::min<size_t>(count, kScreenBytes / sample_bytes)))) {
+  for (const size_t position :
+       state_->samples.choose(std::max<size_t>(1, std::min<size_t>(count, kScreenBytes / sample_bytes)))) {
     std::unique_lock lock(state_->mutex);
     std::vector<Tensor>& inputs = state_->screen_inputs[position];
     if (inputs.empty()) inputs = state_->samples.inputs(position);

@@ -44,9 +44,12 @@ std::optional<vision::Detection> parse_yolo_line(std::string_view line, double w
       box = {std::min(box[0], v[i]), std::min(box[1], v[i + 1]), std::max(box[2], v[i]), std::max(box[3], v[i + 1])};
     }
   }
-  return vision::Detection{static_cast<float>(box[0] * width), static_cast<float>(box[1] * height),
-                           static_cast<float>(box[2] * width), static_cast<float>(box[3] * height),
-                           1, static_cast<int32_t>(v[0])};
+  return vision::Detection{static_cast<float>(box[0] * width),
+                           static_cast<float>(box[1] * height),
+                           static_cast<float>(box[2] * width),
+                           static_cast<float>(box[3] * height),
+                           1,
+                           static_cast<int32_t>(v[0])};
 }
 
 std::map<int64_t, int32_t> labels_by_category(const nlohmann::json& file, const std::vector<std::string>& class_names) {
@@ -91,9 +94,10 @@ std::optional<Labels> Labels::open(const fs::path& path, const std::vector<fs::p
     const bool is_folder = fs::is_directory(path, error);
     is_folder ? void(labels.folder_ = path) : labels.read_coco(path, class_names);
     if (labels.covers_any(images, is_folder ? "YOLO" : "COCO")) return labels;
-    fail("{} has labels for none of the images. YOLO files are named like their images, with .txt; a COCO file lists "
-         "them by file_name.",
-         path.string());
+    fail(
+        "{} has labels for none of the images. YOLO files are named like their images, with .txt; a COCO file lists "
+        "them by file_name.",
+        path.string());
   }
   if (images.empty()) return std::nullopt;
   if (labels.covers_any(images, "YOLO")) return labels;
@@ -175,9 +179,10 @@ Truth Labels::truth(const fs::path& image, int width, int height) const {
     if (line.starts_with('#')) continue;
     const std::optional<vision::Detection> box = parse_yolo_line(line, width, height);
     if (!box) {
-      fail("{} has the line {:?}. A YOLO label is a class number, then a box's centre x, centre y, width and height "
-           "from 0 to 1.",
-           path.string(), line.substr(0, 80));
+      fail(
+          "{} has the line {:?}. A YOLO label is a class number, then a box's centre x, centre y, width and height "
+          "from 0 to 1.",
+          path.string(), line.substr(0, 80));
     }
     truth.push_back({*box});
   }

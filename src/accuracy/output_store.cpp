@@ -30,7 +30,8 @@ std::vector<Tensor> OutputStore::get(size_t index) const {
   const auto [start, size] = std::get<Extent>(entries_[index]);
   std::string bytes(size, '\0');
   for (size_t done = 0; done < size;) {
-    const ssize_t count = pread(fileno(file_.get()), bytes.data() + done, size - done, start + static_cast<off_t>(done));
+    const ssize_t count =
+        pread(fileno(file_.get()), bytes.data() + done, size - done, start + static_cast<off_t>(done));
     if (count <= 0) fail("Cannot read the FP32 outputs back from their temporary file: {}.", std::strerror(errno));
     done += count;
   }

@@ -55,13 +55,15 @@ std::pair<Entries, std::string> data_entries(const vision::Interface& model, con
 Samples stand_ins(const vision::Interface& model) {
   const std::optional<vision::Preprocessing> preprocessing = vision::preprocessing_of(model);
   if (Entries views = preprocessing ? photograph_entries(model, *preprocessing) : Entries(); !views.empty()) {
-    log::info("No data was given, so views of a public-domain photograph stand in. Give --data=FOLDER for ranges and "
-              "checks from your own images.");
+    log::info(
+        "No data was given, so views of a public-domain photograph stand in. Give --data=FOLDER for ranges and "
+        "checks from your own images.");
     return {Samples::Origin::Photograph, "views of a stock photograph", std::move(views)};
   }
-  log::info("No data was given, so engines are checked on seeded values and precision follows safe rules. With "
-            "--data=FOLDER of {}, more layers can go to lower precision, and INT8 becomes possible.",
-            preprocessing ? "images (or the package python-matplotlib-data, for its photograph)" : ".npy or .npz files");
+  log::info(
+      "No data was given, so engines are checked on seeded values and precision follows safe rules. With "
+      "--data=FOLDER of {}, more layers can go to lower precision, and INT8 becomes possible.",
+      preprocessing ? "images (or the package python-matplotlib-data, for its photograph)" : ".npy or .npz files");
   return Samples::seeded(model.inputs, kSeededSamples);
 }
 
@@ -105,8 +107,8 @@ Samples Samples::seeded(const std::vector<Port>& inputs, size_t count) {
   Entries entries;
   entries.reserve(count);
   for (size_t seed = 0; seed < count; ++seed) {
-    entries.push_back({sha256(ports.bytes() + std::to_string(seed)),
-                       [inputs, seed] { return Sample{seeded_inputs(inputs, seed)}; }});
+    entries.push_back(
+        {sha256(ports.bytes() + std::to_string(seed)), [inputs, seed] { return Sample{seeded_inputs(inputs, seed)}; }});
   }
   return {Origin::Seeded, "seeded values", std::move(entries)};
 }

@@ -12,19 +12,22 @@ namespace {
 /// An array holds one sample, a stack of samples, or any number of batch entries. Gives the number of samples.
 int64_t samples_in(const Tensor& array, const Port& port, const std::string& source) {
   if (is_float(array.type()) && !is_float(port.type)) {
-    fail("{} holds {} values, but the input '{}' is {}. Save it in that type.", source, name_of(array.type()), port.name,
-         name_of(port.type));
+    fail("{} holds {} values, but the input '{}' is {}. Save it in that type.", source, name_of(array.type()),
+         port.name, name_of(port.type));
   }
-  const auto tail = [](const Shape& shape) { return shape.empty() ? Shape{-1} : Shape(shape.begin() + 1, shape.end()); };
+  const auto tail = [](const Shape& shape) {
+    return shape.empty() ? Shape{-1} : Shape(shape.begin() + 1, shape.end());
+  };
   const Shape& shape = array.shape();
   if (shape == port.shape) return 1;
   if (array.count() > 0 && element_count(port.shape) > 0 &&
       (tail(shape) == port.shape || shape == tail(port.shape) || (!shape.empty() && tail(shape) == tail(port.shape)))) {
     return ceil_div(array.count(), element_count(port.shape));
   }
-  fail("{} has the shape {}, but the input '{}' is {}. Give that shape, or a stack of them; for a dynamic model, "
-       "choose the shape with --shapes.",
-       source, shape_text(shape), port.name, shape_text(port.shape));
+  fail(
+      "{} has the shape {}, but the input '{}' is {}. Give that shape, or a stack of them; for a dynamic model, "
+      "choose the shape with --shapes.",
+      source, shape_text(shape), port.name, shape_text(port.shape));
 }
 
 /// Goes round to the array's start where it ends inside a batch.

@@ -48,8 +48,8 @@ std::optional<Head> fitted_head(HeadKind kind, const Interface& model, const Pre
     if (head.classes < 1) return std::nullopt;
   }
   head.extras = rest - head.classes;
-  const bool fills_grids = head.rows == cell_count(head.width, head.height, 3) ||
-                           head.rows == cell_count(head.width, head.height, 4);
+  const bool fills_grids =
+      head.rows == cell_count(head.width, head.height, 3) || head.rows == cell_count(head.width, head.height, 4);
   if (head.extras < 0 || head.rows < 1 || (kind == HeadKind::YoloX && !fills_grids)) return std::nullopt;
   return head;
 }
@@ -183,9 +183,10 @@ std::optional<Head> head_of(const Interface& model) {
   const auto kind = static_cast<HeadKind>(name - kHeadNames.begin());
   const std::optional<Head> head = has_rows ? fitted_head(kind, model, *input) : std::nullopt;
   if (!head) {
-    fail("A first output of {} does not fit the head '{}'. end2end is BxNx6, classic is Bx(4+classes)xN, and yolov5 and "
-         "yolox are BxNx(5+classes).",
-         model.outputs.empty() ? "nothing" : shape_text(model.outputs[0].shape), recorded);
+    fail(
+        "A first output of {} does not fit the head '{}'. end2end is BxNx6, classic is Bx(4+classes)xN, and yolov5 and "
+        "yolox are BxNx(5+classes).",
+        model.outputs.empty() ? "nothing" : shape_text(model.outputs[0].shape), recorded);
   }
   return head;
 }

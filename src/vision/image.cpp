@@ -117,7 +117,8 @@ std::vector<fs::path> find_files(const fs::path& path, const std::vector<std::st
 }
 
 std::vector<fs::path> find_images(const fs::path& path) {
-  return find_files(path, {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".heic"});
+  return find_files(path,
+                    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".heic"});
 }
 
 }  // namespace pn::vision

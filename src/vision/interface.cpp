@@ -40,7 +40,8 @@ std::string class_lines(const std::string& given) {
   std::error_code error;
   const bool is_file = fs::exists(given, error) && !fs::is_directory(given, error);
   if (!is_file && given.find(',') == std::string::npos && fs::path(given).has_extension()) {
-    fail("There is no file of class names '{}'. Give a file with one name a line, or names separated by commas.", given);
+    fail("There is no file of class names '{}'. Give a file with one name a line, or names separated by commas.",
+         given);
   }
   const std::string text = is_file ? read_file(given) : given;
   if (text.find('\0') != std::string::npos) fail("The class names in {} are not UTF-8. Save them as UTF-8.", given);

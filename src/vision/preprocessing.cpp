@@ -75,7 +75,8 @@ class Resizer {
       const int32_t padding = (kTapUnit - tap.first_weight - tap.second_weight) * pad_;
       for (int channel = 0; channel < 3; ++channel) {
         *target++ = (source[tap.first * 3 + channel] * tap.first_weight +
-                     source[tap.second * 3 + channel] * tap.second_weight + padding) >> 4;
+                     source[tap.second * 3 + channel] * tap.second_weight + padding) >>
+                    4;
       }
     }
     return values.data();
@@ -134,7 +135,8 @@ std::vector<Tap> taps_for(int count, int start, int resized, int source) {
   std::vector<Tap> taps(count);
   const double step = 1 / (static_cast<double>(resized) / source);
   for (int i = std::max(start, 0); i < std::min(count, start + resized); ++i) {
-    const float at = std::clamp(static_cast<float>((i - start + 0.5) * step - 0.5), 0.0F, static_cast<float>(source - 1));
+    const float at =
+        std::clamp(static_cast<float>((i - start + 0.5) * step - 0.5), 0.0F, static_cast<float>(source - 1));
     const auto first = std::min(static_cast<int32_t>(at), source - 1);
     const auto weight = static_cast<int32_t>(std::lrint((at - static_cast<float>(first)) * kTapUnit));
     taps[i] = {first, weight == 0 ? first : std::min(first + 1, source - 1), kTapUnit - weight, weight};
@@ -149,9 +151,10 @@ void Preprocessing::apply(std::string_view settings) {
     if (preset != kPresets.end()) {
       apply(preset->second);
     } else if (parts.size() != 2 || !apply_setting(*this, parts[0], parts[1])) {
-      fail("Cannot use the preprocessing setting '{}'. Give ultralytics, yolox, imagenet, "
-           "fit:letterbox|topleft|stretch|crop, order:rgb|bgr, pad:0..255, mean:A[/B/C] or a positive std:A[/B/C].",
-           setting);
+      fail(
+          "Cannot use the preprocessing setting '{}'. Give ultralytics, yolox, imagenet, "
+          "fit:letterbox|topleft|stretch|crop, order:rgb|bgr, pad:0..255, mean:A[/B/C] or a positive std:A[/B/C].",
+          setting);
     }
   }
 }
@@ -169,7 +172,8 @@ Placement Preprocessing::place(int source_width, int source_height) const {
   place.scale_x = static_cast<double>(width) / source_width;
   place.scale_y = static_cast<double>(height) / source_height;
   if (fit == Fit::Stretch) return place;
-  const double scale = fit == Fit::Crop ? std::max(place.scale_x, place.scale_y) : std::min(place.scale_x, place.scale_y);
+  const double scale =
+      fit == Fit::Crop ? std::max(place.scale_x, place.scale_y) : std::min(place.scale_x, place.scale_y);
   const auto scaled = [&](int side) {
     const double exact = std::min(side * scale, 1e9);
     return std::max(1, static_cast<int>(fit == Fit::TopLeft ? exact + 1e-9 : std::nearbyint(exact)));
