@@ -12,6 +12,18 @@ PN_DEVICE u8* shared_memory() {
 PN_DEVICE u32 shared_address(const void* pointer) { return static_cast<u32>(__cvta_generic_to_shared(pointer)); }
 
 PN_DEVICE void sync_block() { __syncthreads(); }
+PN_DEVICE void sync_warp() { __syncwarp(); }
+
+/// A barrier for kThreads of the block, in whole warps. `name` is from 1 to 15.
+template <int kThreads>
+PN_DEVICE void sync_some(int name) {
+  asm volatile("bar.sync %0, %1;" ::"r"(name), "n"(kThreads) : "memory");
+}
+
+/// Other blocks see this thread's earlier writes before its later ones.
+PN_DEVICE void fence_device() { __threadfence(); }
+
+PN_DEVICE void prefetch_l2(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
 
 /// Returns once the kernels that this one depends on have finished and their writes are visible.
 PN_DEVICE void wait_for_producers() {
@@ -51,6 +63,7 @@ PN_DEVICE u32 warp_max(u32 value) {
 }
 
 PN_DEVICE u32 atomic_add(u32* counter, u32 amount) { return atomicAdd(counter, amount); }
+PN_DEVICE u32 atomic_max(u32* largest, u32 value) { return atomicMax(largest, value); }
 
 PN_DEVICE float half_to_float(u16 half) {
   float value;
@@ -87,6 +100,39 @@ PN_DEVICE u32 pack_bfloats(float low, float high) {
   };
   return round(low) | round(high) << 16;
 #endif
+}
+
+/// Four floats, rounded to nearest even and saturated, as the signed bytes of a word.
+PN_DEVICE u32 pack_i8(float a, float b, float c, float d) {
+  u32 word;
+  asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, 0;" : "=r"(word) : "r"(__float2int_rn(d)), "r"(__float2int_rn(c)));
+  asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(__float2int_rn(b)), "r"(__float2int_rn(a)));
+  return word;
+}
+
+/// a * b + c on pairs of halves.
+PN_DEVICE u32 fma_halves(u32 a, u32 b, u32 c) {
+  asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+  return c;
+}
+
+/// The larger of each pair of halves; NaN wins.
+PN_DEVICE u32 max_halves(u32 a, u32 b) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+#else
+  const auto larger = [](u16 x, u16 y) -> u32 {
+    return (x & 0x7fff) > 0x7c00 || half_to_float(x) > half_to_float(y) ? x : y;
+  };
+  return larger(a, b) | larger(a >> 16, b >> 16) << 16;
+#endif
+}
+
+/// Needs sm_80.
+PN_DEVICE u32 round_to_tf32(u32 bits) {
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  return bits;
 }
 
 /// Relative error 2^-11.
@@ -126,6 +172,18 @@ PN_DEVICE void copy_async(void* shared, const void* global, int bytes = 16) {
 #endif
 }
 
+/// As copy_async for 4, 8 or 16 bytes, through the L1 cache. They become zeros unless `valid`.
+template <int kBytes = 16>
+PN_DEVICE void copy_async_cached(void* shared, const void* global, bool valid = true) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(shared)), "l"(global), "n"(kBytes),
+               "r"(valid ? kBytes : 0));
+#else
+  using Words = Vec<u32, kBytes / 4>;
+  *static_cast<Words*>(shared) = valid ? *static_cast<const Words*>(global) : Words{};
+#endif
+}
+
 /// Closes a group of this thread's copies.
 PN_DEVICE void commit_copies() {
 #if __CUDA_ARCH__ >= 800
@@ -145,6 +203,14 @@ PN_DEVICE void wait_for_copies() {
 PN_DEVICE void load_matrices(u32 (&words)[4], const void* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
+
+/// Two matrices, named by lanes 0 to 15. The other lanes must still pass valid addresses.
+PN_DEVICE void load_matrices(u32 (&words)[2], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+               : "=r"(words[0]), "=r"(words[1])
                : "r"(shared_address(row))
                : "memory");
 }
@@ -176,7 +242,7 @@ PN_DEVICE void mma_f16(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #endif
 }
 
-// These three need sm_80.
+// These two need sm_80.
 PN_DEVICE void mma_bf16(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   PN_MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
 }
@@ -184,6 +250,15 @@ PN_DEVICE void mma_bf16(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 PN_DEVICE void mma_tf32(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   PN_MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
 }
-PN_DEVICE void mma_i8(int (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-  PN_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
-}
+
+#if __CUDA_ARCH__ >= 800
+#define PN_INTEGER_MMA(types) PN_MMA("m16n8k32.row.col.s32." types ".s32", "+r")
+#else
+#define PN_INTEGER_MMA(types)                                                                                    \
+  _Pragma("unroll") for (int i = 0; i < 4; ++i) asm("mma.sync.aligned.m8n8k16.row.col.s32." types                \
+                                                    ".s32 {%0, %1}, {%2}, {%3}, {%0, %1};" : "+r"(c[i % 2 * 2]), \
+                                                    "+r"(c[i % 2 * 2 + 1]) : "r"(a[i]), "r"(i < 2 ? b0 : b1))
+#endif
+PN_DEVICE void mma_i8(int (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) { PN_INTEGER_MMA("s8.s8"); }
+/// Unsigned a, signed b.
+PN_DEVICE void mma_u8(int (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) { PN_INTEGER_MMA("u8.s8"); }

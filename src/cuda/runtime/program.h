@@ -77,7 +77,10 @@ struct Program {
   std::vector<Launch> launches;  // Running them one by one, in this order, is always correct.
   std::vector<StepInfo> steps;   // One for each launch.
   bool graph_replay = true;
-  PN_FIELDS(architecture, inputs, outputs, kernels, constants, arena_bytes, launches, steps, graph_replay)
+  /// Every kernel gives up L1 cache for shared memory. Kernels that split the two alike can share a multiprocessor.
+  bool most_shared_memory = false;
+  PN_FIELDS(architecture, inputs, outputs, kernels, constants, arena_bytes, launches, steps, graph_replay,
+            most_shared_memory)
 };
 
 }  // namespace pn::cuda

@@ -1,0 +1,108 @@
+// The bulk copy engine and the barriers that count its bytes, from sm_90. One thread starts each copy.
+#pragma once
+
+#include "kernels/cluster.cuh"
+
+/// Taken as `const __grid_constant__ TensorMap`.
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+/// In shared memory. A phase ends when its arrivals are in and its expected bytes have landed.
+struct alignas(8) Barrier {
+  u64 state;
+};
+
+PN_DEVICE void init_barrier(Barrier* barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
+}
+
+/// After init_barrier, and before the block or cluster synchronises.
+PN_DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+/// Makes this thread's writes to shared memory visible to the copy engine and to warpgroup products.
+PN_DEVICE void publish_to_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+PN_DEVICE void arrive(Barrier* barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
+}
+
+PN_DEVICE void arrive_expecting(Barrier* barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes)
+               : "memory");
+}
+
+/// Waits for the end of the present phase if its parity is `parity`. Traps if that takes seconds: a bug must not
+/// hang the GPU.
+PN_DEVICE void wait_for_phase(Barrier* barrier, int parity) {
+  asm volatile(
+      "{.reg .pred done; .reg .u64 start, now;\n"
+      "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+      "@done bra DONE;\n"
+      "mov.u64 start, %%clock64;\n"
+      "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+      "@done bra DONE;\n"
+      "mov.u64 now, %%clock64; sub.u64 now, now, start; setp.lt.s64 done, now, 8000000000;\n"
+      "@done bra AGAIN;\n"
+      "trap;\n"
+      "DONE:}" ::"r"(shared_address(barrier)),
+      "r"(parity)
+      : "memory");
+}
+
+/// True for one lane of a warp whose lanes all call it.
+PN_DEVICE bool elect_one() {
+  u32 elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected != 0;
+}
+
+/// The addresses and the size are multiples of 16.
+PN_DEVICE void copy_bulk(void* shared, const void* global, int bytes, Barrier* barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                   shared_address(shared)),
+               "l"(global), "r"(bytes), "r"(shared_address(barrier))
+               : "memory");
+}
+
+PN_DEVICE void prefetch_bulk(const void* global, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+}
+
+PN_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
+PN_DEVICE void copy_box(void* shared, const TensorMap& map, int x, int y, Barrier* barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];" ::"r"(
+          shared_address(shared)),
+      "l"(&map), "r"(shared_address(barrier)), "r"(x), "r"(y)
+      : "memory");
+}
+
+PN_DEVICE void copy_box(void* shared, const TensorMap& map, int x, int y, int z, int w, Barrier* barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], "
+      "[%2];" ::"r"(shared_address(shared)),
+      "l"(&map), "r"(shared_address(barrier)), "r"(x), "r"(y), "r"(z), "r"(w)
+      : "memory");
+}
+
+/// One filter tap, (tap_x, tap_y) from the corner, for a run of windows whose first has its corner at (x, y).
+PN_DEVICE void copy_windows(void* shared, const TensorMap& map, int channel, int x, int y, int image, u16 tap_x,
+                            u16 tap_y, Barrier* barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(shared_address(shared)),
+      "l"(&map), "r"(shared_address(barrier)), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(tap_x), "h"(tap_y)
+      : "memory");
+}
+
+/// Stores 16 bytes at the same place in block `rank`, and counts them on that block's barrier.
+PN_DEVICE void send_to_block(void* shared, int rank, const Vec<u32, 4>& words, Barrier* barrier) {
+  asm volatile(
+      "{.reg .u32 to, counter; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 counter, %1, %2;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3, %4, %5, %6}, [counter];}" ::"r"(
+          shared_address(shared)),
+      "r"(shared_address(barrier)), "r"(rank), "r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3])
+      : "memory");
+}

@@ -1,0 +1,152 @@
+#include "cuda/runtime/compiler.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <set>
+#include <unordered_map>
+
+#include "base/files.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/parallel.h"
+#include "cuda/runtime/compile_workers.h"
+#include "cuda/runtime/embedded.h"
+
+namespace pn::cuda {
+namespace {
+
+using Cubin = std::shared_ptr<const std::string>;
+
+struct KernelHeader {
+  std::string_view text;
+  std::string digest;
+};
+
+const std::map<std::string_view, KernelHeader>& kernel_headers() {
+  static const auto headers = [] {
+    std::map<std::string_view, KernelHeader> all;
+    for (const auto& [name, text] : embedded_kernel_headers()) all[name] = {text, sha256(text)};
+    return all;
+  }();
+  return headers;
+}
+
+/// Adds the headers that `text` includes, directly or not.
+void collect_includes(std::string_view text, std::set<std::string_view>& names) {
+  constexpr std::string_view kDirective = "#include \"";
+  for (size_t at = text.find(kDirective); at != std::string_view::npos; at = text.find(kDirective, at)) {
+    at += kDirective.size();
+    const auto header = kernel_headers().find(text.substr(at, text.find('"', at) - at));
+    if (header != kernel_headers().end() && names.insert(header->first).second) {
+      collect_includes(header->second.text, names);
+    }
+  }
+}
+
+std::set<std::string_view> includes_of(std::string_view source) {
+  std::set<std::string_view> names;
+  collect_includes(source, names);
+  return names;
+}
+
+class CubinCache {
+ public:
+  Cubin find(const std::string& key) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = cubins_.find(key);
+    return found == cubins_.end() ? nullptr : found->second;
+  }
+  void insert(const std::string& key, const Cubin& cubin) {
+    const std::scoped_lock lock(mutex_);
+    cubins_.emplace(key, cubin);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<std::string, Cubin> cubins_;
+};
+
+fs::path cubin_path(const std::string& key) { return cache_folder() / "kernels-1" / key; }
+
+/// An entry is a checksum and then the code. One that is damaged counts as absent.
+Cubin read_cached_cubin(const std::string& key) {
+  std::error_code ignored;
+  if (!fs::exists(cubin_path(key), ignored)) return nullptr;
+  try {
+    const std::string entry = read_file(cubin_path(key));
+    std::string code = entry.substr(std::min<size_t>(entry.size(), 64));
+    if (entry.starts_with(sha256(key + code))) return std::make_shared<const std::string>(std::move(code));
+  } catch (const Error& error) {
+    log::verbose("{}", error.what());
+  }
+  return nullptr;
+}
+
+void write_cached_cubin(const std::string& key, const std::string& code) {
+  std::error_code ignored;
+  fs::create_directories(cubin_path(key).parent_path(), ignored);
+  try {
+    write_file(cubin_path(key), sha256(key + code) + code, Durability::Cached);
+  } catch (const Error& error) {
+    static std::once_flag once;
+    std::call_once(once, [&] { log::warning("Kernels are not being cached. {} See PACENOTE_CACHE.", error.what()); });
+  }
+}
+
+Cubin compile_kernel(const Kernel& kernel, const std::vector<std::string>& options) {
+  std::vector<std::string> request{kernel.source, ""};
+  for (const std::string& option : options) request[1].append(option).push_back('\0');
+  for (const std::string_view name : includes_of(kernel.source)) {
+    request.emplace_back(name);
+    request.emplace_back(kernel_headers().at(name).text);
+  }
+  std::vector<std::string> reply = run_nvrtc(request);
+  if (reply[0].empty()) PN_BUG("kernel {} does not compile:\n{}\n{}", kernel.entry, reply[1].c_str(), kernel.source);
+  if (reply[1].size() > 1) log::verbose("Compiling {}: {}", kernel.entry, reply[1].c_str());
+  return std::make_shared<const std::string>(std::move(reply[0]));
+}
+
+}  // namespace
+
+KernelCompiler::KernelCompiler(std::string_view architecture)
+    : options_{fmt::format("--gpu-architecture={}{}", architecture, architecture == "sm_90" ? "a" : ""), "--std=c++20",
+               "--device-as-default-execution-space", "--diag-suppress=177,550,186"} {
+  const auto version = nvrtc_version();
+  if (version >= std::pair(12, 4)) options_.emplace_back("--minimal");
+  // NVRTC's own cache would start the driver in every worker.
+  if (version >= std::pair(12, 9)) options_.emplace_back("--no-cache");
+  identity_ = fmt::format("NVRTC {}.{}", version.first, version.second);
+  for (const std::string& option : options_) identity_ += " " + option;
+}
+
+std::string KernelCompiler::key_of(std::string_view source) const {
+  Hasher hasher;
+  hasher.add(identity_);
+  for (const std::string_view name : includes_of(source)) hasher.add(kernel_headers().at(name).digest);
+  return hasher.add(source).finish();
+}
+
+void KernelCompiler::compile(std::span<Kernel> kernels) const {
+  static CubinCache cache;
+  std::vector<const Kernel*> misses;
+  std::set<std::string_view> missing_keys;
+  for (Kernel& kernel : kernels) {
+    kernel.key = key_of(kernel.source);
+    if (!cache.find(kernel.key) && missing_keys.insert(kernel.key).second) misses.push_back(&kernel);
+  }
+  // Long sources tend to take longest, and should not start last.
+  std::ranges::stable_sort(misses, std::greater(), [](const Kernel* kernel) { return kernel->source.size(); });
+  parallel_for(std::ssize(misses), [&](int64_t i) {
+    const Kernel& kernel = *misses[i];
+    Cubin cubin = read_cached_cubin(kernel.key);
+    if (!cubin) {
+      cubin = compile_kernel(kernel, options_);
+      write_cached_cubin(kernel.key, *cubin);
+    }
+    cache.insert(kernel.key, cubin);
+  });
+  for (Kernel& kernel : kernels) kernel.cubin = cache.find(kernel.key);
+}
+
+}  // namespace pn::cuda

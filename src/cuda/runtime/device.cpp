@@ -1,0 +1,89 @@
+#include "cuda/runtime/device.h"
+
+#include <array>
+
+#include "base/error.h"
+#include "cuda/runtime/driver.h"
+
+namespace pn::cuda {
+namespace {
+
+struct TypicalDevice {
+  int capability;
+  const char* name;
+  int multiprocessors;
+  int shared_kilobytes;  // For one block.
+};
+
+constexpr std::array<TypicalDevice, 11> kTypicalDevices{{
+    {75, "Tesla T4", 40, 64},
+    {80, "A100", 108, 163},
+    {86, "A10", 72, 99},
+    {87, "Jetson AGX Orin", 16, 163},
+    {89, "L4", 58, 99},
+    {90, "H100", 132, 227},
+    {100, "B200", 148, 227},
+    {103, "B300", 148, 227},
+    {110, "Jetson AGX Thor", 20, 227},
+    {120, "RTX PRO 6000", 188, 99},
+    {121, "DGX Spark", 48, 99},
+}};
+
+int device_count() {
+  int count = 0;
+  return driver().cuDeviceGetCount(&count) == CUDA_SUCCESS ? count : 0;
+}
+
+}  // namespace
+
+std::string unavailable_reason() {
+  if (!driver_problem().empty()) return driver_problem();
+  return device_count() == 0 ? "the NVIDIA driver sees no GPU" : "";
+}
+
+DeviceFacts device_facts(int device) {
+  if (const int count = device_count(); device < 0 || device >= count) {
+    fail("There is no GPU number {}: this machine has {}, numbered from 0.", device, count);
+  }
+  CUdevice handle = 0;
+  check(driver().cuDeviceGet(&handle, device), "be found");
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(driver().cuDeviceGetAttribute(&value, which, handle), "describe itself");
+    return value;
+  };
+  std::array<char, 256> name{};
+  check(driver().cuDeviceGetName(name.data(), name.size() - 1, handle), "describe itself");
+  const int capability = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
+                         attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  if (capability < 75) {
+    fail("GPU {} ({}) is sm_{}, and sm_75 is the oldest supported. Use the CPU back end.", device, name.data(),
+         capability);
+  }
+  return {.name = name.data(),
+          .architecture = fmt::format("sm_{}", capability),
+          .capability = capability,
+          .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+          .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+          .shared_bytes_per_multiprocessor = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)};
+}
+
+DeviceFacts facts_for(std::string_view architecture) {
+  std::string known;
+  for (const TypicalDevice& typical : kTypicalDevices) {
+    const std::string name = fmt::format("sm_{}", typical.capability);
+    if (name == architecture) {
+      const int64_t reserved = typical.capability >= 80 ? 1024 : 0;
+      return {.name = typical.name,
+              .architecture = name,
+              .capability = typical.capability,
+              .multiprocessors = typical.multiprocessors,
+              .shared_bytes_per_block = typical.shared_kilobytes * int64_t{1024},
+              .shared_bytes_per_multiprocessor = typical.shared_kilobytes * int64_t{1024} + reserved};
+    }
+    known += (known.empty() ? "" : ", ") + name;
+  }
+  fail("There is no GPU architecture '{}'. Choose one of {}.", architecture, known);
+}
+
+}  // namespace pn::cuda

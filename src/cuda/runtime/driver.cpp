@@ -1,0 +1,119 @@
+#include "cuda/runtime/driver.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+
+#include "base/error.h"
+
+namespace pn::cuda {
+namespace {
+
+struct LoadedDriver {
+  Driver functions;
+  std::string problem;
+
+  LoadedDriver() {
+    const char* chosen = std::getenv("PACENOTE_CUDA_DRIVER");
+    void* library = dlopen(chosen != nullptr ? chosen : "libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (library == nullptr) {
+      problem = chosen != nullptr ? fmt::format("PACENOTE_CUDA_DRIVER names no driver ({})", dlerror())
+                                  : "no NVIDIA driver is installed (libcuda.so.1 was not found)";
+      return;
+    }
+    const auto bind = [&]<class Function>(Function& function, const char* symbol) {
+      function = reinterpret_cast<Function>(dlsym(library, symbol));
+      if (function == nullptr) problem = fmt::format("the NVIDIA driver is too old (it lacks {})", symbol);
+    };
+    // cuda.h renames most functions to their current versions, so the name is expanded before it is quoted.
+#define PN_QUOTE(name) #name
+#define PN_BIND(name) bind(functions.name, PN_QUOTE(name));
+    PN_DRIVER_FUNCTIONS(PN_BIND)
+#undef PN_BIND
+#undef PN_QUOTE
+    if (!problem.empty()) return;
+    if (const CUresult result = functions.cuInit(0); result != CUDA_SUCCESS) {
+      const char* text = nullptr;
+      functions.cuGetErrorString(result, &text);
+      problem = fmt::format("the NVIDIA driver did not start ({})", text != nullptr ? text : "unknown error");
+    }
+  }
+};
+
+LoadedDriver& loaded_driver() {
+  static auto* const instance = new LoadedDriver;  // Outlives every static that owns a handle.
+  return *instance;
+}
+
+}  // namespace
+
+const std::string& driver_problem() { return loaded_driver().problem; }
+
+Driver& driver() {
+  LoadedDriver& loaded = loaded_driver();
+  if (!loaded.problem.empty()) fail("Cannot use CUDA: {}. Use the CPU back end here.", loaded.problem);
+  return loaded.functions;
+}
+
+std::string describe(CUresult result) {
+  const char* text = nullptr;
+  driver().cuGetErrorString(result, &text);
+  return fmt::format("{} (CUDA error {})", text != nullptr ? text : "unknown error", static_cast<int>(result));
+}
+
+void check(CUresult result, std::string_view action) {
+  if (result == CUDA_SUCCESS) return;
+  fail("The GPU could not {}: {}.{}", action, describe(result),
+       result == CUDA_ERROR_OUT_OF_MEMORY ? " Free some of its memory or use smaller shapes." : "");
+}
+
+DeviceScope::DeviceScope(CUcontext context) {
+  const Driver& cuda = loaded_driver().functions;
+  cuda.cuCtxGetCurrent(&previous_);
+  if (previous_ == context) {
+    previous_ = nullptr;
+  } else {
+    cuda.cuCtxSetCurrent(context);
+  }
+}
+
+DeviceScope::~DeviceScope() {
+  if (previous_ != nullptr) loaded_driver().functions.cuCtxSetCurrent(previous_);
+}
+
+CUcontext primary_context(int device) {
+  static std::mutex mutex;
+  static std::map<int, CUcontext> contexts;
+  const std::scoped_lock lock(mutex);
+  CUcontext& context = contexts[device];
+  if (context == nullptr) {
+    CUdevice handle = 0;
+    check(driver().cuDeviceGet(&handle, device), "be found");
+    check(driver().cuDevicePrimaryCtxRetain(&context, handle), "start");
+  }
+  return context;
+}
+
+Owned<std::byte*> allocate_on_device(int64_t bytes) {
+  CUdeviceptr address = 0;
+  check(driver().cuMemAlloc(&address, std::max<int64_t>(bytes, 256)), fmt::format("allocate {} bytes", bytes));
+  return own(reinterpret_cast<std::byte*>(address),
+             [release = driver().cuMemFree](std::byte* memory) { release(device_address(memory)); });
+}
+
+Owned<CUstream> create_stream() {
+  CUstream stream = nullptr;
+  check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
+  return own(stream, driver().cuStreamDestroy);
+}
+
+Owned<CUevent> create_event(unsigned flags) {
+  CUevent event = nullptr;
+  check(driver().cuEventCreate(&event, flags), "create an event");
+  return own(event, driver().cuEventDestroy);
+}
+
+}  // namespace pn::cuda

@@ -1,0 +1,78 @@
+// The CUDA driver, loaded at run time so that one binary also runs where there is none.
+#pragma once
+
+#include <cuda.h>
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+// clang-format off
+#define PN_DRIVER_FUNCTIONS(X)                                                                                        \
+  X(cuInit) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute)         \
+  X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) X(cuCtxSetCurrent)                                                   \
+  X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemsetD32Async)                                   \
+  X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync)                                                      \
+  X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernelEx)              \
+  X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamIsCapturing)                                  \
+  X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize) X(cuEventElapsedTime)                     \
+  X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode) X(cuGraphKernelNodeSetAttribute)                         \
+  X(cuGraphAddDependencies_v2) X(cuGraphGetNodes) X(cuGraphInstantiateWithFlags) X(cuGraphExecDestroy)                \
+  X(cuGraphUpload) X(cuGraphLaunch) X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)
+// clang-format on
+
+namespace pn::cuda {
+
+struct Driver {
+#define PN_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  PN_DRIVER_FUNCTIONS(PN_DECLARE)
+#undef PN_DECLARE
+};
+
+/// Empty if the driver ($PACENOTE_CUDA_DRIVER, else libcuda.so.1) loaded and started, else the reason why not.
+const std::string& driver_problem();
+/// Throws Error if there is a problem. Tests replace single functions to force failures.
+Driver& driver();
+
+std::string describe(CUresult result);
+/// Throws Error, naming what was being done.
+void check(CUresult result, std::string_view action);
+
+/// Makes a device's primary context current, and afterwards restores any that the caller had.
+class DeviceScope {
+ public:
+  explicit DeviceScope(CUcontext context);
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope();
+
+ private:
+  CUcontext previous_ = nullptr;
+};
+
+/// Retained for the life of the process.
+CUcontext primary_context(int device);
+
+/// A driver object that is released in the context that made it, on whichever thread drops it last.
+template <class Handle>
+using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
+
+template <class Handle, class Release>
+Owned<Handle> own(Handle handle, Release release) {
+  CUcontext context = nullptr;
+  driver().cuCtxGetCurrent(&context);
+  return {handle, [context, release](Handle dying) {
+            const DeviceScope scope(context);
+            release(dying);
+          }};
+}
+
+// These work in the current context.
+Owned<std::byte*> allocate_on_device(int64_t bytes);
+Owned<CUstream> create_stream();
+Owned<CUevent> create_event(unsigned flags = CU_EVENT_DEFAULT);
+
+inline CUdeviceptr device_address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+}  // namespace pn::cuda

@@ -1,0 +1,209 @@
+#include "cuda/runtime/launches.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace pn::cuda {
+namespace {
+
+bool takes_fault_flag(const Program& program) {
+  for (const Launch& launch : program.launches) {
+    for (const Argument& argument : launch.arguments) {
+      const auto* pointer = std::get_if<Pointer>(&argument);
+      if (pointer != nullptr && pointer->space == Pointer::Space::Fault) return true;
+    }
+  }
+  return false;
+}
+
+void* address_of(const Pointer& pointer, const Residents& residents, const Buffers& buffers) {
+  switch (pointer.space) {
+    case Pointer::Space::Arena:
+      return buffers.arena.get() + pointer.offset;
+    case Pointer::Space::Constant:
+      return residents.constants[pointer.index].get() + pointer.offset;
+    case Pointer::Space::Input:
+      return buffers.inputs[pointer.index] + pointer.offset;
+    case Pointer::Space::Output:
+      return buffers.outputs[pointer.index] + pointer.offset;
+    default:
+      return buffers.fault.get();
+  }
+}
+
+template <class T>
+std::array<T, 5> axes_as(const Shape& values, T absent = 0) {
+  std::array<T, 5> axes;
+  axes.fill(absent);
+  std::copy_n(values.begin(), std::min(values.size(), axes.size()), axes.begin());
+  return axes;
+}
+
+void encode_tensor_map(const TensorMap& recipe, void* base, CUtensorMap& map) {
+  const auto type = recipe.element_bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                    : recipe.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                                : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+  const auto swizzle = recipe.swizzle_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+                       : recipe.swizzle_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                       : recipe.swizzle_bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
+                                                    : CU_TENSOR_MAP_SWIZZLE_NONE;
+  const auto rank = static_cast<cuuint32_t>(recipe.extents.size());
+  const auto extents = axes_as<cuuint64_t>(recipe.extents);
+  const auto strides = axes_as<cuuint64_t>(recipe.byte_strides);
+  const auto box = axes_as<cuuint32_t>(recipe.box);
+  const auto steps = axes_as<cuuint32_t>(recipe.element_strides, 1);
+  if (recipe.lower_corner.empty()) {
+    check(driver().cuTensorMapEncodeTiled(&map, type, rank, base, extents.data(), strides.data(), box.data(),
+                                          steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                                          CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+          "describe a tensor");
+    return;
+  }
+  check(driver().cuTensorMapEncodeIm2col(
+            &map, type, rank, base, extents.data(), strides.data(), axes_as<int>(recipe.lower_corner).data(),
+            axes_as<int>(recipe.upper_corner).data(), box[0], box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+            swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+        "describe a convolution's input");
+}
+
+}  // namespace
+
+Buffers::Buffers(const Program& program, CUstream stream) {
+  const auto room_for = [](int64_t bytes) { return round_up(std::max<int64_t>(bytes, 1), 256); };
+  total_bytes = room_for(program.arena_bytes) + room_for(0);
+  for (const Port& port : program.inputs) total_bytes += room_for(port.bytes());
+  for (const Port& port : program.outputs) total_bytes += room_for(port.bytes());
+  arena = allocate_on_device(total_bytes);
+  std::byte* next = arena.get() + room_for(program.arena_bytes);
+  check(driver().cuMemsetD32Async(device_address(next), 0, (arena.get() + total_bytes - next) / 4, stream),
+        "clear its buffers");
+  for (const Port& port : program.inputs) inputs.push_back(std::exchange(next, next + room_for(port.bytes())));
+  for (const Port& port : program.outputs) outputs.push_back(std::exchange(next, next + room_for(port.bytes())));
+  if (takes_fault_flag(program)) {
+    void* flag = nullptr;
+    check(driver().cuMemHostAlloc(&flag, sizeof(uint32_t), CU_MEMHOSTALLOC_DEVICEMAP), "share memory with the host");
+    fault = own(static_cast<uint32_t*>(flag), driver().cuMemFreeHost);
+    *fault = 0;
+  }
+}
+
+BoundLaunch::BoundLaunch(const Launch& launch, const Residents& residents, const Buffers& buffers)
+    : launch_(launch), function_(residents.functions[launch.kernel].get()), values_(launch.arguments.size()) {
+  for (size_t i = 0; i < values_.size(); ++i) {
+    if (const auto* recipe = std::get_if<TensorMap>(&launch.arguments[i])) {
+      encode_tensor_map(*recipe, address_of(recipe->base, residents, buffers), values_[i]);
+    } else {
+      values_[i].opaque[0] = device_address(address_of(std::get<Pointer>(launch.arguments[i]), residents, buffers));
+    }
+    arguments_.push_back(&values_[i]);
+  }
+}
+
+void BoundLaunch::start(CUstream stream) const {
+  std::array<CUlaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (launch_.starts_early) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attributes[count++].value.programmaticStreamSerializationAllowed = 1;
+  }
+  if (has_clusters()) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attributes[count++].value.clusterDim = {launch_.cluster[0], launch_.cluster[1], launch_.cluster[2]};
+  }
+  const auto [x, y, z] = launch_.grid;
+  const CUlaunchConfig config{x, y, z, launch_.threads, 1, 1, launch_.shared_bytes, stream, attributes.data(), count};
+  check(driver().cuLaunchKernelEx(&config, function_, const_cast<void**>(arguments_.data()), nullptr),
+        "start a kernel");
+}
+
+CUgraphNode BoundLaunch::add_to(CUgraph graph) const {
+  const auto [x, y, z] = launch_.grid;
+  const CUDA_KERNEL_NODE_PARAMS parameters{
+      function_, x, y, z, launch_.threads, 1, 1, launch_.shared_bytes, const_cast<void**>(arguments_.data())};
+  CUgraphNode node = nullptr;
+  check(driver().cuGraphAddKernelNode(&node, graph, nullptr, 0, &parameters), "add a kernel to a graph");
+  if (has_clusters()) {
+    CUkernelNodeAttrValue value{};
+    value.clusterDim = {launch_.cluster[0], launch_.cluster[1], launch_.cluster[2]};
+    check(driver().cuGraphKernelNodeSetAttribute(node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &value),
+          "add a cluster to a graph");
+  }
+  return node;
+}
+
+std::vector<GraphNode> chain_of(const std::vector<const BoundLaunch*>& launches) {
+  std::vector<GraphNode> nodes;
+  nodes.reserve(launches.size());
+  for (int32_t i = 0; i < std::ssize(launches); ++i) {
+    nodes.push_back({launches[i], i == 0 ? std::vector<int32_t>{} : std::vector{i - 1}});
+  }
+  return nodes;
+}
+
+void drop_implied_dependencies(std::vector<GraphNode>& nodes) {
+  std::vector<std::vector<uint64_t>> ancestors(nodes.size());  // Bit sets.
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    std::vector<uint64_t>& reached = ancestors[i];
+    reached.resize(i / 64 + 1);
+    std::ranges::sort(nodes[i].after, std::greater());
+    std::vector<int32_t> needed;
+    for (const int32_t earlier : nodes[i].after) {
+      if ((reached[earlier / 64] >> earlier % 64 & 1) != 0) continue;
+      needed.push_back(earlier);
+      reached[earlier / 64] |= uint64_t{1} << earlier % 64;
+      for (size_t word = 0; word < ancestors[earlier].size(); ++word) reached[word] |= ancestors[earlier][word];
+    }
+    nodes[i].after = std::move(needed);
+  }
+}
+
+Owned<CUgraphExec> instantiate_graph(const std::vector<GraphNode>& nodes, CUstream stream) {
+  const Driver& cuda = driver();
+  CUgraph graph = nullptr;
+  check(cuda.cuGraphCreate(&graph, 0), "create a graph");
+  const Owned<CUgraph> owner = own(graph, cuda.cuGraphDestroy);
+  std::vector<CUgraphNode> handles;
+  handles.reserve(nodes.size());
+  for (const GraphNode& node : nodes) {
+    handles.push_back(node.launch->add_to(graph));
+    CUgraphEdgeData edge{};
+    if (node.launch->starts_early()) {
+      edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+      edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+    }
+    for (const int32_t earlier : node.after) {
+      check(cuda.cuGraphAddDependencies_v2(graph, &handles[earlier], &handles.back(), &edge, 1), "order a graph");
+    }
+  }
+  size_t count = 0;
+  check(cuda.cuGraphGetNodes(graph, nullptr, &count), "count a graph's kernels");
+  if (count != nodes.size()) fail("The graph holds {} of {} kernels.", count, nodes.size());
+  CUgraphExec executable = nullptr;
+  check(cuda.cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiate a graph");
+  Owned<CUgraphExec> result = own(executable, cuda.cuGraphExecDestroy);
+  check(cuda.cuGraphUpload(executable, stream), "upload a graph");
+  return result;
+}
+
+double Stopwatch::milliseconds() const {
+  float elapsed = 0;
+  check(driver().cuEventSynchronize(stop_.get()), "run the engine");
+  check(driver().cuEventElapsedTime(&elapsed, start_.get(), stop_.get()), "read its clock");
+  return elapsed;
+}
+
+double Stopwatch::best_of(int runs, CUgraphExec graph) const {
+  double best = INFINITY;
+  for (int run = 0; run < runs; ++run) {
+    // The first replay keeps the device busy while the second is submitted, so the host's pace is not measured.
+    check(driver().cuGraphLaunch(graph, stream_), "start a graph");
+    start();
+    check(driver().cuGraphLaunch(graph, stream_), "start a graph");
+    stop();
+    best = std::min(best, milliseconds());
+  }
+  return best;
+}
+
+}  // namespace pn::cuda

@@ -1,0 +1,69 @@
+// A program's launches with real addresses in them, and the two ways to start them: one by one, or as a CUDA graph.
+#pragma once
+
+#include "cuda/runtime/residents.h"
+
+namespace pn::cuda {
+
+/// The memory that one inference works in.
+struct Buffers {
+  /// Inputs and outputs start as zeros.
+  Buffers(const Program& program, CUstream stream);
+
+  int64_t total_bytes = 0;
+  Owned<std::byte*> arena;
+  std::vector<std::byte*> inputs, outputs;  // In the arena's allocation.
+  Owned<uint32_t*> fault;                   // Host memory. Null if no launch takes it.
+};
+
+class BoundLaunch {
+ public:
+  /// The three must outlive it.
+  BoundLaunch(const Launch& launch, const Residents& residents, const Buffers& buffers);
+  BoundLaunch(BoundLaunch&&) = default;
+
+  void start(CUstream stream) const;
+  [[nodiscard]] CUgraphNode add_to(CUgraph graph) const;
+  [[nodiscard]] bool starts_early() const { return launch_.starts_early; }
+
+ private:
+  [[nodiscard]] bool has_clusters() const { return launch_.cluster != std::array<uint32_t, 3>{1, 1, 1}; }
+
+  const Launch& launch_;
+  CUfunction function_;
+  std::vector<CUtensorMap> values_;  // A slot of this type has room for any argument.
+  std::vector<void*> arguments_;
+};
+
+struct GraphNode {
+  const BoundLaunch* launch;
+  std::vector<int32_t> after;  // Earlier nodes.
+};
+
+/// Each node after the one before it.
+std::vector<GraphNode> chain_of(const std::vector<const BoundLaunch*>& launches);
+
+/// Drops each dependency that others imply.
+void drop_implied_dependencies(std::vector<GraphNode>& nodes);
+
+/// Throws Error if the driver refuses the graph, or if the graph does not hold every node.
+Owned<CUgraphExec> instantiate_graph(const std::vector<GraphNode>& nodes, CUstream stream);
+
+/// Times work on a stream by the device's clock.
+class Stopwatch {
+ public:
+  explicit Stopwatch(CUstream stream) : stream_(stream) {}
+
+  void start() const { check(driver().cuEventRecord(start_.get(), stream_), "record an event"); }
+  void stop() const { check(driver().cuEventRecord(stop_.get(), stream_), "record an event"); }
+  /// Waits for the stop.
+  [[nodiscard]] double milliseconds() const;
+  /// The shortest of some replays.
+  [[nodiscard]] double best_of(int runs, CUgraphExec graph) const;
+
+ private:
+  CUstream stream_;
+  Owned<CUevent> start_ = create_event(), stop_ = create_event();
+};
+
+}  // namespace pn::cuda

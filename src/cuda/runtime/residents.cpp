@@ -1,0 +1,121 @@
+#include "cuda/runtime/residents.h"
+
+#include <map>
+#include <mutex>
+
+#include "cuda/runtime/device.h"
+
+namespace pn::cuda {
+namespace {
+
+/// Beyond this many modules, those that no plan uses are unloaded.
+constexpr size_t kMostModules = 4096;
+constexpr int kLargestPortableCluster = 8;
+
+struct UploadedConstant {
+  std::weak_ptr<std::byte> host;
+  Owned<std::byte*> copy;
+};
+
+struct DeviceCache {
+  DeviceFacts facts;
+  Owned<CUstream> uploads;
+  std::map<std::pair<std::string, bool>, Owned<CUfunction>> functions;
+  std::map<std::pair<const std::byte*, int64_t>, UploadedConstant> constants;
+
+  void drop_unused_constants() {
+    std::erase_if(constants, [](const auto& entry) { return entry.second.host.expired(); });
+  }
+};
+
+struct DeviceCaches {
+  std::mutex mutex;
+  std::map<int, DeviceCache> by_device;
+};
+
+DeviceCaches& device_caches() {
+  static auto* const caches = new DeviceCaches;  // The driver may have shut down before static destructors run.
+  return *caches;
+}
+
+Owned<CUfunction> load_function(const Kernel& kernel, const DeviceFacts& facts, bool most_shared_memory) {
+  const Driver& cuda = driver();
+  CUmodule module = nullptr;
+  check(cuda.cuModuleLoadData(&module, kernel.cubin->data()),
+        "load a kernel (its driver must be as new as the CUDA that built the engine)");
+  const Owned<CUmodule> owner = own(module, cuda.cuModuleUnload);
+  CUfunction function = nullptr;
+  check(cuda.cuModuleGetFunction(&function, module, kernel.entry.c_str()), "find a kernel");
+  const auto set = [&](CUfunction_attribute attribute, int64_t value) {
+    check(cuda.cuFuncSetAttribute(function, attribute, static_cast<int>(value)), "configure a kernel");
+  };
+  set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, facts.shared_bytes_per_block);
+  if (most_shared_memory) set(CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
+  return {owner, function};
+}
+
+/// Whatever is missing goes into one allocation.
+std::vector<Owned<std::byte*>> upload_constants(const std::vector<Tensor>& tensors, DeviceCache& cache) {
+  const auto key_of = [](const Tensor& tensor) { return std::pair(tensor.data(), tensor.byte_size()); };
+  const auto room_for = [](const Tensor& tensor) { return round_up(tensor.byte_size() + 1, 256); };
+  cache.drop_unused_constants();
+  int64_t missing_bytes = 0;
+  for (const Tensor& tensor : tensors) missing_bytes += cache.constants.contains(key_of(tensor)) ? 0 : room_for(tensor);
+  const Owned<std::byte*> block = missing_bytes > 0 ? allocate_on_device(missing_bytes) : nullptr;
+  std::byte* next = block.get();
+  std::vector<Owned<std::byte*>> copies;
+  copies.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    if (!cache.constants.contains(key_of(tensor))) {
+      if (tensor.count() > 0) {
+        check(driver().cuMemcpyHtoDAsync(device_address(next), tensor.data(), tensor.byte_size(), cache.uploads.get()),
+              "receive the weights");
+      }
+      cache.constants[key_of(tensor)] = {tensor.storage(), {block, next}};
+      next += room_for(tensor);
+    }
+    copies.push_back(cache.constants[key_of(tensor)].copy);
+  }
+  if (block) check(driver().cuStreamSynchronize(cache.uploads.get()), "receive the weights");
+  return copies;
+}
+
+}  // namespace
+
+Residents make_resident(const Program& program, int device) {
+  DeviceCaches& caches = device_caches();
+  const std::scoped_lock lock(caches.mutex);
+  DeviceCache& cache = caches.by_device[device];
+  if (cache.facts.capability == 0) cache.facts = device_facts(device);
+  if (cache.facts.architecture != program.architecture) {
+    fail("This engine was built for {}, and GPU {} ({}) is {}. Build it again for this GPU.", program.architecture,
+         device, cache.facts.name, cache.facts.architecture);
+  }
+  Residents residents{.context = primary_context(device)};
+  const DeviceScope scope(residents.context);
+  if (!cache.uploads) cache.uploads = create_stream();
+  if (cache.functions.size() > kMostModules) {
+    std::erase_if(cache.functions, [](const auto& entry) { return entry.second.use_count() == 1; });
+  }
+  for (const Kernel& kernel : program.kernels) {
+    Owned<CUfunction>& function = cache.functions[{kernel.key, program.most_shared_memory}];
+    if (!function) function = load_function(kernel, cache.facts, program.most_shared_memory);
+    residents.functions.push_back(function);
+  }
+  for (const Launch& launch : program.launches) {
+    if (launch.cluster[0] * launch.cluster[1] * launch.cluster[2] <= kLargestPortableCluster) continue;
+    check(driver().cuFuncSetAttribute(residents.functions[launch.kernel].get(),
+                                      CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
+          "configure a kernel");
+  }
+  residents.constants = upload_constants(program.constants, cache);
+  return residents;
+}
+
+void drop_unused_constants() {
+  DeviceCaches& caches = device_caches();
+  const std::scoped_lock lock(caches.mutex);
+  for (auto& [device, cache] : caches.by_device) cache.drop_unused_constants();
+}
+
+}  // namespace pn::cuda

@@ -1,0 +1,47 @@
+// The host's twin of src/cuda/kernels/tma.cuh.
+#pragma once
+
+#include "kernels/cluster.cuh"
+
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+struct alignas(8) Barrier {
+  u64 state;
+};
+
+using emulator::copy_bulk;
+using emulator::init_barrier;
+using emulator::wait_for_phase;
+inline void publish_barriers() {}
+inline void publish_to_async() {}
+inline void arrive(Barrier* barrier) { emulator::arrive(barrier, 0); }
+inline void arrive_expecting(Barrier* barrier, int bytes) { emulator::arrive(barrier, bytes); }
+inline bool elect_one() {
+  sync_warp();
+  return threadIdx.x % 32 == 0;
+}
+inline void prefetch_bulk(const void*, int) {}
+inline void prefetch_map(const TensorMap&) {}
+
+inline void copy_box(void* shared, const TensorMap& map, int x, int y, Barrier* barrier) {
+  const int corner[] = {x, y};
+  emulator::copy_tensor(shared, &map, 2, corner, nullptr, barrier);
+}
+
+inline void copy_box(void* shared, const TensorMap& map, int x, int y, int z, int w, Barrier* barrier) {
+  const int corner[] = {x, y, z, w};
+  emulator::copy_tensor(shared, &map, 4, corner, nullptr, barrier);
+}
+
+inline void copy_windows(void* shared, const TensorMap& map, int channel, int x, int y, int image, u16 tap_x, u16 tap_y,
+                         Barrier* barrier) {
+  const int corner[] = {channel, x, y, image};
+  const int taps[] = {tap_x, tap_y};
+  emulator::copy_tensor(shared, &map, 4, corner, taps, barrier);
+}
+
+inline void send_to_block(void* shared, int rank, const Vec<u32, 4>& words, Barrier* barrier) {
+  copy_bulk(in_block(shared, rank), &words, 16, in_block(barrier, rank));
+}

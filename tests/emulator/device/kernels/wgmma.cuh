@@ -1,0 +1,35 @@
+// The host's twin of src/cuda/kernels/wgmma.cuh.
+#pragma once
+
+#include "kernels/ptx.cuh"
+
+template <int kRowBytes, int kGroupBytes = 8 * kRowBytes>
+u64 matrix_descriptor(const void* shared) {
+  return shared_address(shared) >> 4 | u64{kGroupBytes} << 32 | u64{kRowBytes} << 56;
+}
+
+using emulator::commit_products;
+inline void begin_products() {}
+template <int kPending>
+void wait_for_products() {
+  emulator::wait_for_products(kPending);
+  sync_warp();
+}
+template <class Sum>
+void pin(Sum&) {}
+template <int kRegisters>
+void shrink_registers() {}
+template <int kRegisters>
+void grow_registers() {}
+
+template <class T, class Sum, int kCount>
+void multiply_async(Sum (&sums)[kCount], u64 a, u64 b, int accumulate) {
+  using enum emulator::Element;
+  const auto type = kSame<T, f16>    ? F16
+                    : kSame<T, bf16> ? Bf16
+                    : kSame<T, f32>  ? Tf32
+                    : kSame<T, e4m3> ? E4m3
+                    : kSame<T, i8>   ? I8
+                                     : U8;
+  emulator::multiply_async(type, sums, 2 * kCount, a, b, accumulate != 0);
+}
