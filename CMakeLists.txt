@@ -7,6 +7,9 @@ option(PACENOTE_WERROR "Treat warnings as errors" OFF)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
+# The hot loops ask for -O3 themselves. Elsewhere it would only slow the build.
+string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -24,6 +27,14 @@ foreach(module base route graph vision accuracy reference onnx passes precision 
     add_subdirectory(src/${module})
   endif()
 endforeach()
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)
+  add_subdirectory(python)
+endif()
+
+if(NOT SKBUILD)
+  include(cmake/Install.cmake)
+endif()
 
 if(PACENOTE_TESTS)
   enable_testing()

@@ -15,6 +15,8 @@ vision::ImageOptions image_options(const Arguments& arguments);
 SessionOptions session_options(const Arguments& arguments);
 engine::TimingOptions timing_options(const Arguments& arguments);
 
+/// --loadEngine, which needs no device.
+engine::Engine load_engine(const Arguments& arguments);
 /// --loadEngine, on --device.
 std::shared_ptr<const engine::Runtime> load_runtime(const Arguments& arguments);
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "cli/flags.h"
+#include "route/nearest.h"
 
 namespace pn::cli {
 namespace {
@@ -44,7 +45,11 @@ void refuse_flag(std::string_view name) {
       fail("--{} belongs to trtexec and has no meaning here. {}", name, remedy);
     }
   }
-  fail("Unknown flag --{}. --help lists the flags.", name);
+  std::vector<std::string> known;
+  for (const FlagGroup& group : flag_groups()) {
+    for (const Flag& flag : group.flags) known.push_back(fmt::format("--{}", flag.name));
+  }
+  fail("Unknown flag --{}.{} --help lists the flags.", name, did_you_mean(fmt::format("--{}", name), known));
 }
 
 }  // namespace pn::cli

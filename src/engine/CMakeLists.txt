@@ -1,3 +1,6 @@
+find_path(PACENOTE_ZSTD_INCLUDE zstd.h REQUIRED)
+find_library(PACENOTE_ZSTD_LIBRARY zstd REQUIRED)
+
 # Back ends register themselves, so linking the engine brings them all.
 set(uses backend)
 foreach(module onnx passes precision accuracy vision cpu cuda)
@@ -5,4 +8,5 @@ foreach(module onnx passes precision accuracy vision cpu cuda)
     list(APPEND uses ${module})
   endif()
 endforeach()
-pacenote_module(engine USES ${uses})
+pacenote_module(engine USES ${uses} LIBRARIES ${PACENOTE_ZSTD_LIBRARY})
+target_include_directories(pn_engine PRIVATE ${PACENOTE_ZSTD_INCLUDE})

@@ -14,12 +14,16 @@ struct BuildOptions {
   BackendOptions target;
   precision::Mode precision = precision::Mode::Fp32;
   std::vector<NamedProfile> profiles;
-  NamedShapes shapes;  // For inputs that have no range.
+  NamedShapes shapes;                        // For inputs that have no range.
+  std::vector<NamedShapes> prebuilt_shapes;  // To compile now, beyond those that the ranges bring.
   vision::ImageOptions image;
   accuracy::SampleOptions samples;
   accuracy::GateOptions gate;
   SessionOptions session;
 };
+
+/// A range of at most this many shapes is compiled whole, at build time.
+inline constexpr size_t kPrebuiltRange = 16;
 
 /// `wanted` if it is not empty, else the best back end that this machine can run.
 std::string choose_backend(const std::string& wanted, const std::string& architecture = {});
@@ -41,6 +45,7 @@ class Builder {
   /// At the first profile's `opt` shapes.
   [[nodiscard]] const vision::Interface& interface() const { return interface_; }
   [[nodiscard]] const accuracy::Samples& samples() const { return samples_; }
+  [[nodiscard]] const std::vector<Profile>& profiles() const { return profiles_; }
   [[nodiscard]] Backend& backend() { return *backend_; }
   [[nodiscard]] Pipeline& pipeline() { return *pipeline_; }
   /// False when building for a GPU that this machine lacks.
@@ -51,25 +56,32 @@ class Builder {
   /// For trials: loads what pipeline().compile() gave, unchecked.
   [[nodiscard]] Context load(const Compiled& compiled) const;
   /// A whole engine, with every prebuilt shape, judged on all of the gate's samples.
-  CheckedEngine build(const Route& route);
+  CheckedEngine build(const Route& route) { return finish(pipeline_->compile(route)); }
+  CheckedEngine finish(const Compiled& compiled);
 
  private:
   [[nodiscard]] Engine assemble(const Compiled& compiled) const;
-  accuracy::Verdict judge(const Engine& engine);
-  accuracy::Gate make_gate(const importer::Lowered& model, const accuracy::Samples& samples,
-                           const accuracy::GateOptions& options);
-  Backend& exact_backend();
+  void choose_other_shapes();
+  void add_other_shapes(CheckedEngine& checked);
+  [[nodiscard]] accuracy::Gate gate_for(const importer::Lowered& model) const;
+
+  struct OtherShapes {
+    InputShapes shapes;
+    std::optional<accuracy::Gate> gate;
+  };
 
   BuildOptions options_;
   importer::Model model_;
   std::vector<Profile> profiles_;
-  std::unique_ptr<Backend> backend_, exact_backend_;
+  std::unique_ptr<Backend> backend_;
   bool can_run_ = true;
   vision::Interface interface_;
   accuracy::Samples samples_, gate_samples_;
   std::unique_ptr<precision::Calibration> calibration_;
   std::unique_ptr<Pipeline> pipeline_;
   std::optional<accuracy::Gate> gate_;
+  std::vector<OtherShapes> other_shapes_;
+  bool all_shapes_prebuilt_ = true;
 };
 
 /// What samples, gates and image pipelines need to know of an engine, at its first variant's shapes.

@@ -17,6 +17,12 @@ struct Variant {
   std::optional<importer::HostTail> tail;
 };
 
+/// Variants for further shapes. They repeat the main variant's weights, so each is kept as its difference from that.
+struct PackedVariants {
+  std::shared_ptr<const std::string> base;  // The main variant, as it was first stored.
+  std::vector<std::pair<InputShapes, std::string>> differences;
+};
+
 /// Why a layer did not go as low as was asked.
 struct PrecisionNote {
   std::string node;
@@ -34,13 +40,18 @@ struct Engine {
   std::vector<PrecisionNote> precision_notes;
   std::map<std::string, std::string> metadata;  // The model's own.
   std::vector<Profile> profiles;                // At least one. In a fixed-shape engine, min equals max.
-  std::vector<Variant> variants;                // The first is for the first profile's `opt`.
+  Variant variant;                              // For the first profile's `opt`.
+  PackedVariants prebuilt;
   /// What other modules store, by name. A reader ignores those that it does not know.
   std::map<std::string, std::string> sections;
 
-  [[nodiscard]] const Variant& main() const { return variants.front(); }
+  [[nodiscard]] const Variant& main() const { return variant; }
   /// The model's outputs, whether or not there is a tail.
   [[nodiscard]] std::vector<std::string> output_names() const;
+
+  void add_prebuilt(const Variant& other);
+  /// Nothing if the engine holds no plan for exactly these shapes.
+  [[nodiscard]] std::optional<Variant> find_variant(const InputShapes& shapes) const;
 };
 
 /// The same engine always gives the same bytes.

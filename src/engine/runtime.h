@@ -16,7 +16,7 @@ struct LoadedVariant {
   std::shared_ptr<const Executable> executable;
 };
 
-/// How many shapes a Runtime keeps compiled beyond those in its file, and how many a Context keeps buffers for.
+/// How many shapes a Runtime keeps on the device, and how many a Context keeps buffers for.
 inline constexpr size_t kCachedShapes = 16;
 
 /// Thread-safe.
@@ -40,8 +40,7 @@ class Runtime {
   Engine engine_;
   int device_;
   mutable std::mutex cache_mutex_;
-  mutable std::vector<std::shared_ptr<const LoadedVariant>> prebuilt_;   // By variant; null until it is used.
-  mutable std::list<std::shared_ptr<const LoadedVariant>> specialized_;  // The most recently used first.
+  mutable std::list<std::shared_ptr<const LoadedVariant>> loaded_;  // The most recently used first.
   mutable std::mutex compile_mutex_;
   mutable std::unique_ptr<Specializer> specializer_;
 };

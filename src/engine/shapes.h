@@ -38,6 +38,10 @@ std::vector<int> match_names(const std::vector<std::string>& names, const std::v
 std::vector<Profile> resolve_profiles(const std::vector<importer::Declaration>& inputs,
                                       const std::vector<NamedProfile>& profiles, const NamedShapes& run_shapes);
 
+/// Every set of shapes in the range, where dimensions of one symbol move together. Nothing if there are over `limit`.
+std::optional<std::vector<InputShapes>> list_shapes(const std::vector<importer::Declaration>& inputs,
+                                                    const Profile& profile, size_t limit);
+
 /// `base`, with the shapes that `changes` names.
 InputShapes with_shapes(const std::vector<Port>& inputs, InputShapes base, const NamedShapes& changes);
 

@@ -32,7 +32,8 @@ std::vector<TimedRun> time_runs(const std::vector<Context*>& contexts, const std
 /// One run on the inputs that the context holds, with any host tail.
 RunTime timed_run(Context& context);
 
-/// For each step of the plan, its milliseconds in each of `runs` runs on the inputs that the context holds.
+/// For each step of the plan, its milliseconds in each run on the inputs that the context holds: `runs`
+/// of them, or fewer if they are slow.
 std::vector<std::vector<double>> profile_steps(Context& context, int runs);
 
 class Distribution {

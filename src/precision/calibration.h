@@ -31,6 +31,10 @@ class Calibration {
   /// By ValueId; null for constants, views and values that are not real numbers. Valid as long as this object.
   std::vector<const Statistics*> measure(const Graph& graph);
 
+  void write(Writer& writer) const;
+  /// It has no samples, so measure() gives null for a value that was never measured.
+  static Calibration read(Reader& reader);
+
  private:
   void load_cache();
   void save_cache() const;

@@ -1,0 +1,80 @@
+// Loading and running engines. Every failure throws pacenote::Error.
+#pragma once
+
+#include <filesystem>
+
+#include "pacenote/tensor.h"
+
+namespace pacenote {
+
+namespace detail {
+struct Access;
+}
+
+enum class Memory : uint8_t { Host, Device };
+
+/// A cudaStream_t. Null is the context's own stream; for CUDA's default stream, pass cudaStreamLegacy. A CPU engine
+/// ignores it.
+using Stream = void*;
+
+/// A compiled model, with its weights on a device. Copies share them, and any thread may use any copy.
+class PACENOTE_API Engine {
+ public:
+  static Engine load(const std::filesystem::path& path, int device = 0);
+  static Engine from_bytes(std::string_view bytes, int device = 0);
+
+  /// Writes the file whole or not at all.
+  void save(const std::filesystem::path& path) const;
+  [[nodiscard]] std::string bytes() const;
+
+  /// In the model's order, at the shapes that the engine was tuned for.
+  [[nodiscard]] const std::vector<TensorInfo>& inputs() const;
+  [[nodiscard]] const std::vector<TensorInfo>& outputs() const;
+  [[nodiscard]] std::vector<Profile> profiles() const;
+  /// "cpu" or "cuda".
+  [[nodiscard]] const std::string& backend() const;
+  /// Every decision of its build. Building this route gives the same engine.
+  [[nodiscard]] const std::string& build_route() const;
+  /// The model's metadata_props.
+  [[nodiscard]] const std::map<std::string, std::string>& metadata() const;
+
+ private:
+  friend struct detail::Access;
+  struct State;
+  explicit Engine(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+  std::shared_ptr<const State> state_;
+};
+
+/// The buffers for one inference at a time: give each thread its own. It keeps its engine alive.
+class PACENOTE_API Context {
+ public:
+  explicit Context(const Engine& engine);
+  Context(Context&&) noexcept;
+  Context& operator=(Context&&) noexcept;
+  ~Context();
+
+  /// Runs from host memory to host memory, at the inputs' shapes. Later runs never touch the tensors returned.
+  Tensors run(const Tensors& inputs);
+
+  /// Changes the shapes of the named inputs, within the engine's profiles. A change clears all bindings.
+  void set_shapes(const Shapes& shapes);
+  /// At the present shapes.
+  [[nodiscard]] std::vector<TensorInfo> inputs() const;
+  [[nodiscard]] std::vector<TensorInfo> outputs() const;
+
+  /// Each later enqueue() reads the input from `data`, which must hold exactly the tensor.
+  void bind_input(std::string_view name, const void* data, size_t bytes, Memory where = Memory::Host);
+  /// Each later enqueue() writes the output to `data`. An output that is not bound is not copied.
+  void bind_output(std::string_view name, void* data, size_t bytes, Memory where = Memory::Host);
+  /// Orders the copies and the inference on `stream`. It may return before they are done: leave the bound memory
+  /// alone until then, and synchronize() before moving the context to another stream.
+  void enqueue(Stream stream = nullptr);
+  /// Waits for `stream`, and throws if the inference failed.
+  void synchronize(Stream stream = nullptr);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace pacenote

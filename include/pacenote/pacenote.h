@@ -1,0 +1,6 @@
+// The whole library.
+#pragma once
+
+#include "pacenote/build.h"
+#include "pacenote/engine.h"
+#include "pacenote/log.h"

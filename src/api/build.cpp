@@ -1,0 +1,81 @@
+#include "pacenote/build.h"
+
+#include "api/bridge.h"
+#include "base/log.h"
+#include "route/knob_database.h"
+
+namespace pn::api {
+namespace {
+
+static_assert(static_cast<int>(pacenote::Precision::Auto) == static_cast<int>(precision::Mode::Auto));
+
+engine::NamedShapes named(const pacenote::Shapes& shapes) { return {shapes.begin(), shapes.end()}; }
+
+accuracy::GateOptions gate_of(const pacenote::AccuracyBudget& budget) {
+  if (budget.metric && !budget.threshold) fail("An accuracy metric needs a limit. Set the threshold too.");
+  return {.max_map_drop = budget.max_map_drop,
+          .labels = budget.labels,
+          .min_top1 = budget.min_top1_agreement,
+          .min_cosine = budget.min_cosine,
+          .max_relative_error = budget.max_relative_error,
+          .threshold = budget.threshold,
+          .loss = accuracy::parse_loss(budget.loss),
+          .tolerance = {static_cast<float>(budget.atol), static_cast<float>(budget.rtol)}};
+}
+
+/// Samples and metrics go by name in public, and by the model's order within.
+void add_named_parts(engine::BuildOptions& options, const pacenote::BuilderConfig& config) {
+  const importer::Model model = importer::Model::load(options.model);
+  for (const pacenote::Tensors& sample : config.samples) {
+    options.samples.given.push_back(in_order(names_of(model.inputs()), sample));
+  }
+  if (!config.samples.empty() && config.shapes.empty()) {
+    for (const auto& [name, tensor] : config.samples.front()) options.shapes.emplace_back(name, tensor.shape());
+  }
+  if (!config.accuracy.metric) return;
+  options.gate.metric = [metric = config.accuracy.metric, names = names_of(model.outputs())](
+                            const std::vector<Tensor>& outputs, const std::vector<Tensor>& reference) {
+    return metric(by_name(names, outputs), by_name(names, reference));
+  };
+}
+
+}  // namespace
+
+engine::BuildOptions build_options(const fs::path& model, const pacenote::BuilderConfig& config,
+                                   pacenote::Precision fallback) {
+  engine::BuildOptions options{.model = model,
+                               .backend = config.backend,
+                               .target = {.device = config.device, .allow_tf32 = config.allow_tf32},
+                               .precision = static_cast<precision::Mode>(config.precision.value_or(fallback)),
+                               .shapes = named(config.shapes),
+                               .image = {config.preprocess, config.head, config.class_names},
+                               .samples = {.data = config.data},
+                               .gate = gate_of(config.accuracy)};
+  for (const auto& [min, opt, max] : config.profiles) options.profiles.push_back({named(min), named(opt), named(max)});
+  for (const pacenote::Shapes& shapes : config.prebuilt_shapes) options.prebuilt_shapes.push_back(named(shapes));
+  if (!config.samples.empty() || config.accuracy.metric) add_named_parts(options, config);
+  return options;
+}
+
+}  // namespace pn::api
+
+namespace pacenote {
+
+std::string BuilderConfig::all_build_routes() const {
+  return pn::KnobDatabase::declared(pn::engine::choose_backend(backend)).json();
+}
+
+void BuilderConfig::set_build_route(std::string_view route) {
+  route_ = pn::Choices(pn::Route::parse(route)).route().text();
+}
+
+Engine build(const std::filesystem::path& model, const BuilderConfig& config) {
+  pn::engine::Builder builder(pn::api::build_options(model, config, Precision::Fp32));
+  auto [engine, verdict, warnings] = builder.build(pn::Route::parse(config.build_route()));
+  for (const std::string& warning : warnings) pn::log::warning("{}", warning);
+  if (!verdict.passed())
+    pn::fail("The accuracy check failed. {} tune() searches for a route that passes.", verdict.reason);
+  return detail::Access::wrap(std::make_shared<pn::engine::Runtime>(std::move(engine), config.device));
+}
+
+}  // namespace pacenote

@@ -1,0 +1,170 @@
+#include "api/tuning_builder.h"
+
+#include <fmt/format.h>
+
+#include "base/hash.h"
+#include "base/log.h"
+#include "engine/stopwatch.h"
+#include "engine/timing.h"
+
+namespace pn::api {
+namespace {
+
+constexpr int kProfileRuns = 20;
+
+tune::Verdict for_tuner(const accuracy::Verdict& verdict) {
+  tune::Verdict result{verdict.passed(), verdict.reason, {}, verdict.strain(), verdict.kept};
+  for (const accuracy::Measure& measure : verdict.measures) result.losses[measure.name] = measure.value;
+  return result;
+}
+
+class EngineCandidate final : public tune::Candidate {
+ public:
+  EngineCandidate(engine::Builder& builder, engine::Compiled compiled, const std::vector<Tensor>& timing_inputs)
+      : builder_(builder), compiled_(std::move(compiled)), timing_inputs_(timing_inputs) {}
+
+  [[nodiscard]] std::string fingerprint() const override { return plan().fingerprint(); }
+  [[nodiscard]] Route resolved_route() const override { return compiled_.stage.choices.resolved(); }
+  [[nodiscard]] int64_t device_bytes() const override { return plan().weight_bytes() + plan().activation_bytes(); }
+
+  tune::Verdict check(tune::Check depth) override {
+    if (depth == tune::Check::Full) return for_tuner(checked().verdict);
+    const accuracy::Gate& gate = builder_.gate();
+    holds_timing_inputs_ = false;
+    return for_tuner(gate.screen(engine::runner_of(context()), kScreenedSamples));
+  }
+
+  double time_one() override { return engine::timed_run(primed()).compute; }
+
+  double time_queued(int runs) override {
+    engine::Context& ready = primed();
+    const engine::Stopwatch clock;
+    for (int run = 0; run < runs; ++run) {
+      ready.session().enqueue(nullptr);
+      if (ready.variant().tail) ready.read_outputs();
+    }
+    ready.session().synchronize(nullptr);
+    return clock.ms() / runs;
+  }
+
+  std::vector<tune::LayerTime> profile() override {
+    const auto times = engine::profile_steps(primed(), kProfileRuns);
+    std::vector<tune::LayerTime> layers;
+    layers.reserve(times.size());
+    for (size_t i = 0; i < times.size(); ++i) {
+      layers.push_back({plan().steps()[i].name, plan().steps()[i].tactic, engine::Distribution(times[i]).median()});
+    }
+    return layers;
+  }
+
+  void save(const fs::path& path) override {
+    const engine::CheckedEngine& whole = checked();
+    if (!whole.verdict.passed()) fail("The engine is not saved, because it is inaccurate. {}", whole.verdict.reason);
+    engine::save_engine(whole.engine, path);
+  }
+
+ private:
+  static constexpr size_t kScreenedSamples = 2;
+
+  [[nodiscard]] const Plan& plan() const { return *compiled_.variant.plan; }
+
+  const engine::CheckedEngine& checked() {
+    if (!checked_) checked_ = builder_.finish(compiled_);
+    return *checked_;
+  }
+
+  engine::Context& context() {
+    if (!context_) context_ = builder_.load(compiled_);
+    return *context_;
+  }
+
+  engine::Context& primed() {
+    if (!holds_timing_inputs_) context().write_inputs(timing_inputs_);
+    holds_timing_inputs_ = true;
+    return context();
+  }
+
+  engine::Builder& builder_;
+  engine::Compiled compiled_;
+  const std::vector<Tensor>& timing_inputs_;
+  std::optional<engine::Context> context_;
+  std::optional<engine::CheckedEngine> checked_;
+  bool holds_timing_inputs_ = false;
+};
+
+std::string settings_text(const engine::BuildOptions& options) {
+  const accuracy::GateOptions& gate = options.gate;
+  std::string text = fmt::format("precision={} tf32={} graph={} loss={} atol={} rtol={}", name_of(options.precision),
+                                 options.target.allow_tf32, options.session.graph_replay, name_of(gate.loss),
+                                 gate.tolerance.absolute, gate.tolerance.relative);
+  const std::pair<const char*, std::optional<double>> limits[] = {{"maxMapDrop", gate.max_map_drop},
+                                                                  {"minTop1Agreement", gate.min_top1},
+                                                                  {"minCosine", gate.min_cosine},
+                                                                  {"maxRelativeError", gate.max_relative_error},
+                                                                  {"accuracyThreshold", gate.threshold}};
+  for (const auto& [name, limit] : limits) {
+    if (limit) text += fmt::format(" {}={}", name, *limit);
+  }
+  if (!options.image.head.empty()) text += " head=" + options.image.head;
+  if (!gate.labels.empty()) text += " labels=" + gate.labels.filename().string();
+  return text;
+}
+
+class EngineBuilder final : public tune::Builder {
+ public:
+  explicit EngineBuilder(engine::BuildOptions options)
+      : builder_(std::move(options)), timing_inputs_(builder_.samples().inputs(0)) {
+    if (!builder_.can_run()) fail("Tuning times engines, so it needs the device that --arch names. Remove --arch.");
+  }
+
+  KnobDatabase knobs() override { return KnobDatabase::declared(builder_.backend().name()); }
+
+  tune::Identity identity() override {
+    Hasher data;
+    data.add(builder_.samples().hash());
+    for (const accuracy::RawFiles& files : builder_.options().gate.expected) {
+      for (const auto& [name, path] : files) data.add(name).add(sha256(read_file(path)));
+    }
+    std::string shapes;
+    for (const engine::Profile& profile : builder_.profiles()) {
+      shapes += (shapes.empty() ? "" : "; ") + engine::range_text(builder_.interface().inputs, profile);
+      if (profile.min != profile.max) shapes += " at " + engine::shapes_text(builder_.interface().inputs, profile.opt);
+    }
+    const Target& target = builder_.backend().target();
+    return {{"model", builder_.model().hash()},
+            {"data", data.finish()},
+            {"shapes", shapes},
+            {"hardware", fmt::format("{} ({} {})", target.device_name, builder_.backend().name(), target.architecture)},
+            {"settings", settings_text(builder_.options())}};
+  }
+
+  std::unique_ptr<tune::Candidate> build(const Route& route) override {
+    return std::make_unique<EngineCandidate>(builder_, builder_.pipeline().compile(route), timing_inputs_);
+  }
+
+  void prefetch(const std::vector<Route>& routes) override { builder_.pipeline().prefetch(routes); }
+  Advice advise(const Route& route, double seconds) override { return builder_.pipeline().advise(route, seconds); }
+
+  /// A poisoned device fails whatever runs on it, so the default route shows whether it still works.
+  bool healthy() override {
+    try {
+      builder_.load(builder_.pipeline().compile({})).run(timing_inputs_);
+      return true;
+    } catch (const std::exception& error) {
+      log::verbose("The worker is unhealthy: {}", error.what());
+      return false;
+    }
+  }
+
+ private:
+  engine::Builder builder_;
+  std::vector<Tensor> timing_inputs_;
+};
+
+}  // namespace
+
+std::unique_ptr<tune::Builder> tuning_builder(engine::BuildOptions options) {
+  return std::make_unique<EngineBuilder>(std::move(options));
+}
+
+}  // namespace pn::api

@@ -1,0 +1,255 @@
+#include "cli/build_flags.h"
+
+#include "base/log.h"
+
+namespace pn::cli {
+namespace {
+
+const RegisterFlags kModelFlags(
+    "Model and engine",
+    {
+        {.name = "onnx", .value = "FILE", .help = "The model to build."},
+        {.name = "saveEngine", .value = "FILE", .help = "Where to save the engine, if it passes its accuracy check."},
+        {.name = "loadEngine", .value = "FILE", .help = "An engine to use, in place of a model."},
+        {.name = "backend", .value = "cpu|cuda", .help = "Default: cuda where there is a GPU, else cpu."},
+        {.name = "device", .value = "N", .fallback = "0", .help = "Which GPU."},
+        {.name = "arch", .value = "NAME", .help = "Build for this GPU, such as sm_90, even on a machine without it."},
+        {.name = "precision",
+         .value = "TYPE",
+         .fallback = "fp32",
+         .help = "The lowest type allowed: fp32, fp16, bf16, int8 or auto."},
+        {.name = "fp16", .help = "The same as --precision=fp16."},
+        {.name = "bf16", .help = "The same as --precision=bf16."},
+        {.name = "int8", .help = "The same as --precision=int8."},
+        {.name = "best", .help = "The same as --precision=auto."},
+        {.name = "noTF32", .help = "Multiply FP32 matrices in full FP32."},
+    });
+
+const RegisterFlags kShapeFlags(
+    "Shapes",
+    {
+        {.name = "shapes",
+         .value = "NAME:1x3x8x8,...",
+         .help = "The shapes to run, and to build if no range is given."},
+        {.name = "minShapes", .value = "SHAPES", .help = "The least of a range of shapes.", .repeatable = true},
+        {.name = "optShapes", .value = "SHAPES", .help = "The shapes to tune for.", .repeatable = true},
+        {.name = "maxShapes", .value = "SHAPES", .help = "The most of the range.", .repeatable = true},
+        {.name = "profile", .value = "N", .help = "Starts the range numbered N, from 0.", .repeatable = true},
+        {.name = "useProfile", .value = "N", .fallback = "0", .help = "The range to run in."},
+        {.name = "prebuildShapes",
+         .value = "SHAPES",
+         .help = "Compile these shapes of a wide range now, not on first use. May be repeated.",
+         .repeatable = true},
+    });
+
+const RegisterFlags kSampleFlags(
+    "Samples",
+    {
+        {.name = "data", .value = "PATH", .help = "Images, or .npy and .npz files, for calibration and checks."},
+        {.name = "loadInputs", .value = "NAME:FILE,...", .help = "One sample, as raw bytes.", .repeatable = true},
+        {.name = "preprocess",
+         .value = "SETTINGS",
+         .help = "How a picture becomes the input: ultralytics, yolox, imagenet, fit:letterbox|topleft|stretch|crop, "
+                 "order:rgb|bgr, pad:N, mean:A/B/C and std:A/B/C, separated by commas."},
+        {.name = "head", .value = "KIND", .help = "A detector's output: end2end, classic, yolov5, yolox or none."},
+        {.name = "classNames", .value = "NAMES", .help = "A file of class names, or the names separated by commas."},
+    });
+
+const RegisterFlags kAccuracyFlags(
+    "Accuracy",
+    {
+        {.name = "maxMapDrop", .value = "X", .help = "A detector may lose this much mAP50-95."},
+        {.name = "labels", .value = "PATH", .help = "YOLO or COCO labels, if they are not beside the images."},
+        {.name = "minTop1Agreement", .value = "X", .help = "The share of a classifier's answers that must not change."},
+        {.name = "minCosine", .value = "X", .help = "The least cosine between an embedding and the FP32 model's."},
+        {.name = "maxRelativeError", .value = "X", .help = "The limit for any other output."},
+        {.name = "loadRefOutputs",
+         .value = "NAME:FILE,...",
+         .help = "The expected outputs for --loadInputs, as raw bytes.",
+         .repeatable = true},
+        {.name = "refPair",
+         .value = "N",
+         .help = "Numbers, from 0, the --loadInputs and --loadRefOutputs that follow it.",
+         .repeatable = true},
+        {.name = "accuracyAlgorithm", .value = "LOSS", .fallback = "l0", .help = "l0, l1, l2, lInf or cos."},
+        {.name = "accuracyThreshold", .value = "X", .help = "Each output's loss must stay below this."},
+        {.name = "atol", .value = "X", .fallback = "1e-5", .help = "The absolute tolerance of l0."},
+        {.name = "rtol", .value = "X", .fallback = "1e-5", .help = "The relative tolerance of l0."},
+    });
+
+const RegisterFlags kTimingFlags(
+    "Timing", {
+                  {.name = "warmUp", .value = "MS", .fallback = "200", .help = "Run this long before timing."},
+                  {.name = "duration",
+                   .value = "SECONDS",
+                   .fallback = "3",
+                   .help = "Time for at least this long; -1 never ends."},
+                  {.name = "iterations", .value = "N", .fallback = "10", .help = "Time at least this many runs."},
+                  {.name = "sleepTime", .value = "MS", .fallback = "0", .help = "Wait before the first run."},
+                  {.name = "idleTime", .value = "MS", .fallback = "0", .help = "Wait between runs."},
+                  {.name = "includeDataTransfers", .help = "Copy the inputs in and the outputs out on every run."},
+                  {.name = "noCudaGraph", .help = "Launch kernels one by one."},
+                  {.name = "noSpinWait", .help = "Sleep while waiting for the device."},
+              });
+
+precision::Mode precision_mode(const Arguments& arguments) {
+  // trtexec's switches add up, as in --fp16 --int8: the lowest type wins.
+  constexpr std::pair<const char*, const char*> kSwitches[] = {
+      {"best", "auto"}, {"int8", "int8"}, {"fp16", "fp16"}, {"bf16", "bf16"}};
+  for (const auto& [flag, mode] : kSwitches) {
+    if (!arguments.has(flag)) continue;
+    if (arguments.has("precision")) fail("--{} and --precision exclude each other. Keep --precision.", flag);
+    return precision::parse_mode(mode);
+  }
+  return precision::parse_mode(arguments.choice("precision", {"fp32", "fp16", "bf16", "int8", "auto"}));
+}
+
+std::vector<engine::NamedProfile> named_profiles(const Arguments& arguments) {
+  std::map<int64_t, engine::NamedProfile> numbered;
+  int64_t present = 0;
+  for (const auto& [name, value, text] : arguments.given) {
+    if (name == "profile") {
+      present = parse_integer(name, value, 0, INT32_MAX);
+      if (!numbered.try_emplace(present).second) fail("Profile {} is given twice. Number each one once.", present);
+    } else if (name == "minShapes" || name == "optShapes" || name == "maxShapes") {
+      engine::NamedProfile& profile = numbered[present];
+      engine::NamedShapes& shapes = name == "minShapes" ? profile.min : name == "optShapes" ? profile.opt : profile.max;
+      if (!shapes.empty()) fail("--{} is given twice for one profile. Start another with --profile=N.", name);
+      shapes = engine::parse_named_shapes(value, name);
+    }
+  }
+  std::vector<engine::NamedProfile> profiles;
+  for (auto& [number, profile] : numbered) {
+    if (number != profiles.size()) fail("There is no --profile={}. Number them from 0, with no gaps.", profiles.size());
+    profiles.push_back(std::move(profile));
+  }
+  return profiles;
+}
+
+accuracy::RawFiles raw_files(const GivenFlag& flag) {
+  const auto pairs = engine::parse_named_values(flag.value, flag.name);
+  if (pairs.empty()) fail("--{0} is empty. Write --{0}=NAME:FILE.", flag.name);
+  return {pairs.begin(), pairs.end()};
+}
+
+/// The value of --loadInputs or --loadRefOutputs in each pair, in the pairs' order.
+std::vector<accuracy::RawFiles> paired_files(const Arguments& arguments, std::string_view wanted) {
+  const std::vector<GivenFlag>& given = arguments.given;
+  const bool has_pairs = arguments.has("refPair");
+  std::map<int64_t, accuracy::RawFiles> numbered;
+  for (size_t i = 0; i < given.size(); ++i) {
+    if (given[i].name == "refPair") {
+      const int64_t number = parse_integer("refPair", given[i].value, 0, INT32_MAX);
+      const auto follow = [&](const char* first, const char* second) {
+        return i + 2 < given.size() && given[i + 1].name == first && given[i + 2].name == second;
+      };
+      if (!follow("loadInputs", "loadRefOutputs") && !follow("loadRefOutputs", "loadInputs")) {
+        fail("--refPair={} must be followed by --loadInputs and --loadRefOutputs.", number);
+      }
+      if (!numbered.emplace(number, raw_files(given[i + (given[i + 1].name == wanted ? 1 : 2)])).second) {
+        fail("--refPair={} is given twice. Number each pair once.", number);
+      }
+      i += 2;
+    } else if (given[i].name == wanted && (has_pairs || !numbered.emplace(0, raw_files(given[i])).second)) {
+      fail("--{} is given more than once. For several samples, put --refPair=N before each pair.", wanted);
+    }
+  }
+  std::vector<accuracy::RawFiles> files;
+  for (auto& [number, pair] : numbered) {
+    if (number != files.size()) fail("There is no --refPair={}. Number them from 0, with no gaps.", files.size());
+    files.push_back(std::move(pair));
+  }
+  return files;
+}
+
+int device_number(const Arguments& arguments) { return static_cast<int>(arguments.integer("device", 0, INT16_MAX)); }
+
+}  // namespace
+
+engine::BuildOptions build_options(const Arguments& arguments) {
+  if (arguments.text("onnx").empty()) fail("No model is given. Name one with --onnx=FILE.");
+  if (arguments.has("loadEngine")) fail("--onnx and --loadEngine exclude each other. Keep one.");
+  engine::BuildOptions options{
+      .model = arguments.text("onnx"),
+      .backend = arguments.has("backend") ? arguments.choice("backend", {"cpu", "cuda"}) : "",
+      .target = {device_number(arguments), arguments.text("arch"), !arguments.has("noTF32")},
+      .precision = precision_mode(arguments),
+      .profiles = named_profiles(arguments),
+      .shapes = engine::parse_named_shapes(arguments.text("shapes"), "shapes"),
+      .image = image_options(arguments),
+      .samples = sample_options(arguments),
+      .gate = gate_options(arguments),
+      .session = session_options(arguments),
+  };
+  for (const GivenFlag& flag : arguments.given) {
+    if (flag.name == "prebuildShapes")
+      options.prebuilt_shapes.push_back(engine::parse_named_shapes(flag.value, flag.name));
+  }
+  return options;
+}
+
+accuracy::SampleOptions sample_options(const Arguments& arguments) {
+  if (arguments.has("data") && arguments.text("data").empty()) fail("--data is empty. Name a folder, or remove it.");
+  return {.data = arguments.text("data"), .raw = paired_files(arguments, "loadInputs")};
+}
+
+accuracy::GateOptions gate_options(const Arguments& arguments) {
+  const auto limit = [&](std::string_view flag, double least, double most) {
+    return arguments.has(flag) ? std::optional(arguments.number(flag, least, most)) : std::nullopt;
+  };
+  constexpr double kLargestFloat = 3e38;
+  accuracy::GateOptions options{
+      .max_map_drop = limit("maxMapDrop", 0, 1),
+      .labels = arguments.text("labels"),
+      .min_top1 = limit("minTop1Agreement", 0, 1),
+      .min_cosine = limit("minCosine", -1, 1),
+      .max_relative_error = limit("maxRelativeError", 0, kLargestFloat),
+      .threshold = limit("accuracyThreshold", 0, kLargestFloat),
+      .loss = accuracy::parse_loss(arguments.choice("accuracyAlgorithm", {"l0", "l1", "l2", "lInf", "cos"})),
+      .tolerance = {static_cast<float>(arguments.number("atol", 0, kLargestFloat)),
+                    static_cast<float>(arguments.number("rtol", 0, kLargestFloat))},
+      .expected = paired_files(arguments, "loadRefOutputs"),
+  };
+  if (options.threshold == 0) options.threshold.reset();  // trtexec's spelling of "unset".
+  if (options.loss != accuracy::Loss::L0 && (arguments.has("atol") || arguments.has("rtol"))) {
+    fail("--atol and --rtol apply only to --accuracyAlgorithm=l0. Remove them.");
+  }
+  if (!options.expected.empty()) {
+    if (!arguments.has("loadInputs")) fail("--loadRefOutputs needs the inputs that give them. Add --loadInputs.");
+    if (!options.threshold) fail("--loadRefOutputs needs a limit. Add --accuracyThreshold=X, above 0.");
+  }
+  return options;
+}
+
+vision::ImageOptions image_options(const Arguments& arguments) {
+  return {arguments.text("preprocess"), arguments.text("head"), arguments.text("classNames")};
+}
+
+SessionOptions session_options(const Arguments& arguments) {
+  return {.graph_replay = !arguments.has("noCudaGraph"), .spin_wait = !arguments.has("noSpinWait")};
+}
+
+engine::TimingOptions timing_options(const Arguments& arguments) {
+  constexpr double kLongest = 1e9;
+  return {.warm_up_ms = arguments.number("warmUp", 0, kLongest),
+          .duration_s = arguments.number("duration", -1, kLongest),
+          .iterations = arguments.integer("iterations", 0),
+          .sleep_ms = arguments.number("sleepTime", 0, kLongest),
+          .idle_ms = arguments.number("idleTime", 0, kLongest),
+          .transfers = arguments.has("includeDataTransfers")};
+}
+
+engine::Engine load_engine(const Arguments& arguments) {
+  if (arguments.text("loadEngine").empty()) fail("No engine is given. Name one with --loadEngine=FILE.");
+  engine::Engine loaded = engine::read_engine(arguments.text("loadEngine"));
+  if (arguments.has("backend") && arguments.choice("backend", {"cpu", "cuda"}) != loaded.backend) {
+    fail("The engine was built for the {} back end. Remove --backend, or build it again.", loaded.backend);
+  }
+  return loaded;
+}
+
+std::shared_ptr<const engine::Runtime> load_runtime(const Arguments& arguments) {
+  return std::make_shared<engine::Runtime>(load_engine(arguments), device_number(arguments));
+}
+
+}  // namespace pn::cli

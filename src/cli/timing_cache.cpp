@@ -1,0 +1,66 @@
+// The file is text: a line that names the format, then a line for each entry, with its key, a tab and its route.
+#include "cli/timing_cache.h"
+
+#include "base/hash.h"
+
+namespace pn::cli {
+namespace {
+
+const RegisterFlags kTimingCacheFlags(
+    "Model and engine",
+    {
+        {.name = "timingCacheFile", .value = "FILE", .help = "Keep the routes that timing finds, for later builds."},
+        {.name = "noBuilderCache", .help = "Ignore --timingCacheFile."},
+    });
+
+constexpr std::string_view kTimingCacheHeader = "pacenote timing cache 1";
+
+std::string timing_key(const std::string& model_hash, const engine::InputShapes& shapes, std::string_view precision,
+                       bool allow_tf32, const Target& target) {
+  Writer writer;
+  writer(model_hash, shapes, std::string(precision), allow_tf32, target.architecture, target.device_name);
+  return sha256(writer.bytes());
+}
+
+std::map<std::string, std::string> read_timing_cache(const fs::path& path) {
+  std::map<std::string, std::string> routes;
+  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return routes;
+  std::string text = read_file(path);
+  std::erase(text, '\r');
+  const std::vector<std::string> lines = split_list(text, '\n');
+  if (!lines.empty() && lines.front() != kTimingCacheHeader) {
+    fail("'{}' is not a timing cache that this Pacenote reads, so it is left alone. Name a new --timingCacheFile.",
+         path.string());
+  }
+  for (const std::string& line : lines) {
+    if (const size_t tab = line.find('\t'); tab != std::string::npos)
+      routes[line.substr(0, tab)] = line.substr(tab + 1);
+  }
+  return routes;
+}
+
+}  // namespace
+
+fs::path timing_cache_path(const Arguments& arguments) {
+  return arguments.has("noBuilderCache") ? "" : arguments.text("timingCacheFile");
+}
+
+std::optional<Route> recall_route(const fs::path& cache, engine::Builder& builder) {
+  const auto routes = read_timing_cache(cache);
+  const engine::BuildOptions& options = builder.options();
+  const auto found =
+      routes.find(timing_key(builder.model().hash(), builder.profiles().front().opt, name_of(options.precision),
+                             options.target.allow_tf32, builder.backend().target()));
+  return found == routes.end() ? std::nullopt : std::optional(Route::parse(found->second));
+}
+
+void remember_route(const fs::path& cache, const engine::Engine& engine) {
+  auto routes = read_timing_cache(cache);
+  routes[timing_key(engine.model_hash, engine.profiles.front().opt, engine.precision, engine.allow_tf32,
+                    engine.target)] = engine.route;
+  std::string text = fmt::format("{}\n", kTimingCacheHeader);
+  for (const auto& [key, route] : routes) text += fmt::format("{}\t{}\n", key, route);
+  write_file(cache, text);
+}
+
+}  // namespace pn::cli
