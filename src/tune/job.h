@@ -50,25 +50,24 @@ struct Measurement {
   std::string accuracy;  // For people.
   double ms = 0;         // By the objective. 0 if it was not timed.
   double anchor_ms = 0;  // Of the anchor in the same moments. 0 if it was not paired.
+  double error = 0;      // The standard error of log(ms / anchor_ms).
   int64_t device_bytes = 0;
   std::string fingerprint;  // Empty if unknown.
-  std::string resolved_route;
   bool repeated = false;  // The same engine as an earlier route's, so not measured again.
 
   [[nodiscard]] bool passed() const { return status == Status::Passed; }
 };
 
-/// Times routes in turn, on one device.
+/// One round of timing routes in turn, on one device.
 struct CompareJob {
   std::vector<std::string> routes;
   Objective objective = Objective::Latency;
-  int rounds = 1;
-  int first_round = 0;        // Rounds differ in their order.
+  int round = 0;  // Rounds differ in their order.
   double seconds_a_turn = 0;  // Ignored where each turn is a new build.
 };
 
 struct Comparison {
-  std::vector<std::vector<double>> ms;  // By route, then round. Empty for a route that failed.
+  std::vector<double> ms;  // By route. 0 for a route that failed.
 };
 
 struct AdviseJob {
@@ -88,6 +87,7 @@ struct Profile {
 struct Failure {
   std::string message;
   bool worker_lost = false;  // The machine went away, which says little about the job.
+  bool started = true;       // False if it ended before the job's own work began, which says nothing about the job.
 };
 
 using Job = std::variant<DescribeJob, TrialJob, CompareJob, AdviseJob, ProfileJob>;

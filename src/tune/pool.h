@@ -12,14 +12,18 @@ namespace pn::tune {
 class Worker {
  public:
   virtual ~Worker() = default;
+  /// Work that comes before `job` and is not its own: neither its time nor a crash in it counts against the job.
+  virtual void prepare(const Job& /*job*/) {}
   virtual Reply run(const Job& job) = 0;
   /// False once the process that holds it should be replaced.
   [[nodiscard]] virtual bool healthy() const { return true; }
 };
 
 std::unique_ptr<Worker> builder_worker(std::unique_ptr<Builder> builder);
-/// Runs `command` for each trial, as trtexec runs its child.
-std::unique_ptr<Worker> program_worker(std::vector<std::string> command);
+/// Runs `command` for each trial, as trtexec runs its child. Its output is shown only if `echo` is set.
+std::unique_ptr<Worker> program_worker(std::vector<std::string> command, Identity identity, bool echo);
+/// The knobs that `program --helpBuildRoute` prints.
+KnobDatabase program_knobs(const std::string& program);
 
 struct Finished {
   int worker = 0;
@@ -47,7 +51,9 @@ std::unique_ptr<Pool> process_pool(std::vector<std::vector<std::string>> command
 /// One process that passes jobs on to the workers of a cluster.
 std::unique_ptr<Pool> relay_pool(const std::vector<std::string>& command);
 
-/// The body of a worker process: answers jobs from standard input until it closes. Returns the exit status.
+/// The body of a worker process: answers jobs on the socket that is its standard input. Returns the exit status.
 int serve(const std::function<std::unique_ptr<Worker>()>& create);
+/// The same, passing each job to a process pool of one: a cluster's node gets its time limits and restarts from this.
+int supervise(const std::vector<std::string>& command);
 
 }  // namespace pn::tune

@@ -26,9 +26,10 @@ struct Progress {
   std::optional<double> seconds_left;
 };
 
-/// What the tuning cache's first line records for trtexec's readers. Only `argv` is ever read back.
+/// What the tuning cache's first line records for trtexec's readers. Only the first two are ever read back.
 struct Provenance {
   std::vector<std::string> argv;
+  std::string directory;  // Where it was run.
   std::string accuracy_algorithm = "L0";
   double atol = 1e-5, rtol = 1e-5, threshold = 0;
   std::string model;
@@ -67,8 +68,10 @@ struct SweepOptions {
 struct Trial {
   int64_t index = 0;
   std::string route;
-  Measurement result;  // Its time is scaled to the worker that timed the default route.
+  Measurement result;  // Both of its times are scaled to the sweep's first timing of the default route.
   double seconds = 0;  // Into the sweep.
+  int64_t anchor = -1;  // The trial that it was timed beside. -1: the default route, if any.
+  std::string engine_hash;  // Of the engine that it wrote, if any.
 };
 
 /// The share of the default route's time that the fastest finalist saves, with a 95% confidence interval.
@@ -90,10 +93,14 @@ struct SweepResult {
   std::vector<LayerTime> default_layers, winner_layers;  // Only for a report.
   double seconds = 0;
   bool cancelled = false;
+  Objective objective = Objective::Latency;
 };
 
 /// Throws Error for a mistake in the options, before any trial.
 SweepResult sweep(Pool& pool, const SweepOptions& options);
+
+/// Logs the routes that the sweep would try, and builds nothing. Throws Error if they depend on measurements.
+void list_routes(const KnobDatabase& knobs, const SweepOptions& options);
 
 /// The default route against the winner, or else the closest miss, as lines for people.
 std::vector<std::string> summary_lines(const SweepResult& result);

@@ -1,0 +1,1 @@
+pacenote_module(tune USES route LIBRARIES nlohmann_json::nlohmann_json)

@@ -1,0 +1,273 @@
+// The anytime search. With an outside builder, where each time is one noisy build, it is a screen of all the knobs.
+// Where engines can be timed in pairs, it goes through the stages of kCycle for as long as they bring gains.
+#include <algorithm>
+#include <array>
+
+#include "tune/search/descent.h"
+#include "tune/search/screen.h"
+
+namespace pn::tune {
+namespace {
+
+constexpr size_t kMostSettingsToTryAlone = 96;
+constexpr size_t kNearMissesToPair = 6;
+constexpr size_t kRescueDraws = 200;
+
+enum class Move : uint8_t { Advice, Knobs, KnobPairs, Sites };
+
+struct Stage {
+  Move move;
+  double share = 1;  // Of the budget that is left when it starts.
+  size_t depth = 0;  // How many values of each site.
+};
+
+// Advice comes again wherever model-wide knobs may have changed, since they change the sites.
+constexpr auto kCycle = std::to_array<Stage>({
+    {Move::Advice, 0.5},
+    {Move::Knobs, 0.5},
+    {Move::Advice, 0.5},
+    {Move::Sites, 0.7, 3},
+    {Move::Knobs, 0.6},
+    {Move::KnobPairs, 0.2},
+    {Move::Advice, 0.5},
+    {Move::Sites, 0.7, 7},
+    {Move::Sites, 0.5, 16},
+});
+
+Route model_wide_part(const Route& route) {
+  Route part;
+  for (const auto& [option, value] : route.settings()) {
+    if (option.find('@') == std::string::npos) part.set(option, value);
+  }
+  return part;
+}
+
+class AutoSearch final : public Search {
+ public:
+  AutoSearch(const Expression& expression, AutoOptions options)
+      : expression_(expression),
+        options_(std::move(options)),
+        baseline_(expression.route(expression.baseline())),
+        singles_(expression.single_changes()),
+        random_(options_.seed) {}
+
+  std::optional<Request> ask(const Allowance& left) override {
+    std::optional<Request> request = next_request(left);
+    if (request) ++outstanding_;
+    return request;
+  }
+
+  void tell(const Trial& trial) override {
+    --outstanding_;
+    if (descent_) descent_->tell(trial);
+    learn(trial);
+  }
+
+  void tell(const Advice& advice) override {
+    --outstanding_;
+    sites_ = advice.sites;
+    if (!descent_) return;
+    for (const Route& route : advice.routes) descent_->offer_whole(descent_->route().with(permitted(route)));
+  }
+
+  void recall(const std::vector<Trial>& trials) override {
+    std::map<int64_t, const std::string*> routes = {{-1, &baseline_}};
+    for (const Trial& trial : trials) {
+      routes[trial.index] = &trial.route;
+      if (descent_ && routes.contains(trial.anchor)) descent_->recall(trial, *routes[trial.anchor]);
+      learn(trial);
+    }
+  }
+
+  void retract(const Trial& trial) override {
+    check_ = Check::Full;
+    if (descent_) descent_->retract(trial);
+    if (const auto point = expression_.locate(Route::parse(trial.route)); point && screen_) screen_->tell(*point, {});
+  }
+
+  [[nodiscard]] std::optional<std::string> incumbent() const override {
+    if (!descent_ || screening_) return std::nullopt;
+    return descent_->route().text();
+  }
+
+  [[nodiscard]] std::vector<std::string> favourites() const override {
+    std::vector<std::string> routes;
+    if (screen_ && screening_) {
+      for (const Point& point : screen_->best(1)) routes.push_back(expression_.route(point));
+    } else if (descent_) {
+      // The halfway route wins if the later, smaller gains were not real.
+      const std::vector<std::string> history = descent_->history();
+      routes = {history.back(), history[history.size() / 2]};
+    }
+    return routes;
+  }
+
+  [[nodiscard]] double remaining() const override { return screen_ && !descent_ ? screen_->remaining() : INFINITY; }
+
+ private:
+  [[nodiscard]] Proposal plain(std::string route) const { return {.route = std::move(route), .check = check_}; }
+
+  /// Without what the user's expression or pins rule out.
+  [[nodiscard]] Route permitted(const Route& route) const {
+    Route kept;
+    for (const auto& [option, value] : route.settings()) {
+      const auto term = std::ranges::find(expression_.terms(), option, &Term::option);
+      const bool listed = term != expression_.terms().end() && std::ranges::count(term->values, value) > 0;
+      if (listed || (term == expression_.terms().end() && is_free_site(option))) kept.set(option, value);
+    }
+    return kept;
+  }
+
+  [[nodiscard]] bool is_free_site(const std::string& option) const {
+    const size_t at = option.find('@');
+    return options_.sites && at != std::string::npos && !options_.pinned.find(option) &&
+           !options_.pinned.find(option.substr(0, at));
+  }
+
+  void learn(const Trial& trial) {
+    if (!learnt_.insert(trial.index).second) return;
+    const std::optional<Point> point = expression_.locate(Route::parse(trial.route));
+    if (!point) return;
+    if (!screen_ && trial.result.passed()) {
+      screen_.emplace(expression_, *point, options_.seed + learnt_.size());
+      for (const Point& failure : early_failures_) screen_->tell(failure, {});
+      screening_ = !options_.paired || singles_.size() > kMostSettingsToTryAlone;
+      if (options_.paired) descent_.emplace(trial, trial.route == baseline_);
+    }
+    if (!screen_) return early_failures_.push_back(*point);
+    screen_->tell(*point, trial.result.passed() ? std::optional(trial.result.ms) : std::nullopt);
+  }
+
+  std::optional<Request> next_request(const Allowance& left) {
+    if (!std::exchange(baseline_asked_, true)) return plain(baseline_);
+    if (!screen_ && learnt_.empty()) return std::nullopt;
+    if (hints_asked_ < options_.hints.size()) {
+      Route hint = Route::parse(baseline_).with(permitted(options_.hints[hints_asked_++]));
+      if (!descent_) return plain(hint.text());
+      descent_->offer_whole(std::move(hint));
+      return next_request(left);
+    }
+    if (!screen_) return rescue();
+    if (screening_) {
+      if (const auto point = screen_->ask(left)) return plain(expression_.route(*point));
+      if (outstanding_ > 0 || !descent_) return std::nullopt;
+      for (const Point& point : screen_->best(3)) descent_->offer_whole(Route::parse(expression_.route(point)));
+      screening_ = false;
+    }
+    return descent_ ? descend(*descent_, left) : std::nullopt;
+  }
+
+  /// Nothing has passed yet: each setting alone if they are few, then more and more of them at random.
+  std::optional<Request> rescue() {
+    const size_t alone = singles_.size() <= kMostSettingsToTryAlone ? singles_.size() : 1;
+    if (++rescues_ < alone) return plain(expression_.route(singles_[rescues_]));
+    if (rescues_ >= alone + kRescueDraws) return std::nullopt;
+    Point point = expression_.baseline();
+    const uint64_t one_in = 1 + rescues_ % 4;
+    for (size_t term = 0; term < point.size(); ++term) {
+      if (random_() % one_in == 0) point[term] = random_() % expression_.terms()[term].values.size();
+    }
+    return plain(expression_.route(point));
+  }
+
+  std::optional<Request> descend(Descent& descent, const Allowance& left) {
+    while (true) {
+      if (left.seconds < stage_end_.seconds || left.trials < stage_end_.trials) {
+        descent.drop_queue();
+        cut_short_ = true;
+      }
+      if (std::optional<Proposal> proposal = descent.ask()) return std::move(*proposal);
+      if (outstanding_ > 0) return std::nullopt;
+      if (next_stage_ == kCycle.size()) {
+        const bool gained = descent.gains() > std::exchange(gains_before_cycle_, descent.gains());
+        if (!std::exchange(cut_short_, false)) {
+          if (!gained || ++cycles_ == 4) return std::nullopt;
+          descent.forget();
+        }
+        next_stage_ = 0;
+      }
+      const Stage& stage = kCycle[next_stage_++];
+      const auto after = [&](double budget) { return std::isfinite(budget) ? budget * (1 - stage.share) : 0; };
+      stage_end_ = {after(left.seconds), after(left.trials)};
+      if (stage.move == Move::Knobs) offer_knobs(descent);
+      if (stage.move == Move::KnobPairs) offer_knob_pairs(descent);
+      if (stage.move == Move::Sites) offer_sites(descent, stage.depth);
+      if (stage.move != Move::Advice || !options_.sites) continue;
+      if (Route knobs = model_wide_part(descent.route()); knobs != advised_knobs_) {
+        advised_knobs_ = std::move(knobs);
+        stage_end_ = {0, 0};  // However long the advice takes, its routes are tried.
+        return AdviseJob{descent.route().text(), std::min(0.3 * left.seconds, 120.0)};
+      }
+    }
+  }
+
+  void offer_knobs(Descent& descent) const {
+    // Every knob's first alternative comes before any knob's second, in case the time runs out.
+    for (size_t rank = 0, offered = 1; offered > 0; ++rank) {
+      offered = 0;
+      for (const Term& term : expression_.terms()) {
+        if (rank >= term.values.size()) continue;
+        const std::string& value = term.values[(term.start + 1 + rank) % term.values.size()];
+        ++offered;
+        if (value.empty()) continue;
+        Route change;
+        change.set(term.option, value);
+        descent.offer(std::move(change));
+      }
+    }
+  }
+
+  static void offer_knob_pairs(Descent& descent) {
+    const std::vector<Route> misses = descent.near_misses(kNearMissesToPair);
+    for (size_t second = 1; second < misses.size(); ++second) {
+      for (size_t first = 0; first < second; ++first) descent.offer(misses[first].with(misses[second]));
+    }
+  }
+
+  void offer_sites(Descent& descent, size_t depth) const {
+    for (size_t rank = 0; rank < depth; ++rank) {
+      for (const Site& site : sites_) {
+        if (rank >= site.values.size() || !is_free_site(site.option)) continue;
+        const std::string* forced = descent.route().find(site.option);
+        if (site.values[rank] == (forced ? *forced : site.chosen)) continue;
+        Route change;
+        change.set(site.option, site.values[rank]);
+        descent.offer(std::move(change));
+      }
+    }
+  }
+
+  const Expression& expression_;
+  AutoOptions options_;
+  std::string baseline_;
+  std::vector<Point> singles_;
+  std::mt19937_64 random_;
+  Check check_ = Check::Quick;
+  int64_t outstanding_ = 0;
+  std::set<int64_t> learnt_;
+
+  bool baseline_asked_ = false;
+  size_t hints_asked_ = 0;
+  size_t rescues_ = 0;
+  std::vector<Point> early_failures_;
+
+  std::optional<Screen> screen_;  // Both start with the first route that passes.
+  std::optional<Descent> descent_;
+  bool screening_ = false;
+
+  size_t next_stage_ = 0;
+  Allowance stage_end_{0, 0};
+  bool cut_short_ = false;
+  size_t gains_before_cycle_ = 0;
+  int cycles_ = 0;
+  std::optional<Route> advised_knobs_;
+  std::vector<Site> sites_;
+};
+
+}  // namespace
+
+std::unique_ptr<Search> auto_search(const Expression& expression, AutoOptions options) {
+  return std::make_unique<AutoSearch>(expression, std::move(options));
+}
+
+}  // namespace pn::tune

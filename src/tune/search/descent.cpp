@@ -1,0 +1,133 @@
+#include "tune/search/descent.h"
+
+#include <algorithm>
+
+namespace pn::tune {
+namespace {
+
+constexpr size_t kSitesAhead = 48;  // Each costs about one kernel.
+constexpr size_t kRoutesAhead = 3;  // Each may cost a whole model's kernels.
+constexpr double kLeastGain = 2e-4;
+
+bool is_site_setting(const Setting& setting) { return setting.option.find('@') != std::string::npos; }
+
+bool is_gain(const Measurement& result) {
+  return result.passed() && result.anchor_ms > 0 &&
+         std::log(result.ms / result.anchor_ms) < -std::max(1.5 * result.error, kLeastGain);
+}
+
+}  // namespace
+
+Descent::Descent(const Trial& start, bool is_default)
+    : steps_{{Route::parse(start.route), is_default ? -1 : start.index, start.result.ms}} {}
+
+void Descent::offer(Route changes) {
+  if (!tried_.contains(changes.text())) queue_.push_back({std::move(changes)});
+}
+
+void Descent::offer_whole(Route route) { queue_.push_back({std::move(route), true}); }
+
+std::optional<Proposal> Descent::ask() {
+  while (!queue_.empty()) {
+    std::vector<std::string> upcoming = queue_.front().prefetched ? std::vector<std::string>() : look_ahead();
+    Move move = std::move(queue_.front());
+    queue_.pop_front();
+    const Route next = applied(move);
+    std::string text = next.text();
+    if (next == route() || flying_.contains(text)) continue;
+    if (!move.whole) tried_.insert(move.changes.text());
+    flying_.emplace(text, std::move(move));
+    return Proposal{std::move(text), steps_.back().trial, true, check_, std::move(upcoming)};
+  }
+  return std::nullopt;
+}
+
+std::vector<std::string> Descent::look_ahead() {
+  const std::vector<Setting>& first = queue_.front().changes.settings();
+  const size_t count = first.size() == 1 && is_site_setting(first.front()) ? kSitesAhead : kRoutesAhead;
+  std::vector<std::string> routes;
+  for (size_t i = 0; i < std::min(count, queue_.size()); ++i) {
+    if (!std::exchange(queue_[i].prefetched, true)) routes.push_back(applied(queue_[i]).text());
+  }
+  if (routes.size() == 1) routes.clear();
+  return routes;
+}
+
+void Descent::tell(const Trial& trial) {
+  if (auto flight = flying_.extract(trial.route)) judge(trial, std::move(flight.mapped()));
+}
+
+void Descent::judge(const Trial& trial, Move move) {
+  const Measurement& result = trial.result;
+  if (result.status == Status::Crashed) return repair(trial, move);
+  const std::vector<Setting>& changes = move.changes.settings();
+  if (!move.whole && changes.size() == 1 && !is_site_setting(changes.front()) && result.passed() && result.anchor_ms > 0) {
+    knob_ratios_[move.changes.text()] = result.ms / result.anchor_ms;
+  }
+  const Route tried = Route::parse(trial.route);
+  if (std::ranges::find(steps_, tried, &Step::route) != steps_.end()) return;
+  const bool beside_incumbent = trial.anchor == steps_.back().trial && result.anchor_ms > 0;
+  const bool clearly_ahead = result.passed() && result.ms * std::exp(0.02 + 2 * result.error) < steps_.back().ms;
+  if (beside_incumbent ? is_gain(result) : clearly_ahead) {
+    steps_.push_back({tried, trial.index, result.ms});
+    ++gains_;
+  } else if (is_gain(result) && !move.whole && applied(move) != tried) {
+    // The incumbent moved on while this was in flight.
+    queue_.push_front(std::move(move));
+  }
+}
+
+// A model-wide change can make a site's override illegal. The build names the override, and is tried without its kind.
+void Descent::repair(const Trial& trial, const Move& move) {
+  if (move.repaired) return;
+  const Route failed = Route::parse(trial.route);
+  for (const Setting& named : failed.settings()) {
+    if (!is_site_setting(named) || trial.result.message.find(named.option + " ") == std::string::npos) continue;
+    if (!move.whole && move.changes.find(named.option)) return;
+    const std::string kind = named.option.substr(0, named.option.find('@') + 1);
+    Route mended;
+    for (const auto& [option, value] : failed.settings()) {
+      if (!option.starts_with(kind)) mended.set(option, value);
+    }
+    return queue_.push_front({std::move(mended), true, true, true});
+  }
+}
+
+void Descent::recall(const Trial& trial, const std::string& anchor) {
+  const Route before = Route::parse(anchor);
+  const Route after = Route::parse(trial.route);
+  Route changes;
+  for (const auto& [option, value] : after.settings()) {
+    const std::string* old = before.find(option);
+    if (!old || *old != value) changes.set(option, value);
+  }
+  tried_.insert(changes.text());
+  judge(trial, {after, true, true});
+}
+
+void Descent::retract(const Trial& trial) {
+  // The quick check has proved too lenient for this model.
+  check_ = Check::Full;
+  const auto found = std::ranges::find(steps_, Route::parse(trial.route), &Step::route);
+  if (found != steps_.end() && steps_.size() > 1) steps_.erase(found);
+}
+
+std::vector<std::string> Descent::history() const {
+  std::vector<std::string> routes(steps_.size());
+  std::ranges::transform(steps_, routes.begin(), [](const Step& step) { return step.route.text(); });
+  return routes;
+}
+
+std::vector<Route> Descent::near_misses(size_t count) const {
+  std::vector<std::pair<double, std::string>> ranked;
+  for (const auto& [text, ratio] : knob_ratios_) {
+    // A ratio of exactly 1 is a knob that changed nothing.
+    if (ratio != 1 && route().with(Route::parse(text)) != route()) ranked.emplace_back(ratio, text);
+  }
+  std::ranges::sort(ranked);
+  std::vector<Route> moves(std::min(count, ranked.size()));
+  for (size_t i = 0; i < moves.size(); ++i) moves[i] = Route::parse(ranked[i].second);
+  return moves;
+}
+
+}  // namespace pn::tune

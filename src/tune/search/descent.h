@@ -1,0 +1,65 @@
+// Improves one route by moves, each timed beside the incumbent. That resolves gains far below the drift of a machine.
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "tune/search/search.h"
+
+namespace pn::tune {
+
+class Descent {
+ public:
+  /// Starts from `start`, which passed. It is timed as the default route if `is_default` is set.
+  Descent(const Trial& start, bool is_default);
+
+  /// Queues settings to apply to whatever the incumbent is by then, unless they have been tried since forget().
+  void offer(Route changes);
+  /// Queues a whole route.
+  void offer_whole(Route route);
+  void drop_queue() { queue_.clear(); }
+  /// Lets every move be offered again.
+  void forget() { tried_.clear(); }
+
+  std::optional<Proposal> ask();
+  void tell(const Trial& trial);
+  /// Replays a trial of an interrupted sweep. `anchor` is the route that it was timed beside.
+  void recall(const Trial& trial, const std::string& anchor);
+  void retract(const Trial& trial);
+
+  [[nodiscard]] const Route& route() const { return steps_.back().route; }
+  /// The routes that have been the incumbent, in order.
+  [[nodiscard]] std::vector<std::string> history() const;
+  [[nodiscard]] size_t gains() const { return gains_; }
+  /// The changes of one model-wide knob that lost by least.
+  [[nodiscard]] std::vector<Route> near_misses(size_t count) const;
+
+ private:
+  struct Move {
+    Route changes;
+    bool whole = false;
+    bool repaired = false;
+    bool prefetched = false;
+  };
+  struct Step {
+    Route route;
+    int64_t trial = -1;
+    double ms = 0;
+  };
+
+  [[nodiscard]] Route applied(const Move& move) const { return move.whole ? move.changes : route().with(move.changes); }
+  std::vector<std::string> look_ahead();
+  void judge(const Trial& trial, Move move);
+  void repair(const Trial& trial, const Move& move);
+
+  std::vector<Step> steps_;
+  std::deque<Move> queue_;
+  std::unordered_map<std::string, Move> flying_;  // By route.
+  std::unordered_set<std::string> tried_;
+  std::map<std::string, double> knob_ratios_;  // By the move's text.
+  size_t gains_ = 0;
+  Check check_ = Check::Quick;
+};
+
+}  // namespace pn::tune

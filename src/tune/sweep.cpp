@@ -1,0 +1,451 @@
+#include "tune/sweep.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "tune/confirm.h"
+#include "tune/ledger.h"
+#include "tune/plan.h"
+#include "tune/report/report.h"
+#include "tune/shelf.h"
+
+namespace pn::tune {
+namespace {
+
+constexpr size_t kFinalists = 3;
+constexpr double kFinalistMargin = 1.06;  // Over the fastest time.
+constexpr double kCheckpointShare = 0.08;  // Of the time, spent on checking and saving the best so far.
+constexpr int64_t kAdviceTicket = -1;
+constexpr int64_t kCheckpointTicket = -2;
+
+class Sweep {
+ public:
+  Sweep(Pool& pool, const SweepOptions& options)
+      : pool_(pool),
+        options_(options),
+        start_(pool.now()),
+        ledger_(options),
+        shelf_(options.engine, options.save_all_engines),
+        crew_(pool, options.trial_seconds, [this] { return carry_on(); }) {}
+
+  SweepResult run() {
+    std::vector<Route> hints = hints_from(options_.warm_start);
+    if (std::optional<Description> builder = crew_.muster(ledger_.earlier_hardware())) {
+      begin(*builder, std::move(hints));
+      search_routes();
+      conclude();
+    }
+    result_.trials = ledger_.trials();
+    if (const Trial* baseline = ledger_.baseline()) result_.baseline = *baseline;
+    result_.seconds = elapsed();
+    result_.objective = options_.objective;
+    progress_.stage = "done";
+    report_progress();
+    return std::move(result_);
+  }
+
+ private:
+  [[nodiscard]] double elapsed() const { return pool_.now() - start_; }
+  [[nodiscard]] bool is_auto() const { return options_.search == SearchKind::Auto; }
+
+  void begin(const Description& builder, std::vector<Route> hints) {
+    keeps_engines_ = builder.keeps_engines;
+    paired_ = keeps_engines_ && !options_.timing;
+    if (!keeps_engines_ && (options_.objective != Objective::Latency || options_.max_device_bytes > 0)) {
+      fail("An outside builder reports one time and no memory use. Remove --objective and --maxDeviceMemory.");
+    }
+    result_.identity = builder.identity;
+    expression_ = expression_for(builder.knobs, options_);
+    default_route_ = expression_.route(expression_.baseline());
+    ledger_.open(header_for(builder, expression_, options_), default_route_);
+    search_ = is_auto() ? auto_search(expression_, {paired_, paired_ && !options_.expression, options_.pinned,
+                                                    std::move(hints), options_.seed})
+                        : listed_search(options_.search, expression_);
+    search_->recall(ledger_.trials());
+    const auto scaled = [](const Trial& trial) { return trial.result.anchor_ms > 0; };
+    if (!paired_ && (crew_.size() > 1 || std::ranges::any_of(ledger_.trials(), scaled))) {
+      crew_.calibrate_with(trial_job({.route = default_route_}));
+    }
+    if (!is_auto()) {
+      log::info("Expanded to {} build route configurations", options_.search == SearchKind::Full
+                                                                 ? expression_.combination_count()
+                                                                 : fmt::format("{:.0f}", search_->remaining()));
+    }
+    if (options_.resume) log::info("Continuing after {} finished trials.", ledger_.trials().size());
+    for (const Trial& trial : ledger_.trials()) {
+      earlier_seconds_ = std::max(earlier_seconds_, trial.seconds);
+      progress_.rejected += !trial.result.passed();
+    }
+  }
+
+  // The budget
+
+  [[nodiscard]] double trial_cost() const { return trials_timed_ > 0 ? trial_seconds_ / trials_timed_ : 0; }
+
+  [[nodiscard]] double confirmation_seconds() const {
+    if (!keeps_engines_) return is_auto() && options_.seconds > 0 ? std::min(0.4 * options_.seconds, 20 * trial_cost()) : INFINITY;
+    return options_.seconds > 0 ? std::clamp(0.12 * options_.seconds, 0.3, 12.0) : 12.0;
+  }
+
+  [[nodiscard]] Allowance allowance() const {
+    Allowance left;
+    if (options_.seconds > 0) {
+      const double reserve = std::min(confirmation_seconds() + checkpoint_seconds_, 0.5 * options_.seconds);
+      left.seconds = options_.seconds - elapsed() - (is_auto() ? reserve : 0);
+      if (is_auto() && !paired_ && trial_cost() > 0) left.trials = std::ceil(left.seconds / trial_cost()) * crew_.size();
+    }
+    if (options_.max_trials > 0) {
+      const int64_t started = std::ssize(ledger_.trials()) + std::ssize(flying_);
+      left.trials = std::min(left.trials, static_cast<double>(options_.max_trials - started));
+    }
+    return left;
+  }
+
+  bool carry_on() {
+    result_.cancelled = result_.cancelled || (options_.cancelled && options_.cancelled());
+    if (elapsed() >= progress_.seconds + 0.1) report_progress();
+    return !result_.cancelled;
+  }
+
+  void report_progress() {
+    progress_.seconds = elapsed();
+    if (!options_.on_progress) return;
+    progress_.trials = std::ssize(ledger_.trials());
+    if (search_) {
+      if (const Trial* baseline = ledger_.baseline()) progress_.default_ms = baseline->result.ms;
+      if (const Trial* best = leader()) progress_.best_ms = best->result.ms;
+      double left = options_.seconds > 0 ? options_.seconds - elapsed() : INFINITY;
+      if (trial_cost() > 0) left = std::min(left, std::min(allowance().trials, search_->remaining()) * trial_cost() / crew_.size());
+      if (options_.seconds > 0 && is_auto() && options_.max_trials == 0) left = options_.seconds - elapsed();
+      progress_.seconds_left = std::isfinite(left) ? std::optional(std::max(left, 0.0)) : std::nullopt;
+    }
+    options_.on_progress(progress_);
+  }
+
+  // The search
+
+  void search_routes() {
+    const std::optional<Outcome> earlier = ledger_.outcome();
+    exhausted_ = earlier && earlier->exhausted;
+    if (exhausted_) return;
+    while (carry_on()) {
+      keep_best_on_disk();
+      while (crew_.has_room() && carry_on() && post_next()) {
+      }
+      if (!crew_.has_work() && (crew_.has_room() || !may_search())) break;
+      if (std::optional<Completed> completed = crew_.wait()) settle(std::move(*completed));
+      // A trial that has outlived the budget and all the others is taken for hung.
+      if (options_.seconds > 0 && trials_timed_ > 0 && ledger_.baseline() &&
+          elapsed() > options_.seconds + 1 + 3 * std::max(longest_trial_, checkpoint_seconds_)) {
+        break;
+      }
+    }
+    exhausted_ = exhausted_ && flying_.empty() && !result_.cancelled;
+    crew_.abandon_all();
+    for (const auto& [index, proposal] : std::exchange(flying_, {})) log_task("ABORT", index, proposal.route);
+    // The default route always competes, whether or not the expression lists it.
+    if (!ledger_.baseline() && carry_on()) post_trial({.route = default_route_});
+    while (crew_.has_work() && carry_on()) {
+      if (std::optional<Completed> completed = crew_.wait()) record(std::move(*completed));
+    }
+    crew_.abandon_all();
+  }
+
+  [[nodiscard]] bool may_search() const {
+    const Allowance left = allowance();
+    return left.seconds > 0 && left.trials > 0;
+  }
+
+  bool post_next() {
+    if (!may_search()) return false;
+    std::optional<Search::Request> request = search_->ask(allowance());
+    exhausted_ = !request;
+    if (!request) return false;
+    if (auto* advise = std::get_if<AdviseJob>(&*request)) {
+      crew_.post(kAdviceTicket, std::move(*advise));
+      return true;
+    }
+    auto& proposal = std::get<Proposal>(*request);
+    const auto same_route = [&](const auto& flight) { return flight.second.route == proposal.route; };
+    if (const Trial* known = ledger_.find(proposal.route)) {
+      search_->tell(*known);
+    } else if (std::ranges::any_of(flying_, same_route)) {
+      ++echoes_[proposal.route];
+    } else {
+      post_trial(std::move(proposal));
+    }
+    return true;
+  }
+
+  [[nodiscard]] TrialJob trial_job(const Proposal& proposal) const {
+    const Trial* anchor = proposal.anchor < 0 ? ledger_.baseline() : ledger_.find(proposal.anchor);
+    TrialJob job{.route = proposal.route,
+                 .check = options_.save_all_engines ? Check::Full : proposal.check,
+                 .objective = options_.objective,
+                 .max_device_bytes = options_.max_device_bytes,
+                 .fixed_timing = options_.timing.has_value(),
+                 .timing = options_.timing.value_or(Timing{}),
+                 .paired = paired_ && !(anchor && anchor->result.status == Status::Crashed),
+                 .anchor = anchor ? anchor->route : default_route_,
+                 .upcoming = proposal.upcoming};
+    const Trial* best = leader();
+    if (best && anchor && anchor->result.ms > 0) job.ratio_to_beat = proposal.must_win ? 1 : best->result.ms / anchor->result.ms;
+    return job;
+  }
+
+  void post_trial(Proposal proposal) {
+    const int64_t index = ledger_.reserve_index();
+    TrialJob job = trial_job(proposal);
+    if (job.check == Check::Full || !keeps_engines_) job.engine = shelf_.place_for(index);
+    log_task("BEGIN", index, proposal.route);
+    flying_.emplace(index, std::move(proposal));
+    crew_.post(index, std::move(job));
+  }
+
+  void log_task(std::string_view state, int64_t index, const std::string& route) const {
+    if (!options_.log_trials) return;
+    fmt::print("&&&& TASK_{} [iter={}] BuildRoute = '{}'\n", state, index, route);
+    std::fflush(stdout);
+  }
+
+  static Measurement measurement_in(Reply reply) {
+    if (auto* failure = std::get_if<Failure>(&reply)) return {.message = std::move(failure->message)};
+    return std::get<Measurement>(std::move(reply));
+  }
+
+  void settle(Completed completed) {
+    if (completed.ticket == kAdviceTicket) {
+      const auto* advice = std::get_if<Advice>(&completed.reply);
+      if (!advice) log::warning("The builder gave no advice: {}", std::get<Failure>(completed.reply).message);
+      search_->tell(advice ? *advice : Advice{});
+    } else if (completed.ticket == kCheckpointTicket) {
+      checkpoint_seconds_ = completed.seconds;
+      next_checkpoint_ = elapsed() + completed.seconds / kCheckpointShare;
+      if (!certify(std::exchange(checkpoint_, -1), std::move(completed.reply))) next_checkpoint_ = 0;
+    } else {
+      const Trial& trial = record(std::move(completed));
+      const auto echoes = echoes_.extract(trial.route);
+      for (int told = 0; told <= (echoes ? echoes.mapped() : 0); ++told) search_->tell(trial);
+    }
+  }
+
+  const Trial& record(Completed completed) {
+    const Proposal proposal = std::move(flying_.extract(completed.ticket).mapped());
+    const Trial& trial = ledger_.add({.index = completed.ticket,
+                                      .route = proposal.route,
+                                      .result = measurement_in(std::move(completed.reply)),
+                                      .seconds = earlier_seconds_ + elapsed(),
+                                      .anchor = proposal.anchor,
+                                      .engine_hash = shelf_.accept(completed.ticket)});
+    const Measurement& result = trial.result;
+    if (result.status != Status::Crashed) {
+      ++trials_timed_;
+      trial_seconds_ += completed.seconds;
+      longest_trial_ = std::max(longest_trial_, completed.seconds);
+    }
+    progress_.rejected += !result.passed();
+    const std::string line = fmt::format("Trial {}: {}", trial.index, result.passed() ? fmt::format("{:.6g} ms", result.ms) : result.message);
+    log::write(options_.log_trials ? log::Level::Info : log::Level::Verbose, line);
+    log_task(result.passed() ? "END" : "ABORT", trial.index, trial.route);
+    return trial;
+  }
+
+  // The engine on disk
+
+  [[nodiscard]] const Trial* leader() const {
+    const std::optional<std::string> incumbent = search_->incumbent();
+    if (const Trial* trial = incumbent ? ledger_.find(*incumbent) : nullptr; trial && trial->result.passed()) return trial;
+    const std::vector<const Trial*> best = ledger_.fastest(1);
+    return best.empty() ? nullptr : best.front();
+  }
+
+  bool is_certified(const Trial& trial) {
+    return trial.result.check == Check::Full && (!shelf_.in_use() || shelf_.holds(trial));
+  }
+
+  TrialJob certify_job(const Trial& trial) {
+    return {.route = trial.route,
+            .objective = options_.objective,
+            .max_device_bytes = options_.max_device_bytes,
+            .timed = false,
+            .engine = shelf_.place_for(trial.index)};
+  }
+
+  /// Records the full check of a trial, and the engine that it saved.
+  bool certify(int64_t index, Reply reply) {
+    Trial trial = *ledger_.find(index);
+    const Measurement full = measurement_in(std::move(reply));
+    Measurement& result = trial.result;
+    std::tie(result.status, result.message, result.check) = std::tie(full.status, full.message, full.check);
+    std::tie(result.losses, result.strain, result.accuracy) = std::tie(full.losses, full.strain, full.accuracy);
+    trial.engine_hash = shelf_.accept(index);
+    if (result.passed() && shelf_.in_use() && trial.engine_hash.empty()) {
+      std::tie(result.status, result.message) = std::pair(Status::Crashed, "Its engine was not written.");
+    }
+    ledger_.amend(trial);
+    if (result.passed()) {
+      // The search may have moved on meanwhile, but this is still better than what is on disk.
+      if (shelf_.in_use() && !concluding_) shelf_.publish(trial);
+      return true;
+    }
+    log::warning("Trial {} is withdrawn after its full check: {}", index, result.message);
+    ++progress_.rejected;
+    search_->retract(trial);
+    return false;
+  }
+
+  void keep_best_on_disk() {
+    const Trial* best = leader();
+    if (!best || checkpoint_ >= 0) return;
+    if (!is_certified(*best)) {
+      if (elapsed() < next_checkpoint_ || !crew_.has_room() || !may_search()) return;
+      checkpoint_ = best->index;
+      return crew_.post(kCheckpointTicket, certify_job(*best));
+    }
+    if (!shelf_.in_use() || std::exchange(trials_shelved_, ledger_.trials().size()) == ledger_.trials().size()) return;
+    shelf_.publish(*best);
+    std::set<int64_t> contenders = {best->index};
+    for (const Trial* trial : finalists()) contenders.insert(trial->index);
+    if (const Trial* baseline = ledger_.baseline()) contenders.insert(baseline->index);
+    shelf_.keep_only(contenders);
+  }
+
+  // The end
+
+  /// Without the default route, or any engine equal to it.
+  [[nodiscard]] std::vector<const Trial*> finalists() const {
+    std::vector<const Trial*> chosen;
+    if (const Trial* baseline = ledger_.baseline()) chosen.push_back(baseline);
+    const size_t skipped = chosen.size();
+    const auto consider = [&](const Trial* trial) {
+      if (!trial || !trial->result.passed() || chosen.size() == skipped + kFinalists) return;
+      const std::string& engine = trial->result.fingerprint;
+      const auto same = [&](const Trial* other) { return other == trial || (!engine.empty() && other->result.fingerprint == engine); };
+      if (std::ranges::none_of(chosen, same)) chosen.push_back(trial);
+    };
+    for (const std::string& route : search_->favourites()) consider(ledger_.find(route));
+    const std::vector<const Trial*> best = ledger_.fastest(kFinalists + 1);
+    for (const Trial* trial : best) {
+      if (trial->result.ms <= kFinalistMargin * best.front()->result.ms) consider(trial);
+    }
+    chosen.erase(chosen.begin(), chosen.begin() + skipped);
+    return chosen;
+  }
+
+  /// Measures the finalists again. Null if nothing has passed.
+  const Trial* choose_winner() {
+    result_.gain.reset();
+    std::vector<const Trial*> entrants = finalists();
+    const Trial* baseline = ledger_.baseline();
+    const bool default_passed = baseline && baseline->result.passed();
+    if (default_passed) entrants.insert(entrants.begin(), baseline);
+    if (entrants.empty()) return nullptr;
+    result_.default_ms = baseline ? baseline->result.ms : 0;
+    result_.winner_ms = entrants.front()->result.ms;
+    if (entrants.size() == 1) return entrants.front();
+
+    progress_.stage = "confirming";
+    std::vector<std::string> routes(entrants.size());
+    std::ranges::transform(entrants, routes.begin(), &Trial::route);
+    const Confirmation found = confirm(crew_, routes, {options_.objective, keeps_engines_, confirmation_seconds(), [this] { return elapsed(); }});
+    if (!found.gain) return entrants.front();
+    const bool beaten = found.gain->significant;
+    result_.winner_ms = beaten ? found.fastest_ms : found.default_ms;
+    if (default_passed) {
+      result_.gain = found.gain;
+      result_.default_ms = found.default_ms;
+    }
+    return entrants[beaten ? found.fastest : 0];
+  }
+
+  /// The winner of the sweep that this one resumes, if nothing has been tried since.
+  const Trial* earlier_winner() {
+    const std::optional<Outcome> outcome = ledger_.outcome();
+    const Trial* winner = outcome ? ledger_.find(outcome->winner) : nullptr;
+    if (!outcome || !winner || !winner->result.passed()) return nullptr;
+    std::tie(result_.gain, result_.default_ms, result_.winner_ms) = std::tie(outcome->gain, outcome->default_ms, outcome->winner_ms);
+    return winner;
+  }
+
+  /// After Ctrl-C nothing more is measured: the fastest engine that has had its full check stands.
+  const Trial* interrupted_winner() {
+    const Trial* best = nullptr;
+    for (const Trial& trial : ledger_.trials()) {
+      if (trial.result.passed() && (!best || trial.result.ms < best->result.ms) && is_certified(trial)) best = &trial;
+    }
+    result_.gain.reset();
+    result_.default_ms = ledger_.baseline() ? ledger_.baseline()->result.ms : 0;
+    result_.winner_ms = best ? best->result.ms : 0;
+    return best;
+  }
+
+  void conclude() {
+    concluding_ = true;
+    const Trial* winner = earlier_winner();
+    while (carry_on() && (winner || (winner = choose_winner())) && !is_certified(*winner)) {
+      Reply reply = crew_.call(certify_job(*winner));
+      if (!result_.cancelled && !certify(winner->index, std::move(reply))) winner = nullptr;
+    }
+    if (result_.cancelled) winner = interrupted_winner();
+    if (!winner) return;
+    if (shelf_.in_use()) shelf_.publish(*winner);
+    result_.winner = *winner;
+    if (winner->route != default_route_) {
+      result_.changes = difference(Route::parse(winner->route), Route::parse(default_route_)).text();
+    }
+    if (result_.cancelled) return;
+    ledger_.close({0, exhausted_, winner->index, winner->engine_hash, result_.gain, result_.default_ms, result_.winner_ms});
+    if (options_.report.empty() || !keeps_engines_) return;
+    result_.default_layers = layers_of(default_route_);
+    result_.winner_layers = winner->route == default_route_ ? result_.default_layers : layers_of(winner->route);
+  }
+
+  std::vector<LayerTime> layers_of(const std::string& route) {
+    Reply reply = crew_.call(ProfileJob{route});
+    auto* profile = std::get_if<Profile>(&reply);
+    return profile ? std::move(profile->layers) : std::vector<LayerTime>();
+  }
+
+  Pool& pool_;
+  const SweepOptions& options_;
+  double start_;
+  Ledger ledger_;
+  Shelf shelf_;
+  Crew crew_;
+
+  bool keeps_engines_ = false;
+  bool paired_ = false;
+  Expression expression_;
+  std::string default_route_;
+  std::unique_ptr<Search> search_;
+  bool exhausted_ = false;
+  bool concluding_ = false;
+  std::map<int64_t, Proposal> flying_;
+  std::map<std::string, int> echoes_;  // How often a route in flight was proposed again.
+
+  int64_t checkpoint_ = -1;  // The trial whose full check is in flight.
+  double next_checkpoint_ = 0;
+  double checkpoint_seconds_ = 0;
+  size_t trials_shelved_ = 0;
+
+  double earlier_seconds_ = 0;
+  double trials_timed_ = 0;
+  double trial_seconds_ = 0;
+  double longest_trial_ = 0;
+  Progress progress_{.stage = "searching"};
+  SweepResult result_;
+};
+
+}  // namespace
+
+SweepResult sweep(Pool& pool, const SweepOptions& options) {
+  check_options(options);
+  SweepResult result = Sweep(pool, options).run();
+  if (!options.report.empty()) write_file(options.report, html_report(result, options));
+  return result;
+}
+
+}  // namespace pn::tune
