@@ -12,3 +12,9 @@ PN_DEVICE void await_inputs() {
   wait_for_producers();
   if constexpr (Spec::kRelease == Release::AfterWait) release_consumers();
 }
+
+/// The generated entry point calls this first.
+template <class Spec>
+PN_DEVICE void begin_kernel() {
+  if constexpr (Spec::kRelease == Release::AtStart) release_consumers();
+}

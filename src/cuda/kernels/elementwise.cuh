@@ -1,0 +1,11 @@
+// One thread for each vector of elements.
+#pragma once
+
+#include "kernels/launch.cuh"
+
+template <class Spec>
+PN_DEVICE void elementwise(const Spec& spec) {
+  const int item = blockIdx.x * Spec::kThreads + threadIdx.x;
+  await_inputs<Spec>();
+  if (item < Spec::kItems) spec.run(item);
+}

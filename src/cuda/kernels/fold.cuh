@@ -1,0 +1,17 @@
+// One thread folds kSteps terms into each vector of results: pooling, depthwise convolution, and the products that no
+// tensor-core kernel takes.
+#pragma once
+
+#include "kernels/launch.cuh"
+
+template <class Spec>
+PN_DEVICE void fold(const Spec& spec) {
+  const int item = blockIdx.x * Spec::kThreads + threadIdx.x;
+  const bool exists = item < Spec::kItems;
+  auto totals = spec.start();
+  await_inputs<Spec>();
+  if (!exists) return;
+#pragma unroll Spec::kUnroll
+  for (int step = 0; step < Spec::kSteps; ++step) spec.add(item, step, totals);
+  spec.finish(item, totals);
+}

@@ -1,0 +1,100 @@
+// Instantiates a kernel template. What it writes is
+//
+//   #include "kernels/<header>"
+//   struct Spec { <pointers>; <constants>; <functions that read and write elements> };
+//   extern "C" __global__ void <function>_kernel(<pointers>) { <function>(Spec{<pointers>}); }
+//
+// and holds no name from the model, so layers of one shape share their machine code.
+#pragma once
+
+#include <span>
+
+#include "cuda/lower/code.h"
+#include "cuda/lower/index.h"
+#include "cuda/lower/lowering.h"
+
+namespace pn::cuda {
+
+struct Geometry {
+  std::array<int64_t, 3> grid{1, 1, 1};
+  int64_t threads = 128;  // Also Spec::kThreads.
+  int64_t shared_bytes = 0;
+  std::array<int64_t, 3> cluster{1, 1, 1};
+  int64_t blocks_per_multiprocessor = 1;  // That its registers must allow.
+};
+
+enum class Access : uint8_t { Read, Write };
+
+class KernelWriter {
+ public:
+  /// Call Lowering::require and allocate before reading or writing the values concerned.
+  KernelWriter(Lowering& lowering, std::string header, std::string function);
+
+  /// The body of Spec.
+  Code code;
+
+  /// `static constexpr int name = value;`
+  void constant(std::string_view name, int64_t value);
+  /// `using name = <storage type>;`
+  void alias(std::string_view name, DType type);
+  /// Starts `PN_DEVICE <signature> const {`. End it with code.close().
+  void function(std::string_view signature);
+
+  /// Adds a member that points `offset` elements into a buffer, and returns its name; an empty name is made up.
+  std::string pointer(std::string_view name, BufferId buffer, DType type, Access access, int64_t offset = 0);
+  /// Adds a member `const TensorMap* name`. Of map.base, only the offset counts.
+  void tensor_map(std::string_view name, BufferId buffer, TensorMap map, Access access);
+
+  /// Writes the code that loads or computes these elements, which must exist. Neighbours share vector loads.
+  Scalars read(ValueId value, const Lanes& lanes);
+  /// As read(), from a copy of the value that lies at `from`.
+  Scalars load(ValueId value, const Placement& from, const Lanes& lanes);
+  /// As read(), for the lanes of a larger shape that the value broadcasts to.
+  Scalars read_broadcast(ValueId value, Lanes lanes);
+  /// As read(), but gives `outside` for a lane that lies outside the value on any axis.
+  Scalars read_padded(ValueId value, const Lanes& lanes, const std::string& outside);
+  /// A pointer to the first lane, if the lanes lie side by side in memory from a 16-byte boundary.
+  std::optional<std::string> address(ValueId value, const Lanes& lanes);
+  /// The output of a node that could be lazy, from its inputs.
+  Scalars compute(const Node& node, const Lanes& lanes);
+
+  /// The unit's result, given its anchor's. `known` holds any inputs of the epilogue that the caller has at hand.
+  Scalars apply_epilogue(const Unit& unit, const Lanes& lanes, const Scalars& values,
+                         const std::map<ValueId, Scalars>& known = {});
+  /// Rounds or quantises to the value's storage, and stores where it was allocated.
+  void write(ValueId value, const Lanes& lanes, const Scalars& values);
+  void write(ValueId value, const Placement& to, DType type, const Lanes& lanes, Scalars values);
+  /// apply_epilogue, then write.
+  void finish(const Unit& unit, const Lanes& lanes, const Scalars& values);
+
+  /// For a vector of `width` elements from `first`, a multiple of `width` that may lie past `extent`: calls
+  /// body(first, count) once for whole vectors and once for a last short one, each under its condition.
+  void within(const Index& first, int64_t width, int64_t extent,
+              const std::function<void(const Index&, int64_t)>& body);
+
+  /// Appends the step. Its name, nodes, type and costs come from `units`.
+  void launch(const Geometry& geometry, std::string tactic, std::span<const Unit> units);
+  void launch(const Geometry& geometry, StepInfo info);
+
+ private:
+  struct Member {
+    std::string name, type;
+    Argument argument;
+  };
+
+  void touch(BufferId buffer, Access access);
+  Scalars compute_map(const Node& node, const Lanes& lanes, const std::map<ValueId, Scalars>& known);
+  Scalars compute_concat(const Node& node, const Lanes& lanes);
+  Scalars compute_gather(const Node& node, const Lanes& lanes);
+
+  Lowering& lowering_;
+  const Graph& graph_;
+  std::string header_, function_;
+  std::vector<Member> members_;
+  std::vector<BufferId> reads_, writes_;
+};
+
+/// The name, nodes, type, multiply-adds and bytes of a step that computes `units`.
+StepInfo describe(const Context& context, std::span<const Unit> units);
+
+}  // namespace pn::cuda

@@ -1,0 +1,231 @@
+#include "cuda/lower/lowering.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cuda/tactics/elementwise.h"
+
+namespace pn::cuda {
+namespace {
+
+const Knob kImageLayout({.name = "cuda:layout",
+                         .values = {"nhwc", "nchw"},
+                         .help = "How the results of convolutions and poolings lie in memory."});
+
+constexpr int64_t kMaxIndexed = (int64_t{1} << 31) - 4096;
+
+/// Each new axis takes the place of the old axis in which it steps.
+Shape order_after_reshape(const Shape& from, const Shape& from_order, const Shape& to) {
+  const Shape from_strides = dense_strides(from);
+  const Shape to_strides = dense_strides(to);
+  Shape order = dense_order(std::ssize(to));
+  std::ranges::stable_sort(order, {}, [&](int64_t axis) {
+    return std::ranges::find_if(from_order,
+                                [&](int64_t old) {
+                                  return from_strides[old] <= to_strides[axis] &&
+                                         to_strides[axis] < from_strides[old] * from[old];
+                                }) -
+           from_order.begin();
+  });
+  return order;
+}
+
+void append_parts(const Context& context, const Part& part, int64_t axis, std::vector<Part>& parts) {
+  const Graph& graph = context.graph;
+  const Node* node = context.units.lazy(part.value);
+  if (const auto* concat = node ? node->as<op::Concat>() : nullptr; concat && concat->axis == axis) {
+    int64_t start = 0;
+    for (const ValueId input : node->inputs) {
+      const int64_t first = std::max(start, part.first);
+      const int64_t end = std::min(start + graph[input].shape[axis], part.first + part.count);
+      if (first < end) append_parts(context, {input, first - start, end - first}, axis, parts);
+      start += graph[input].shape[axis];
+    }
+    return;
+  }
+  if (const auto* slice = node ? node->as<op::Slice>() : nullptr) {
+    Shape others = graph[node->inputs[0]].shape;
+    others[axis] = slice->shape[axis];
+    if (others == slice->shape && std::ranges::all_of(slice->steps, [](int64_t step) { return step == 1; })) {
+      return append_parts(context, {node->inputs[0], part.first + slice->starts[axis], part.count}, axis, parts);
+    }
+  }
+  if (!parts.empty() && parts.back().value == part.value && parts.back().first + parts.back().count == part.first) {
+    parts.back().count += part.count;
+  } else {
+    parts.push_back(part);
+  }
+}
+
+}  // namespace
+
+Shape dense_order(int64_t rank) {
+  Shape order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+int64_t innermost_axis(const Shape& order, const Shape& shape) {
+  const auto found = std::find_if(order.rbegin(), order.rend(), [&](int64_t axis) { return shape[axis] > 1; });
+  return found != order.rend() ? *found : std::ssize(shape) - 1;
+}
+
+bool is_aligned(const View& view, int64_t axis, DType type) {
+  const int64_t unit = 16 / size_of(type);
+  for (int64_t other = 0; other < std::ssize(view.shape); ++other) {
+    const int64_t stride = view.strides[other];
+    if (view.shape[other] > 1 && (other == axis ? stride != 1 : stride <= 0 || stride % unit != 0)) return false;
+  }
+  return view.offset % unit == 0;
+}
+
+Context::Context(const Graph& graph, Choices& choices, const DeviceFacts& device, bool allow_tf32, BuildCache& cache)
+    : graph(graph),
+      choices(choices),
+      device(device),
+      allow_tf32(allow_tf32),
+      cache(cache),
+      uses(graph),
+      units(graph, uses, choices) {
+  for (const Value& value : graph.values) {
+    if (value.count() <= kMaxIndexed) continue;
+    fail("'{}' has {} elements, and the CUDA back end indexes at most {}. Use a smaller batch, or --backend=cpu.",
+         value.name, value.count(), kMaxIndexed);
+  }
+}
+
+std::vector<Part> Context::parts(ValueId value, int64_t axis) const {
+  std::vector<Part> parts;
+  append_parts(*this, {value, 0, graph[value].shape[axis]}, axis, parts);
+  return parts;
+}
+
+Lowering::Lowering(const Context& context) : context_(&context) {
+  add_buffer(Pointer::Space::Fault, 0, 4);
+  for (int32_t index = 0; index < std::ssize(graph().inputs); ++index) {
+    const ValueId id = graph().inputs[index].value;
+    placements_[id] = {add_buffer(Pointer::Space::Input, index, 0), View::dense(graph()[id].shape)};
+  }
+  for (int32_t index = 0; index < std::ssize(graph().outputs); ++index) {
+    ValueId id = graph().outputs[index].value;
+    output_buffers_.push_back(add_buffer(Pointer::Space::Output, index, 0));
+    // The kernel behind a reshaped output can write it in place.
+    while (context.units.lazy(id) && context.units.lazy(id)->as<op::Reshape>()) id = context.units.lazy(id)->inputs[0];
+    output_places_.emplace(id, Placement{output_buffers_.back(), View::dense(graph()[id].shape)});
+  }
+}
+
+BufferId Lowering::add_buffer(Pointer::Space space, int32_t index, int64_t bytes) {
+  buffers.push_back({.place = {space, index}, .bytes = bytes});
+  return static_cast<BufferId>(buffers.size() - 1);
+}
+
+BufferId Lowering::add_scratch(int64_t bytes) { return add_buffer(Pointer::Space::Arena, 0, bytes); }
+
+BufferId Lowering::add_constant(const Tensor& tensor) {
+  const BufferId id = add_buffer(Pointer::Space::Constant, 0, tensor.byte_size());
+  buffers[id].constant = tensor;
+  return id;
+}
+
+std::optional<Placement> Lowering::placement(ValueId value) {
+  if (const auto known = placements_.find(value); known != placements_.end()) return known->second;
+  if (const auto& constant = graph()[value].constant) {
+    return placements_[value] = {add_constant(*constant), View::dense(constant->shape())};
+  }
+  if (graph()[value].count() == 0) return Placement{fault_flag(), View::dense(graph()[value].shape)};
+  const Node* node = context_->units.lazy(value);
+  if (node == nullptr || !is_view(node->op)) return std::nullopt;
+  const auto& scales = graph()[node->inputs[0]].quantization;
+  if (scales && scales->scales.size() > 1) return std::nullopt;
+  const auto source = placement(node->inputs[0]);
+  const auto view = source ? apply_view(node->op, source->view) : std::nullopt;
+  return source && view ? std::optional(Placement{source->buffer, *view}) : std::nullopt;
+}
+
+Placement Lowering::make_room(const Shape& shape, const Shape& order, DType type) {
+  Shape padded = shape;
+  if (!order.empty()) padded[order.back()] = round_up(shape[order.back()], 16 / size_of(type));
+  if (element_count(padded) > kMaxIndexed) {
+    fail("A tensor of {} is too large for the CUDA back end. Use a smaller batch, or --backend=cpu.",
+         shape_text(shape));
+  }
+  return {add_scratch(element_count(padded) * size_of(type)), {shape, View::in_order(padded, order).strides}};
+}
+
+Placement Lowering::allocate(ValueId value, const Shape& order) {
+  if (const auto output = output_places_.find(value); output != output_places_.end()) {
+    return placements_[value] = output->second;
+  }
+  const Value& stored = graph()[value];
+  // Padding a short row would waste more than it gains, unless a convolution is to read it.
+  if (order.empty() || (stored.shape[order.back()] < 8 && !context_->units.feeds_window(value))) {
+    return placements_[value] = {add_scratch(stored.count() * size_of(stored.type)),
+                                 View::in_order(stored.shape, order)};
+  }
+  return placements_[value] = make_room(stored.shape, order, stored.type);
+}
+
+Placement Lowering::allocate_image(ValueId value) {
+  const int64_t rank = graph()[value].rank();
+  return allocate(value, context_->choices.get(kImageLayout) == "nhwc" ? channels_last_order(rank) : dense_order(rank));
+}
+
+Placement Lowering::require(ValueId value) {
+  if (const auto known = placement(value)) return *known;
+  const Value& stored = graph()[value];
+  const Shape order = context_->units.feeds_window(value) ? channels_last_order(stored.rank()) : memory_order(value);
+  const Placement room{add_scratch(stored.count() * size_of(stored.type)), View::in_order(stored.shape, order)};
+  copy_value(*this, value, room, stored.type);
+  return placements_[value] = room;
+}
+
+Placement Lowering::require_aligned(ValueId value, const Shape& order) {
+  return require_aligned(value, order, graph()[value].type);
+}
+
+Placement Lowering::require_aligned(ValueId value, const Shape& order, DType type) {
+  const auto known = placement(value);
+  if (known && type == graph()[value].type && is_aligned(known->view, order.back(), type)) return *known;
+  const std::tuple key{value, order.back(), type};
+  if (!aligned_copies_.contains(key)) {
+    const Placement room = make_room(graph()[value].shape, order, type);
+    copy_value(*this, value, room, type);
+    aligned_copies_[key] = room;
+  }
+  return aligned_copies_[key];
+}
+
+Shape Lowering::memory_order(ValueId value) {
+  const Value& result = graph()[value];
+  const Node* node = context_->units.lazy(value);
+  if (const auto known = placements_.find(value); known != placements_.end()) return known->second.view.axis_order();
+  if (node == nullptr) {
+    const NodeId producer = context_->uses.producer(value);
+    if (producer == kNone) return dense_order(result.rank());
+    node = &graph().nodes[producer];
+  }
+  ValueId main = node->inputs[0];
+  if (node->as<op::Map>() || node->as<op::Concat>()) {
+    main = std::ranges::max(node->inputs, {},
+                            [&](ValueId input) { return std::pair(!graph()[input].constant, graph()[input].count()); });
+  }
+  if (node->as<op::Reshape>()) return order_after_reshape(graph()[main].shape, memory_order(main), result.shape);
+  if (graph()[main].rank() != result.rank()) return dense_order(result.rank());
+  Shape order = memory_order(main);
+  if (const auto* transpose = node->as<op::Transpose>()) {
+    for (int64_t& axis : order) axis = std::ranges::find(transpose->order, axis) - transpose->order.begin();
+  }
+  return order;
+}
+
+void Lowering::finish_outputs() {
+  for (size_t index = 0; index < output_buffers_.size(); ++index) {
+    const ValueId id = graph().outputs[index].value;
+    const auto known = placement(id);
+    if (known && known->buffer == output_buffers_[index]) continue;
+    copy_value(*this, id, {output_buffers_[index], View::dense(graph()[id].shape)}, graph()[id].type);
+  }
+}
+
+}  // namespace pn::cuda

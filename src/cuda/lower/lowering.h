@@ -1,0 +1,112 @@
+// The state of one graph's way to kernels: where each value lies, and the launches so far.
+#pragma once
+
+#include <map>
+
+#include "cuda/lower/build_cache.h"
+#include "cuda/lower/units.h"
+#include "cuda/runtime/device.h"
+#include "cuda/runtime/program.h"
+#include "graph/view.h"
+
+namespace pn::cuda {
+
+using BufferId = int32_t;
+
+struct Buffer {
+  Pointer place;  // The schedule gives arena buffers their offsets and constants their indices.
+  int64_t bytes = 0;
+  Tensor constant;
+};
+
+/// Elements of the value's own storage type. Padding between them holds rubbish, which may be NaN.
+struct Placement {
+  BufferId buffer = kNone;
+  View view;
+};
+
+/// Channels [first, first + count) of `value`.
+struct Part {
+  ValueId value = kNone;
+  int64_t first = 0, count = 0;
+  bool operator==(const Part&) const = default;
+};
+
+/// A launch before scheduling: each Pointer::index among its arguments is a BufferId.
+struct Step {
+  Kernel kernel;
+  Launch launch;
+  StepInfo info;
+  std::vector<BufferId> reads, writes;
+};
+
+/// What stays the same through a build.
+struct Context {
+  Context(const Graph& graph, Choices& choices, const DeviceFacts& device, bool allow_tf32, BuildCache& cache);
+
+  /// `value` as runs along `axis` of other values, looking through lazy Slices and Concats.
+  [[nodiscard]] std::vector<Part> parts(ValueId value, int64_t axis) const;
+
+  const Graph& graph;
+  Choices& choices;
+  const DeviceFacts& device;
+  bool allow_tf32;
+  BuildCache& cache;
+  Uses uses;
+  Units units;
+};
+
+/// A copy can try out a tactic without harm to the original.
+class Lowering {
+ public:
+  explicit Lowering(const Context& context);
+
+  [[nodiscard]] const Context& context() const { return *context_; }
+  [[nodiscard]] const Graph& graph() const { return context_->graph; }
+
+  /// Where strides alone can find `value`; nothing if it has to be computed.
+  std::optional<Placement> placement(ValueId value);
+  /// Its placement, after a kernel that computes it if need be.
+  Placement require(ValueId value);
+  /// A placement with unit stride along order.back(), and the offset and every other stride a multiple of 16 bytes.
+  /// If the value lies otherwise, a kernel copies it with its axes in `order`, outermost first.
+  Placement require_aligned(ValueId value, const Shape& order);
+  /// The same, stored as `type`, which is neither quantised nor FP8 unless it is the value's own.
+  Placement require_aligned(ValueId value, const Shape& order, DType type);
+  /// The axes as they lie in the memory that `value` comes from, outermost first.
+  Shape memory_order(ValueId value);
+
+  /// Makes room for a unit's result, with rows padded to 16 bytes. A graph output is dense whatever the order.
+  Placement allocate(ValueId value, const Shape& order);
+  /// Channels-last, as convolutions like it, unless the route says otherwise.
+  Placement allocate_image(ValueId value);
+  /// Workspace in the arena.
+  BufferId add_scratch(int64_t bytes);
+  BufferId add_constant(const Tensor& tensor);
+  [[nodiscard]] BufferId fault_flag() const { return 0; }
+
+  /// Copies whatever outputs are not yet in their buffers.
+  void finish_outputs();
+
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;
+
+ private:
+  BufferId add_buffer(Pointer::Space space, int32_t index, int64_t bytes);
+  Placement make_room(const Shape& shape, const Shape& order, DType type);
+
+  const Context* context_;
+  std::unordered_map<ValueId, Placement> placements_;
+  std::unordered_map<ValueId, Placement> output_places_;
+  std::map<std::tuple<ValueId, int64_t, DType>, Placement> aligned_copies_;
+  std::vector<BufferId> output_buffers_;
+};
+
+/// {0, 1, ..., rank - 1}
+Shape dense_order(int64_t rank);
+/// The innermost axis of `order` with more than one element; the last if there is none, and -1 for a scalar.
+int64_t innermost_axis(const Shape& order, const Shape& shape);
+/// Whether `view` has unit stride along `axis`, and the rest of it keeps 16-byte alignment.
+bool is_aligned(const View& view, int64_t axis, DType type);
+
+}  // namespace pn::cuda

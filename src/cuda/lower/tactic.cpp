@@ -1,0 +1,37 @@
+#include "cuda/lower/tactic.h"
+
+#include <algorithm>
+
+namespace pn::cuda {
+namespace {
+
+std::vector<Tactic>& registered_tactics() {
+  static std::vector<Tactic> tactics;
+  return tactics;
+}
+
+}  // namespace
+
+RegisterTactic::RegisterTactic(Tactic tactic) { registered_tactics().push_back(tactic); }
+
+double streaming_microseconds(const DeviceFacts& device, double bytes, double instructions) {
+  constexpr double kBytesPerMicrosecond = 22e3;  // For each multiprocessor, between the L2 cache and memory.
+  constexpr double kInstructionsPerMicrosecond = 140e3;
+  return kLaunchMicroseconds + 0.3 +
+         std::max(bytes / kBytesPerMicrosecond, instructions / kInstructionsPerMicrosecond) / device.multiprocessors;
+}
+
+std::vector<std::vector<Candidate>> collect_candidates(const Context& context) {
+  std::vector<std::vector<Candidate>> all(context.units.all().size());
+  for (size_t position = 0; position < all.size(); ++position) {
+    for (const Tactic tactic : registered_tactics()) tactic(context, position, all[position]);
+    if (std::ranges::count(all[position], 1, &Candidate::units) == 0) {
+      PN_BUG("no tactic computes '{}'", context.units.all()[position].anchor->name);
+    }
+    // Tactics register in the linker's order, which must not decide a tie.
+    std::ranges::sort(all[position], {}, &Candidate::name);
+  }
+  return all;
+}
+
+}  // namespace pn::cuda

@@ -1,0 +1,197 @@
+#include "cuda/lower/units.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace pn::cuda {
+namespace {
+
+const Knob kFuseEpilogue({.name = "cuda:fuse_epilogue",
+                          .help = "Apply the activation and the residual add in the kernel that produces a layer."});
+const Knob kInlineMaps({.name = "cuda:inline_maps",
+                        .help = "Compute element-wise, padding and gather nodes inside the kernels that read them."});
+const Knob kEliminateConcat({.name = "cuda:eliminate_concat",
+                             .help = "Let readers take the parts of a concatenation or an upsampling where they lie."});
+const Knob kEliminateSplit({.name = "cuda:eliminate_split", .help = "Read a slice in place, through strides."});
+
+/// What it takes to compute one element of a lazy value.
+struct InlineCost {
+  int64_t loads = 0;  // Of activations.
+  int64_t work = 0;   // Instructions.
+  int64_t size = 0;   // Nodes and loads written out, over all branches.
+};
+constexpr int64_t kMaxInlinedSize = 64;
+constexpr int64_t kMaxRepeatedWork = 12;
+
+bool takes_epilogue(const Node& node) {
+  return node.as<op::Conv>() || node.as<op::ConvTranspose>() || node.as<op::MatMul>() || node.as<op::Pool>() ||
+         node.as<op::Reduce>() || node.as<op::Softmax>() || node.as<op::Normalize>();
+}
+
+bool may_be_lazy(const Node& node, Choices& choices) {
+  if (node.as<op::Slice>()) return choices.on(kEliminateSplit);
+  if (is_view(node.op)) return true;
+  if (node.as<op::Concat>() || node.as<op::Upsample>()) {
+    return node.inputs.size() <= kMaxInlinedParts && choices.on(kEliminateConcat);
+  }
+  const bool per_element =
+      node.as<op::Map>() || node.as<op::Pad>() || node.as<op::Gather>() || node.as<op::GatherElements>();
+  return per_element && choices.on(kInlineMaps);
+}
+
+/// For each value, the number of costly nodes on the longest path to it.
+std::vector<int64_t> value_depths(const Graph& graph) {
+  std::vector<int64_t> depths(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    int64_t depth = 0;
+    for (const ValueId input : node.inputs) depth = std::max(depth, depths[input]);
+    const bool costly = takes_epilogue(node) || node.as<op::Attention>() || node.as<op::TopK>();
+    for (const ValueId output : node.outputs) depths[output] = depth + (costly ? 1 : 0);
+  }
+  return depths;
+}
+
+/// For each Map that is an epilogue, the node that it follows.
+std::vector<NodeId> find_anchors(const Graph& graph, const Uses& uses, const std::vector<int64_t>& depths,
+                                 Choices& choices) {
+  std::vector<NodeId> anchor_of(graph.nodes.size(), kNone);
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    const Node& map = graph.nodes[id];
+    if (!map.as<op::Map>()) continue;
+    int64_t deepest = -1;
+    for (const ValueId input : map.inputs) {
+      const NodeId producer = uses.producer(input);
+      if (producer == kNone || !takes_epilogue(graph.nodes[producer]) || uses.only_reader(input) != id) continue;
+      if (graph[input].shape != graph[map.outputs[0]].shape || depths[input] <= deepest) continue;
+      if (!choices.on(kFuseEpilogue)) break;
+      deepest = depths[input];
+      anchor_of[id] = producer;
+    }
+  }
+  return anchor_of;
+}
+
+/// Depth first from the outputs, the deepest input first. An anchor is left out: its epilogue stands for both.
+std::vector<NodeId> depth_first(const Graph& graph, const Uses& uses, const std::vector<int64_t>& depths,
+                                const std::vector<NodeId>& anchor_of) {
+  std::vector<NodeId> order;
+  std::vector<bool> entered(graph.nodes.size());
+  std::vector<std::pair<NodeId, bool>> stack;
+  const auto push = [&](std::vector<ValueId> values) {
+    std::ranges::stable_sort(values, {}, [&](ValueId value) { return depths[value]; });
+    for (const ValueId value : values) {
+      if (uses.producer(value) != kNone) stack.emplace_back(uses.producer(value), false);
+    }
+  };
+  std::vector<ValueId> outputs;
+  outputs.reserve(graph.outputs.size());
+  for (const Terminal& output : graph.outputs) outputs.push_back(output.value);
+  push(outputs);
+  while (!stack.empty()) {
+    const auto [id, finished] = stack.back();
+    stack.pop_back();
+    if (finished) order.push_back(id);
+    if (entered[id]) continue;
+    entered[id] = true;
+    stack.emplace_back(id, true);
+    std::vector<ValueId> inputs = graph.nodes[id].inputs;
+    if (anchor_of[id] != kNone) {
+      const Node& anchor = graph.nodes[anchor_of[id]];
+      std::erase(inputs, anchor.outputs[0]);
+      inputs.insert(inputs.end(), anchor.inputs.begin(), anchor.inputs.end());
+    }
+    push(inputs);
+  }
+  return order;
+}
+
+}  // namespace
+
+Units::Units(const Graph& graph, const Uses& uses, Choices& choices)
+    : lazy_(graph.values.size()),
+      ready_after_(graph.values.size(), -1),
+      last_reader_(graph.values.size(), -1),
+      feeds_window_(graph.values.size()) {
+  const std::vector<int64_t> depths = value_depths(graph);
+  const std::vector<NodeId> anchor_of = find_anchors(graph, uses, depths, choices);
+  choose_lazy(graph, uses, choices, anchor_of);
+  const std::vector<NodeId> order = depth_first(graph, uses, depths, anchor_of);
+  for (const NodeId id : order) {
+    const Node& node = graph.nodes[id];
+    const ValueId result = node.outputs[0];
+    if (lazy_[result] != nullptr) {
+      for (const ValueId input : node.inputs)
+        ready_after_[result] = std::max(ready_after_[result], ready_after_[input]);
+      continue;
+    }
+    if (graph[result].count() == 0) continue;
+    for (const ValueId output : node.outputs) ready_after_[output] = std::ssize(units_);
+    const bool fused = anchor_of[id] != kNone;
+    units_.push_back({fused ? &graph.nodes[anchor_of[id]] : &node, fused ? &node : nullptr, result});
+  }
+  trace_readers(graph, order);
+}
+
+void Units::choose_lazy(const Graph& graph, const Uses& uses, Choices& choices, const std::vector<NodeId>& anchor_of) {
+  // How often each element is read, roughly: a lazy value is computed that many times.
+  std::vector<double> reads(graph.values.size());
+  for (const Terminal& output : graph.outputs) reads[output.value] += 1;
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    const Value& result = graph[node.outputs[0]];
+    const bool moves = is_view(node.op) || node.as<op::Upsample>();
+    const bool selects = node.as<op::Gather>() || node.as<op::GatherElements>();
+    for (const ValueId input : node.inputs) {
+      const double growth = double(result.count()) / double(std::max<int64_t>(graph[input].count(), 1));
+      reads[input] += moves ? growth * reads[node.outputs[0]] : node.as<op::Map>() || selects ? growth : 1;
+    }
+  }
+
+  std::vector<InlineCost> costs(graph.values.size());
+  for (size_t id = 0; id < costs.size(); ++id) costs[id] = {graph.values[id].constant ? 0 : 1, 0, 1};
+  for (size_t id = 0; id < graph.nodes.size(); ++id) {
+    const Node& node = graph.nodes[id];
+    const ValueId result = node.outputs[0];
+    if (anchor_of[id] != kNone || !may_be_lazy(node, choices)) continue;
+    const auto* map = node.as<op::Map>();
+    const bool one_of_inputs = node.as<op::Concat>() != nullptr;
+    InlineCost cost{0, map ? std::ssize(map->expr.code) - std::ssize(node.inputs) : 0, 1};
+    for (const ValueId input : node.inputs) {
+      cost.loads = one_of_inputs ? std::max(cost.loads, costs[input].loads) : cost.loads + costs[input].loads;
+      cost.work = one_of_inputs ? std::max(cost.work, costs[input].work) : cost.work + costs[input].work;
+      cost.size += costs[input].size;
+    }
+    const bool cheap = cost.loads <= 1 && cost.work <= kMaxRepeatedWork;
+    // A launch costs more than repeating a little work on a small tensor.
+    const bool small = reads[result] * double(graph[result].count()) <= 32768 && cost.loads <= 4;
+    if (cost.size > kMaxInlinedSize) continue;
+    if (!is_view(node.op) && (uses.is_output(result) || (reads[result] > 1.5 && !cheap && !small))) continue;
+    lazy_[result] = &node;
+    costs[result] = cost;
+  }
+}
+
+void Units::trace_readers(const Graph& graph, const std::vector<NodeId>& order) {
+  for (const Terminal& output : graph.outputs) last_reader_[output.value] = std::ssize(units_);
+  for (int64_t position = 0; position < std::ssize(units_); ++position) {
+    for (const Node* node : {units_[position].anchor, units_[position].epilogue}) {
+      if (node == nullptr) continue;
+      for (const ValueId input : node->inputs) last_reader_[input] = std::max(last_reader_[input], position);
+      if (node->as<op::Conv>() || node->as<op::ConvTranspose>() || node->as<op::Pool>()) {
+        feeds_window_[node->inputs[0]] = true;
+      }
+    }
+  }
+  for (const NodeId id : order | std::views::reverse) {
+    const Node& node = graph.nodes[id];
+    const ValueId result = node.outputs[0];
+    if (lazy_[result] == nullptr) continue;
+    const bool keeps_axes = !node.as<op::Reshape>() && !node.as<op::Transpose>();
+    for (const ValueId input : node.inputs) {
+      last_reader_[input] = std::max(last_reader_[input], last_reader_[result]);
+      if (keeps_axes && feeds_window_[result] && graph[input].rank() == graph[result].rank())
+        feeds_window_[input] = true;
+    }
+  }
+}
+
+}  // namespace pn::cuda

@@ -1,0 +1,140 @@
+// Reduce, ArgExtreme, Softmax and Normalize on kernels/rows.cuh.
+#include <algorithm>
+#include <bit>
+
+#include "cuda/tactics/combine.h"
+#include "cuda/tactics/sweep.h"
+
+namespace pn::cuda {
+namespace {
+
+Shape row_axes(const Node& node, int64_t rank) {
+  if (const auto* reduce = node.as<op::Reduce>()) return reduce->axes;
+  if (const auto* extreme = node.as<op::ArgExtreme>()) return {extreme->axis};
+  if (const auto* softmax = node.as<op::Softmax>()) return {softmax->axis};
+  Shape axes = dense_order(rank);
+  axes.erase(axes.begin(), axes.begin() + node.as<op::Normalize>()->first_axis);
+  return axes;
+}
+
+/// The input as rows, and how the threads share them.
+struct RowLayout {
+  Sweep rows, along;
+  bool adjacent = false;
+  int64_t sharers = 1, threads = 128;
+
+  [[nodiscard]] Lanes lanes() const {
+    Lanes lanes = along.lanes("vector");
+    const Coords row = rows.lanes("row")[0];
+    for (Coords& coords : lanes) std::ranges::transform(coords, row, coords.begin(), std::plus());
+    return lanes;
+  }
+};
+
+/// `spread` doubles the threads of a row that many times.
+RowLayout lay_out_rows(Lowering& lowering, const Node& node, int spread) {
+  const Value& input = lowering.graph()[node.inputs[0]];
+  const Shape order = lowering.memory_order(node.inputs[0]);
+  const Shape axes = row_axes(node, input.rank());
+  Shape kept = input.shape;
+  Shape reduced(input.rank(), 1);
+  for (const int64_t axis : axes) reduced[axis] = std::exchange(kept[axis], 1);
+  const int64_t fastest = innermost_axis(order, input.shape);
+  const bool adjacent = std::ranges::count(axes, fastest) > 0 && input.count() > 0;
+  RowLayout layout{{kept, order, -1, 1}, {reduced, order, adjacent ? fastest : -1, 8}, adjacent};
+
+  const int64_t rows = layout.rows.items();
+  const int64_t vectors = layout.along.items();
+  const int64_t busy = lowering.context().device.multiprocessors * 512;
+  int64_t& sharers = layout.sharers;
+  const int64_t most = std::min<int64_t>(adjacent || rows < 8 ? 1024 : 32, std::bit_ceil<uint64_t>(vectors));
+  while (sharers < most && (vectors > sharers * (adjacent ? 4 : 16) || (rows * sharers < busy && sharers < 32)))
+    sharers *= 2;
+  sharers = std::clamp<int64_t>(spread >= 0 ? sharers << spread : sharers >> -spread, 1, most);
+  layout.threads = adjacent ? std::max<int64_t>(sharers, rows * sharers < busy / 4 ? 32 : 128)
+                            : std::clamp<int64_t>(sharers * 16, 64, 1024);
+  return layout;
+}
+
+void write_reduce(KernelWriter& writer, const Unit& unit, const RowLayout& layout, DType type) {
+  const op::Combine combine = unit.anchor->as<op::Reduce>()->combine;
+  const std::string_view element = register_name(type);
+  // A mean of small integers must not wrap on the way.
+  const DType total = combine == op::Combine::Mean && !is_float(type) ? DType::I64 : type;
+  writer.function(fmt::format("{} identity()", register_name(total)));
+  writer.code.line(fmt::format("return {};", identity_of(combine, total)));
+  writer.code.close();
+  writer.function(fmt::format("{0} combine({0} a, {0} b)", register_name(total)));
+  writer.code.line(fmt::format("return {};", combined(combine, "a", "b")));
+  writer.code.close();
+  writer.function(fmt::format("void finish(int row, {} total)", register_name(total)));
+  const std::string divisor = literal(static_cast<double>(element_count(layout.along.shape)), total);
+  const std::string mean = fmt::format("static_cast<{}>(fn::div(total, {}))", element, divisor);
+  writer.finish(unit, layout.rows.lanes("row"), {combine == op::Combine::Mean ? mean : "total"});
+  writer.code.close();
+}
+
+void emit_rows(Lowering& lowering, const Unit& unit, int spread, const std::string& name) {
+  const Node& node = *unit.anchor;
+  const DType type = lowering.graph()[node.inputs[0]].logical_type();
+  const RowLayout layout = lay_out_rows(lowering, node, spread);
+  lowering.allocate(unit.result, layout.rows.order);
+  const auto* extreme = node.as<op::ArgExtreme>();
+  const auto* softmax = node.as<op::Softmax>();
+  const auto* normalize = node.as<op::Normalize>();
+
+  KernelWriter writer(lowering, "rows.cuh",
+                      extreme     ? "arg_extreme"
+                      : softmax   ? "softmax"
+                      : normalize ? "normalize"
+                                  : "reduce");
+  writer.code.line(fmt::format("using Element = {};", register_name(type)));
+  writer.constant("kRows", layout.rows.items());
+  writer.constant("kVectors", layout.along.items());
+  writer.constant("kWidth", layout.along.width);
+  writer.constant("kSharers", layout.sharers);
+  writer.constant("kAdjacent", layout.adjacent ? 1 : 0);
+  writer.function("Vec<Element, kWidth> load(int row, int vector)");
+  writer.code.line(fmt::format("return {};", vector_of(type, writer.read(node.inputs[0], layout.lanes()))));
+  writer.code.close();
+  if (extreme != nullptr) {
+    writer.constant("kLargest", extreme->largest ? 1 : 0);
+    writer.constant("kLastOfTies", extreme->last_of_ties ? 1 : 0);
+    writer.function("void finish(int row, i64 position)");
+    writer.finish(unit, layout.rows.lanes("row"), {"position"});
+    writer.code.close();
+  } else if (softmax != nullptr || normalize != nullptr) {
+    if (softmax != nullptr) writer.constant("kLog", softmax->log ? 1 : 0);
+    if (normalize != nullptr) {
+      writer.constant("kCentred", normalize->centred ? 1 : 0);
+      writer.code.line(
+          fmt::format("PN_DEVICE Element epsilon() const {{ return {}; }}", literal(normalize->epsilon, type)));
+    }
+    writer.function("void finish(int row, int vector, const Vec<Element, kWidth>& values)");
+    writer.finish(unit, layout.lanes(), elements_of("values", layout.along.width));
+    writer.code.close();
+  } else {
+    write_reduce(writer, unit, layout, type);
+  }
+  const bool across_warps = layout.sharers > (layout.adjacent ? 32 : 1);
+  writer.launch({.grid = {ceil_div(layout.rows.items(), layout.threads / layout.sharers), 1, 1},
+                 .threads = layout.threads,
+                 .shared_bytes = across_warps ? layout.threads * 16 : 0},
+                name, {&unit, 1});
+}
+
+const RegisterTactic kRows([](const Context& context, int64_t position, std::vector<Candidate>& candidates) {
+  const Unit& unit = context.units.all()[position];
+  const Node& node = *unit.anchor;
+  if (!node.as<op::Reduce>() && !node.as<op::ArgExtreme>() && !node.as<op::Softmax>() && !node.as<op::Normalize>())
+    return;
+  const double time = streaming_microseconds(context.device, static_cast<double>(describe(context, {&unit, 1}).bytes));
+  for (const auto& [name, spread] : {std::pair{"rows", 0}, {"rows.narrow", -1}, {"rows.wide", 1}, {"rows.wider", 2}}) {
+    candidates.push_back(
+        {name, time + 0.3 + 0.05 * std::abs(spread),
+         [&unit, spread = spread, name = name](Lowering& lowering) { emit_rows(lowering, unit, spread, name); }});
+  }
+});
+
+}  // namespace
+}  // namespace pn::cuda
