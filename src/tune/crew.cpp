@@ -1,6 +1,7 @@
 #include "tune/crew.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -9,7 +10,7 @@ namespace pn::tune {
 namespace {
 
 constexpr double kTickSeconds = 0.1;
-constexpr double kMusterSeconds = 20;      // How long the first worker waits for the others. Late ones still join.
+constexpr double kMusterSeconds = 20;     // How long the first worker waits for the others. Late ones still join.
 constexpr double kDesertedSeconds = 600;  // How long a sweep waits for any worker to come back.
 constexpr int kMostLosses = 3;
 constexpr int kMostFalseStarts = 8;
