@@ -13,6 +13,7 @@ class Call {
  public:
   Call(const NodeDef& node, Vals inputs, const Scope& scope) : node_(node), inputs_(std::move(inputs)), scope_(scope) {}
 
+  [[nodiscard]] const std::string& name() const { return node_.name; }
   [[nodiscard]] const std::string& type() const { return node_.type; }
   [[nodiscard]] int64_t opset() const { return node_.opset; }
   /// Nothing, for an input that was left out.

@@ -62,6 +62,7 @@ const Family kActivations{
         {"Dropout", "ratio seed", lower_dropout, "Inference only."},
         {"Elu", "alpha", [](const Call& call) { return exponential_unit(call[0], call.real("alpha", 1)); }},
         {"Gelu", "approximate", lower_gelu},
+        {"GeGLU", "approximate", [](const Call& call) { return lower_gelu(call) * call[1]; }},
         {"HardSigmoid", "alpha beta",
          [](const Call& call) { return clamp(call[0] * call.real("alpha", 0.2F) + call.real("beta", 0.5F), 0, 1); }},
         {"HardSwish", "", [](const Call& call) { return apply(Fn::HardSwish, call[0]); }},
@@ -81,10 +82,17 @@ const Family kActivations{
         {"Softmax", "axis", lower_softmax<false>},
         {"Softplus", "", [](const Call& call) { return apply(Fn::Softplus, call[0]); }},
         {"Softsign", "", [](const Call& call) { return call[0] / (apply(Fn::Abs, call[0]) + 1); }},
+        {"SwiGLU", "alpha", [](const Call& call) { return swish(call[0], call.real("alpha", 1)) * call[1]; }},
         {"Swish", "alpha", [](const Call& call) { return swish(call[0], call.real("alpha", 1)); }},
         {"Tanh", "", [](const Call& call) { return apply(Fn::Tanh, call[0]); }},
         {"ThresholdedRelu", "alpha",
          [](const Call& call) { return where(call[0] > call.real("alpha", 1), call[0], 0); }},
+        {"com.microsoft::BiasGelu", "", [](const Call& call) { return apply(Fn::Gelu, call[0] + call[1]); }},
+        {"com.microsoft::FastGelu", "",
+         [](const Call& call) { return apply(Fn::GeluTanh, call[1] ? call[0] + call[1] : call[0]); }},
+        {"com.microsoft::Gelu", "", lower_gelu},
+        {"com.microsoft::QuickGelu", "alpha",
+         [](const Call& call) { return swish(call[0], call.real("alpha", 1.702F)); }},
     }};
 
 }  // namespace

@@ -52,9 +52,22 @@ Val lower_col2im(const Call& call) {
   return reshape(planes, joined({columns.dim(0), -1}, image));
 }
 
+Vals lower_causal_conv(const Call& call) {
+  const Val& x = call[0].of_rank(3);
+  const int64_t dilation = call.size("dilation", 1);
+  const int64_t history = element_count({call[1].dim(2) - 1, dilation});
+  const Val padded = call[3] ? concat({call[3], x}, 2) : pad_axis(x, 2, history, 0);
+  const Val state = slice(padded, 2, x.dim(2), history);
+  if (x.count() == 0) return {x, state};
+  const Val y = emit(op::Conv{{{1}, {dilation}, {0}, {0}}, x.dim(1)},
+                     {padded, call[1], call[2] ? call[2] : full({x.dim(1)}, 0, x.type())});
+  return {call.choice("activation", {"none", "silu", "swish"}) == "none" ? y : apply(Fn::Silu, y), state};
+}
+
 const Family kConvolution{
     "Convolution and pooling",
     {
+        {"CausalConvWithState", "activation dilation", lower_causal_conv},
         {"Col2Im", "dilations pads strides", lower_col2im, "1 to 3 spatial axes."},
         {"Conv", "auto_pad dilations group kernel_shape pads strides",
          [](const Call& call) { return convolve(call, call[0], call[1], call[2]); }, "1 to 3 spatial axes."},

@@ -22,12 +22,12 @@ Val variance_over(const Val& x, const Shape& axes) {
   return reduce(Combine::Mean, deviation * deviation, axes);
 }
 
-Vals lower_batch_normalization(const Call& call) {
+Val lower_batch_normalization(const Call& call) {
   const Val& x = call[0];
   if (call.flag("training_mode")) unsupported("BatchNormalization in training mode");
   const auto parameter = [&](size_t i) { return per_channel(cast(call[i], computing_type(x.type())), x); };
   const Val factor = parameter(1) / apply(Fn::Sqrt, parameter(4) + call.real("epsilon", 1e-5F));
-  return {scale_and_shift(x, factor, parameter(2) - parameter(3) * factor)};
+  return scale_and_shift(x, factor, parameter(2) - parameter(3) * factor);
 }
 
 Val lower_instance_normalization(const Call& call) {
@@ -61,6 +61,15 @@ Vals lower_layer_normalization(const Call& call) {
 Val lower_rms_normalization(const Call& call) {
   const op::Normalize normalize{call[0].axis(call.integer("axis", -1)), call.real("epsilon", 1e-5F), false};
   return cast(emit(normalize, {call[0]}) * call[1], call[1].type());
+}
+
+/// (input, skip, scale, shift, bias), or without the shift for the uncentred form.
+template <bool kCentred>
+Vals lower_skip_normalization(const Call& call) {
+  const Val& bias = call[kCentred ? 4 : 3];
+  const Val total = bias ? call[0] + call[1] + bias : call[0] + call[1];
+  const Val normal = emit(op::Normalize{total.axis(-1), call.real("epsilon", 1e-12F), kCentred}, {total});
+  return {scale_and_shift(normal, call[2], kCentred ? call[3] : Val()), Val(), Val(), total};
 }
 
 Val lower_mean_variance_normalization(const Call& call) {
@@ -101,6 +110,8 @@ const Family kNormalization{
         {"MeanVarianceNormalization", "axes epsilon", lower_mean_variance_normalization},
         {"RMSNormalization", "axis epsilon stash_type", lower_rms_normalization},
         {"SimplifiedLayerNormalization", "axis epsilon stash_type", lower_rms_normalization, "ONNX Runtime's RMSNorm."},
+        {"com.microsoft::SkipLayerNormalization", "epsilon", lower_skip_normalization<true>},
+        {"com.microsoft::SkipSimplifiedLayerNormalization", "epsilon", lower_skip_normalization<false>},
     }};
 
 }  // namespace

@@ -1,5 +1,6 @@
+#include "onnx/operators/pooling.h"
+
 #include <algorithm>
-#include <cmath>
 
 #include "onnx/operators/windows.h"
 
@@ -9,37 +10,17 @@ namespace {
 using op::Combine;
 
 /// Rounding up becomes more padding at the end. A window may not start in that padding.
-op::Pool pool_of(const Call& call, Combine combine) {
+op::Pool pool_of(const Call& call, const Val& x, Combine combine) {
   op::Pool pool{combine, call.integers("kernel_shape")};
-  op::Window& window = pool.window = sliding_window(call, call[0], pool.kernel);
+  op::Window& window = pool.window = sliding_window(call, x, pool.kernel);
   for (int64_t i = 0; i < std::ssize(pool.kernel) && call.flag("ceil_mode"); ++i) {
-    const int64_t covered = call[0].dim(i + 2) + window.pad_before[i];
+    const int64_t covered = x.dim(i + 2) + window.pad_before[i];
     const int64_t span = window_span(window, pool.kernel, i);
     int64_t last_start = round_up(std::max<int64_t>(covered + window.pad_after[i] - span, 0), window.strides[i]);
     if (last_start >= covered) last_start -= window.strides[i];
     window.pad_after[i] = std::max<int64_t>(last_start + span - covered, 0);
   }
   return pool;
-}
-
-Val lower_average_pool(const Call& call) {
-  const Val& x = call[0];
-  op::Pool pool = pool_of(call, Combine::Mean);
-  const op::Window stated = sliding_window(call, x, pool.kernel);
-  const Shape none(pool.kernel.size(), 0);
-  if (!call.flag("count_include_pad") || (stated.pad_before == none && stated.pad_after == none))
-    return emit(pool, {x});
-  pool.combine = Combine::Sum;
-  const Val sums = emit(pool, {x});
-  if (pool.window == stated) return sums * (1 / static_cast<double>(element_count(pool.kernel)));
-  // The stated padding counts, but not what rounding up added.
-  Shape padded{1, 1};
-  for (int64_t i = 0; i < std::ssize(none); ++i) {
-    const int64_t counted = std::min(stated.pad_after[i], pool.window.pad_after[i]);
-    padded.push_back(x.dim(i + 2) + std::exchange(pool.window.pad_before[i], 0) + counted);
-    pool.window.pad_after[i] -= counted;
-  }
-  return sums / emit(pool, {full(padded, 1, x.type())});
 }
 
 /// Every window of `x` along a new last axis, with `outside` in the padding.
@@ -58,7 +39,7 @@ Val unfolded(const Val& x, const op::Pool& pool, const Shape& output, double out
 
 Vals lower_max_pool(const Call& call) {
   const Val& x = call[0];
-  const op::Pool pool = pool_of(call, Combine::Max);
+  const op::Pool pool = pool_of(call, x, Combine::Max);
   const Val largest = emit(pool, {x});
   if (!call.wants(1)) return {largest};
 
@@ -93,20 +74,19 @@ Val lower_max_unpool(const Call& call) {
   return reshape(emit(op::Scatter{}, {zeros, reshape(call[1], {-1}), reshape(x, {-1})}), shape);
 }
 
-Val pool_globally(Combine combine, const Val& x) { return reduce(combine, x, part_of(count_up(x.rank()), 2)); }
-
 Val lower_lp_pool(const Call& call) {
   const auto p = static_cast<double>(call.size("p", 2));
   const Val powers = apply(Fn::Pow, {apply(Fn::Abs, call[0]), p});
-  const Val sums =
-      call.type() == "LpPool" ? emit(pool_of(call, Combine::Sum), {powers}) : pool_globally(Combine::Sum, powers);
+  const Val sums = call.type() == "LpPool" ? emit(pool_of(call, powers, Combine::Sum), {powers})
+                                           : pool_globally(Combine::Sum, powers);
   return apply(Fn::Pow, {sums, 1 / p});
 }
 
 const Family kPooling{
     "Convolution and pooling",
     {
-        {"AveragePool", "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", lower_average_pool},
+        {"AveragePool", "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
+         [](const Call& call) { return average_pool(call, call[0]); }},
         {"GlobalAveragePool", "", [](const Call& call) { return pool_globally(Combine::Mean, call[0]); }},
         {"GlobalLpPool", "p", lower_lp_pool},
         {"GlobalMaxPool", "", [](const Call& call) { return pool_globally(Combine::Max, call[0]); }},
@@ -116,4 +96,26 @@ const Family kPooling{
     }};
 
 }  // namespace
+
+Val average_pool(const Call& call, const Val& x) {
+  op::Pool pool = pool_of(call, x, Combine::Mean);
+  const op::Window stated = sliding_window(call, x, pool.kernel);
+  const Shape none(pool.kernel.size(), 0);
+  if (!call.flag("count_include_pad") || (stated.pad_before == none && stated.pad_after == none))
+    return emit(pool, {x});
+  pool.combine = Combine::Sum;
+  const Val sums = emit(pool, {x});
+  if (pool.window == stated) return sums * (1 / static_cast<double>(element_count(pool.kernel)));
+  // The stated padding counts, but not what rounding up added.
+  Shape padded{1, 1};
+  for (int64_t i = 0; i < std::ssize(none); ++i) {
+    const int64_t counted = std::min(stated.pad_after[i], pool.window.pad_after[i]);
+    padded.push_back(x.dim(i + 2) + std::exchange(pool.window.pad_before[i], 0) + counted);
+    pool.window.pad_after[i] -= counted;
+  }
+  return sums / emit(pool, {full(padded, 1, x.type())});
+}
+
+Val pool_globally(Combine combine, const Val& x) { return reduce(combine, x, part_of(count_up(x.rank()), 2)); }
+
 }  // namespace pn::importer

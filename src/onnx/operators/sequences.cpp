@@ -1,0 +1,72 @@
+// Sequences inside a model, as exporters write Python's lists. They exist only during lowering.
+#include <algorithm>
+
+#include "onnx/lowering/operator.h"
+
+namespace pn::importer {
+namespace {
+
+/// The position in input `input`, from 0 to `last`; without that input, `last`.
+int64_t sequence_position(const Call& call, size_t input, int64_t last) {
+  int64_t position = call[input] ? call[input].integer() : last;
+  if (position < 0) position += std::ssize(call[0].items());
+  require(position >= 0 && position <= last, "a position inside its sequence");
+  return position;
+}
+
+Val lower_sequence_at(const Call& call) {
+  const Vals& items = call[0].items();
+  return items[sequence_position(call, 1, std::ssize(items) - 1)];
+}
+
+Val lower_sequence_insert(const Call& call) {
+  Vals items = call[0].items();
+  items.insert(items.begin() + sequence_position(call, 2, std::ssize(items)), call[1]);
+  return Val::sequence(std::move(items));
+}
+
+Val lower_sequence_erase(const Call& call) {
+  Vals items = call[0].items();
+  items.erase(items.begin() + sequence_position(call, 1, std::ssize(items) - 1));
+  return Val::sequence(std::move(items));
+}
+
+Val lower_split_to_sequence(const Call& call) {
+  const Val& x = call[0];
+  const int64_t axis = call.integer("axis", 0);
+  Shape sizes = call[1] ? call[1].integers() : Shape{1};
+  if (!call[1] || call[1].rank() == 0) {
+    const int64_t size = std::min(sizes[0], kMaxElements);
+    require(size > 0, "a positive size");
+    sizes.assign(table_size({x.dim(axis) / size}), size);
+    if (x.dim(axis) % size != 0) sizes.push_back(x.dim(axis) % size);
+  }
+  Vals items;
+  int64_t start = 0;
+  for (const int64_t size : sizes) {
+    items.push_back(call[1] || call.flag("keepdims", true) ? slice(x, axis, start, size) : element(x, axis, start));
+    start += size;
+  }
+  return Val::sequence(std::move(items));
+}
+
+Val lower_concat_from_sequence(const Call& call) {
+  return (call.flag("new_axis") ? stack : concat)(call[0].items(), call.integer("axis"));
+}
+
+const Family kSequences{
+    "Sequences",
+    {
+        {"ConcatFromSequence", "axis new_axis", lower_concat_from_sequence},
+        {"SequenceAt", "", lower_sequence_at},
+        {"SequenceConstruct", "", [](const Call& call) { return Val::sequence(call.inputs()); }},
+        {"SequenceEmpty", "dtype", [](const Call&) { return Val::sequence({}); }},
+        {"SequenceErase", "", lower_sequence_erase},
+        {"SequenceInsert", "", lower_sequence_insert},
+        {"SequenceLength", "",
+         [](const Call& call) { return Val(Tensor::from_integers({}, {std::ssize(call[0].items())})); }},
+        {"SplitToSequence", "axis keepdims", lower_split_to_sequence},
+    }};
+
+}  // namespace
+}  // namespace pn::importer
