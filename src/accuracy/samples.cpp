@@ -52,18 +52,20 @@ std::pair<Entries, std::string> data_entries(const vision::Interface& model, con
   return {std::move(entries), std::move(description)};
 }
 
-Samples stand_ins(const vision::Interface& model) {
+Samples stand_ins(const vision::Interface& model, log::Level level) {
   const std::optional<vision::Preprocessing> preprocessing = vision::preprocessing_of(model);
   if (Entries views = preprocessing ? photograph_entries(model, *preprocessing) : Entries(); !views.empty()) {
-    log::info(
-        "No data was given, so views of a public-domain photograph stand in. Give --data=FOLDER for ranges and "
-        "checks from your own images.");
+    log::write(level,
+               "No data was given, so views of a public-domain photograph stand in. Give --data=FOLDER for ranges and "
+               "checks from your own images.");
     return {Samples::Origin::Photograph, "views of a stock photograph", std::move(views)};
   }
-  log::info(
-      "No data was given, so engines are checked on seeded values and precision follows safe rules. With "
-      "--data=FOLDER of {}, more layers can go to lower precision, and INT8 becomes possible.",
-      preprocessing ? "images (or the package python-matplotlib-data, for its photograph)" : ".npy or .npz files");
+  log::write(
+      level,
+      fmt::format(
+          "No data was given, so engines are checked on seeded values and precision follows safe rules. With "
+          "--data=FOLDER of {}, more layers can go to lower precision, and INT8 becomes possible.",
+          preprocessing ? "images (or the package python-matplotlib-data, for its photograph)" : ".npy or .npz files"));
   return Samples::seeded(model.inputs, kSeededSamples);
 }
 
@@ -97,7 +99,7 @@ Samples Samples::open(const vision::Interface& model, const SampleOptions& optio
     description += (entries.empty() ? "" : " and ") + what;
     std::ranges::move(found, std::back_inserter(entries));
   }
-  if (entries.empty()) return stand_ins(model);
+  if (entries.empty()) return stand_ins(model, options.quiet ? log::Level::Verbose : log::Level::Info);
   return {Origin::User, std::move(description), std::move(entries)};
 }
 

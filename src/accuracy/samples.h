@@ -33,6 +33,7 @@ struct SampleOptions {
   std::vector<RawFiles> raw;               // --loadInputs: one sample each, placed first.
   std::vector<std::vector<Tensor>> given;  // Samples in memory, with inputs in the model's order.
   size_t limit = 1000;                     // Of more files than this, an evenly spread choice is used.
+  bool quiet = false;                      // Whether to leave out of the log what stands in for missing data.
 };
 
 /// Cheap to copy, and safe to read from several threads.

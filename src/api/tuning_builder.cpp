@@ -31,7 +31,8 @@ class EngineCandidate final : public tune::Candidate {
     if (depth == tune::Check::Full) return for_tuner(checked().verdict);
     const accuracy::Gate& gate = builder_.gate();
     holds_timing_inputs_ = false;
-    return for_tuner(gate.screen(engine::runner_of(context()), kScreenedSamples));
+    // On a CPU each sample costs as much as a timed run.
+    return for_tuner(gate.screen(engine::runner_of(context()), builder_.backend().name() == "cpu" ? 2 : 8));
   }
 
   double time_one() override { return engine::timed_run(primed()).compute; }
@@ -64,8 +65,6 @@ class EngineCandidate final : public tune::Candidate {
   }
 
  private:
-  static constexpr size_t kScreenedSamples = 2;
-
   [[nodiscard]] const Plan& plan() const { return *compiled_.variant.plan; }
 
   const engine::CheckedEngine& checked() {

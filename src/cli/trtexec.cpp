@@ -116,7 +116,9 @@ int infer(const Arguments& arguments, Subject subject) {
   engine::Context& context = contexts.front();
 
   const accuracy::SampleOptions sampling = sample_options(arguments);
-  if (!subject.samples) {
+  if (sampling.data.empty() && sampling.raw.empty()) {
+    subject.samples = accuracy::Samples::seeded(context.variant().inputs);
+  } else if (!subject.samples) {
     vision::Interface interface = engine::interface_of(built);
     interface.inputs = context.variant().inputs;
     if (!context.variant().tail) interface.outputs = context.variant().outputs;

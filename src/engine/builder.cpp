@@ -127,9 +127,10 @@ accuracy::Gate Builder::gate_for(const importer::Lowered& model) const {
   const vision::Interface interface = interface_with(model, interface_.metadata);
   accuracy::Samples samples;
   try {
-    samples = accuracy::Samples::open(interface, {.data = options_.samples.data, .limit = kSamplesAtOtherShapes});
+    samples = accuracy::Samples::open(interface,
+                                      {.data = options_.samples.data, .limit = kSamplesAtOtherShapes, .quiet = true});
   } catch (const Error&) {
-    samples = accuracy::Samples::open(interface, {});  // Unlike pictures, arrays fit one shape only.
+    samples = accuracy::Samples::open(interface, {.quiet = true});  // Unlike pictures, arrays fit one shape only.
   }
   accuracy::GateOptions limits = options_.gate;
   if (!limits.expected.empty()) limits.threshold.reset();
