@@ -1,1 +1,1 @@
-pacenote_module(passes USES graph route)
+pacenote_module(passes USES graph reference route)

@@ -24,4 +24,23 @@ bool run(Graph& graph, Choices& choices, std::span<const Pass> passes);
 /// - A run of Reshapes and Transposes is as short as it can be.
 void optimize(Graph& graph, Choices& choices);
 
+// The passes, in the order of the standard list. Those before merge_maps see one function in each Map.
+bool split_maps(Graph& graph, Choices& choices);
+bool fold_constants(Graph& graph, Choices& choices);
+bool simplify_arithmetic(Graph& graph, Choices& choices);
+bool simplify_views(Graph& graph, Choices& choices);
+bool simplify_concats(Graph& graph, Choices& choices);
+bool share_subexpressions(Graph& graph, Choices& choices);
+bool fuse_activations(Graph& graph, Choices& choices);
+bool fuse_normalizations(Graph& graph, Choices& choices);
+bool fuse_attention(Graph& graph, Choices& choices);
+bool fold_pads(Graph& graph, Choices& choices);
+bool fold_space_to_depth(Graph& graph, Choices& choices);
+bool fold_affine(Graph& graph, Choices& choices);
+bool delay_monotonic(Graph& graph, Choices& choices);
+bool widen_pools(Graph& graph, Choices& choices);
+bool merge_maps(Graph& graph, Choices& choices);
+bool hoist_maps(Graph& graph, Choices& choices);
+bool merge_siblings(Graph& graph, Choices& choices);
+
 }  // namespace pn::passes

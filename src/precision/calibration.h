@@ -2,7 +2,7 @@
 #pragma once
 
 #include <functional>
-#include <unordered_map>
+#include <map>
 
 #include "graph/graph.h"
 #include "precision/statistics.h"
@@ -22,27 +22,42 @@ using Runner = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
 using RunnerFactory = std::function<Runner(const Graph&)>;
 
 /// Keep one for all the builds of a model. It runs the samples only when a graph holds values that it has not seen:
-/// passes keep the name of a value whose contents they keep, and the name is the key.
+/// passes keep the name of a value whose contents they keep, and the name is the key. A graph at other shapes than the
+/// samples' gets what is known so far.
 class Calibration {
  public:
   /// Does no work yet. Without `factory`, the reference evaluator runs the samples.
   explicit Calibration(CalibrationData data, RunnerFactory factory = {});
+  /// From statistics that are already known, by value name. It has no samples.
+  explicit Calibration(std::map<std::string, Statistics> known) : known_(std::move(known)) {}
 
-  /// By ValueId; null for constants, views and values that are not real numbers. Valid as long as this object.
+  /// By ValueId; null for what is constant, unknown or not FP32, and for views that no product reads. Valid as long as
+  /// this object.
   std::vector<const Statistics*> measure(const Graph& graph);
 
+  /// Changes one layer of a copy of the graph, which stays FP32.
+  using Damage = std::function<void(Graph&, size_t trial)>;
+  /// For each trial, how far its damage moves the `probes`: their squared error relative to their variance, summed.
+  /// A trial is known by its name from then on. Zero where there are no samples to tell.
+  std::vector<double> harm(const Graph& graph, const std::vector<ValueId>& probes,
+                           const std::vector<std::string>& trials, const Damage& damage);
+
+  /// All that was measured, without the samples.
   void write(Writer& writer) const;
-  /// It has no samples, so measure() gives null for a value that was never measured.
   static Calibration read(Reader& reader);
 
  private:
   void load_cache();
   void save_cache() const;
+  [[nodiscard]] bool has_samples_for(const Graph& graph) const;
+  /// A runner whose outputs are `values`.
+  [[nodiscard]] Runner runner_for(Graph graph, const std::vector<ValueId>& values) const;
   void run_samples(const Graph& graph, const std::vector<ValueId>& values);
 
   CalibrationData data_;
   RunnerFactory factory_;
-  std::unordered_map<std::string, Statistics> known_;
+  std::map<std::string, Statistics> known_;
+  std::map<std::string, double> harms_;
   bool cache_loaded_ = false;
 };
 

@@ -40,4 +40,8 @@ struct Report {
 /// keep their types.
 Report assign(Graph& graph, Choices& choices, const Options& options);
 
+/// Settings of the model-wide knobs that are worth trying with these options, from the lowest precision to the
+/// highest. The first of them that passes a gate is a good start for a search.
+std::vector<Route> ladder(const Options& options);
+
 }  // namespace pn::precision

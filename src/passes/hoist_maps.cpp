@@ -1,0 +1,72 @@
+// Moves a Map in front of the Reshapes and Transposes that part it from a product, which can then absorb it.
+#include <algorithm>
+
+#include "passes/passes.h"
+#include "passes/rewriter.h"
+
+namespace pn::passes {
+namespace {
+
+const Knob kHoistMaps(
+    {.name = "hoist_maps",
+     .help = "Move element-wise operators before reshapes, into the layer that computes their input."});
+
+/// Whether the value comes from a product or its epilogue, and has just one reader.
+bool ends_epilogue(const Rewriter& graph, ValueId value) {
+  const auto is_private_product = [&](ValueId id) {
+    return graph.used_once(id) && graph.producer(id) && is_product(*graph.producer(id));
+  };
+  const Node* map = graph.used_once(value) ? graph.made_by<op::Map>(value) : nullptr;
+  return is_private_product(value) || (map && std::ranges::any_of(map->inputs, is_private_product));
+}
+
+bool is_rearranged_epilogue(const Rewriter& graph, ValueId value, int steps_left = 3) {
+  const Node* view = graph.producer(value);
+  if (!view || !graph.used_once(value) || !(view->as<op::Reshape>() || view->as<op::Transpose>())) return false;
+  return ends_epilogue(graph, view->inputs[0]) ||
+         (steps_left > 1 && is_rearranged_epilogue(graph, view->inputs[0], steps_left - 1));
+}
+
+/// An operand of a Map after `view`, as a Map before it needs it. kNone if it would have to be repeated in full.
+ValueId undo_view(Rewriter& graph, const Node& view, ValueId operand) {
+  const Shape& before = graph.shape(view.inputs[0]);
+  const Shape& after = graph.shape(view.outputs[0]);
+  Shape shape = with_rank(graph.shape(operand), std::ssize(after));
+  if (const auto* transpose = view.as<op::Transpose>()) {
+    const Shape order = inverse_order(transpose->order);
+    const bool is_vector = std::ranges::count(shape, 1) + 1 >= std::ssize(shape);
+    if (!is_vector) return graph.add(op::Transpose{order}, {graph.reshape(operand, shape)});
+    Shape moved = order;
+    for (int64_t& entry : moved) entry = shape[entry];
+    return graph.reshape(operand, std::move(moved));
+  }
+  if (shape == after) return graph.reshape(operand, before);
+  shape.erase(shape.begin(), std::ranges::find_if(shape, [](int64_t extent) { return extent != 1; }));
+  const bool axes_survive = shape.size() <= before.size() &&
+                            std::equal(after.end() - std::ssize(shape), after.end(), before.end() - std::ssize(shape));
+  return axes_survive ? graph.reshape(operand, std::move(shape)) : kNone;
+}
+
+ValueId hoist_map(Rewriter& graph, const Node& node) {
+  const Value& result = graph[node.outputs[0]];
+  if (!node.as<op::Map>() || result.count() == 0) return kNone;
+  if (std::ranges::any_of(node.inputs, [&](ValueId id) { return ends_epilogue(graph, id); })) return kNone;
+  const auto main = std::ranges::find_if(
+      node.inputs, [&](ValueId id) { return graph.shape(id) == result.shape && is_rearranged_epilogue(graph, id); });
+  if (main == node.inputs.end()) return kNone;
+  const Node& view = *graph.producer(*main);
+  std::vector<ValueId> operands = node.inputs;
+  for (ValueId& operand : operands) {
+    operand = operand == *main ? view.inputs[0] : undo_view(graph, view, operand);
+    if (operand == kNone) return kNone;
+  }
+  return graph.add(view.op, {graph.add(node.op, std::move(operands), node.name)}, view.name);
+}
+
+}  // namespace
+
+bool hoist_maps(Graph& graph, Choices& choices) {
+  return choices.on(kHoistMaps) && Rewriter::sweep(graph, "hoisted", hoist_map);
+}
+
+}  // namespace pn::passes

@@ -1,0 +1,111 @@
+// Shortens runs of views, and turns whatever moves no data into a view or into nothing.
+#include <algorithm>
+
+#include "graph/view.h"
+#include "passes/passes.h"
+#include "passes/rewriter.h"
+
+namespace pn::passes {
+namespace {
+
+const Knob kSimplifyViews({.name = "simplify_views",
+                           .help = "Shorten runs of reshapes, transposes and slices, and drop those that cancel."});
+
+bool only_rearranges(const Node* node) { return node && (node->as<op::Reshape>() || node->as<op::Transpose>()); }
+
+/// The order of one Transpose of a dense tensor that gives `view`, if there is one.
+std::optional<Shape> as_transpose(const View& view, const Shape& source) {
+  if (view.shape.size() != source.size()) return std::nullopt;
+  const Shape strides = dense_strides(source);
+  Shape order;
+  Shape unused = identity_order(std::ssize(source));
+  for (size_t axis = 0; axis < source.size(); ++axis) {
+    const auto match = std::ranges::find_if(unused, [&](int64_t from) {
+      return source[from] == view.shape[axis] && (source[from] == 1 || strides[from] == view.strides[axis]);
+    });
+    if (match == unused.end()) return std::nullopt;
+    order.push_back(*match);
+    unused.erase(match);
+  }
+  return order;
+}
+
+/// Looks for the longest run of Reshapes and Transposes, ending in `last`, that one of them can do.
+ValueId shorten_run(Rewriter& graph, const Node& last) {
+  constexpr size_t kLongestRun = 6;
+  std::vector<const Node*> run{&last};
+  while (run.size() < kLongestRun && only_rearranges(graph.producer(run.back()->inputs[0]))) {
+    run.push_back(graph.producer(run.back()->inputs[0]));
+  }
+  for (size_t length = run.size(); length > 0; --length) {
+    const ValueId source = run[length - 1]->inputs[0];
+    std::optional<View> view = View::dense(graph.shape(source));
+    for (size_t i = length; i-- > 0 && view;) view = apply_view(run[i]->op, *view);
+    if (!view) continue;
+    if (view->is_dense()) {
+      const bool is_shortest = length == 1 && last.as<op::Reshape>() && view->shape != graph.shape(source);
+      return is_shortest ? kNone : graph.reshape(source, view->shape);
+    }
+    if (const auto order = as_transpose(*view, graph.shape(source)); order && length > 1) {
+      return graph.add(op::Transpose{*order}, {source});
+    }
+  }
+  return kNone;
+}
+
+ValueId simplify_slice(Rewriter& graph, const Node& node, op::Slice slice) {
+  const auto forward = [&](int64_t axis) { return slice.steps[axis] == 1 || slice.shape[axis] == 1; };
+  if (slice.shape == graph.shape(node.inputs[0]) && std::ranges::all_of(identity_order(slice.shape.size()), forward)) {
+    return node.inputs[0];
+  }
+  const Node* inner = graph.made_by<op::Slice>(node.inputs[0]);
+  if (!inner) return kNone;
+  const op::Slice& first = *inner->as<op::Slice>();
+  for (size_t axis = 0; axis < slice.shape.size(); ++axis) {
+    slice.starts[axis] = first.starts[axis] + slice.starts[axis] * first.steps[axis];
+    slice.steps[axis] = slice.shape[axis] > 1 ? slice.steps[axis] * first.steps[axis] : 1;
+  }
+  return graph.add(std::move(slice), inner->inputs);
+}
+
+/// Constant indices that step evenly are a Slice.
+ValueId gather_as_slice(Rewriter& graph, const Node& node, int64_t axis) {
+  if (!graph.constant(node.inputs[1])) return kNone;
+  const Shape& shape = graph.shape(node.inputs[0]);
+  std::vector<int64_t> indices = graph.constant(node.inputs[1])->integers();
+  for (int64_t& index : indices) {
+    if (index < -shape[axis] || index >= shape[axis]) return kNone;
+    if (index < 0) index += shape[axis];
+  }
+  const int64_t step = indices.size() > 1 ? indices[1] - indices[0] : 1;
+  const auto uneven = [&](int64_t a, int64_t b) { return b - a != step; };
+  if (step == 0 || std::ranges::adjacent_find(indices, uneven) != indices.end()) return kNone;
+  op::Slice slice{Shape(shape.size(), 0), Shape(shape.size(), 1), shape};
+  slice.starts[axis] = indices[0];
+  slice.steps[axis] = step;
+  slice.shape[axis] = std::ssize(indices);
+  return graph.reshape(graph.add(std::move(slice), {node.inputs[0]}), graph.shape(node.outputs[0]));
+}
+
+ValueId simplify_view(Rewriter& graph, const Node& node) {
+  const ValueId input = node.inputs[0];
+  const Shape& shape = graph.shape(node.outputs[0]);
+  if (element_count(shape) == 0) return kNone;
+  if (only_rearranges(&node)) return shorten_run(graph, node);
+  if (const auto* slice = node.as<op::Slice>()) return simplify_slice(graph, node, *slice);
+  if (const auto* gather = node.as<op::Gather>()) return gather_as_slice(graph, node, gather->axis);
+  if (const Node* inner = graph.made_by<op::Broadcast>(input); inner && node.as<op::Broadcast>()) {
+    return graph.broadcast(inner->inputs[0], shape);
+  }
+  const bool may_be_idle =
+      node.as<op::Broadcast>() || node.as<op::Pad>() || node.as<op::Upsample>() || node.as<op::Reduce>();
+  return may_be_idle && graph[input].count() == element_count(shape) ? graph.reshape(input, shape) : kNone;
+}
+
+}  // namespace
+
+bool simplify_views(Graph& graph, Choices& choices) {
+  return choices.on(kSimplifyViews) && Rewriter::sweep(graph, "view", simplify_view);
+}
+
+}  // namespace pn::passes

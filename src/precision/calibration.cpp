@@ -1,0 +1,195 @@
+#include "precision/calibration.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/files.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/parallel.h"
+#include "precision/layers.h"
+#include "reference/evaluate.h"
+
+namespace pn::precision {
+namespace {
+
+constexpr uint32_t kCalibrationVersion = 1;
+constexpr std::string_view kCacheMagic = "PNCALIB\n";
+constexpr size_t kChecksumSize = 64;
+
+/// One run keeps this many elements alive at most. A larger model is measured in several parts.
+constexpr int64_t kMostElementsAtOnce = int64_t{1} << 27;
+/// Measuring harm runs the model once for each layer, so it makes do with few samples.
+constexpr size_t kHarmSamples = 4;
+
+fs::path cache_path(const std::string& key) { return cache_folder() / "calibration" / sha256(key); }
+
+std::vector<ValueId> measurable_values(const Graph& graph) {
+  std::vector<bool> wanted(graph.values.size());
+  for (const Terminal& input : graph.inputs) wanted[input.value] = true;
+  for (const Node& node : graph.nodes) {
+    wanted[node.outputs[0]] = !is_view(node.op);
+    if (is_layer(node)) wanted[node.inputs[0]] = true;
+  }
+  std::vector<ValueId> values;
+  for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
+    if (wanted[id] && graph[id].type == DType::F32 && !graph[id].constant) values.push_back(id);
+  }
+  return values;
+}
+
+double relative_squared_error(const Tensor& actual, const Tensor& expected) {
+  const std::span<const float> got = actual.as<float>();
+  const std::span<const float> want = expected.as<float>();
+  double sum = 0;
+  double squares = 0;
+  double errors = 0;
+  for (size_t i = 0; i < want.size(); ++i) {
+    if (!std::isfinite(want[i])) continue;
+    sum += want[i];
+    squares += double{want[i]} * want[i];
+    errors += std::isfinite(got[i]) ? (double{got[i]} - want[i]) * (double{got[i]} - want[i]) : 1e30;
+  }
+  const double spread = std::max(squares - sum * sum / std::max<double>(want.size(), 1), squares * 1e-4);
+  return errors / std::max(spread, 1e-30);
+}
+
+}  // namespace
+
+Calibration::Calibration(CalibrationData data, RunnerFactory factory)
+    : data_(std::move(data)), factory_(std::move(factory)) {}
+
+std::vector<const Statistics*> Calibration::measure(const Graph& graph) {
+  load_cache();
+  const std::vector<ValueId> values = measurable_values(graph);
+  std::vector<ValueId> unknown = values;
+  std::erase_if(unknown, [&](ValueId id) { return known_.contains(graph[id].name); });
+  if (!unknown.empty() && has_samples_for(graph)) {
+    log::verbose("Calibrating {} values on {} samples", unknown.size(), data_.count);
+    for (auto first = unknown.begin(); first != unknown.end();) {
+      auto last = first + 1;
+      for (int64_t room = kMostElementsAtOnce; last != unknown.end() && (room -= graph[*last].count()) > 0;) ++last;
+      run_samples(graph, {first, last});
+      first = last;
+    }
+    save_cache();
+  }
+  std::vector<const Statistics*> statistics(graph.values.size());
+  for (const ValueId id : values) {
+    if (const auto found = known_.find(graph[id].name); found != known_.end()) statistics[id] = &found->second;
+  }
+  return statistics;
+}
+
+void Calibration::run_samples(const Graph& graph, const std::vector<ValueId>& values) {
+  const Runner run = runner_for(graph, values);
+  std::vector<Statistics> statistics(values.size());
+  for (size_t sample = 0; sample < data_.count; ++sample) {
+    const std::vector<Tensor> results = run(data_.load(sample));
+    parallel_for(std::ssize(values), [&](int64_t i) { statistics[i].add(results[i]); });
+  }
+  for (size_t i = 0; i < values.size(); ++i) known_.emplace(graph[values[i]].name, std::move(statistics[i]));
+}
+
+std::vector<double> Calibration::harm(const Graph& graph, const std::vector<ValueId>& probes,
+                                      const std::vector<std::string>& trials, const Damage& damage) {
+  load_cache();
+  const auto is_known = [&](const std::string& trial) { return harms_.contains(trial); };
+  if (!std::ranges::all_of(trials, is_known) && has_samples_for(graph)) {
+    const Runner exact = runner_for(graph, probes);
+    std::vector<std::pair<std::vector<Tensor>, std::vector<Tensor>>> truths;
+    const int64_t batch = graph[probes[0]].rank() > 2 ? std::max<int64_t>(graph[probes[0]].shape[0], 1) : 1;
+    const size_t count = std::min<size_t>(data_.count, ceil_div(kHarmSamples, batch));
+    for (size_t i = 0; i < count; ++i) {
+      auto& [inputs, outputs] = truths.emplace_back(data_.load(i * data_.count / count), std::vector<Tensor>());
+      for (const Tensor& output : exact(inputs)) {
+        outputs.push_back(Tensor::from_bytes(output.type(), output.shape(), output.bytes()));
+      }
+    }
+    for (size_t trial = 0; trial < trials.size(); ++trial) {
+      if (is_known(trials[trial])) continue;
+      Graph damaged = graph;
+      damage(damaged, trial);
+      const Runner run = runner_for(std::move(damaged), probes);
+      double total = 0;
+      for (const auto& [inputs, expected] : truths) {
+        const std::vector<Tensor> results = run(inputs);
+        for (size_t i = 0; i < probes.size(); ++i) total += relative_squared_error(results[i], expected[i]);
+      }
+      harms_[trials[trial]] = total / static_cast<double>(count);
+    }
+    save_cache();
+  }
+  std::vector<double> harms;
+  harms.reserve(trials.size());
+  for (const std::string& trial : trials) harms.push_back(is_known(trial) ? harms_[trial] : 0);
+  return harms;
+}
+
+bool Calibration::has_samples_for(const Graph& graph) const {
+  return data_.count > 0 && std::ranges::equal(data_.load(0), graph.input_ports(), {}, &Tensor::shape, &Port::shape);
+}
+
+Runner Calibration::runner_for(Graph graph, const std::vector<ValueId>& values) const {
+  graph.outputs.clear();
+  for (const ValueId id : values) graph.add_output(std::to_string(id), id);
+  graph.tidy();
+  if (factory_) return factory_(graph);
+  return [graph = std::move(graph)](const std::vector<Tensor>& inputs) { return reference::evaluate(graph, inputs); };
+}
+
+void Calibration::write(Writer& writer) const {
+  writer(kCalibrationVersion, uint64_t{known_.size()}, uint64_t{harms_.size()});
+  for (const auto& entry : known_) writer(entry);
+  for (const auto& entry : harms_) writer(entry);
+}
+
+Calibration Calibration::read(Reader& reader) {
+  if (const auto version = reader.read<uint32_t>(); version != kCalibrationVersion) {
+    fail("The calibration has format {}, and this version of Pacenote reads format {}. Calibrate again.", version,
+         kCalibrationVersion);
+  }
+  Calibration calibration{CalibrationData{}};
+  const auto values = reader.read<uint64_t>();
+  const auto harms = reader.read<uint64_t>();
+  for (uint64_t i = 0; i < values; ++i) {
+    auto entry = reader.read<std::pair<std::string, Statistics>>();
+    Reader::require(entry.second.histogram.empty() || entry.second.histogram.size() == Statistics::kBins);
+    calibration.known_.insert(std::move(entry));
+  }
+  for (uint64_t i = 0; i < harms; ++i) calibration.harms_.insert(reader.read<std::pair<std::string, double>>());
+  return calibration;
+}
+
+/// A cache that cannot be read is only a reason to measure again.
+void Calibration::load_cache() {
+  if (std::exchange(cache_loaded_, true) || data_.content_key.empty()) return;
+  try {
+    const std::string file = read_file(cache_path(data_.content_key));
+    Reader reader(file);
+    Reader::require(reader.raw(kCacheMagic.size()) == kCacheMagic);
+    const std::string_view checksum = reader.raw(kChecksumSize);
+    Reader::require(checksum == sha256(std::string_view(file).substr(file.size() - reader.remaining())));
+    Calibration cached = read(reader);
+    known_ = std::move(cached.known_);
+    harms_ = std::move(cached.harms_);
+  } catch (const Error& error) {
+    log::verbose("No calibration in the cache: {}", error.what());
+  }
+}
+
+void Calibration::save_cache() const {
+  if (data_.content_key.empty()) return;
+  Writer body;
+  write(body);
+  try {
+    const fs::path path = cache_path(data_.content_key);
+    std::error_code ignored;  // Writing reports it.
+    fs::create_directories(path.parent_path(), ignored);
+    write_file(path, std::string(kCacheMagic) + sha256(body.bytes()) + body.bytes(), Durability::Cached);
+  } catch (const Error& error) {
+    log::verbose("The calibration is not cached: {}", error.what());
+  }
+}
+
+}  // namespace pn::precision
