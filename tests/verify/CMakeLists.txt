@@ -1,0 +1,6 @@
+set(backends cuda)
+if(TARGET pn::cpu)
+  list(APPEND backends cpu)
+endif()
+pacenote_test(verify USES ${backends} backend precision reference)
+target_sources(verify_test PRIVATE harness.cpp)
