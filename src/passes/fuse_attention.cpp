@@ -168,7 +168,8 @@ class AttentionBuilder {
       const ValueId added = operand(1 - stage.scores);
       mask_ = mask_ == kNone ? added : graph_.apply(Fn::Add, {mask_, added});
     } else if (function_of(node) == Fn::Select) {
-      const ValueId fill = graph_.add_scalar(std::min(graph_.scalar(node.inputs[3 - stage.scores]).value_or(0), -1e30));
+      const double written = graph_.scalar(node.inputs[3 - stage.scores]).value_or(0);
+      const ValueId fill = graph_.add_scalar(std::min(written, -1e30));
       std::vector<ValueId> choice{operand(0), fill, fill};
       choice[stage.scores] = mask_ == kNone ? graph_.add_scalar(0) : graph_.cast(mask_, DType::F32);
       mask_ = graph_.apply(Fn::Select, choice);

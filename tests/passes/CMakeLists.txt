@@ -1,0 +1,1 @@
+pacenote_test(passes USES passes reference)

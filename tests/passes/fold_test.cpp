@@ -1,0 +1,84 @@
+#include "passes/optimized.h"
+
+namespace pn::test {
+namespace {
+
+TEST(Affine, FoldsIntoConvolutions) {
+  Net net;
+  const ValueId scaled = net.times(net.input({2, 6, 5, 4}), net.weights({6, 1, 1}, 0.5, 2));
+  const ValueId first = batch_norm(net, net.conv(scaled, {.channels = 4, .kernel = 3, .groups = 2}));
+  net.output(batch_norm(net, net.conv_transpose(first, {.channels = 6, .kernel = 3, .groups = 2})));
+  EXPECT_EQ(outline(optimized(net)), "Conv ConvTranspose");
+}
+
+TEST(Affine, LeavesOneBiasAfterAMatMul) {
+  Net net;
+  net.output(batch_norm(net, net.linear(net.input({3, 5}), 4)));
+  EXPECT_EQ(outline(optimized(net)), "MatMul add($0, $1)");
+}
+
+TEST(Affine, LeavesWhatIsNotForEachChannel) {
+  Net net;
+  const ValueId shifted = net.plus(net.input({1, 4, 4, 4}), net.scalar(1));
+  net.output(net.times(net.conv(shifted, {.channels = 4, .kernel = 3}), net.weights({4})));
+  EXPECT_EQ(outline(optimized(net)), "add($0, 1) Conv mul($0, $1)");
+}
+
+TEST(Pads, OnlyZerosFold) {
+  for (const double value : {0, 1}) {
+    Net net;
+    const ValueId padded = net.add(op::Pad{{0, 0, 1, 0}, {0, 0, 2, 3}, value}, {net.input({1, 2, 5, 4})});
+    net.output(net.conv(padded, {.channels = 3, .kernel = 3, .stride = 2}));
+    EXPECT_EQ(outline(optimized(net)), value == 0 ? "Conv" : "Pad Conv");
+  }
+}
+
+TEST(SpaceToDepth, BecomesAStridedConvolution) {
+  for (const int64_t stride : {1, 2}) {
+    Net net;
+    net.output(net.conv(space_to_depth(net, net.input({2, 3, 8, 10})), {.channels = 5, .kernel = 3, .stride = stride}));
+    EXPECT_EQ(outline(optimized(net)), "Conv");
+  }
+}
+
+TEST(ConvTranspose, EveryWindowKeepsItsResult) {
+  int lowered = 0;
+  for (int64_t form = 0; form < 5 * 3 * 4 * 4; ++form) {
+    const int64_t kernel = 1 + form % 5;
+    const op::Window window{{1 + form / 5 % 3, 2}, {1, 1}, {form / 15 % 4 - 1, 0}, {form / 60 - 1, 1}};
+    Net net;
+    const ValueId x = net.input({2, 2, 6, 3});
+    net.output(net.add(op::ConvTranspose{window}, {x, net.weights({2, 3, kernel, 3}), net.weights({3})}));
+    lowered += count_of<op::Conv>(optimized(net));
+  }
+  EXPECT_GT(lowered, 100);
+}
+
+TEST(ConvTranspose, KeepsItsActivationNextToIt) {
+  Net net;
+  const ValueId x = net.input({1, 4, 3, 3});
+  net.output(net.relu(batch_norm(net, net.conv_transpose(x, {.channels = 4, .kernel = 2, .stride = 2, .pad = 0}))));
+  EXPECT_EQ(outline(optimized(net)), "Conv relu($0) Reshape Transpose Reshape");
+}
+
+TEST(Siblings, MergeOnlyWithTheSameWindowAndEpilogue) {
+  Net net;
+  const ValueId x = net.input({2, 4, 5, 5});
+  net.output(net.silu(net.conv(x, {.channels = 8})));
+  net.output(net.relu(net.conv(x, {.channels = 8})));
+  net.output(net.silu(net.conv(x, {.channels = 8, .stride = 2})));
+  net.output(net.silu(net.conv(x, {.channels = 16})));
+  EXPECT_EQ(count_of<op::Conv>(optimized(net)), 3);
+  EXPECT_EQ(count_of<op::Conv>(optimized(net, "-merge_siblings@Conv=off")), 4);
+}
+
+TEST(Pools, APyramidCanReadItsSource) {
+  Net net;
+  const ValueId first = net.pool(net.input({1, 2, 9, 12}), op::Combine::Max, 5);
+  net.output(net.concat({first, net.pool(first, op::Combine::Max, 5)}));
+  const Graph graph = optimized(net, "-widen_pools=on");
+  EXPECT_EQ(graph.nodes[1].inputs[0], graph.inputs[0].value);
+}
+
+}  // namespace
+}  // namespace pn::test
