@@ -56,9 +56,7 @@ std::vector<std::vector<Candidate>> allowed_candidates(const Context& context) {
   return all;
 }
 
-std::string tactic_option(const Context& context, int64_t position) {
-  return site_option(kTacticChoice, context.units.all()[position].anchor->name);
-}
+std::string tactic_option(const Unit& unit) { return site_option(kTacticChoice, unit.anchor->name); }
 
 Lowering lower_units(const Context& context) {
   const Selection selection(allowed_candidates(context));

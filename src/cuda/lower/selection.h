@@ -24,8 +24,8 @@ class Selection {
 /// The candidates that the route's model-wide knobs allow.
 std::vector<std::vector<Candidate>> allowed_candidates(const Context& context);
 
-/// The option by which a route names the candidate that starts at `position`.
-std::string tactic_option(const Context& context, int64_t position);
+/// The option by which a route names the candidate that starts with `unit`.
+std::string tactic_option(const Unit& unit);
 
 /// Emits the whole graph.
 Lowering lower_units(const Context& context);

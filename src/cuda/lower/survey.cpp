@@ -31,7 +31,7 @@ Route route_of(const Context& context, const Selection& selection) {
   }
   for (int64_t position = 0; position < std::ssize(selection.candidates());) {
     const Candidate& best = *selection.ranked(position)[0];
-    if (selection.candidates()[position].size() > 1) route.set(tactic_option(context, position), best.name);
+    if (selection.candidates()[position].size() > 1) route.set(tactic_option(context.units.all()[position]), best.name);
     position += best.units;
   }
   return route;
@@ -110,8 +110,9 @@ Advice Survey::advise(const Context& context, std::vector<Site> sites, double se
     double& time = timed[trial.position][trial.candidate - estimates.candidates()[trial.position].data()].microseconds;
     time = 0;
     for (const std::string& key : trial.kernels) time += microseconds_[key];
-    log::verbose("Survey: {} {} estimated {:.2f} us, measured {:.2f} us", tactic_option(context, trial.position),
-                 trial.candidate->name, trial.candidate->microseconds, time);
+    log::verbose("Survey: {} {} estimated {:.2f} us, measured {:.2f} us",
+                 tactic_option(context.units.all()[trial.position]), trial.candidate->name,
+                 trial.candidate->microseconds, time);
   }
 
   // A launch in a real graph may cost more or less than one that repeats itself, so propose all three covers.
@@ -128,7 +129,7 @@ Advice Survey::advise(const Context& context, std::vector<Site> sites, double se
   const Selection measured(std::move(timed));
   std::unordered_map<std::string, int64_t> position_of;
   for (int64_t position = 0; position < std::ssize(measured.candidates()); ++position) {
-    position_of[tactic_option(context, position)] = position;
+    position_of[tactic_option(context.units.all()[position])] = position;
   }
   std::unordered_map<std::string, double> stake;
   for (Site& site : sites) {

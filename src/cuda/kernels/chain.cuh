@@ -1,0 +1,257 @@
+// One or more layers in one kernel, for 16-bit types. A block owns a tile of the last layer's pixels and computes all
+// that the tile needs of the earlier layers, keeping them in shared memory. Its weights arrive while the kernel
+// before it still runs.
+//
+// The blocks along the grid's y axis share out the output channels of each stage with kShared. Where that is not the
+// last stage they form a cluster, and write their results into each other's planes.
+#pragma once
+
+#include "kernels/chain_planes.cuh"
+#include "kernels/cluster.cuh"
+#include "kernels/launch.cuh"
+
+/// A run of a stage's input channels: kSteps times 16, from kChannel on. The window of the stage's first pixel has
+/// its corner at (kRow, kColumn) of the plane.
+template <class From, int kRow, int kColumn, int kChannel, int kSteps>
+struct Feed {};
+
+/// A warp's task: kRowTiles x 16 pixels by kBlocks x 16 channels. The weights are packed so that a thread's sums are
+/// of kWidth adjacent channels.
+template <class Spec, class Stage>
+struct Task {
+  using Plane = typename Stage::Plane;
+  using Element = typename Spec::Element;
+  static constexpr int kM = Stage::kRowTiles;
+  static constexpr int kN = Stage::kBlocks;
+  static constexpr int kWidth = kN % 2 == 0 ? 8 : 4;
+  static constexpr int kPixels = Plane::kRows * Plane::kColumns;
+  static constexpr int kColumnTasks = Stage::kAllBlocks / kN;
+  static constexpr int kCount = (kPixels + kM * 16 - 1) / (kM * 16) * kColumnTasks;
+  static constexpr int kStepBytes = Stage::kDiagonal ? 64 : 512 * kN;
+
+  int lane = threadIdx.x % 32;
+  int first_pixel, column_task;
+  float sums[kM][2 * kN][4];
+  float other_sums[2][4] = {};  // The smallest task alternates between two sets, to hide the products' latency.
+
+  PN_DEVICE explicit Task(int number)
+      : first_pixel(quot(number, kColumnTasks) * kM * 16), column_task(rest(number, kColumnTasks)) {}
+
+  /// Counted from the block's first.
+  PN_DEVICE int channel_of(int vector) const { return column_task * kN * 16 + (vector * 4 + lane % 4) * kWidth; }
+
+  PN_DEVICE void multiply(int slice) {
+    const float* bias = reinterpret_cast<const float*>(shared_memory() + Stage::kBiasAt);
+#pragma unroll
+    for (int vector = 0; vector < kN * 4 / kWidth; ++vector) {
+      const auto start = slice == 0 ? load<kWidth>(bias + channel_of(vector)) : Vec<float, kWidth>{};
+#pragma unroll
+      for (int i = 0; i < kM * 2 * kWidth; ++i) {
+        const int at = i % kWidth;
+        sums[i / kWidth / 2][vector * kWidth / 2 + at / 2][i / kWidth % 2 * 2 + at % 2] = start.at[at];
+      }
+    }
+    const u8* weights = shared_memory() + Stage::kWeightsAt + (Stage::kDiagonal ? lane / 4 * 8 : lane * 16) +
+                        (column_task * Stage::kSlices + slice) * (Stage::kAllSteps / Stage::kSlices) * kStepBytes;
+    add_feeds(typename Stage::Feeds{}, slice, weights);
+    if constexpr (kM * kN == 1) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) sums[0][i / 4][i % 4] += other_sums[i / 4][i % 4];
+    }
+  }
+
+  template <class... Feeds>
+  PN_DEVICE void add_feeds(List<Feeds...>, int slice, const u8*& weights) {
+    (add_feed(Feeds{}, slice, weights), ...);
+  }
+
+  template <class From, int kRow, int kColumn, int kChannel, int kAllSteps>
+  PN_DEVICE void add_feed(Feed<From, kRow, kColumn, kChannel, kAllSteps>, int slice, const u8*& weights) {
+    constexpr int kSteps = kAllSteps / Stage::kSlices;
+    constexpr int kStepCost = kM + kN + 2 * kM * kN;  // Code that runs once is worth keeping short.
+    constexpr bool kUnrollsColumns = kSteps * kStepCost * Stage::kTapsX <= 200;
+    constexpr bool kUnrollsRows = kSteps * kStepCost * Stage::kTapsX * Stage::kTapsY <= 200;
+    int channel = kChannel + slice * kSteps * 16 + lane / 16 * 8;
+    if constexpr (Stage::kGroupBlocks > 0) {
+      const int block = column_task + (Stage::kShared && !From::kWindowed ? blockIdx.y * Stage::kAllBlocks : 0);
+      channel += quot(block, Stage::kGroupBlocks) * Stage::kGroupBlocks * 16;
+    }
+    const u8* corners[kM];
+#pragma unroll
+    for (int m = 0; m < kM; ++m) {
+      const Pixel<Plane> pixel({}, clamp_index(first_pixel + m * 16 + lane % 16, kPixels));
+      corners[m] = element_in<From, u8>(pixel.row * Stage::kStrideY, pixel.column * Stage::kStrideX, channel * 2);
+    }
+#pragma unroll(kUnrollsRows ? Stage::kTapsY : 1)
+    for (int tap_y = 0; tap_y < Stage::kTapsY; ++tap_y) {
+#pragma unroll(kUnrollsColumns ? Stage::kTapsX : 1)
+      for (int tap_x = 0; tap_x < Stage::kTapsX; ++tap_x) {
+        const int tap = offset_in<From>(kRow + tap_y * Stage::kDilationY, kColumn + tap_x * Stage::kDilationX);
+#pragma unroll(kSteps* kStepCost <= 200 ? kSteps : 4)
+        for (int step = 0; step < kSteps; ++step, weights += kStepBytes) add_step(corners, tap + step * 32, weights);
+      }
+    }
+  }
+
+  PN_DEVICE Vec<u32, 4> weight_fragments(const u8* weights) const {
+    if constexpr (!Stage::kDiagonal) return *reinterpret_cast<const Vec<u32, 4>*>(weights);
+    // A depthwise layer is a diagonal matrix, of which only the diagonal is stored.
+    const auto pair = *reinterpret_cast<const Vec<u32, 2>*>(weights);
+    Vec<u32, 4> words;
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      words.at[i] = pair.at[i / 2] & (i % 2 * 4 + lane % 4 == lane / 8 * 2 + i / 2 ? ~0U : 0U);
+    return words;
+  }
+
+  PN_DEVICE void add_step(const u8* const (&corners)[kM], int offset, const u8* weights) {
+    u32 a[kM][4];
+#pragma unroll
+    for (int m = 0; m < kM; ++m) load_matrices(a[m], corners[m] + offset);
+#pragma unroll
+    for (int n = 0; n < kN; ++n) {
+      const Vec<u32, 4> b = weight_fragments(weights + n * 512);
+#pragma unroll
+      for (int i = 0; i < 2 * kM; ++i) {
+        float(&c)[4] = sums[i / 2][2 * n + i % 2];
+        if constexpr (kSame<Element, f16>) mma_f16(c, a[i / 2], b.at[i % 2 * 2], b.at[i % 2 * 2 + 1]);
+        if constexpr (kSame<Element, bf16>) mma_bf16(c, a[i / 2], b.at[i % 2 * 2], b.at[i % 2 * 2 + 1]);
+      }
+    }
+    if constexpr (kM * kN == 1) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const float sum = sums[0][i / 4][i % 4];
+        sums[0][i / 4][i % 4] = other_sums[i / 4][i % 4];
+        other_sums[i / 4][i % 4] = sum;
+      }
+    }
+  }
+
+  /// Warps that took other slices of the same task hand their sums to the first.
+  PN_DEVICE void join_slices(int number, int slice) {
+    constexpr int kPieces = kM * 2 * kN;
+    auto* pieces =
+        reinterpret_cast<Vec<float, 4>*>(shared_memory() + Stage::kPartialsAt) + number * kPieces * 32 + lane;
+    if (slice > 0 && slice < Stage::kSlices) {
+#pragma unroll
+      for (int i = 0; i < kPieces; ++i) {
+        const float(&c)[4] = sums[i / (2 * kN)][i % (2 * kN)];
+        pieces[((slice - 1) * kCount * kPieces + i) * 32] = {{c[0], c[1], c[2], c[3]}};
+      }
+    }
+    sync_block();
+    if (slice > 0) return;
+#pragma unroll
+    for (int i = 0; i < (Stage::kSlices - 1) * kPieces; ++i) {
+      const Vec<float, 4> piece = pieces[(i / kPieces * kCount * kPieces + i % kPieces) * 32];
+#pragma unroll
+      for (int j = 0; j < 4; ++j) sums[i % kPieces / (2 * kN)][i % (2 * kN)][j] += piece.at[j];
+    }
+  }
+
+  PN_DEVICE void keep(const Pixel<Plane>& pixel, int channel, const Vec<float, kWidth>& values) const {
+    using Words = Vec<u32, kWidth / 2>;
+    const Words words = pack_if<Element>(pixel.present, values);
+    auto* place = reinterpret_cast<Words*>(element_in<Plane, u16>(pixel.row, pixel.column, channel));
+    if constexpr (Stage::kShared) {
+#pragma unroll
+      for (int block = 0; block < Spec::kShares; ++block) *in_block(place, block) = words;
+    } else {
+      *place = words;
+    }
+  }
+
+  PN_DEVICE void finish(const Spec& spec, Tile tile) const {
+#pragma unroll
+    for (int i = 0; i < 2 * kM; ++i) {
+      const int number = first_pixel + i * 8 + lane / 4;
+      const bool exists = kPixels % (kM * 16) == 0 || number < kPixels;
+      const Pixel<Plane> pixel(tile, exists ? number : 0);
+      const bool owned = (Plane::kRows == Plane::kStepY || inside(pixel.row + Plane::kTop, Plane::kStepY)) &&
+                         (Plane::kColumns == Plane::kStepX || inside(pixel.column + Plane::kLeft, Plane::kStepX)) &&
+                         (Stage::kShared || blockIdx.y == 0);
+#pragma unroll
+      for (int vector = 0; vector < kN * 4 / kWidth; ++vector) {
+        const int channel = channel_of(vector) + (Stage::kShared ? blockIdx.y * Stage::kAllBlocks * 16 : 0);
+        Vec<float, kWidth> products;
+#pragma unroll
+        for (int at = 0; at < kWidth; ++at)
+          products.at[at] = sums[i / 2][vector * kWidth / 2 + at / 2][i % 2 * 2 + at % 2];
+        const auto values = spec.finish(Stage{}, tile.image, pixel.y, pixel.x, quot(channel, kWidth), pixel.row,
+                                        pixel.column, channel_of(vector), products);
+        if constexpr (Stage::kKept) {
+          if (exists) keep(pixel, channel, values);
+        }
+        if constexpr (Stage::kStored) {
+          if (exists && pixel.present && owned)
+            spec.store(Stage{}, tile.image, pixel.y, pixel.x, quot(channel, kWidth), values);
+        }
+      }
+    }
+  }
+};
+
+template <class Spec>
+PN_DEVICE void sync_chain() {
+  if constexpr (Spec::kClustered) {
+    sync_cluster();
+  } else {
+    sync_block();
+  }
+}
+
+template <class Stage, class Spec>
+PN_DEVICE void run_stage(const Spec& spec, Tile tile) {
+  using Work = Task<Spec, Stage>;
+  const int warp = threadIdx.x / 32;
+  if constexpr (Stage::kSlices == 1) {
+#pragma unroll 1
+    for (int number = warp; number < Work::kCount; number += Spec::kThreads / 32) {
+      Work task(number);
+      task.multiply(0);
+      task.finish(spec, tile);
+      if (Work::kCount <= Spec::kThreads / 32) break;
+    }
+  } else {
+    const int number = rest(warp, Work::kCount);
+    const int slice = quot(warp, Work::kCount);
+    Work task(number);
+    if (slice < Stage::kSlices) task.multiply(slice);
+    task.join_slices(number, slice);
+    if (slice == 0) task.finish(spec, tile);
+  }
+  if constexpr (Stage::kKept) sync_chain<Spec>();
+}
+
+template <class Spec, class... Copied, class... Computed, class... Stages>
+PN_DEVICE void run_tile(const Spec& spec, Tile tile, List<Copied...>, List<Computed...>, List<Stages...>) {
+  (copy_plane<Copied>(spec, tile), ...);
+  commit_copies();
+  (compute_plane<Computed>(spec, tile), ...);
+  wait_for_copies<0>();
+  sync_block();
+  (run_stage<Stages>(spec, tile), ...);
+}
+
+template <class Spec>
+PN_DEVICE void chain(const Spec& spec) {
+  // The weights that every block needs, then those of each share in turn.
+#pragma unroll 2
+  for (int at = threadIdx.x * 16; at < Spec::kCommonBytes + Spec::kShareBytes; at += Spec::kThreads * 16) {
+    copy_async(shared_memory() + at,
+               spec.weights + at + (at < Spec::kCommonBytes ? 0 : blockIdx.y * Spec::kShareBytes));
+  }
+  if constexpr (Spec::kClustered) sync_cluster();  // No block may be written to before it has started.
+  await_inputs<Spec>();
+#pragma unroll 1
+  for (int number = blockIdx.x; number < Spec::kTiles; number += Spec::kGrid) {
+    constexpr int kPerImage = Spec::kTilesY * Spec::kTilesX;
+    const int within = Spec::kTiles == kPerImage ? number : rest(number, kPerImage);
+    const int y = Spec::kTilesY == 1 ? 0 : quot(within, Spec::kTilesX);
+    const Tile tile{Spec::kTiles == kPerImage ? 0 : quot(number, kPerImage), y, within - y * Spec::kTilesX};
+    run_tile(spec, tile, typename Spec::Copied{}, typename Spec::Computed{}, typename Spec::Stages{});
+    if (Spec::kGrid == Spec::kTiles) break;
+    sync_chain<Spec>();
+  }
+}

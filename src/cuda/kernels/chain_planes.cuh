@@ -1,0 +1,99 @@
+// A plane is the part of one tensor that a block of kernels/chain.cuh holds in shared memory: kRows x kColumns pixels
+// with their channels side by side. For tile (y, x) it starts at pixel (y * kStepY + kTop, x * kStepX + kLeft) of a
+// kHeight x kWidth image, and is zero outside the image.
+#pragma once
+
+#include "kernels/storage.cuh"
+
+template <class... Items>
+struct List {};
+
+struct Tile {
+  int image, y, x;
+};
+
+/// 16 spare bytes after each pixel, or each pair for a reader of stride 2, spread a matrix's rows over the banks.
+template <class Plane>
+PN_DEVICE int offset_in(int row, int column) {
+  return row * Plane::kRowPitch + column * Plane::kPixelBytes + (Plane::kPaired ? quot(column, 2) : column) * 16;
+}
+
+template <class Plane, class Element>
+PN_DEVICE Element* element_in(int row, int column, int channel) {
+  return reinterpret_cast<Element*>(shared_memory() + Plane::kAt + offset_in<Plane>(row, column)) + channel;
+}
+
+template <class Plane>
+struct Pixel {
+  int row, column;  // In the plane.
+  int y, x;         // In the image, and moved inside it.
+  bool present;
+
+  PN_DEVICE Pixel(Tile tile, int number)
+      : row(Plane::kRows == 1 ? 0 : quot(number, Plane::kColumns)), column(number - row * Plane::kColumns) {
+    y = tile.y * Plane::kStepY + Plane::kTop + row;
+    x = tile.x * Plane::kStepX + Plane::kLeft + column;
+    present = (!Plane::kOverhangsY || inside(y, Plane::kHeight)) && (!Plane::kOverhangsX || inside(x, Plane::kWidth));
+    if (!present) y = x = 0;
+  }
+};
+
+template <class Element, int kCount>
+PN_DEVICE Vec<u32, kCount / 2> pack_if(bool present, const Vec<float, kCount>& values) {
+  Vec<u32, kCount / 2> words;
+#pragma unroll
+  for (int i = 0; i < kCount / 2; ++i) {
+    const float low = values.at[2 * i];
+    const float high = values.at[2 * i + 1];
+    const u32 word = kSame<Element, f16> ? pack_halves(low, high) : pack_bfloats(low, high);
+    words.at[i] = present ? word : 0;
+  }
+  return words;
+}
+
+/// Starts the copies for a plane whose channels lie side by side in memory.
+template <class Plane, class Spec>
+PN_DEVICE void copy_plane(const Spec& spec, Tile tile) {
+  constexpr int kChunks = Plane::kPixelBytes / 16;
+  constexpr int kItems = Plane::kRows * Plane::kColumns * kChunks;
+  constexpr int kTurns = (kItems + Spec::kThreads - 1) / Spec::kThreads;
+#pragma unroll(kTurns <= 4 ? kTurns : 2)
+  for (int turn = 0; turn < kTurns; ++turn) {
+    const int item = turn * Spec::kThreads + threadIdx.x;
+    if (kItems % Spec::kThreads != 0 && item >= kItems) break;
+    const int chunk = rest(Spec::kThreads % kChunks == 0 ? threadIdx.x : item, kChunks);
+    const Pixel<Plane> pixel(tile, quot(item, kChunks));
+    const int bytes = Plane::kChannels == kChunks * 8 ? 16 : clamp_index(Plane::kChannels * 2 - chunk * 16, 17);
+    copy_async(element_in<Plane, u16>(pixel.row, pixel.column, chunk * 8),
+               spec.source(Plane{}, tile.image, pixel.y, pixel.x, bytes > 0 ? chunk : 0), pixel.present ? bytes : 0);
+  }
+}
+
+/// Fills a plane from generated code, several items at a time so that their loads overlap.
+template <class Plane, class Spec>
+PN_DEVICE void compute_plane(const Spec& spec, Tile tile) {
+  constexpr int kPixels = Plane::kRows * Plane::kColumns;
+  constexpr int kChunks = Plane::kPixelBytes / 2 / Plane::kItemChannels;
+  constexpr int kItems = kPixels * kChunks;
+  constexpr int kTurns = (kItems + Spec::kThreads - 1) / Spec::kThreads;
+  constexpr int kMost = Plane::kItemChannels <= 16 ? 4 : 2;
+  constexpr int kBatches = (kTurns + kMost - 1) / kMost;
+  constexpr int kBatch = (kTurns + kBatches - 1) / kBatches;
+  using Words = Vec<u32, Plane::kItemChannels / 2>;
+#pragma unroll 1
+  for (int first = threadIdx.x; first < kItems; first += kBatch * Spec::kThreads) {
+    Words words[kBatch];
+    u16* places[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int item = first + i * Spec::kThreads < kItems ? first + i * Spec::kThreads : first;
+      const int chunk = Plane::kPixelsFirst ? quot(item, kPixels) : rest(item, kChunks);
+      const Pixel<Plane> pixel(tile, Plane::kPixelsFirst ? rest(item, kPixels) : quot(item, kChunks));
+      words[i] =
+          pack_if<typename Spec::Element>(pixel.present, spec.compute(Plane{}, tile.image, pixel.y, pixel.x, chunk));
+      places[i] = element_in<Plane, u16>(pixel.row, pixel.column, chunk * Plane::kItemChannels);
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) *reinterpret_cast<Words*>(places[i]) = words[i];
+  }
+}

@@ -1,0 +1,59 @@
+// Several max poolings of stride 1 over one small image, each of the input or of an earlier result. A block holds the
+// whole image for a few channels, and pools rows and then columns.
+#pragma once
+
+#include "kernels/launch.cuh"
+#include "kernels/scalar.cuh"
+
+/// Reads plane kFrom, where 0 is the input, and writes plane kTo.
+template <int kFrom, int kTo, int kTapsY, int kTapsX, int kPadY, int kPadX>
+struct Pooling {};
+
+template <class Spec>
+struct Pyramid {
+  using Values = Vec<float, Spec::kChannels>;
+  static constexpr int kPixels = Spec::kHeight * Spec::kWidth;
+
+  /// Plane -1 holds the result of the pass over rows.
+  static PN_DEVICE Values* plane(int number) {
+    return reinterpret_cast<Values*>(shared_memory()) + (number + 1) * kPixels;
+  }
+
+  /// Taps outside the image repeat its edge, which leaves a maximum as it is.
+  template <int kTaps, int kExtent, int kStride>
+  static PN_DEVICE Values largest(const Values* line, int first) {
+    Values best = line[clamp_index(first, kExtent) * kStride];
+#pragma unroll
+    for (int tap = 1; tap < kTaps; ++tap) {
+      const Values next = line[clamp_index(first + tap, kExtent) * kStride];
+#pragma unroll
+      for (int i = 0; i < Spec::kChannels; ++i) best.at[i] = fn::max(best.at[i], next.at[i]);
+    }
+    return best;
+  }
+
+  template <int kFrom, int kTo, int kTapsY, int kTapsX, int kPadY, int kPadX>
+  static PN_DEVICE void run(const Spec& spec, Pooling<kFrom, kTo, kTapsY, kTapsX, kPadY, kPadX> pooling) {
+    sync_block();
+    for (int pixel = threadIdx.x; pixel < kPixels; pixel += Spec::kThreads) {
+      const int x = rest(pixel, Spec::kWidth);
+      plane(-1)[pixel] = largest<kTapsX, Spec::kWidth, 1>(plane(kFrom) + pixel - x, x - kPadX);
+    }
+    sync_block();
+    for (int pixel = threadIdx.x; pixel < kPixels; pixel += Spec::kThreads) {
+      const int y = quot(pixel, Spec::kWidth);
+      const Values best = largest<kTapsY, Spec::kHeight, Spec::kWidth>(plane(-1) + pixel - y * Spec::kWidth, y - kPadY);
+      plane(kTo)[pixel] = best;
+      spec.store(pooling, blockIdx.x, pixel, best);
+    }
+  }
+};
+
+template <class Spec>
+PN_DEVICE void pool_pyramid(const Spec& spec) {
+  await_inputs<Spec>();
+  for (int pixel = threadIdx.x; pixel < Pyramid<Spec>::kPixels; pixel += Spec::kThreads) {
+    Pyramid<Spec>::plane(0)[pixel] = spec.load(blockIdx.x, pixel);
+  }
+  spec.template run_all<Pyramid<Spec>>();
+}

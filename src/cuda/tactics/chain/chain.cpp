@@ -1,0 +1,181 @@
+#include "cuda/tactics/chain/chain.h"
+
+#include <algorithm>
+
+namespace pn::cuda::chain {
+namespace {
+
+constexpr int64_t kLongestChain = 9;
+constexpr size_t kMostFeeds = 8;
+
+Pair last_two(const Shape& values, size_t skip, int64_t missing) {
+  return {values.size() - skip > 1 ? values[values.size() - 2] : missing, values.back()};
+}
+
+/// Adds units one at a time, for as long as they fit the kernel.
+class ChainBuilder {
+ public:
+  ChainBuilder(const Context& context, int64_t start) : context_(context), graph_(context.graph), start_(start) {}
+
+  bool add(const Unit& unit) {
+    std::optional<Stage> stage = stage_of(unit);
+    if (!stage) return false;
+    const ValueId input = unit.anchor->inputs[0];
+    std::vector<Part> parts = context_.parts(input, channel_axis(input));
+    const int64_t channels = graph_[input].shape[channel_axis(input)];
+    if (parts.size() > (stage->group_width > 0 ? 1 : kMostFeeds)) parts = {{input, 0, channels}};
+    const int64_t row_channels = channels * stage->window.taps[1];
+    if (channels < 8 && row_channels > channels && row_channels <= 64 && stage->group_width == 0 && is_outside(input)) {
+      fold_input(*stage, input, row_channels);
+      parts.clear();
+    }
+    int64_t input_first = 0;
+    for (const Part& part : parts) {
+      std::optional<Feed> feed = feed_of(part);
+      if (!feed) return false;
+      feed->input_first = std::exchange(input_first, input_first + part.count);
+      stage->feeds.push_back(*feed);
+    }
+    if (unit.epilogue != nullptr && !add_operands(*stage)) return false;
+    stage->plane = std::ssize(chain_.planes);
+    chain_.planes.push_back(
+        {{unit.result, 0, stage->outputs}, size_of_image(unit.result), stage->outputs, std::ssize(chain_.stages)});
+    chain_.stages.push_back(*std::move(stage));
+    return true;
+  }
+
+  /// Nothing if a stage so far feeds no later one.
+  [[nodiscard]] std::optional<Chain> finished() const {
+    std::vector<bool> read(chain_.planes.size());
+    for (const Stage& stage : chain_.stages) {
+      for (const Feed& feed : stage.feeds) read[feed.plane] = true;
+      for (const Feed& feed : stage.operands) read[feed.plane] = true;
+    }
+    read[chain_.stages.back().plane] = true;
+    if (std::ranges::count(read, false) > 0) return std::nullopt;
+    Chain chain = chain_;
+    for (Stage& stage : chain.stages) {
+      stage.stored = context_.units.last_reader(stage.unit->result) >= start_ + std::ssize(chain.stages);
+    }
+    chain.stages.back().stored = true;
+    if (chain.flat) {
+      for (Plane& plane : chain.planes) plane.size = {1, chain.images * plane.size[0] * plane.size[1]};
+      chain.images = 1;
+    }
+    return chain;
+  }
+
+ private:
+  [[nodiscard]] int64_t channel_axis(ValueId value) const {
+    return chain_.channels_innermost ? graph_[value].rank() - 1 : 1;
+  }
+  [[nodiscard]] bool is_outside(ValueId value) const { return context_.units.ready_after(value) < start_; }
+  [[nodiscard]] bool has_chain_type(ValueId value) const { return graph_[value].type == chain_.type; }
+
+  [[nodiscard]] Pair size_of_image(ValueId value) const {
+    const Shape& shape = graph_[value].shape;
+    return chain_.channels_innermost ? Pair{1, graph_[value].count() / shape.back()} : last_two(shape, 2, 1);
+  }
+
+  std::optional<Stage> stage_of(const Unit& unit) {
+    const Node& node = *unit.anchor;
+    const auto* conv = node.as<op::Conv>();
+    if (conv == nullptr && !node.as<op::MatMul>()) return std::nullopt;
+    const Value& input = graph_[node.inputs[0]];
+    const Value& weights = graph_[node.inputs[1]];
+    const bool multiplies =
+        weights.type == DType::F16 || (weights.type == DType::BF16 && context_.device.capability >= 80);
+    if (!weights.constant || !multiplies || input.count() == 0) return std::nullopt;
+    if (conv ? input.rank() > 4 || !graph_[node.inputs[2]].constant : weights.rank() != 2) return std::nullopt;
+    if (chain_.stages.empty()) chain_ = {weights.type, conv == nullptr, true, conv ? input.shape[0] : 1};
+    if (weights.type != chain_.type || chain_.channels_innermost != (conv == nullptr)) return std::nullopt;
+
+    Stage stage{.unit = &unit, .outputs = weights.shape[conv ? 0 : 1]};
+    if (unit.epilogue != nullptr) {
+      stage.work = std::ssize(unit.epilogue->as<op::Map>()->expr.code) - std::ssize(unit.epilogue->inputs);
+    }
+    if (conv == nullptr) return stage;
+    if (conv->groups > 1) {
+      stage.group_width = weights.shape[1];
+      const bool fits_blocks = 16 % stage.group_width == 0 || stage.group_width % 16 == 0;
+      if (stage.outputs != input.shape[1] || !fits_blocks) return std::nullopt;
+    }
+    const op::Window& window = conv->window;
+    stage.window = {last_two(weights.shape, 2, 1), last_two(window.strides, 0, 1), last_two(window.dilations, 0, 1),
+                    last_two(window.pad_before, 0, 0)};
+    const bool pointwise = stage.window.taps == Pair{1, 1} && stage.window.strides == Pair{1, 1} &&
+                           stage.window.pads == Pair{0, 0} &&
+                           size_of_image(node.inputs[0]) == size_of_image(unit.result);
+    if (!pointwise) chain_.flat = false;
+    return stage;
+  }
+
+  void fold_input(Stage& stage, ValueId input, int64_t row_channels) {
+    const Pair size{size_of_image(input)[0], size_of_image(stage.unit->result)[1]};
+    stage.feeds.push_back({std::ssize(chain_.planes), 0, row_channels});
+    chain_.planes.push_back({{input, 0, graph_[input].shape[1]}, size, row_channels, -1, false, stage.window});
+    stage.window.taps[1] = stage.window.strides[1] = 1;
+    stage.window.pads[1] = 0;
+  }
+
+  std::optional<Feed> feed_of(const Part& part) {
+    for (int64_t index = 0; index < std::ssize(chain_.planes); ++index) {
+      const Plane& plane = chain_.planes[index];
+      const int64_t first = part.first - plane.part.first;
+      if (plane.part.value != part.value || plane.folded || first < 0 || first % 8 != 0) continue;
+      if (plane.producer >= 0 && !has_chain_type(part.value)) continue;
+      if (first + part.count <= plane.channels && first + round_up(part.count, 16) <= round_up(plane.channels, 16)) {
+        return Feed{index, first, part.count};
+      }
+    }
+    if (!is_outside(part.value)) return std::nullopt;
+    const Node* lazy = context_.units.lazy(part.value);
+    const bool copied =
+        has_chain_type(part.value) && (lazy == nullptr || is_view(lazy->op) || lazy->as<op::Upsample>());
+    chain_.planes.push_back({part, size_of_image(part.value), part.count, -1, copied});
+    return Feed{std::ssize(chain_.planes) - 1, 0, part.count};
+  }
+
+  bool add_operands(Stage& stage) {
+    const Unit& unit = *stage.unit;
+    for (const ValueId operand : unit.epilogue->inputs) {
+      if (operand == unit.anchor->outputs[0]) continue;
+      std::optional<Feed> feed;
+      if (graph_[operand].shape == graph_[unit.result].shape && has_chain_type(operand) && !graph_[operand].constant) {
+        const std::vector<Part> parts = context_.parts(operand, channel_axis(operand));
+        if (parts.size() == 1) feed = feed_of(parts[0]);
+      }
+      if (!feed && !is_outside(operand)) return false;
+      if (!feed) continue;
+      stage.operands.push_back(*feed);
+      stage.operand_values.push_back(operand);
+    }
+    return true;
+  }
+
+  const Context& context_;
+  const Graph& graph_;
+  int64_t start_;
+  Chain chain_;
+};
+
+}  // namespace
+
+int64_t Stage::all_steps() const {
+  int64_t per_tap = 0;
+  for (const Feed& feed : feeds) per_tap += steps(feed);
+  return per_tap * window.taps[0] * window.taps[1];
+}
+
+std::vector<Chain> chains_from(const Context& context, int64_t position) {
+  const std::vector<Unit>& units = context.units.all();
+  std::vector<Chain> chains;
+  ChainBuilder builder(context, position);
+  for (int64_t next = position;
+       next < std::min(position + kLongestChain, std::ssize(units)) && builder.add(units[next]); ++next) {
+    if (auto chain = builder.finished()) chains.push_back(*std::move(chain));
+  }
+  return chains;
+}
+
+}  // namespace pn::cuda::chain

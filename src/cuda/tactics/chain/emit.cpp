@@ -1,0 +1,259 @@
+#include "cuda/tactics/chain/emit.h"
+
+#include "cuda/lower/kernel_writer.h"
+#include "cuda/tactics/chain/weights.h"
+
+namespace pn::cuda::chain {
+namespace {
+
+std::string constants_text(std::initializer_list<std::pair<const char*, int64_t>> constants) {
+  Scalars parts;
+  for (const auto& [name, value] : constants) parts.push_back(fmt::format("{} = {}", name, value));
+  return fmt::format("static constexpr int {};", joined(parts));
+}
+
+class ChainWriter {
+ public:
+  ChainWriter(Lowering& lowering, const Chain& chain, const Layout& layout)
+      : lowering_(lowering),
+        graph_(lowering.graph()),
+        chain_(chain),
+        layout_(layout),
+        writer_(lowering, "chain.cuh", "chain") {}
+
+  void launch(std::string name) {
+    const Tiling& tiling = layout_.tiling;
+    writer_.alias("Element", chain_.type);
+    writer_.pointer("weights", lowering_.add_constant(pack_weights(lowering_.context(), chain_, layout_)), DType::U8,
+                    Access::Read);
+    writer_.code.line(constants_text({{"kCommonBytes", layout_.common_bytes},
+                                      {"kShareBytes", layout_.share_bytes},
+                                      {"kShares", tiling.shares},
+                                      {"kClustered", tiling.clustered},
+                                      {"kTilesY", layout_.tiles[0]},
+                                      {"kTilesX", layout_.tiles[1]},
+                                      {"kTiles", chain_.images * layout_.tiles[0] * layout_.tiles[1]},
+                                      {"kGrid", layout_.grid}}));
+    Scalars copied, computed, stages;
+    for (size_t index = 0; index < chain_.planes.size(); ++index) {
+      const bool is_input = chain_.planes[index].producer < 0;
+      const auto source = is_input ? source_of(index) : std::nullopt;
+      write_plane(index);
+      if (!is_input) continue;
+      (source ? copied : computed).push_back(fmt::format("P{}", index));
+      write_loader(index, source);
+    }
+    for (size_t index = 0; index < chain_.stages.size(); ++index) {
+      stages.push_back(fmt::format("S{}", index));
+      write_stage(index);
+      write_epilogue(index);
+    }
+    writer_.code.line(fmt::format("using Copied = List<{}>;", joined(copied)));
+    writer_.code.line(fmt::format("using Computed = List<{}>;", joined(computed)));
+    writer_.code.line(fmt::format("using Stages = List<{}>;", joined(stages)));
+    writer_.launch({.grid = {layout_.grid, tiling.shares, 1},
+                    .threads = tiling.warps * 32,
+                    .shared_bytes = layout_.shared_memory,
+                    .cluster = {1, tiling.clustered ? tiling.shares : 1, 1},
+                    .blocks_per_multiprocessor = layout_.resident},
+                   std::move(name), {chain_.stages.front().unit, chain_.stages.size()});
+  }
+
+ private:
+  [[nodiscard]] int64_t channel_axis(const Plane& plane) const {
+    return chain_.channels_innermost ? graph_[plane.part.value].rank() - 1 : 1;
+  }
+
+  /// `count` channels of the plane's value at the kernel's variables `image`, `y` and `x`.
+  [[nodiscard]] Lanes lanes_of(const Plane& plane, const Index& channel, int64_t count) const {
+    Shape shape = graph_[plane.part.value].shape;
+    shape[channel_axis(plane)] = 1;
+    const Index x = Index::variable("x", plane.size[1]);
+    Coords coords = chain_.flat ? unflatten(x, shape) : Coords{Index::variable("image", chain_.images), 0, x};
+    if (!chain_.flat && shape.size() == 4) coords.insert(coords.begin() + 2, Index::variable("y", plane.size[0]));
+    coords[channel_axis(plane)] = channel;
+    return lanes_along(coords, channel_axis(plane), count);
+  }
+
+  /// The value's channel at the start of this block's part of the plane.
+  [[nodiscard]] Index first_channel(size_t index) const {
+    const PlaneLayout& placed = layout_.planes[index];
+    const Index share = Index::variable("int(blockIdx.y)", placed.windowed ? layout_.tiling.shares : 1);
+    return share * placed.channels + chain_.planes[index].part.first;
+  }
+
+  std::optional<std::string> source_of(size_t index) {
+    const Plane& plane = chain_.planes[index];
+    if (plane.folded || graph_[plane.part.value].type != chain_.type) return std::nullopt;
+    const int64_t channels = layout_.planes[index].channels;
+    const Index channel = first_channel(index) + Index::variable("chunk", ceil_div(channels, 8)) * 8;
+    return writer_.address(plane.part.value, lanes_of(plane, channel, std::min<int64_t>(channels, 8)));
+  }
+
+  void write_plane(size_t index) {
+    const Plane& plane = chain_.planes[index];
+    const PlaneLayout& placed = layout_.planes[index];
+    const auto overhangs = [&](size_t axis) {
+      return placed.origin[axis] < 0 ||
+             (layout_.tiles[axis] - 1) * placed.step[axis] + placed.origin[axis] + placed.extent[axis] >
+                 plane.size[axis];
+    };
+    const ValueId value = plane.part.value;
+    const bool pixels_first =
+        plane.producer < 0 && innermost_axis(lowering_.memory_order(value), graph_[value].shape) != channel_axis(plane);
+    writer_.code.open(fmt::format("struct P{}", index));
+    writer_.code.line(constants_text({{"kRows", placed.extent[0]},
+                                      {"kColumns", placed.extent[1]},
+                                      {"kStepY", placed.step[0]},
+                                      {"kStepX", placed.step[1]}}));
+    writer_.code.line(constants_text({{"kTop", placed.origin[0]},
+                                      {"kLeft", placed.origin[1]},
+                                      {"kHeight", plane.size[0]},
+                                      {"kWidth", plane.size[1]}}));
+    writer_.code.line(
+        constants_text({{"kOverhangsY", overhangs(0)}, {"kOverhangsX", overhangs(1)}, {"kWindowed", placed.windowed}}));
+    writer_.code.line(constants_text({{"kAt", placed.at},
+                                      {"kRowPitch", placed.row_pitch},
+                                      {"kPixelBytes", placed.pixel_bytes},
+                                      {"kPaired", placed.paired}}));
+    writer_.code.line(constants_text(
+        {{"kChannels", placed.channels}, {"kItemChannels", item_channels(index)}, {"kPixelsFirst", pixels_first}}));
+    writer_.code.close(";");
+  }
+
+  [[nodiscard]] int64_t item_channels(size_t index) const {
+    return chain_.planes[index].folded ? layout_.planes[index].pixel_bytes / 2 : 8;
+  }
+
+  void assign_results(const Scalars& values) {
+    for (size_t i = 0; i < values.size(); ++i) writer_.code.line(fmt::format("result.at[{}] = {};", i, values[i]));
+  }
+
+  void write_loader(size_t index, const std::optional<std::string>& source) {
+    const Plane& plane = chain_.planes[index];
+    const std::string parameters = fmt::format("(P{}, int image, int y, int x, int chunk)", index);
+    if (source) {
+      writer_.function("const Element* source" + parameters);
+      writer_.code.line(fmt::format("return {};", *source));
+      return writer_.code.close();
+    }
+    writer_.function(fmt::format("auto compute{}", parameters));
+    writer_.code.line(fmt::format("Vec<float, {}> result{{}};", item_channels(index)));
+    if (const auto& window = plane.folded) {
+      Lanes lanes;
+      for (int64_t tap = 0; tap < window->taps[1]; ++tap) {
+        for (Coords& coords : lanes_of(plane, 0, plane.part.count)) {
+          coords.back() = coords.back() * window->strides[1] + (tap * window->dilations[1] - window->pads[1]);
+          lanes.push_back(std::move(coords));
+        }
+      }
+      assign_results(writer_.read_padded(plane.part.value, lanes, "0"));
+    } else {
+      const PlaneLayout& placed = layout_.planes[index];
+      writer_.within(
+          Index::variable("chunk", placed.pixel_bytes / 16) * 8, 8, placed.channels,
+          [&](const Index& first, int64_t count) {
+            assign_results(writer_.read(plane.part.value, lanes_of(plane, first_channel(index) + first, count)));
+          });
+    }
+    writer_.code.line("return result;");
+    writer_.code.close();
+  }
+
+  /// Where the window of the stage's first pixel starts in a plane that it reads.
+  [[nodiscard]] Pair corner(const Stage& stage, const Feed& feed, const Window& window) const {
+    Pair corner{};
+    for (size_t axis = 0; axis < 2; ++axis) {
+      corner[axis] = layout_.planes[stage.plane].origin[axis] * window.strides[axis] - window.pads[axis] -
+                     layout_.planes[feed.plane].origin[axis];
+    }
+    return corner;
+  }
+
+  void write_stage(size_t index) {
+    const Stage& stage = chain_.stages[index];
+    const StageLayout& placed = layout_.stages[index];
+    const Window& window = stage.window;
+    Scalars feeds;
+    for (const Feed& feed : stage.feeds) {
+      const Pair at = corner(stage, feed, window);
+      feeds.push_back(
+          fmt::format("Feed<P{}, {}, {}, {}, {}>", feed.plane, at[0], at[1], feed.first, stage.steps(feed)));
+    }
+    Code& code = writer_.code;
+    code.open(fmt::format("struct S{}", index));
+    code.line(fmt::format("using Plane = P{};", stage.plane));
+    code.line(fmt::format("using Feeds = List<{}>;", joined(feeds)));
+    code.line(constants_text({{"kTapsY", window.taps[0]},
+                              {"kTapsX", window.taps[1]},
+                              {"kStrideY", window.strides[0]},
+                              {"kStrideX", window.strides[1]}}));
+    code.line(constants_text(
+        {{"kDilationY", window.dilations[0]}, {"kDilationX", window.dilations[1]}, {"kAllSteps", stage.all_steps()}}));
+    code.line(constants_text(
+        {{"kGroupBlocks", stage.group_blocks()}, {"kDiagonal", stage.group_width == 1}, {"kShared", placed.shared}}));
+    code.line(constants_text({{"kAllBlocks", placed.all_blocks},
+                              {"kRowTiles", placed.row_tiles},
+                              {"kBlocks", placed.blocks},
+                              {"kSlices", placed.slices}}));
+    code.line(constants_text(
+        {{"kWeightsAt", placed.weights_at}, {"kBiasAt", placed.bias_at}, {"kPartialsAt", placed.partials_at}}));
+    code.line(constants_text({{"kKept", index + 1 < chain_.stages.size()}, {"kStored", stage.stored}}));
+    code.close(";");
+  }
+
+  void write_epilogue(size_t index) {
+    const Stage& stage = chain_.stages[index];
+    const StageLayout& placed = layout_.stages[index];
+    const Plane& plane = chain_.planes[stage.plane];
+    const int64_t width = placed.width();
+    const int64_t all_channels = placed.all_blocks * 16 * (placed.shared ? layout_.tiling.shares : 1);
+    const Index channel = Index::variable("vector", all_channels / width) * width;
+    const std::string place = fmt::format("S{}, int image, int y, int x, int vector", index);
+    const std::string result_type =
+        fmt::format("Vec<{}, {}>", register_name(graph_[plane.part.value].logical_type()), width);
+
+    writer_.function(
+        fmt::format("auto finish({}, int row, int column, int local, const Vec<float, {}>& sums)", place, width));
+    writer_.code.line(result_type + " result{};");
+    writer_.within(channel, width, stage.outputs, [&](const Index& first, int64_t count) {
+      std::map<ValueId, Scalars> known;
+      for (size_t i = 0; i < stage.operands.size(); ++i) {
+        const Feed& feed = stage.operands[i];
+        const Pair at = corner(stage, feed, {});
+        const std::string from = layout_.planes[feed.plane].windowed ? "local" : (first + feed.first).text();
+        const std::string load = fmt::format("::load<{}>(element_in<P{}, Element>(row + {}, column + {}, {}))", width,
+                                             feed.plane, at[0], at[1], from);
+        known[stage.operand_values[i]] = elements_of(writer_.code.let("auto", load), count);
+      }
+      assign_results(
+          writer_.apply_epilogue(*stage.unit, lanes_of(plane, first, count), elements_of("sums", count), known));
+    });
+    writer_.code.line("return result;");
+    writer_.code.close();
+    if (!stage.stored) return;
+
+    const ValueId result = plane.part.value;
+    chain_.channels_innermost ? lowering_.allocate(result, dense_order(graph_[result].rank()))
+                              : lowering_.allocate_image(result);
+    writer_.function(fmt::format("void store({}, const {}& values)", place, result_type));
+    writer_.within(channel, width, stage.outputs, [&](const Index& first, int64_t count) {
+      writer_.write(result, lanes_of(plane, first, count), elements_of("values", count));
+    });
+    writer_.code.close();
+  }
+
+  Lowering& lowering_;
+  const Graph& graph_;
+  const Chain& chain_;
+  const Layout& layout_;
+  KernelWriter writer_;
+};
+
+}  // namespace
+
+void emit(Lowering& lowering, const Chain& chain, const Layout& layout, std::string name) {
+  ChainWriter(lowering, chain, layout).launch(std::move(name));
+}
+
+}  // namespace pn::cuda::chain

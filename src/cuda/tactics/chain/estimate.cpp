@@ -1,0 +1,100 @@
+#include "cuda/tactics/chain/estimate.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/log.h"
+#include "cuda/lower/selection.h"
+
+namespace pn::cuda::chain {
+namespace {
+
+enum Term : uint8_t {
+  kLaunch,
+  kTurns,
+  kStages,
+  kClusterLaunch,
+  kClusterBarriers,
+  kExchangedBytes,
+  kCopiedBytes,
+  kComputedBytes,
+  kLoadTurns,
+  kStoredBytes,
+  kWeightBytes,
+  kUnhiddenWeightBytes,
+  kAllBytes,
+  kProducts,
+  kEpilogues,
+  kProductLatency,
+  kEpilogueLatency,
+  kWarps,
+  kTermCount
+};
+using Terms = std::array<double, kTermCount>;
+
+/// Cycles for one unit of each term.
+constexpr Terms kCycles = {1500, 700,   120,   300,  350,  0.03, 0.015, 0.04, 30,
+                           0.02, 0.004, 0.018, 0.01, 0.75, 0.75, 0.6,   0.6,  8};
+constexpr double kCyclesPerMicrosecond = 1750;
+
+/// What the busiest multiprocessor has to do.
+Terms terms_of(const Chain& chain, const Layout& layout, const DeviceFacts& device) {
+  const Tiling& tiling = layout.tiling;
+  const int64_t tiles = chain.images * layout.tiles[0] * layout.tiles[1];
+  // Clusters cannot straddle the GPU's groups of multiprocessors, which leaves some unused.
+  const int64_t usable =
+      tiling.clustered && tiling.shares > 2 ? device.multiprocessors * 10 / 11 : device.multiprocessors;
+  const auto blocks = static_cast<double>(ceil_div(layout.grid * tiling.shares, usable));
+  const auto turns = static_cast<double>(ceil_div(tiles, layout.grid));
+  const double load = blocks * turns;
+  const auto weights = static_cast<double>(layout.common_bytes + layout.share_bytes);
+  const bool leaves_room = blocks < double(layout.resident);
+
+  Terms terms{};
+  terms[kLaunch] = 1;
+  terms[kTurns] = turns;
+  terms[kStages] = turns * double(chain.stages.size());
+  terms[kClusterLaunch] = tiling.clustered ? 1 : 0;
+  terms[kClusterBarriers] = tiling.clustered ? turns * double(chain.stages.size() - 1) : 0;
+  terms[leaves_room ? kWeightBytes : kUnhiddenWeightBytes] = blocks * weights;
+  terms[kAllBytes] = double(layout.grid * tiling.shares) * weights / 4;
+  terms[kWarps] = blocks * double(tiling.warps);
+  for (size_t index = 0; index < chain.planes.size(); ++index) {
+    const Plane& plane = chain.planes[index];
+    const PlaneLayout& placed = layout.planes[index];
+    const auto bytes = static_cast<double>(placed.pixels() * placed.pixel_bytes);
+    if (plane.producer < 0) {
+      terms[plane.copied ? kCopiedBytes : kComputedBytes] += load * bytes;
+      terms[kLoadTurns] +=
+          turns * (plane.copied ? 1 : 3) * double(ceil_div(placed.pixels() * placed.pixel_bytes, tiling.warps * 512));
+      terms[kAllBytes] += double(tiles * tiling.shares) * bytes;
+      continue;
+    }
+    const StageLayout& stage = layout.stages[plane.producer];
+    if (stage.shared && plane.producer + 1 < std::ssize(chain.stages)) terms[kExchangedBytes] += load * bytes;
+    if (chain.stages[plane.producer].stored)
+      terms[kStoredBytes] += load * double(placed.step[0] * placed.step[1] * stage.all_blocks * 32);
+    terms[kProducts] += load * stage.cost.products;
+    terms[kEpilogues] += load * stage.cost.epilogue;
+    terms[kProductLatency] += turns * stage.cost.product_latency;
+    terms[kEpilogueLatency] += turns * stage.cost.epilogue_latency;
+  }
+  terms[kAllBytes] /= device.multiprocessors;
+  return terms;
+}
+
+}  // namespace
+
+double estimate_microseconds(const Chain& chain, const Layout& layout, const DeviceFacts& device) {
+  const Terms terms = terms_of(chain, layout, device);
+  return std::inner_product(terms.begin(), terms.end(), kCycles.begin(), 0.0) / kCyclesPerMicrosecond;
+}
+
+void log_terms(const Chain& chain, const Layout& layout, const DeviceFacts& device, std::string_view name) {
+  if (log::level() > log::Level::Verbose) return;
+  std::string numbers;
+  for (const double term : terms_of(chain, layout, device)) numbers += fmt::format(" {:g}", term);
+  log::verbose("Terms: {} {}{}", tactic_option(*chain.stages[0].unit), name, numbers);
+}
+
+}  // namespace pn::cuda::chain

@@ -1,0 +1,87 @@
+// Runs of max poolings that keep the image's size, on kernels/pool_pyramid.cuh.
+#include <algorithm>
+
+#include "cuda/tactics/sweep.h"
+
+namespace pn::cuda {
+namespace {
+
+bool keeps_size(const Graph& graph, const Unit& unit) {
+  const auto* pool = unit.anchor->as<op::Pool>();
+  const Value& result = graph[unit.result];
+  if (pool == nullptr || unit.epilogue != nullptr || pool->combine != op::Combine::Max || result.rank() != 4)
+    return false;
+  const op::Window& window = pool->window;
+  const auto touches_image = [&](size_t axis) {
+    return std::max(window.pad_before[axis], window.pad_after[axis]) < pool->kernel[axis];
+  };
+  return register_name(result.logical_type()) == "f32" && result.shape == graph[unit.anchor->inputs[0]].shape &&
+         window.strides == Shape{1, 1} && window.dilations == Shape{1, 1} && touches_image(0) && touches_image(1);
+}
+
+/// `planes` is the input, then each unit's result.
+void emit_pyramid(Lowering& lowering, std::span<const Unit> units, const std::vector<ValueId>& planes, int64_t channels,
+                  const std::string& name) {
+  const Shape& shape = lowering.graph()[planes[0]].shape;
+  const int64_t pixels = shape[2] * shape[3];
+  const Sweep blocks({shape[0], shape[1], 1, 1}, dense_order(4), 1, channels);
+  Lanes lanes = blocks.lanes("block");
+  for (Coords& coords : lanes)
+    std::ranges::copy(unflatten(Index::variable("pixel", pixels), {shape[2], shape[3]}), coords.begin() + 2);
+
+  KernelWriter writer(lowering, "pool_pyramid.cuh", "pool_pyramid");
+  writer.constant("kHeight", shape[2]);
+  writer.constant("kWidth", shape[3]);
+  writer.constant("kChannels", channels);
+  writer.function("auto load(int block, int pixel)");
+  writer.code.line(fmt::format("return {};", vector_of(DType::F32, writer.read(planes[0], lanes))));
+  writer.code.close();
+  Scalars calls;
+  for (const Unit& unit : units) {
+    const op::Pool& pool = *unit.anchor->as<op::Pool>();
+    const std::string pooling = fmt::format(
+        "Pooling<{}, {}, {}, {}, {}, {}>", std::ranges::find(planes, unit.anchor->inputs[0]) - planes.begin(),
+        calls.size() + 1, pool.kernel[0], pool.kernel[1], pool.window.pad_before[0], pool.window.pad_before[1]);
+    lowering.allocate_image(unit.result);
+    writer.function(fmt::format("void store({}, int block, int pixel, const Vec<float, kChannels>& values)", pooling));
+    writer.write(unit.result, lanes, elements_of("values", channels));
+    writer.code.close();
+    calls.push_back(fmt::format("Runner::run(*this, {}{{}});", pooling));
+  }
+  writer.code.line("template <class Runner>");
+  writer.function("void run_all()");
+  for (const std::string& call : calls) writer.code.line(call);
+  writer.code.close();
+  writer.launch({.grid = {blocks.items(), 1, 1},
+                 .threads = round_up(ceil_div(pixels, ceil_div(pixels, 512)), 32),
+                 .shared_bytes = (std::ssize(planes) + 1) * pixels * channels * 4},
+                name, units);
+}
+
+const RegisterTactic kPoolPyramid([](const Context& context, int64_t position, std::vector<Candidate>& candidates) {
+  const std::span<const Unit> units = std::span(context.units.all()).subspan(position);
+  std::vector<ValueId> planes{units[0].anchor->inputs[0]};
+  double taps = 0;
+  for (const Unit& unit : units.first(std::min<size_t>(units.size(), 4))) {
+    if (!keeps_size(context.graph, unit) || std::ranges::count(planes, unit.anchor->inputs[0]) == 0) return;
+    planes.push_back(unit.result);
+    taps += double(unit.anchor->as<op::Pool>()->kernel[0] + unit.anchor->as<op::Pool>()->kernel[1]);
+    const Value& result = context.graph[unit.result];
+    const auto run = units.first(planes.size() - 1);
+    for (const int64_t channels : {1, 2, 4, 8}) {
+      const int64_t bytes = (std::ssize(planes) + 1) * result.shape[2] * result.shape[3] * channels * 4;
+      if (result.shape[1] % channels != 0 || bytes > context.device.shared_bytes_per_block) continue;
+      const auto waves = double(ceil_div(result.shape[0] * result.shape[1] / channels, context.device.multiprocessors));
+      // A narrow block uses little of each 32-byte sector that it moves.
+      const double cycles = waves * double(result.shape[2] * result.shape[3]) *
+                            (taps * double(channels + 1) / 32 + 1.2 * double(planes.size()));
+      const std::string name = fmt::format("pyramid{}.{}", run.size(), channels);
+      candidates.push_back({name, kLaunchMicroseconds + 0.3 + cycles / 2500,
+                            [=](Lowering& lowering) { emit_pyramid(lowering, run, planes, channels, name); },
+                            std::ssize(run)});
+    }
+  }
+});
+
+}  // namespace
+}  // namespace pn::cuda
