@@ -68,7 +68,11 @@ Tensor compute(const op::Softmax& softmax, const Tensors& in, const TensorType& 
     for (int64_t i = 0; i < lines.length; ++i) largest = std::max(largest, x(i));
     double sum = 0;
     for (int64_t i = 0; i < lines.length; ++i) sum += powers[i] = std::exp(x(i) - largest);
-    const double log_sum = std::log(sum);
+    // The largest element's own 1 would swallow the small terms.
+    double others = -1;
+    for (const double power : powers) others += power == 1 ? 1 : 0;
+    for (const double power : powers) others += power == 1 ? 0 : power;
+    const double log_sum = std::log1p(others);
     for (int64_t i = 0; i < lines.length; ++i) {
       store(result, first + i * lines.inner, softmax.log ? x(i) - largest - log_sum : powers[i] / sum);
     }

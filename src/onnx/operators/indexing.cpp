@@ -4,10 +4,26 @@
 namespace pn::importer {
 namespace {
 
-op::Combine scatter_reduction(const Call& call) {
-  const auto name = call.choice("reduction", {"none", "add", "mul", "max", "min"});
+/// With the node's reduction.
+Val scattered(const Call& call, int64_t axis, const Val& data, const Val& indices, const Val& updates) {
   using enum op::Combine;
-  return name == "add" ? Sum : name == "mul" ? Product : name == "max" ? Max : name == "min" ? Min : Replace;
+  const auto name = call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  if (updates.count() == 0) return data;
+  if (name != "mean") {
+    const auto combine = name == "add"   ? Sum
+                         : name == "mul" ? Product
+                         : name == "max" ? Max
+                         : name == "min" ? Min
+                                         : Replace;
+    return emit(op::Scatter{axis, combine}, {data, indices, updates});
+  }
+  const DType wide = is_float(data.type())       ? computing_type(data.type())
+                     : data.type() == DType::U64 ? DType::U64
+                                                 : DType::I64;
+  const Val sums = emit(op::Scatter{axis, Sum}, {cast(data, wide), indices, cast(updates, wide)});
+  const Val counts =
+      emit(op::Scatter{axis, Sum}, {full(data.shape(), 1, wide), indices, full(updates.shape(), 1, wide)});
+  return cast((is_float(wide) ? sums : sums - apply(Fn::Mod, {sums, counts})) / counts, data.type());
 }
 
 /// Turns the tuples on the last axis of `indices` into row-major positions in `extents`. A tuple that is out of range
@@ -54,14 +70,11 @@ Val lower_scatter_nd(const Call& call) {
   const Val rows = reshape(x, {element_count(extents), element_count(part_of(x.shape(), depth))});
   const Val positions = reshape(flat_positions(call[1], extents), {-1, 1});
   const Val updates = reshape(call[2], {positions.dim(0), rows.dim(1)});
-  if (updates.count() == 0) return x;
-  return reshape(emit(op::Scatter{0, scatter_reduction(call)}, {rows, broadcast(positions, updates.shape()), updates}),
-                 x.shape());
+  return reshape(scattered(call, 0, rows, broadcast(positions, updates.shape()), updates), x.shape());
 }
 
 Val lower_scatter_elements(const Call& call) {
-  const op::Scatter scatter{call[0].axis(call.integer("axis", 0)), scatter_reduction(call)};
-  return call[2].count() == 0 ? call[0] : emit(scatter, {call[0], call[1], call[2]});
+  return scattered(call, call[0].axis(call.integer("axis", 0)), call[0], call[1], call[2]);
 }
 
 Val lower_tensor_scatter(const Call& call) {

@@ -90,12 +90,12 @@ Val lower_lp_normalization(const Call& call) {
 
 /// The sum over neighbouring channels is a pool with the channels as a spatial axis.
 Val lower_lrn(const Call& call) {
-  const Val& x = call[0];
+  const Val x = cast(call[0], computing_type(call[0].type()));
   const int64_t size = call.size("size", 0);
   const op::Pool neighbours{Combine::Sum, {size, 1}, {{1, 1}, {1, 1}, {(size - 1) / 2, 0}, {size / 2, 0}}};
   const Val sums = reshape(emit(neighbours, {reshape(x * x, {x.dim(0), 1, x.dim(1), -1})}), x.shape());
   const Val base = sums * (call.real("alpha", 1e-4F) / static_cast<double>(size)) + call.real("bias", 1);
-  return x * apply(Fn::Pow, {base, -call.real("beta", 0.75F)});
+  return cast(x * apply(Fn::Pow, {base, -call.real("beta", 0.75F)}), call[0].type());
 }
 
 const Family kNormalization{

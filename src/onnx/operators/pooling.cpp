@@ -86,7 +86,8 @@ const Family kPooling{
     "Convolution and pooling",
     {
         {"AveragePool", "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
-         [](const Call& call) { return average_pool(call, call[0]); }},
+         [](const Call& call) { return average_pool(call, call[0]); },
+         "What `ceil_mode` adds is never counted, as in PyTorch; with dilations and `count_include_pad` too, refused."},
         {"GlobalAveragePool", "", [](const Call& call) { return pool_globally(Combine::Mean, call[0]); }},
         {"GlobalLpPool", "p", lower_lp_pool},
         {"GlobalMaxPool", "", [](const Call& call) { return pool_globally(Combine::Max, call[0]); }},
@@ -101,6 +102,12 @@ Val average_pool(const Call& call, const Val& x) {
   op::Pool pool = pool_of(call, x, Combine::Mean);
   const op::Window stated = sliding_window(call, x, pool.kernel);
   const Shape none(pool.kernel.size(), 0);
+  for (size_t i = 0; i < none.size() && call.flag("count_include_pad"); ++i) {
+    // PyTorch and ONNX Runtime do not count what ceil_mode adds; ONNX's own example, with dilations, does.
+    if (stated.dilations[i] > 1 && pool.window.pad_after[i] > stated.pad_after[i]) {
+      unsupported("A dilated average with ceil_mode and count_include_pad, on which runtimes disagree,");
+    }
+  }
   if (!call.flag("count_include_pad") || (stated.pad_before == none && stated.pad_after == none))
     return emit(pool, {x});
   pool.combine = Combine::Sum;

@@ -9,9 +9,9 @@ Val scaled_by(const Val& x, double factor) {
 }
 
 Val lower_gemm(const Call& call) {
-  const Val a = call.flag("transA") ? transposed(call[0]) : call[0];
+  const Val a = call.flag("transA") && call[0].rank() > 1 ? transposed(call[0]) : call[0];
   const Val b = call.flag("transB") ? transposed(call[1]) : call[1];
-  const Val product = scaled_by(matmul(a.of_rank(2), b.of_rank(2)), call.real("alpha", 1));
+  const Val product = scaled_by(matmul(a, b.of_rank(2)), call.real("alpha", 1));
   return call[2] && call.real("beta", 1) != 0 ? product + scaled_by(call[2], call.real("beta", 1)) : product;
 }
 

@@ -1,0 +1,14 @@
+import conformance
+import pytest
+
+
+@pytest.fixture(scope="module")
+def cases():
+    return conformance.collect()
+
+
+def test_node_cases_pass_or_are_refused_by_name(runner, cases):
+    outcomes = conformance.run_all(runner.backend, cases, jobs=2)
+    assert len(outcomes) > 1000
+    assert [f"{outcome.name}: {outcome.detail}" for outcome in outcomes if outcome.verdict == "wrong"] == []
+    assert sum(outcome.verdict == "passed" for outcome in outcomes) >= 0.9 * len(outcomes)
