@@ -53,7 +53,8 @@ class PACENOTE_API BuilderConfig {
   std::string route_;
 };
 
-/// Builds one route. Throws Error if the engine misses its accuracy budget.
+/// Builds the route that is set, else the default one with layers raised in precision as far as accuracy needs.
+/// Throws Error if the engine misses its accuracy budget.
 PACENOTE_API Engine build(const std::filesystem::path& model, const BuilderConfig& config = {});
 
 struct TuneProgress {

@@ -4,6 +4,8 @@
 
 #include "base/hash.h"
 #include "base/log.h"
+#include "engine/precision_search.h"
+#include "engine/specializer.h"
 #include "engine/stopwatch.h"
 #include "engine/timing.h"
 
@@ -116,7 +118,17 @@ class EngineBuilder final : public tune::Builder {
     if (!builder_.can_run()) fail("Tuning times engines, so it needs the device that --arch names. Remove --arch.");
   }
 
-  KnobDatabase knobs() override { return KnobDatabase::declared(builder_.backend().name()); }
+  KnobDatabase knobs() override {
+    KnobDatabase database = KnobDatabase::declared(builder_.backend().name());
+    // The lowest types seldom pass throughout. The search starts from what a plain build would settle for.
+    const precision::Mode mode = builder_.options().precision;
+    if (mode != precision::Mode::Int8 && mode != precision::Mode::Bf16) return database;
+    const Route raised = engine::build_accurate(builder_).raised;
+    for (KnobEntry& knob : database.knobs) {
+      if (const std::string* value = raised.find(knob.option)) knob.default_value = *value;
+    }
+    return database;
+  }
 
   tune::Identity identity() override {
     Hasher data;
@@ -142,7 +154,16 @@ class EngineBuilder final : public tune::Builder {
   }
 
   void prefetch(const std::vector<Route>& routes) override { builder_.pipeline().prefetch(routes); }
-  Advice advise(const Route& route, double seconds) override { return builder_.pipeline().advise(route, seconds); }
+
+  /// The precision changes every tactic, so its settings are advised first.
+  Advice advise(const Route& route, double seconds) override {
+    Advice advice = builder_.pipeline().advise(route, seconds);
+    if (builder_.options().precision != precision::Mode::Fp32 && !std::exchange(precisions_advised_, true)) {
+      const std::vector<Route> precisions = engine::accurate_precisions(builder_, engine::shape_independent(route));
+      advice.routes.insert(advice.routes.begin(), precisions.begin(), precisions.end());
+    }
+    return advice;
+  }
 
   /// A poisoned device fails whatever runs on it, so the default route shows whether it still works.
   bool healthy() override {
@@ -158,6 +179,7 @@ class EngineBuilder final : public tune::Builder {
  private:
   engine::Builder builder_;
   std::vector<Tensor> timing_inputs_;
+  bool precisions_advised_ = false;
 };
 
 }  // namespace

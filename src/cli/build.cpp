@@ -7,6 +7,7 @@
 #include "cli/reports.h"
 #include "cli/timing_cache.h"
 #include "cli/verbs.h"
+#include "engine/precision_search.h"
 #include "engine/stopwatch.h"
 #include "route/knob_database.h"
 
@@ -129,9 +130,12 @@ Built build_engine(const Arguments& arguments, engine::BuildOptions options) {
     log::info("Using the route that {} holds for this model.", cache.string());
     route = *recalled;
   } else if (times_tactics) {
+    if (!arguments.has("setBuildRoute")) route = engine::build_accurate(builder).raised;
     route = timed_route(builder, route, level == 4 ? 5 : 20);
   }
-  Built built{builder.build(route), builder.samples(), builder.can_run()};
+  const bool is_default = !arguments.has("setBuildRoute") && route.settings().empty();
+  Built built{is_default ? engine::build_accurate(builder).checked : builder.build(route), builder.samples(),
+              builder.can_run()};
   const auto& [engine, verdict, warnings] = built.checked;
   log::info("Engine built in {:g} sec.", clock.seconds());
   log_engine(engine);

@@ -1,0 +1,20 @@
+// Finds how much of a model can run in low precision within its accuracy budget. Speed plays no part here.
+#pragma once
+
+#include "engine/builder.h"
+
+namespace pn::engine {
+
+/// For each allowed type, from the lowest: the settings that put the most work in it and still pass the gate's
+/// screen, on top of `base`. A type of which no share passes is left out.
+std::vector<Route> accurate_precisions(Builder& builder, const Route& base);
+
+struct SettledEngine {
+  CheckedEngine checked;
+  Route raised;  // The settings that accuracy took. Empty if the default route passed, or if nothing did.
+};
+
+/// The default route's engine if it passes the gate, else the first up the ladder of precisions that does.
+SettledEngine build_accurate(Builder& builder);
+
+}  // namespace pn::engine
