@@ -86,7 +86,7 @@ void read_run(const MapRecipe& map, const std::array<int, 4>& at, std::vector<un
 CUresult encode(CUtensorMap* out, MapRecipe map, CUtensorMapDataType type, const cuuint64_t* extents,
                 const cuuint64_t* strides, const cuuint32_t* steps, CUtensorMapSwizzle swizzle) {
   map.swizzle_bytes = swizzle == CU_TENSOR_MAP_SWIZZLE_NONE ? 0 : 16 << swizzle;
-  map.strides[0] = 1 << type;
+  map.strides[0] = type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 ? 4 : 1 << type;
   const uint64_t run_bytes = map.box[0] * map.strides[0];
   // The hardware pads a shorter run to the swizzle's width, which no kernel here expects.
   bool valid = reinterpret_cast<uintptr_t>(map.base) % 16 == 0 && run_bytes % 16 == 0 &&
@@ -184,6 +184,10 @@ void copy_tensor(void* shared, const void* encoded, int rank, const int* corner,
         at[axis] = corner[axis];
       }
     }
+  }
+  for (size_t at = 0; at < copy.bytes.size() && map.strides[0] == 4; at += 4) {
+    auto& bits = reinterpret_cast<uint32_t&>(copy.bytes[at]);
+    if (bits << 1 < 0xff000000U) bits = (bits + 0x1000U) & ~0x1fffU;
   }
   require_shared(shared, copy.bytes.size(), 128);
   start_copy(std::move(copy), barrier);

@@ -4,11 +4,16 @@
 #include "kernels/ptx.cuh"
 
 /// Names rows of kRowBytes (32, 64 or 128) in shared memory, swizzled by that many bytes, in groups of eight that lie
-/// kGroupBytes apart. Adding n moves it on by 16 n bytes.
+/// kGroupBytes apart.
 template <int kRowBytes, int kGroupBytes = 8 * kRowBytes>
 PN_DEVICE u64 matrix_descriptor(const void* shared) {
   constexpr u64 kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
   return (shared_address(shared) >> 4 & 0x3fff) | 1 << 16 | u64{kGroupBytes >> 4} << 32 | kSwizzle << 62;
+}
+
+/// `bytes` is a multiple of 16. The swizzle follows the address, so a matrix may start at any row.
+PN_DEVICE u64 moved_on(u64 descriptor, u32 bytes) {
+  return descriptor >> 32 << 32 | (static_cast<u32>(descriptor) + bytes / 16);
 }
 
 /// Comes before the first product, and after any other use of the sums.
@@ -22,16 +27,6 @@ PN_DEVICE void wait_for_products() {
 /// Stops the compiler from moving a use of this register across a wait.
 PN_DEVICE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 PN_DEVICE void pin(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
-
-/// A warpgroup hands registers back to the block, or takes more.
-template <int kRegisters>
-PN_DEVICE void shrink_registers() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
-}
-template <int kRegisters>
-PN_DEVICE void grow_registers() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
-}
 
 // PTX needs every register spelled out. Operands 0 to 2 are a, b and the flag.
 // clang-format off

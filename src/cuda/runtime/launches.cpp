@@ -43,7 +43,7 @@ std::array<T, 5> axes_as(const Shape& values, T absent = 0) {
 void encode_tensor_map(const TensorMap& recipe, void* base, CUtensorMap& map) {
   const auto type = recipe.element_bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
                     : recipe.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
-                                                : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+                                                : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   const auto swizzle = recipe.swizzle_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                        : recipe.swizzle_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                        : recipe.swizzle_bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B

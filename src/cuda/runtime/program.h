@@ -25,7 +25,7 @@ struct Pointer {
 /// The recipe for a CUtensorMap, passed by value. Axes are innermost first; reads outside give zeros.
 struct TensorMap {
   Pointer base;
-  int32_t element_bytes = 2;
+  int32_t element_bytes = 2;  // Elements of 4 bytes are floats, and are rounded to TF32 on the way.
   Shape extents;
   Shape byte_strides;  // Of every axis but the first.
   Shape box;

@@ -31,6 +31,7 @@ PN_UNARY(atan) PN_UNARY(sinh) PN_UNARY(cosh) PN_UNARY(tanh) PN_UNARY(asinh) PN_U
 PN_UNARY(erf) PN_UNARY(fabs) PN_BINARY(pow) PN_BINARY(fmod) PN_BINARY(fmin) PN_BINARY(fmax) PN_BINARY(copysign)
 float fmaf(float, float, float);
 double fma(double, double, double);
+void* memcpy(void*, const void*, unsigned long);
 int printf(const char*, ...);
 }
 

@@ -8,6 +8,8 @@ u64 matrix_descriptor(const void* shared) {
   return shared_address(shared) >> 4 | u64{kGroupBytes} << 32 | u64{kRowBytes} << 56;
 }
 
+inline u64 moved_on(u64 descriptor, u32 bytes) { return descriptor + bytes / 16; }
+
 using emulator::commit_products;
 inline void begin_products() {}
 template <int kPending>
@@ -17,10 +19,6 @@ void wait_for_products() {
 }
 template <class Sum>
 void pin(Sum&) {}
-template <int kRegisters>
-void shrink_registers() {}
-template <int kRegisters>
-void grow_registers() {}
 
 template <class T, class Sum, int kCount>
 void multiply_async(Sum (&sums)[kCount], u64 a, u64 b, int accumulate) {

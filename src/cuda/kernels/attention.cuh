@@ -1,0 +1,202 @@
+// softmax(scale q k' + mask) v without storing the scores. The grid is (query tiles, value slices, batch x heads).
+// kRowWarps warps take 16 queries each, and kKeyWarps share out each chunk of keys so that even one small head
+// occupies many warps. Each keeps a running maximum and sum; they are merged at the end.
+#pragma once
+
+#include "kernels/launch.cuh"
+#include "kernels/scalar.cuh"
+
+template <class Spec>
+struct AttentionTile {
+  using T = typename Spec::Element;
+  static constexpr int kRows = 16 * Spec::kRowWarps;
+  static constexpr int kChunk = Spec::kKeysPerWarp * Spec::kKeyWarps;
+  static constexpr int kChunks = (Spec::kKeys + kChunk - 1) / kChunk;
+  static constexpr int kDepth = (Spec::kDepth + 15) / 16 * 16;
+  // An odd number of 16-byte units in a row spreads eight rows over all banks.
+  static constexpr int kKeyPitch = kDepth + 8, kValuePitch = Spec::kSlice + 8, kSumPitch = Spec::kSlice + 8;
+  static constexpr int kStage = kChunk * (kKeyPitch + kValuePitch);
+
+  /// kCount rows of kWidth elements, with zeros beyond the `rows` and `columns` that exist.
+  template <int kCount, int kWidth>
+  static PN_DEVICE void copy_rows(T* to, const T* from, int stride, int rows, int columns) {
+    constexpr int kUnits = kWidth / 8;
+#pragma unroll
+    for (int first = 0; first < kCount * kUnits; first += Spec::kThreads) {
+      const int item = first + threadIdx.x, row = quot(item, kUnits), column = rest(item, kUnits) * 8;
+      const int bytes = row < rows ? 2 * max(0, min(8, columns - column)) : 0;
+      if (item < kCount * kUnits) {
+        copy_async(to + row * (kWidth + 8) + column, from + (bytes > 0 ? row * stride + column : 0), bytes);
+      }
+    }
+  }
+
+  static PN_DEVICE void multiply(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+    if constexpr (kSame<T, f16>) {
+      mma_f16(c, a, b0, b1);
+    } else {
+      mma_bf16(c, a, b0, b1);
+    }
+  }
+
+  static PN_DEVICE u32 pack(float low, float high) {
+    return kSame<T, f16> ? pack_halves(low, high) : pack_bfloats(low, high);
+  }
+};
+
+/// exp(score - top), where both may be minus infinity.
+PN_DEVICE float softmax_weight(float score, float top) {
+  return fast_exp2((score - (top == lowest<float>() ? 0 : top)) * 1.442695041F);
+}
+
+PN_DEVICE float from_lane_xor(float value, int mask) {
+  return __uint_as_float(shuffle_xor(__float_as_uint(value), mask));
+}
+
+template <class Spec>
+PN_DEVICE void attention(const Spec& spec) {
+  using Tile = AttentionTile<Spec>;
+  using T = typename Spec::Element;
+  constexpr int kKeyTiles = Spec::kKeysPerWarp / 8, kValueTiles = Spec::kSlice / 8;
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const int warp_row = rest(warp, Spec::kRowWarps) * 16, key_warp = quot(warp, Spec::kRowWarps);
+  const int first_row = blockIdx.x * Tile::kRows, first_column = blockIdx.y * Spec::kSlice, head = blockIdx.z;
+  T* const queries = reinterpret_cast<T*>(shared_memory());
+  T* const stages = queries + Tile::kRows * Tile::kKeyPitch;
+
+  // Keys and values are separate groups of copies, so the scores need not wait for the values.
+  const auto copy_chunk = [&](int chunk) {
+    T* const keys = stages + chunk % 2 * Tile::kStage;
+    const int first = chunk * Tile::kChunk;
+    if (chunk < Tile::kChunks) {
+      Tile::template copy_rows<Tile::kChunk, Tile::kDepth>(keys, spec.keys(head) + first * Spec::kKeyStride,
+                                                           Spec::kKeyStride, Spec::kKeys - first, Spec::kDepth);
+    }
+    commit_copies();
+    if (chunk < Tile::kChunks) {
+      Tile::template copy_rows<Tile::kChunk, Spec::kSlice>(
+          keys + Tile::kChunk * Tile::kKeyPitch, spec.values(head) + first * Spec::kValueStride + first_column,
+          Spec::kValueStride, Spec::kKeys - first,
+          Spec::kWidth % Spec::kSlice == 0 ? Spec::kSlice : Spec::kWidth - first_column);
+    }
+    commit_copies();
+  };
+
+  await_inputs<Spec>();
+  Tile::template copy_rows<Tile::kRows, Tile::kDepth>(queries, spec.queries(head) + first_row * Spec::kQueryStride,
+                                                      Spec::kQueryStride, Spec::kQueries - first_row, Spec::kDepth);
+  copy_chunk(0);
+
+  float sums[kValueTiles][4] = {};
+  float top[2] = {lowest<float>(), lowest<float>()}, total[2] = {};
+#pragma unroll 1
+  for (int chunk = 0; chunk < Tile::kChunks; ++chunk) {
+    const int first_key = chunk * Tile::kChunk + key_warp * Spec::kKeysPerWarp;
+    float masks[kKeyTiles][4];
+#pragma unroll
+    for (int i = 0; i < kKeyTiles * 4; ++i) {
+      const int row = min(first_row + warp_row + lane / 4 + i / 2 % 2 * 8, Spec::kQueries - 1);
+      const int key = first_key + i / 4 * 8 + lane % 4 * 2 + i % 2;
+      masks[i / 4][i % 4] =
+          Spec::kKeys % Tile::kChunk == 0 || key < Spec::kKeys ? spec.mask(head, row, key) : lowest<float>();
+    }
+    wait_for_copies<1>();
+    sync_block();
+    if (Tile::kChunks > 1) copy_chunk(chunk + 1);
+
+    const T* const stage = stages + chunk % 2 * Tile::kStage;
+    const T* const keys = stage + key_warp * Spec::kKeysPerWarp * Tile::kKeyPitch;
+    float scores[kKeyTiles][4] = {};
+#pragma unroll
+    for (int depth = 0; depth < Tile::kDepth; depth += 16) {
+      u32 a[4], b[4];
+      load_matrices(a, queries + (warp_row + lane % 16) * Tile::kKeyPitch + depth + lane / 16 * 8);
+#pragma unroll
+      for (int j = 0; j < kKeyTiles; j += 2) {
+        load_matrices(b, keys + (j * 8 + lane / 16 * 8 + lane % 8) * Tile::kKeyPitch + depth + lane / 8 % 2 * 8);
+        Tile::multiply(scores[j], a, b[0], b[1]);
+        Tile::multiply(scores[j + 1], a, b[2], b[3]);
+      }
+    }
+
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      float largest = top[half];
+#pragma unroll
+      for (int i = 0; i < kKeyTiles * 2; ++i) {
+        float& score = scores[i / 2][half * 2 + i % 2];
+        score = fmaf(score, spec.scale(), masks[i / 2][half * 2 + i % 2]);
+        largest = fmaxf(largest, score);
+      }
+      largest = fmaxf(largest, from_lane_xor(largest, 1));
+      largest = fmaxf(largest, from_lane_xor(largest, 2));
+      if (Tile::kChunks > 1) {
+        const float shrink = softmax_weight(top[half], largest);
+        total[half] *= shrink;
+#pragma unroll
+        for (int i = 0; i < kValueTiles * 2; ++i) sums[i / 2][half * 2 + i % 2] *= shrink;
+      }
+      top[half] = largest;
+#pragma unroll
+      for (int i = 0; i < kKeyTiles * 2; ++i) {
+        float& score = scores[i / 2][half * 2 + i % 2];
+        score = softmax_weight(score, largest);
+        total[half] += score;
+      }
+    }
+
+    wait_for_copies<(Tile::kChunks > 1 ? 2 : 0)>();
+    sync_block();
+    const T* const values = stage + Tile::kChunk * Tile::kKeyPitch + key_warp * Spec::kKeysPerWarp * Tile::kValuePitch;
+#pragma unroll
+    for (int j = 0; j < kKeyTiles; j += 2) {
+      const u32 a[4] = {Tile::pack(scores[j][0], scores[j][1]), Tile::pack(scores[j][2], scores[j][3]),
+                        Tile::pack(scores[j + 1][0], scores[j + 1][1]), Tile::pack(scores[j + 1][2], scores[j + 1][3])};
+#pragma unroll
+      for (int e = 0; e < kValueTiles; e += 2) {
+        u32 b[4];
+        load_matrices_transposed(b, values + (j * 8 + lane % 16) * Tile::kValuePitch + e * 8 + lane / 16 * 8);
+        Tile::multiply(sums[e], a, b[0], b[1]);
+        Tile::multiply(sums[e + 1], a, b[2], b[3]);
+      }
+    }
+  }
+
+  // Each warp's rows go to shared memory, with their maximum and sum in the padding.
+  float* const partial = reinterpret_cast<float*>(shared_memory());
+  sync_block();
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    float* const row = partial + (key_warp * Tile::kRows + warp_row + half * 8 + lane / 4) * Tile::kSumPitch;
+    total[half] += from_lane_xor(total[half], 1);
+    total[half] += from_lane_xor(total[half], 2);
+    if (lane % 4 == 0) store(row + Spec::kSlice, Vec<float, 2>{{top[half], total[half]}});
+#pragma unroll
+    for (int e = 0; e < kValueTiles; ++e) {
+      store(row + e * 8 + lane % 4 * 2, Vec<float, 2>{{sums[e][half * 2], sums[e][half * 2 + 1]}});
+    }
+  }
+  sync_block();
+
+  constexpr int kUnits = Spec::kSlice / Spec::kVector;
+  for (int item = threadIdx.x; item < Tile::kRows * kUnits; item += Spec::kThreads) {
+    const int row = quot(item, kUnits), column = rest(item, kUnits) * Spec::kVector;
+    const auto row_of = [&](int part) { return partial + (part * Tile::kRows + row) * Tile::kSumPitch; };
+    float largest = lowest<float>(), whole = 0;
+#pragma unroll
+    for (int part = 0; part < Spec::kKeyWarps; ++part) largest = fmaxf(largest, row_of(part)[Spec::kSlice]);
+    Vec<float, Spec::kVector> result{};
+#pragma unroll
+    for (int part = 0; part < Spec::kKeyWarps; ++part) {
+      const float weight = softmax_weight(row_of(part)[Spec::kSlice], largest);
+      const auto share = load<Spec::kVector>(row_of(part) + column);
+      whole = fmaf(weight, row_of(part)[Spec::kSlice + 1], whole);
+#pragma unroll
+      for (int i = 0; i < Spec::kVector; ++i) result.at[i] = fmaf(weight, share.at[i], result.at[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < Spec::kVector; ++i) result.at[i] *= fast_reciprocal(whole);
+    if (first_row + row < Spec::kQueries)
+      spec.finish(head, first_row + row, (first_column + column) / Spec::kVector, result);
+  }
+}

@@ -1,0 +1,82 @@
+// What the tensor-core kernels for convolutions and matrix products share: the way from their sums to memory.
+//
+// A lane's sums are pairs of columns, eight apart. The weights' columns are packed in such an order that these are
+// kVector consecutive channels, so results leave the registers as whole vectors.
+#pragma once
+
+#include "kernels/launch.cuh"
+#include "kernels/scalar.cuh"
+
+/// The stored numbers in `words`, as floats. Bytes avoid the slow conversion unit by landing in a float's mantissa.
+template <class T, int kWords>
+PN_DEVICE auto unpack(const Vec<u32, kWords>& words) {
+  constexpr int kPerWord = 4 / sizeof(T);
+  Vec<float, kWords * kPerWord> values;
+#pragma unroll
+  for (int i = 0; i < kWords * kPerWord; ++i) {
+    const u32 word = words.at[i / kPerWord];
+    if constexpr (kSame<T, i8> || kSame<T, u8>) {
+      constexpr u32 kShift = kSame<T, i8> ? 128 : 0;
+      values.at[i] =
+          __uint_as_float(__byte_perm(word ^ kShift * 0x01010101U, 0x4b000000U, 0x7440 + i % 4)) - (0x1p23F + kShift);
+    } else if constexpr (kSame<T, f32>) {
+      values.at[i] = __uint_as_float(word);
+    } else {
+      values.at[i] = widen(T{static_cast<u16>(word >> i % 2 * 16)});
+    }
+  }
+  return values;
+}
+
+/// Copies the block's share of the per-channel constants (bias, scales) to shared memory.
+template <class Spec, int kThreads>
+PN_DEVICE void copy_channel_table(const Spec& spec, float* table, int column_tile) {
+  constexpr int kFloats = Spec::kTableRows * Spec::kColumns;
+  for (int i = threadIdx.x * 4; i < kFloats; i += kThreads * 4) {
+    store(table + i, load<4>(spec.channel_table + column_tile * kFloats + i));
+  }
+}
+
+/// One warp's sums: kSlabs slabs of 16 rows by kColumns. Vectors are numbered down the rows first.
+template <class Spec, int kSlabs, int kColumns>
+struct WarpSums {
+  static constexpr int kRows = 2 * kSlabs;  // Of one lane.
+  static constexpr int kVectors = kRows * kColumns / (4 * Spec::kVector);
+  static constexpr int kAhead = Spec::kFetchAhead < kVectors ? Spec::kFetchAhead : kVectors;
+  using Values = Vec<float, Spec::kVector>;
+
+  typename Spec::Sum sums[kSlabs][kColumns / 2];
+  int rows[kRows];  // Of the result; negative where there is none.
+  typename Spec::Operands operands[kVectors];
+
+  static PN_DEVICE int column_of(int vector) { return (vector / kRows * 4 + threadIdx.x % 4) * Spec::kVector; }
+
+  PN_DEVICE Values values_of(int vector) const {
+    Values values;
+#pragma unroll
+    for (int i = 0; i < Spec::kVector; ++i) {
+      values.at[i] = sums[vector % kRows / 2][vector / kRows * 2 * Spec::kVector + i / 2 * 4 + vector % 2 * 2 + i % 2];
+    }
+    return values;
+  }
+
+  PN_DEVICE void fetch(const Spec& spec, int vector, int first_channel) {
+    operands[vector] = spec.fetch(max(rows[vector % kRows], 0), quot(first_channel + column_of(vector), Spec::kVector));
+  }
+
+  /// Starts the first loads of the epilogue (a residual, say), so that they arrive during the products.
+  PN_DEVICE void fetch_ahead(const Spec& spec, int first_channel) {
+#pragma unroll
+    for (int vector = 0; vector < kAhead; ++vector) fetch(spec, vector, first_channel);
+  }
+
+  PN_DEVICE void finish(const Spec& spec, int first_channel, const float* table) {
+#pragma unroll
+    for (int vector = 0; vector < kVectors; ++vector) {
+      const int row = rows[vector % kRows], column = column_of(vector);
+      spec.finish(row >= 0, max(row, 0), quot(first_channel + column, Spec::kVector), values_of(vector), table + column,
+                  operands[vector]);
+      if (vector + kAhead < kVectors) fetch(spec, vector + kAhead, first_channel);
+    }
+  }
+};

@@ -1,0 +1,147 @@
+// A convolution or matrix product on the warp-wide tensor-core instructions of every GPU from sm_75. The grid is
+// (row tiles x column tiles). The sum runs over taps and, within each, over 16-byte units of channels; a line is
+// kRowBytes of it. Warps divide the tile's rows and columns, and kDepthWarps of them divide each stage's lines.
+#pragma once
+
+#include "kernels/product.cuh"
+
+template <class T, class Sum>
+PN_DEVICE void multiply_fragments(Sum* sums, const u32 (&a)[4], u32 b0, u32 b1) {
+  Sum c[4] = {sums[0], sums[1], sums[2], sums[3]};
+  if constexpr (kSame<T, f16>) mma_f16(c, a, b0, b1);
+  if constexpr (kSame<T, bf16>) mma_bf16(c, a, b0, b1);
+  if constexpr (kSame<T, f32>) mma_tf32(c, a, b0, b1);
+  if constexpr (kSame<T, i8>) mma_i8(c, a, b0, b1);
+  if constexpr (kSame<T, u8>) mma_u8(c, a, b0, b1);
+  for (int i = 0; i < 4; ++i) sums[i] = c[i];
+}
+
+template <class Spec>
+struct WarpProduct {
+  static constexpr int kUnits = Spec::kRowBytes / 16;
+  static constexpr int kSlabs = Spec::kTileRows / Spec::kRowWarps / 16;
+  static constexpr int kWarpColumns = Spec::kColumns / Spec::kColumnWarps;
+  static constexpr int kColumnTiles = (Spec::kChannels + Spec::kColumns - 1) / Spec::kColumns;
+  static constexpr int kInputBytes = Spec::kDepthWarps * Spec::kTileRows * Spec::kRowBytes;
+  static constexpr int kWeightBytes = Spec::kDepthWarps * Spec::kColumns * Spec::kRowBytes;
+  /// Steps in flight. Unless all fit, one stage is being read meanwhile.
+  static constexpr int kAhead = Spec::kStages == Spec::kSteps ? Spec::kStages : Spec::kStages - 1;
+  using Sums = WarpSums<Spec, kSlabs, kWarpColumns>;
+
+  const Spec& spec;
+  float* const table = reinterpret_cast<float*>(shared_memory());
+  u8* const stages = shared_memory() + (4 * Spec::kTableRows * Spec::kColumns + 127) / 128 * 128;
+  const int first_row = quot(blockIdx.x, kColumnTiles) * Spec::kTileRows;
+  const int column_tile = rest(blockIdx.x, kColumnTiles);
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const int warp_row = rest(warp, Spec::kRowWarps) * kSlabs * 16;
+  const int warp_column = rest(quot(warp, Spec::kRowWarps), Spec::kColumnWarps) * kWarpColumns;
+  const int depth_warp = Spec::kDepthWarps > 1 ? quot(warp, Spec::kRowWarps* Spec::kColumnWarps) : 0;
+
+  /// The swizzle keeps one unit of eight rows in different banks.
+  static PN_DEVICE int offset_of(int row, int unit) {
+    return row * Spec::kRowBytes + (unit ^ rest(quot(row, 8 / kUnits), kUnits)) * 16;
+  }
+  PN_DEVICE u8* stage_of(int step) const { return stages + rest(step, Spec::kStages) * (kInputBytes + kWeightBytes); }
+
+  PN_DEVICE void copy_weights(int step) const {
+    const u8* const from = spec.weights + (i64{column_tile} * Spec::kSteps + step) * kWeightBytes;
+#pragma unroll
+    for (int first = 0; first < kWeightBytes; first += 16 * Spec::kThreads) {
+      const int at = first + 16 * threadIdx.x;
+      if (kWeightBytes % (16 * Spec::kThreads) == 0 || at < kWeightBytes)
+        copy_async(stage_of(step) + kInputBytes + at, from + at);
+    }
+  }
+
+  PN_DEVICE void copy_inputs(int step) const {
+#pragma unroll
+    for (int first = 0; first < kInputBytes / 16; first += Spec::kThreads) {
+      if (kInputBytes / 16 % Spec::kThreads != 0 && first + threadIdx.x >= kInputBytes / 16) break;
+      const int place = first / kUnits + quot(threadIdx.x, kUnits), unit = rest(threadIdx.x, kUnits);
+      const int line = step * Spec::kDepthWarps + (Spec::kDepthWarps > 1 ? quot(place, Spec::kTileRows) : 0);
+      const int row = min(first_row + rest(place, Spec::kTileRows), Spec::kRows - 1);
+      spec.copy_input(stage_of(step) + offset_of(place, unit), row, line * kUnits + unit);
+    }
+  }
+
+  PN_DEVICE void multiply(Sums& mine, int step) const {
+    const u8* const inputs = stage_of(step) + (depth_warp * Spec::kTileRows + warp_row) * Spec::kRowBytes;
+    const u8* const weights =
+        stage_of(step) + kInputBytes + (depth_warp * Spec::kColumns + warp_column) * Spec::kRowBytes;
+#pragma unroll
+    for (int unit = 0; unit < kUnits; unit += 2) {
+      u32 a[kSlabs][4];
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) {
+        load_matrices(a[slab], inputs + slab * 16 * Spec::kRowBytes + offset_of(lane % 16, unit + lane / 16));
+        if constexpr (kSame<typename Spec::Element, f32>) {
+          for (u32& word : a[slab]) word = round_to_tf32(word);
+        }
+      }
+#pragma unroll
+      for (int column = 0; column < kWarpColumns; column += 16) {
+        u32 b[4];
+        load_matrices(b, weights + column * Spec::kRowBytes + offset_of(lane / 16 * 8 + lane % 8, unit + lane / 8 % 2));
+#pragma unroll
+        for (int slab = 0; slab < kSlabs; ++slab) {
+          multiply_fragments<typename Spec::Element>(&mine.sums[slab][column / 2], a[slab], b[0], b[1]);
+          multiply_fragments<typename Spec::Element>(&mine.sums[slab][column / 2 + 4], a[slab], b[2], b[3]);
+        }
+      }
+    }
+  }
+
+  /// Leaves the whole sums with the first of the warps that divided them.
+  PN_DEVICE void add_depth_warps(Sums& mine) const {
+    constexpr int kSharers = Spec::kThreads / Spec::kDepthWarps, kCount = kSlabs * kWarpColumns / 2;
+    auto* const partial = reinterpret_cast<typename Spec::Sum*>(stages) + rest(threadIdx.x, kSharers);
+    sync_block();
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (depth_warp > 0) partial[((depth_warp - 1) * kCount + i) * kSharers] = mine.sums[i % kSlabs][i / kSlabs];
+    }
+    sync_block();
+    if (depth_warp > 0) return;
+#pragma unroll
+    for (int i = 0; i < (Spec::kDepthWarps - 1) * kCount; ++i) {
+      mine.sums[i % kCount % kSlabs][i % kCount / kSlabs] += partial[i * kSharers];
+    }
+  }
+};
+
+template <class Spec>
+PN_DEVICE void warp_product(const Spec& spec) {
+  using Block = WarpProduct<Spec>;
+  const Block block{spec};
+  const int first_channel = block.column_tile * Spec::kColumns + block.warp_column;
+  for (int step = 0; step < Block::kAhead; ++step) block.copy_weights(step);
+  copy_channel_table<Spec, Spec::kThreads>(spec, block.table, block.column_tile);
+  typename Block::Sums mine{};
+#pragma unroll
+  for (int i = 0; i < mine.kRows; ++i) {
+    const int row = block.first_row + block.warp_row + i * 8 + block.lane / 4;
+    mine.rows[i] = row < Spec::kRows ? row : -1;
+  }
+
+  await_inputs<Spec>();
+#pragma unroll
+  for (int step = 0; step < Block::kAhead; ++step) {
+    block.copy_inputs(step);
+    commit_copies();
+  }
+  if (block.depth_warp == 0) mine.fetch_ahead(spec, first_channel);
+#pragma unroll(Spec::kSteps <= 4 ? Spec::kSteps : 1)
+  for (int step = 0; step < Spec::kSteps; ++step) {
+    wait_for_copies<Block::kAhead - 1>();
+    sync_block();
+    if (step + Block::kAhead < Spec::kSteps) {
+      block.copy_weights(step + Block::kAhead);
+      block.copy_inputs(step + Block::kAhead);
+    }
+    commit_copies();
+    block.multiply(mine, step);
+  }
+  if constexpr (Spec::kDepthWarps > 1) block.add_depth_warps(mine);
+  if (block.depth_warp == 0) mine.finish(spec, first_channel, block.table + block.warp_column);
+}

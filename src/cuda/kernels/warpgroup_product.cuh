@@ -1,0 +1,317 @@
+// A convolution or matrix product on Hopper. The grid is (column tiles, workers, splits): a block keeps to one tile
+// of columns and works through tiles of rows. One warp copies weights and never waits for earlier kernels, another
+// copies inputs, and kGroups warpgroups multiply. Weights that fit stay in shared memory from tile to tile.
+//
+// The sum runs over blocks of kRowBytes of channels and, within each, over the filter's taps. Inputs arrive as
+//   Rows:    consecutive rows of a matrix;
+//   Windows: one tap of consecutive output pixels (im2col);
+//   Patch:   the pixels under squares of 8 x 8 outputs, once for all taps, which each read it from another offset.
+// With kSplits > 1, the blocks of a cluster share out the sum of one tile and add it up through shared memory.
+#pragma once
+
+#include "kernels/product.cuh"
+#include "kernels/tma.cuh"
+#include "kernels/wgmma.cuh"
+
+enum class Feed { Rows, Windows, Patch };
+
+/// A position in a ring of stages.
+template <int kStages>
+struct Ring {
+  int stage = 0, parity = 0;
+
+  PN_DEVICE int previous() const { return (stage == 0 ? kStages : stage) - 1; }
+  PN_DEVICE void advance() {
+    if (++stage == kStages) stage = 0, parity ^= 1;
+  }
+};
+
+template <class Spec>
+struct WarpgroupProduct {
+  static constexpr bool kPatch = Spec::kFeed == Feed::Patch;
+  static constexpr int kTaps = Spec::kFilterHeight * Spec::kFilterWidth;
+  static constexpr int kTileRows = 64 * Spec::kGroups * Spec::kSlabs;
+  static constexpr int kWarps = 4 * Spec::kGroups;
+  /// An input step is one stage of inputs; the stages of weights that it meets hold kTapsPerStage taps each.
+  static constexpr int kInputSteps = Spec::kChannelBlocks * (kPatch ? 1 : kTaps);
+  static constexpr int kStepsPerSplit = (kInputSteps + Spec::kSplits - 1) / Spec::kSplits;
+  static constexpr int kWeightStepsPerInput = kPatch ? kTaps / Spec::kTapsPerStage : 1;
+  static constexpr int kTapBytes = Spec::kColumns * Spec::kRowBytes;
+  static constexpr int kWeightBytes = Spec::kTapsPerStage * kTapBytes;
+  static constexpr bool kWeightsStay = Spec::kWeightStages == kStepsPerSplit * kWeightStepsPerInput;
+  static constexpr bool kOneTile = Spec::kWorkers == Spec::kRowTiles;
+  static constexpr bool kInputsStay = kOneTile && Spec::kInputStages == kStepsPerSplit;
+  using Sums = WarpSums<Spec, Spec::kSlabs, Spec::kColumns>;
+  /// When splits are added up, an item is one vector from each lane of a warp.
+  static constexpr int kItems = kWarps * Sums::kVectors;
+  static constexpr int kItemsPerSplit = (kItems + Spec::kSplits - 1) / Spec::kSplits;
+  static constexpr int kQuads = Spec::kVector / 4;
+
+  struct Shared {
+    u8 inputs[Spec::kInputStages][Spec::kInputBytes];
+    u8 weights[Spec::kWeightStages][kWeightBytes];
+    Vec<u32, 4> partial[Spec::kSplits > 1 ? Spec::kSplits* kItemsPerSplit* kQuads * 32 : 1];
+    alignas(16) float table[Spec::kTableRows * Spec::kColumns];
+    Barrier input_full[Spec::kInputStages], input_free[Spec::kInputStages];
+    Barrier weights_full[Spec::kWeightStages], weights_free[Spec::kWeightStages];
+    Barrier partial_full;
+  };
+  static_assert(sizeof(Shared) <= Spec::kSharedBytes);
+
+  struct Pixel {
+    int image, y, x;
+  };
+
+  const Spec& spec;
+  Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
+  const int split = Spec::kSplits > 1 ? blockIdx.z : 0;
+  const int first_step = split * kStepsPerSplit;
+  const int steps = kInputSteps % Spec::kSplits == 0 ? kStepsPerSplit : min(kStepsPerSplit, kInputSteps - first_step);
+  const int first_channel = blockIdx.x * Spec::kColumns;
+  const int warp = shuffle(threadIdx.x / 32, 0);  // Which tells the compiler that a warp's lanes agree.
+  const int lane = threadIdx.x % 32;
+
+  template <class Body>
+  static PN_DEVICE void for_each_tile(const Body& body) {
+    int tile = blockIdx.y;
+#pragma unroll 1
+    do {
+      body(Spec::kBackwards ? Spec::kRowTiles - 1 - tile : tile, tile == blockIdx.y);
+    } while (!kOneTile && (tile += Spec::kWorkers) < Spec::kRowTiles);
+  }
+
+  static PN_DEVICE Pixel first_pixel(int tile) {
+    constexpr int kDown = kTileRows / 64 / Spec::kSquaresAcross;
+    constexpr int kTileWidth = kPatch ? 8 * Spec::kSquaresAcross : 1, kTileHeight = kPatch ? 8 * kDown : 1;
+    constexpr int kAlong = (Spec::kWidth + kTileWidth - 1) / kTileWidth;
+    constexpr int kLines = (Spec::kHeight + kTileHeight - 1) / kTileHeight;
+    const int place = kPatch ? tile : tile * kTileRows;
+    return {quot(place, kAlong * kLines), rest(quot(place, kAlong), kLines) * kTileHeight,
+            rest(place, kAlong) * kTileWidth};
+  }
+
+  /// The result's row for this lane's row `index` of warp `of_warp`, or -1.
+  PN_DEVICE int row_of(int tile, int of_warp, int index) const {
+    const int slab = of_warp / 4 * Spec::kSlabs + index / 2, eighth = of_warp % 4 * 2 + index % 2;
+    if constexpr (kPatch) {
+      const Pixel first = first_pixel(tile);
+      const int y = first.y + quot(slab, Spec::kSquaresAcross) * 8 + eighth;
+      const int x = first.x + rest(slab, Spec::kSquaresAcross) * 8 + lane / 4;
+      return y < Spec::kHeight && x < Spec::kWidth ? (first.image * Spec::kHeight + y) * Spec::kWidth + x : -1;
+    } else {
+      const int row = tile * kTileRows + slab * 64 + eighth * 8 + lane / 4;
+      if (Spec::kRows % kTileRows == 0) __builtin_assume(row >= 0);
+      return Spec::kRows % kTileRows == 0 || row < Spec::kRows ? row : -1;
+    }
+  }
+
+  PN_DEVICE void init_barriers() const {
+    for (int i = threadIdx.x; i < Spec::kInputStages; i += Spec::kThreads) {
+      init_barrier(&shared.input_full[i], 1);
+      init_barrier(&shared.input_free[i], kWarps);
+    }
+    for (int i = threadIdx.x; i < Spec::kWeightStages; i += Spec::kThreads) {
+      init_barrier(&shared.weights_full[i], 1);
+      init_barrier(&shared.weights_free[i], kWarps);
+    }
+    if (Spec::kSplits > 1 && threadIdx.x == 0) {
+      init_barrier(&shared.partial_full, 1);
+      const int items = (kItems - split + Spec::kSplits - 1) / Spec::kSplits;
+      arrive_expecting(&shared.partial_full, items * Spec::kSplits * kQuads * 32 * 16);
+    }
+    publish_barriers();
+    sync_block();
+    if constexpr (Spec::kSplits > 1) {
+      arrive_in_cluster_relaxed();
+      wait_for_cluster();
+    }
+  }
+
+  PN_DEVICE void copy_weights() const {
+    const u8* const weights =
+        spec.weights + (i64{blockIdx.x} * kInputSteps + first_step) * (kWeightStepsPerInput * kWeightBytes);
+    const int count = steps * kWeightStepsPerInput;
+    Ring<Spec::kWeightStages> ring;
+    for_each_tile([&](int, bool first) {
+      if (kWeightsStay && !first) return;
+#pragma unroll 1
+      for (int step = 0; step < count; ++step, ring.advance()) {
+        // While earlier kernels finish, the weights that do not fit yet can at least reach the L2 cache.
+        if (!kWeightsStay && first && step == Spec::kWeightStages) {
+          for (int later = step + blockIdx.y; later < count; later += Spec::kWorkers) {
+            prefetch_bulk(weights + later * kWeightBytes, kWeightBytes);
+          }
+        }
+        if (!kWeightsStay) wait_for_phase(&shared.weights_free[ring.stage], ring.parity ^ 1);
+        arrive_expecting(&shared.weights_full[ring.stage], kWeightBytes);
+        copy_bulk(shared.weights[ring.stage], weights + step * kWeightBytes, kWeightBytes,
+                  &shared.weights_full[ring.stage]);
+      }
+    });
+  }
+
+  PN_DEVICE void copy_inputs() const {
+    spec.prefetch_maps();
+    await_inputs<Spec>();
+    Ring<Spec::kInputStages> ring;
+    for_each_tile([&](int tile, bool) {
+      const Pixel first = first_pixel(tile);
+      const int x = first.x * Spec::kStrideX - Spec::kPadX, y = first.y * Spec::kStrideY - Spec::kPadY;
+#pragma unroll(kInputsStay ? 4 : 1)
+      for (int step = first_step; step < first_step + steps; ++step, ring.advance()) {
+        u8* const to = shared.inputs[ring.stage];
+        Barrier* const full = &shared.input_full[ring.stage];
+        int channel;
+        const TensorMap& map = spec.source(kPatch ? step : quot(step, kTaps), channel);
+        if (!kInputsStay) wait_for_phase(&shared.input_free[ring.stage], ring.parity ^ 1);
+        arrive_expecting(full, Spec::kCopiedBytes);
+        if constexpr (kPatch) {
+          // A stride splits the columns of pixels into planes, so that a tap's eight pixels lie side by side.
+          for (int plane = 0; plane < Spec::kStrideX; ++plane) {
+            copy_box(to + plane * (Spec::kInputBytes / Spec::kStrideX), map, channel, x + plane, y, first.image, full);
+          }
+        } else if constexpr (Spec::kFeed == Feed::Windows) {
+          const int tap = rest(step, kTaps);
+          copy_windows(to, map, channel, x, y, first.image, rest(tap, Spec::kFilterWidth) * Spec::kDilationX,
+                       quot(tap, Spec::kFilterWidth) * Spec::kDilationY, full);
+        } else {
+          copy_box(to, map, channel, tile * kTileRows, full);
+        }
+      }
+    });
+  }
+
+  /// Where a slab's rows for one tap start within a stage, in bytes.
+  static PN_DEVICE int input_offset(int slab, int tap) {
+    if constexpr (!kPatch) return slab * 64 * Spec::kRowBytes;
+    const int reach = rest(tap, Spec::kFilterWidth) * Spec::kDilationX;
+    const int y =
+        quot(slab, Spec::kSquaresAcross) * 8 * Spec::kStrideY + quot(tap, Spec::kFilterWidth) * Spec::kDilationY;
+    const int x = rest(slab, Spec::kSquaresAcross) * 8 + quot(reach, Spec::kStrideX);
+    return rest(reach, Spec::kStrideX) * (Spec::kInputBytes / Spec::kStrideX) +
+           (y * Spec::kPatchWidth + x) * Spec::kRowBytes;
+  }
+
+  PN_DEVICE void multiply_tile(Sums& mine, Ring<Spec::kInputStages>& inputs, Ring<Spec::kWeightStages>& weights,
+                               bool first_tile) const {
+    constexpr int kGroupBytes = (kPatch ? Spec::kPatchWidth * Spec::kStrideY : 8) * Spec::kRowBytes;
+    const u64 first_input = matrix_descriptor<Spec::kRowBytes, kGroupBytes>(shared.inputs);
+    const u64 first_weights = matrix_descriptor<Spec::kRowBytes>(shared.weights);
+    const auto release = [&](bool input_too) {
+      if (!kWeightsStay && lane == 0) arrive(&shared.weights_free[weights.previous()]);
+      if (!kInputsStay && input_too && lane == 0) arrive(&shared.input_free[inputs.previous()]);
+    };
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step, inputs.advance()) {
+#pragma unroll
+      for (int part = 0; part < kWeightStepsPerInput; ++part, weights.advance()) {
+        if (!kWeightsStay || first_tile) wait_for_phase(&shared.weights_full[weights.stage], weights.parity);
+        if (part == 0) wait_for_phase(&shared.input_full[inputs.stage], inputs.parity);
+        begin_products();
+#pragma unroll
+        for (int tap = 0; tap < Spec::kTapsPerStage; ++tap) {
+#pragma unroll
+          for (int depth = 0; depth < Spec::kRowBytes; depth += 32) {
+#pragma unroll
+            for (int slab = 0; slab < Spec::kSlabs; ++slab) {
+              const u32 a = inputs.stage * Spec::kInputBytes + depth +
+                            input_offset(warp / 4 * Spec::kSlabs + slab, part * Spec::kTapsPerStage + tap);
+              const u32 b = weights.stage * kWeightBytes + tap * kTapBytes + depth;
+              multiply_async<typename Spec::Element>(mine.sums[slab], moved_on(first_input, a),
+                                                     moved_on(first_weights, b), part + tap + depth > 0 || step > 0);
+            }
+          }
+        }
+        commit_products();
+        if ((kInputsStay && kWeightsStay) || kInputSteps * kWeightStepsPerInput == 1) continue;
+        wait_for_products<1>();
+        if (step + part > 0) release(part == 0);
+      }
+    }
+    wait_for_products<0>();
+    release(true);
+#pragma unroll
+    for (int i = 0; i < Spec::kSlabs * Spec::kColumns / 2; ++i) pin(mine.sums[i % Spec::kSlabs][i / Spec::kSlabs]);
+  }
+
+  /// Item i belongs to split i % kSplits, where the warps take turns at the items.
+  PN_DEVICE void multiply_and_add_splits() const {
+    constexpr int kTurns = (kItemsPerSplit + kWarps - 1) / kWarps;
+    const auto item_at = [&](int turn) { return (turn * kWarps + warp) * Spec::kSplits + split; };
+    const auto row_at = [&](int item) {
+      return row_of(blockIdx.y, quot(item, Sums::kVectors), rest(item, Sums::kRows));
+    };
+    const auto column_at = [&](int item) { return Sums::column_of(rest(item, Sums::kVectors)); };
+    typename Spec::Operands operands[kTurns];
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const int item = min(item_at(turn), kItems - 1);
+      operands[turn] = spec.fetch(max(row_at(item), 0), quot(first_channel + column_at(item), Spec::kVector));
+    }
+    Sums mine;
+    Ring<Spec::kInputStages> inputs;
+    Ring<Spec::kWeightStages> weights;
+    multiply_tile(mine, inputs, weights, true);
+#pragma unroll
+    for (int vector = 0; vector < Sums::kVectors; ++vector) {
+      const int item = warp * Sums::kVectors + vector;
+      const auto values = mine.values_of(vector);
+#pragma unroll
+      for (int quad = 0; quad < kQuads; ++quad) {
+        Vec<u32, 4> words;
+        for (int i = 0; i < 4; ++i) words.at[i] = __float_as_uint(values.at[quad * 4 + i]);
+        const int slot = (split * kItemsPerSplit + quot(item, Spec::kSplits)) * kQuads + quad;
+        send_to_block(&shared.partial[slot * 32 + lane], rest(item, Spec::kSplits), words, &shared.partial_full);
+      }
+    }
+    wait_for_phase(&shared.partial_full, 0);
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const int item = item_at(turn);
+      if (item >= kItems) break;
+      typename Sums::Values total{};
+#pragma unroll
+      for (int i = 0; i < Spec::kSplits * kQuads; ++i) {
+        const int slot = (i / kQuads * kItemsPerSplit + turn * kWarps + warp) * kQuads + i % kQuads;
+        const Vec<u32, 4> words = shared.partial[slot * 32 + lane];
+        for (int j = 0; j < 4; ++j) total.at[i % kQuads * 4 + j] += __uint_as_float(words.at[j]);
+      }
+      const int row = row_at(item), column = column_at(item);
+      spec.finish(row >= 0, max(row, 0), quot(first_channel + column, Spec::kVector), total, shared.table + column,
+                  operands[turn]);
+    }
+  }
+
+  PN_DEVICE void multiply() const {
+    copy_channel_table<Spec, 32 * kWarps>(spec, shared.table, blockIdx.x);
+    sync_some<32 * kWarps>(1);
+    await_inputs<Spec>();
+    if constexpr (Spec::kSplits > 1) {
+      multiply_and_add_splits();
+    } else {
+      Ring<Spec::kInputStages> inputs;
+      Ring<Spec::kWeightStages> weights;
+      for_each_tile([&](int tile, bool first) {
+        Sums mine;
+#pragma unroll
+        for (int i = 0; i < Sums::kRows; ++i) mine.rows[i] = row_of(tile, warp, i);
+        mine.fetch_ahead(spec, first_channel);
+        multiply_tile(mine, inputs, weights, first);
+        mine.finish(spec, first_channel, shared.table);
+      });
+    }
+  }
+};
+
+template <class Spec>
+PN_DEVICE void warpgroup_product(const Spec& spec) {
+  const WarpgroupProduct<Spec> block{spec};
+  block.init_barriers();
+  if (block.warp < block.kWarps) {
+    block.multiply();
+  } else if (block.warp == block.kWarps) {
+    if (elect_one()) block.copy_inputs();
+  } else {
+    if (elect_one()) block.copy_weights();
+  }
+}

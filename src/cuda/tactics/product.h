@@ -1,0 +1,68 @@
+// A convolution or a matrix product with constant weights, as the tensor-core tactics see it: a matrix of rows
+// (pixels) by channels, whose sum runs over input channels and filter taps.
+#pragma once
+
+#include "cuda/lower/tactic.h"
+
+namespace pn::cuda {
+
+/// One spatial axis.
+struct ProductAxis {
+  int64_t input = 1, output = 1, filter = 1, stride = 1, dilation = 1, pad_before = 0, pad_after = 0;
+};
+
+struct Product {
+  /// Nothing unless the unit is such a product, in types that the device's tensor cores take.
+  static std::optional<Product> of(const Context& context, const Unit& unit);
+
+  const Unit* unit = nullptr;
+  bool is_convolution = false;
+  ValueId input = kNone;
+  DType input_type = DType::F16;  // As multiplied.
+  int64_t images = 1;
+  ProductAxis y, x;
+  int64_t depth = 0, channels = 0;  // Of the input and of the result.
+  std::vector<Part> parts;          // Of the input, each from a 16-byte boundary.
+  int64_t result_size = 2;          // Bytes for each element.
+  int64_t operand_size = 0;         // The same for the epilogue's other full-sized inputs, together.
+  int64_t table_rows = 1;           // Constants for each channel.
+  int64_t epilogue_work = 0;        // Instructions for each element.
+
+  [[nodiscard]] int64_t rows() const { return images * y.output * x.output; }
+  [[nodiscard]] int64_t taps() const { return y.filter * x.filter; }
+  [[nodiscard]] int64_t element_size() const { return size_of(input_type); }
+  /// Whether each row of the result comes from the same row of the input.
+  [[nodiscard]] bool is_pointwise() const;
+  /// The axes of the input and of the result with channels innermost.
+  [[nodiscard]] Shape order(const Graph& graph, ValueId value) const;
+  /// The least traffic to memory.
+  [[nodiscard]] double bytes() const;
+  /// Equal for products that suit the same tiles.
+  [[nodiscard]] std::string key() const;
+  /// The channels in one vector of results, when a warp holds `columns` of them.
+  [[nodiscard]] int64_t vector(int64_t columns) const;
+};
+
+/// `count` input channels from `first` on, at one tap.
+struct DepthRun {
+  int64_t tap = 0, first = 0, count = 0;
+};
+
+/// How weights lie in memory: for each tile of columns, for each line, the image in shared memory of a matrix of
+/// columns by `row_bytes`, swizzled by that many bytes.
+struct WeightLayout {
+  int64_t columns = 0, vector = 0, row_bytes = 0;
+  /// One for each 16 bytes along the sum; the rest of those bytes are zeros.
+  std::vector<DepthRun> runs;
+};
+
+/// Adds the member `weights`, a pointer to bytes.
+void write_weights(KernelWriter& writer, Lowering& lowering, const Product& product, const WeightLayout& layout);
+
+/// Allocates the result, and writes all that kernels/product.cuh needs of a Spec.
+void write_epilogue(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t columns, int64_t vector);
+
+/// The time of the kernels that must first store the parts of the input that cannot be read in place.
+double copying_microseconds(const Context& context, const Product& product, bool reads_upsampled);
+
+}  // namespace pn::cuda

@@ -1,0 +1,204 @@
+// Convolutions and matrix products as a pipelined implicit GEMM, on every GPU with tensor cores.
+#include <algorithm>
+#include <bit>
+
+#include "cuda/tactics/product.h"
+
+namespace pn::cuda {
+namespace {
+
+constexpr size_t kMostWarpTiles = 12;
+
+struct WarpTile {
+  int64_t rows, columns, row_warps, column_warps, depth_warps;
+  int64_t row_bytes = 0, steps = 0, stages = 0, blocks = 0, shared_bytes = 0;
+  double microseconds = 0;
+
+  [[nodiscard]] int64_t threads() const { return 32 * row_warps * column_warps * depth_warps; }
+  [[nodiscard]] int64_t sums() const { return rows * columns / (32 * row_warps * column_warps); }
+  [[nodiscard]] std::string name() const {
+    return fmt::format("gemm.{}x{}.w{}k{}", rows, columns, row_warps * column_warps, depth_warps);
+  }
+};
+
+constexpr std::array<WarpTile, 19> kWarpTiles{{
+    {16, 16, 1, 1, 4},  {16, 32, 1, 1, 4},  {16, 32, 1, 1, 8},   {32, 16, 2, 1, 4},   {32, 32, 2, 2, 1},
+    {32, 32, 2, 1, 2},  {32, 32, 2, 1, 4},  {64, 16, 4, 1, 1},   {64, 32, 4, 1, 1},   {64, 32, 2, 1, 4},
+    {32, 64, 2, 2, 2},  {64, 64, 2, 2, 1},  {64, 64, 2, 2, 2},   {128, 16, 4, 1, 1},  {128, 32, 4, 1, 1},
+    {128, 64, 4, 1, 1}, {64, 128, 2, 2, 1}, {128, 128, 4, 2, 1}, {128, 128, 2, 2, 1},
+}};
+
+int64_t units_per_tap(const Product& product) {
+  int64_t units = 0;
+  for (const Part& part : product.parts) units += ceil_div(part.count * product.element_size(), 16);
+  return units;
+}
+
+double estimate_warp_tile(const Product& product, const DeviceFacts& device, const WarpTile& tile) {
+  const double blocks = ceil_div(tile.blocks, device.multiprocessors);
+  const double resident =
+      std::clamp<double>(std::min(device.shared_bytes_per_multiprocessor / (tile.shared_bytes + 1024),
+                                  65536 / (tile.threads() * (tile.sums() + 56))),
+                         1, blocks);
+  const double depth = tile.steps * tile.depth_warps * tile.row_bytes;  // In bytes.
+  const double elements = tile.rows * tile.columns;
+  // Cycles of one multiprocessor, for one block.
+  const double products = elements * depth / (device.capability == 90 ? 2400 : device.capability == 80 ? 2000 : 1000);
+  const double shared = depth * (tile.rows * (tile.column_warps + 1) + tile.columns * (tile.row_warps + 1)) / 110;
+  const double loads = depth * (tile.rows + tile.columns) / 36;
+  const double epilogue =
+      elements * std::max(product.epilogue_work / 100.0, (product.result_size + product.operand_size) / 22.0);
+  const double work = std::max({products, shared, loads}) + 0.25 * products + epilogue;
+  const double latency = 900 + tile.steps * (tile.stages < tile.steps ? 70 + 500.0 / (tile.stages - 1) : 70) +
+                         (tile.depth_warps > 1 ? 100 + 2.0 * tile.sums() * tile.depth_warps : 0);
+  const double cycles = blocks * work + latency * (1 + (blocks / resident - 1) / resident);
+  return kLaunchMicroseconds + std::max(cycles / 1700, product.bytes() / (18e3 * device.multiprocessors));
+}
+
+std::vector<WarpTile> warp_tiles(const Product& product, const DeviceFacts& device) {
+  const int64_t depth = 16 * units_per_tap(product) * product.taps();
+  std::vector<WarpTile> tiles;
+  for (WarpTile tile : kWarpTiles) {
+    if (tile.columns > 16 && tile.columns >= 2 * product.channels) continue;
+    if (tile.depth_warps > 1 && depth < 128 * tile.depth_warps) continue;
+    tile.blocks = ceil_div(product.rows(), tile.rows) * ceil_div(product.channels, tile.columns);
+    const bool crowded = tile.blocks > device.multiprocessors;
+    const int64_t budget = device.shared_bytes_per_multiprocessor / (crowded && tile.sums() < 64 ? 4 : 2) - 2048;
+    const auto stage_bytes = [&] { return tile.depth_warps * (tile.rows + tile.columns) * tile.row_bytes; };
+    tile.row_bytes = std::clamp<int64_t>(std::bit_ceil<uint64_t>(depth), 32, 128);
+    if (tile.row_bytes == 128 && (3 * stage_bytes() > budget || round_up(depth, 128) * 5 > round_up(depth, 64) * 6))
+      tile.row_bytes = 64;
+    tile.steps = ceil_div(depth, tile.row_bytes * tile.depth_warps);
+    tile.stages = std::min(tile.steps, std::clamp<int64_t>(budget / stage_bytes(), 2, 8));
+    tile.shared_bytes = round_up(4 * product.table_rows * tile.columns, 128) +
+                        std::max(tile.stages * stage_bytes(), 4 * (tile.depth_warps - 1) * tile.rows * tile.columns);
+    if (tile.shared_bytes > device.shared_bytes_per_block) continue;
+    tile.microseconds = estimate_warp_tile(product, device, tile);
+    tiles.push_back(tile);
+  }
+  std::ranges::stable_sort(tiles, {}, &WarpTile::microseconds);
+  tiles.resize(std::min(tiles.size(), kMostWarpTiles));
+  return tiles;
+}
+
+/// The address of channel `first` of a part, for the pixel at `coords`: in place if it can be, else in a copy.
+std::string address_in_part(KernelWriter& writer, Lowering& lowering, const Product& product, const Part& part,
+                            Coords coords, const Index& first) {
+  const Value& value = lowering.graph()[part.value];
+  const Shape order = product.order(lowering.graph(), part.value);
+  coords.insert(coords.begin() + order.back(), first + part.first);
+  if (value.type == product.input_type) {
+    const int64_t count = std::min(part.count, 16 / product.element_size());
+    if (const auto address = writer.address(part.value, lanes_along(coords, order.back(), count))) return *address;
+  }
+  const Placement copy = lowering.require_aligned(part.value, order, product.input_type);
+  Shape strides = copy.view.strides;
+  for (size_t axis = 0; axis < strides.size(); ++axis) strides[axis] *= value.shape[axis] > 1 ? 1 : 0;
+  return fmt::format("{} + ({})", writer.pointer({}, copy.buffer, product.input_type, Access::Read),
+                     (dot(coords, strides) + copy.view.offset).text());
+}
+
+/// Writes `copy_input`, which starts the copy of one 16-byte unit of the sum for one row.
+void write_copy_input(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t all_units) {
+  Code& code = writer.code;
+  const Shape& shape = lowering.graph()[product.input].shape;
+  const int64_t per_tap = units_per_tap(product);
+  const int64_t per_unit = 16 / product.element_size();
+  const Index row = Index::variable("row", product.rows());
+  const Index unit = Index::variable("unit", all_units);
+  const Index within = product.taps() > 1 ? unit % per_tap : unit;
+  Scalars tests{unit.below(per_tap * product.taps())};
+  Coords coords;
+  if (product.is_convolution) {
+    const Coords pixel = unflatten(row, {product.images, product.y.output, product.x.output});
+    const Coords tap = unflatten(unit / per_tap, {product.y.filter, product.x.filter});
+    coords.push_back(pixel[0]);
+    for (size_t i = 4 - shape.size(); i < 2; ++i) {
+      const ProductAxis& axis = i == 0 ? product.y : product.x;
+      const Index at = pixel[i + 1] * axis.stride + tap[i] * axis.dilation - axis.pad_before;
+      if (at.low() < 0 || at.high() >= axis.input)
+        tests.push_back(fmt::format("inside({}, {})", at.text(), axis.input));
+      coords.push_back(at);
+    }
+  } else {
+    coords = unflatten(row, Shape(shape.begin(), shape.end() - 1));
+  }
+
+  writer.function("void copy_input(u8* to, int row, int unit)");
+  code.line("const void* from = weights;");
+  code.line("int bytes = 0;");
+  int64_t first_unit = 0;
+  for (const Part& part : product.parts) {
+    const int64_t units = ceil_div(part.count, per_unit);
+    const Index local = within - first_unit;
+    const std::string address = address_in_part(writer, lowering, product, part, coords, local * per_unit);
+    code.open(fmt::format("if ({} && inside({}, {}))", joined(tests, " && "), local.text(), units));
+    code.line(fmt::format("from = {};", address));
+    code.line(part.count % per_unit == 0
+                  ? "bytes = 16;"
+                  : fmt::format("bytes = min(16, {} - 16 * ({}));", part.count * product.element_size(), local.text()));
+    code.close();
+    first_unit += units;
+  }
+  const bool whole_units =
+      std::ranges::all_of(product.parts, [&](const Part& part) { return part.count % per_unit == 0; });
+  // Neighbouring taps read the same pixels again.
+  code.line(product.taps() > 1 && whole_units ? "copy_async_cached(to, from, bytes != 0);"
+                                              : "copy_async(to, from, bytes);");
+  code.close();
+}
+
+void emit_warp_product(Lowering& lowering, const Product& product, const WarpTile& tile) {
+  const int64_t per_unit = 16 / product.element_size();
+  WeightLayout layout{tile.columns, product.vector(tile.columns / tile.column_warps), tile.row_bytes};
+  for (int64_t tap = 0; tap < product.taps(); ++tap) {
+    int64_t first = 0;
+    for (const Part& part : product.parts) {
+      for (int64_t at = 0; at < part.count; at += per_unit)
+        layout.runs.push_back({tap, first + at, std::min(per_unit, part.count - at)});
+      first += part.count;
+    }
+  }
+  layout.runs.resize(tile.steps * tile.depth_warps * tile.row_bytes / 16);
+
+  KernelWriter writer(lowering, "warp_product.cuh", "warp_product");
+  writer.alias("Element", product.input_type);
+  for (const auto& [name, value] :
+       std::initializer_list<std::pair<const char*, int64_t>>{{"kRows", product.rows()},
+                                                              {"kChannels", product.channels},
+                                                              {"kTileRows", tile.rows},
+                                                              {"kRowWarps", tile.row_warps},
+                                                              {"kColumnWarps", tile.column_warps},
+                                                              {"kDepthWarps", tile.depth_warps},
+                                                              {"kRowBytes", tile.row_bytes},
+                                                              {"kSteps", tile.steps},
+                                                              {"kStages", tile.stages},
+                                                              {"kFetchAhead", 4}}) {
+    writer.constant(name, value);
+  }
+  write_weights(writer, lowering, product, layout);
+  write_copy_input(writer, lowering, product, std::ssize(layout.runs));
+  write_epilogue(writer, lowering, product, tile.columns, layout.vector);
+  writer.launch({.grid = {tile.blocks, 1, 1},
+                 .threads = tile.threads(),
+                 .shared_bytes = tile.shared_bytes,
+                 .blocks_per_multiprocessor = tile.threads() <= 256 ? 2 : 1},
+                tile.name(), {product.unit, 1});
+}
+
+void offer_warp_product(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
+  const auto found = Product::of(context, context.units.all()[position]);
+  if (!found || found->input_type == DType::F8E4M3) return;
+  const auto product = std::make_shared<const Product>(*found);
+  const double copying = copying_microseconds(context, *product, true);
+  for (const WarpTile& tile :
+       context.cache.memoised("gemm " + product->key(), [&] { return warp_tiles(*product, context.device); })) {
+    candidates.push_back({tile.name(), tile.microseconds + copying,
+                          [product, tile](Lowering& lowering) { emit_warp_product(lowering, *product, tile); }});
+  }
+}
+
+const RegisterTactic kWarpProduct(offer_warp_product);
+
+}  // namespace
+}  // namespace pn::cuda

@@ -1,0 +1,192 @@
+// Convolutions and matrix products on Hopper's warpgroup instructions and bulk copies.
+#include <algorithm>
+
+#include "cuda/tactics/elementwise.h"
+#include "cuda/tactics/warpgroup_tiles.h"
+
+namespace pn::cuda {
+namespace {
+
+const Knob kWarpgroups({.name = "cuda:wgmma", .help = "Offer Hopper's warpgroup kernels for products (sm_90)."});
+const Knob kAlternateRows({.name = "cuda:alternate_rows",
+                           .help = "Work through a large layer from the end that its producer wrote last, which is "
+                                   "still in the L2 cache."});
+
+/// The distance between consecutive rows, if one number gives it. `order` ends with the channels.
+std::optional<int64_t> row_stride(const View& view, const Shape& order) {
+  std::optional<int64_t> stride;
+  int64_t rows = 1;
+  for (auto axis = order.rbegin() + 1; axis != order.rend(); ++axis) {
+    if (view.shape[*axis] == 1) continue;
+    if (!stride) stride = view.strides[*axis];
+    if (view.strides[*axis] != *stride * rows) return std::nullopt;
+    rows *= view.shape[*axis];
+  }
+  return stride.value_or(round_up(view.shape[order.back()], 16));
+}
+
+/// Where a part lies, after a copy if a tensor map cannot describe it.
+Placement place_part(Lowering& lowering, const Product& product, const Part& part) {
+  const Shape order = product.order(lowering.graph(), part.value);
+  Placement place = lowering.require_aligned(part.value, order, product.input_type);
+  if (product.is_pointwise() && !row_stride(place.view, order)) {
+    Shape padded = place.view.shape;
+    padded[order.back()] = round_up(padded[order.back()], 16);
+    place = {lowering.add_scratch(element_count(padded) * product.element_size()),
+             {place.view.shape, View::in_order(padded, order).strides}};
+    copy_value(lowering, part.value, place, product.input_type);
+  }
+  return place;
+}
+
+TensorMap map_of_part(const Product& product, const WarpgroupTile& tile, const Part& part, const View& view,
+                      const Shape& order) {
+  const int64_t size = product.element_size();
+  const ProductAxis &x = product.x, &y = product.y;
+  TensorMap map{.base = {.offset = (view.offset + part.first) * size},
+                .element_bytes = static_cast<int32_t>(size),
+                .box = {tile.row_bytes / size, tile.rows()},
+                .swizzle_bytes = static_cast<int32_t>(tile.row_bytes)};
+  if (product.is_pointwise()) {
+    map.extents = {part.count, product.rows()};
+    map.byte_strides = {row_stride(view, order).value_or(0) * size};
+    return map;
+  }
+  map.extents = {part.count, x.input, y.input, product.images};
+  const Shape strides{view.strides.back(), view.strides[2], view.strides[0]};
+  int64_t span = round_up(part.count * size, 16);
+  for (size_t axis = 0; axis < 3; ++axis) {
+    map.byte_strides.push_back(map.extents[axis + 1] > 1 ? strides[axis] * size : span);
+    span = map.byte_strides.back() * map.extents[axis + 1];
+  }
+  if (tile.patch) {
+    map.box = {tile.row_bytes / size, tile.patch_width * x.stride, tile.patch_height, 1};
+    map.element_strides = {1, x.stride, 1, 1};
+  } else {
+    map.element_strides = {1, x.stride, y.stride, 1};
+    map.lower_corner = {-x.pad_before, -y.pad_before};
+    map.upper_corner = {x.pad_after - (x.filter - 1) * x.dilation, y.pad_after - (y.filter - 1) * y.dilation};
+  }
+  return map;
+}
+
+/// Writes the tensor maps and the functions that pick one, and returns the order of the sum.
+std::vector<DepthRun> write_sources(KernelWriter& writer, const Graph& graph, const Product& product,
+                                    const WarpgroupTile& tile, const std::vector<Placement>& places) {
+  const int64_t per_block = tile.row_bytes / product.element_size();
+  const int64_t per_run = 16 / product.element_size();
+  std::vector<DepthRun> runs;
+  int64_t blocks = 0;
+  int64_t first_channel = 0;
+  writer.function("const TensorMap& source(int block, int& channel)");
+  for (size_t i = 0; i < places.size(); ++i) {
+    const Part& part = product.parts[i];
+    writer.tensor_map(fmt::format("map{}", i), places[i].buffer,
+                      map_of_part(product, tile, part, places[i].view, product.order(graph, part.value)), Access::Read);
+    writer.code.line(fmt::format("channel = (block - {}) * {};", blocks, per_block));
+    blocks += ceil_div(part.count, per_block);
+    writer.code.line(i + 1 < places.size() ? fmt::format("if (block < {}) return *map{};", blocks, i)
+                                           : fmt::format("return *map{};", i));
+    for (int64_t block = 0; block < part.count; block += per_block) {
+      for (int64_t tap = 0; tap < product.taps(); ++tap) {
+        for (int64_t at = block; at < block + per_block; at += per_run) {
+          runs.push_back({tap, first_channel + at, std::clamp<int64_t>(part.count - at, 0, per_run)});
+        }
+      }
+    }
+    first_channel += part.count;
+  }
+  writer.code.close();
+  writer.function("void prefetch_maps()");
+  for (size_t i = 0; i < places.size(); ++i) writer.code.line(fmt::format("prefetch_map(*map{});", i));
+  writer.code.close();
+  return runs;
+}
+
+void write_geometry(KernelWriter& writer, const Product& product) {
+  writer.alias("Element", product.input_type);
+  writer.constant("kRows", product.rows());
+  for (const auto& [axis, letter, extent] :
+       {std::tuple(product.y, "Y", "Height"), std::tuple(product.x, "X", "Width")}) {
+    writer.constant(fmt::format("k{}", extent), axis.output);
+    writer.constant(fmt::format("kFilter{}", extent), axis.filter);
+    writer.constant(fmt::format("kStride{}", letter), axis.stride);
+    writer.constant(fmt::format("kDilation{}", letter), axis.dilation);
+    writer.constant(fmt::format("kPad{}", letter), axis.pad_before);
+  }
+}
+
+/// Whether the kernel that wrote `buffer` went from its first row to its last.
+bool was_written_forwards(const Lowering& lowering, BufferId buffer) {
+  const auto writer = std::find_if(lowering.steps.rbegin(), lowering.steps.rend(),
+                                   [&](const Step& step) { return std::ranges::count(step.writes, buffer) > 0; });
+  return writer != lowering.steps.rend() && writer->kernel.source.find("kBackwards = 1") == std::string::npos;
+}
+
+void emit_warpgroup_product(Lowering& lowering, const Product& product, const WarpgroupTile& tile) {
+  std::vector<Placement> places;
+  places.reserve(product.parts.size());
+  for (const Part& part : product.parts) places.push_back(place_part(lowering, product, part));
+  const bool backwards = tile.workers < tile.row_tiles && product.bytes() > 16e6 &&
+                         lowering.context().choices.on(kAlternateRows) &&
+                         was_written_forwards(lowering, places.back().buffer);
+
+  KernelWriter writer(lowering, "warpgroup_product.cuh", "warpgroup_product");
+  write_geometry(writer, product);
+  writer.code.line(fmt::format("static constexpr Feed kFeed = Feed::{};", tile.patch               ? "Patch"
+                                                                          : product.is_pointwise() ? "Rows"
+                                                                                                   : "Windows"));
+  for (const auto& [name, value] :
+       std::initializer_list<std::pair<const char*, int64_t>>{{"kGroups", tile.groups},
+                                                              {"kSlabs", tile.slabs},
+                                                              {"kSplits", tile.splits},
+                                                              {"kRowBytes", tile.row_bytes},
+                                                              {"kChannelBlocks", tile.channel_blocks},
+                                                              {"kSquaresAcross", tile.squares_across},
+                                                              {"kPatchWidth", tile.patch_width},
+                                                              {"kCopiedBytes", tile.copied_bytes},
+                                                              {"kInputBytes", tile.input_bytes},
+                                                              {"kInputStages", tile.input_stages},
+                                                              {"kWeightStages", tile.weight_stages},
+                                                              {"kTapsPerStage", tile.taps_per_stage},
+                                                              {"kRowTiles", tile.row_tiles},
+                                                              {"kWorkers", tile.workers},
+                                                              {"kSharedBytes", tile.shared_bytes},
+                                                              {"kFetchAhead", tile.fetch_ahead},
+                                                              {"kBackwards", backwards}}) {
+    writer.constant(name, value);
+  }
+  const int64_t vector = product.vector(tile.columns);
+  write_weights(writer, lowering, product,
+                {tile.columns, vector, tile.row_bytes, write_sources(writer, lowering.graph(), product, tile, places)});
+  write_epilogue(writer, lowering, product, tile.columns, vector);
+  writer.launch({.grid = {tile.column_tiles, tile.workers, tile.splits},
+                 .threads = tile.threads(),
+                 .shared_bytes = tile.shared_bytes,
+                 .cluster = {1, 1, tile.splits},
+                 .blocks_per_multiprocessor = tile.blocks},
+                tile.name(), {product.unit, 1});
+}
+
+bool suits_tensor_maps(const ProductAxis& axis) {
+  return axis.stride <= 8 && std::max({axis.pad_before, axis.pad_after, (axis.filter - 1) * axis.dilation}) < 128;
+}
+
+void offer_warpgroup_product(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
+  if (context.device.capability != 90) return;
+  const auto found = Product::of(context, context.units.all()[position]);
+  if (!found || !suits_tensor_maps(found->x) || !suits_tensor_maps(found->y) || !context.choices.on(kWarpgroups))
+    return;
+  const auto product = std::make_shared<const Product>(*found);
+  const double copying = copying_microseconds(context, *product, false);
+  for (const WarpgroupTile& tile :
+       context.cache.memoised("wgmma " + product->key(), [&] { return warpgroup_tiles(*product, context.device); })) {
+    candidates.push_back({tile.name(), tile.microseconds + copying,
+                          [product, tile](Lowering& lowering) { emit_warpgroup_product(lowering, *product, tile); }});
+  }
+}
+
+const RegisterTactic kWarpgroupProduct(offer_warpgroup_product);
+
+}  // namespace
+}  // namespace pn::cuda

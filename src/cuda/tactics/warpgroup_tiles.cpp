@@ -1,0 +1,170 @@
+#include "cuda/tactics/warpgroup_tiles.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace pn::cuda {
+namespace {
+
+constexpr int64_t kMostStages = 24;
+constexpr size_t kMostTiles = 40;
+
+/// Arranges the tile's squares of 8 x 8 pixels so that the fewest tiles cover an image.
+bool shape_patch(const Product& product, WarpgroupTile& tile) {
+  const ProductAxis &x = product.x, &y = product.y;
+  if (product.taps() == 1 || product.taps() > 25 || x.stride > 2 || y.stride > 2) return false;
+  const int64_t squares = tile.groups * tile.slabs;
+  const auto tiles_with = [&](int64_t across) {
+    return ceil_div(x.output, 8 * across) * ceil_div(y.output, 8 * squares / across);
+  };
+  for (int64_t across = 2; across <= squares; across *= 2) {
+    if (tiles_with(across) < tiles_with(tile.squares_across) + (across == 2 ? 1 : 0)) tile.squares_across = across;
+  }
+  tile.row_tiles = product.images * tiles_with(tile.squares_across);
+  tile.patch_width = 8 * tile.squares_across + (x.filter - 1) * x.dilation / x.stride;
+  tile.patch_height = (8 * squares / tile.squares_across - 1) * y.stride + (y.filter - 1) * y.dilation + 1;
+  const int64_t plane = tile.patch_width * tile.patch_height * tile.row_bytes;
+  tile.copied_bytes = x.stride * plane;
+  tile.input_bytes = x.stride * round_up(plane, 1024);
+  return tile.patch_width * x.stride <= 256 && tile.patch_height <= 256;
+}
+
+/// Shares out `budget` bytes. Weights stay if that leaves the inputs enough.
+bool size_stages(const Product& product, int64_t budget, WarpgroupTile& tile) {
+  const int64_t taps = tile.patch ? product.taps() : 1;
+  const int64_t tap_bytes = tile.columns * tile.row_bytes;
+  const int64_t tiles = ceil_div(tile.row_tiles, tile.workers);
+  const int64_t all_inputs = tile.input_steps * tiles;
+  const int64_t all_weights = tile.input_steps * taps * tap_bytes;
+  const int64_t fixed =
+      4 * product.table_rows * tile.columns + 32 +
+      (tile.splits > 1 ? 4 * tile.rows() * tile.columns + tile.splits * 128 * product.vector(tile.columns) : 0);
+  const int64_t room = budget - fixed - 16 * (kMostStages + std::max(kMostStages, tile.input_steps));
+  const int64_t enough = tile.patch  ? 2
+                         : tiles > 1 ? std::max<int64_t>(3, 32768 / tile.blocks / tile.input_bytes)
+                                     : all_inputs;
+  tile.weights_stay = all_weights + std::min(all_inputs, enough) * tile.input_bytes <= room;
+  if (tile.weights_stay) {
+    tile.taps_per_stage = taps;
+    tile.weight_stages = tile.input_steps;
+    tile.input_stages = std::min({all_inputs, kMostStages, (room - all_weights) / tile.input_bytes});
+    // More than this in flight gains nothing, and keeps the next kernel out.
+    if (tiles > 1)
+      tile.input_stages = std::min(tile.input_stages, std::max<int64_t>(4, 98304 / tile.blocks / tile.input_bytes));
+  } else {
+    tile.input_stages = std::min({all_inputs, kMostStages, tile.patch ? 2 : room / (tile.input_bytes + tap_bytes)});
+    tile.weight_stages =
+        std::min({(room - tile.input_stages * tile.input_bytes) / tap_bytes, kMostStages, tile.input_steps * taps - 1});
+    if (tile.weight_stages < 3 || tile.input_stages < std::min<int64_t>(all_inputs, tile.patch ? 2 : 3)) return false;
+  }
+  tile.shared_bytes =
+      fixed + tile.input_stages * (tile.input_bytes + 16) + tile.weight_stages * (tile.taps_per_stage * tap_bytes + 16);
+  return true;
+}
+
+double estimate(const Product& product, const DeviceFacts& device, const WarpgroupTile& tile) {
+  const int64_t grid = tile.column_tiles * tile.workers * tile.splits;
+  const double together = ceil_div(grid, device.multiprocessors);
+  const double tiles = ceil_div(tile.row_tiles, tile.workers);
+  const double busy = std::min(1.0, double(grid) / device.multiprocessors);
+  const double lines = tile.input_steps * (tile.patch ? product.taps() : 1);
+  const double elements = tile.rows() * tile.columns;
+  // Cycles of one multiprocessor, for one tile.
+  const double products =
+      lines * tile.row_bytes / 32 * tile.groups * tile.slabs * std::max(tile.columns / 2.0, 18 + tile.columns / 4.0);
+  const double weights = lines * tile.columns * tile.row_bytes;
+  const double inputs = tile.input_steps * tile.copied_bytes * std::max(1.0, 64.0 / tile.row_bytes);
+  const double rate = std::min(60.0, 38 / busy);
+  const double loads = (inputs + (tile.weights_stay ? 0 : weights)) / rate;
+  const double stores =
+      elements / tile.splits * (product.result_size + product.operand_size) / std::min(32.0, 22 / busy);
+  const double epilogue =
+      std::max(stores, elements / tile.splits * product.epilogue_work / (tile.groups * together > 1 ? 110 : 70)) +
+      (tile.splits > 1 ? 700 + elements / 6 : 0);
+  const double main = std::max(products, loads) + 0.15 * std::min(products, loads);
+  const double alone = std::max(main, lines * 50) + epilogue + 250;
+  const double shared = together * std::max({main, epilogue, loads + stores}) + 0.2 * std::min(main, epilogue);
+  const double cycles = 1100 + tiles * std::max(alone, shared) + (together > 1 ? std::min(main, epilogue) : 0);
+  const double memory = product.bytes() / (product.bytes() > 30e6 ? 2.6e6 : 4.5e6);
+  // A kernel that fills the multiprocessor cannot fetch its weights while its neighbours run.
+  const bool crowds = together * (tile.shared_bytes + 1024) > device.shared_bytes_per_multiprocessor / 2;
+  return kLaunchMicroseconds + (crowds ? 0.9 : 0) + std::max(cycles / 1700, memory) +
+         0.15 * std::min(cycles / 1700, memory);
+}
+
+bool complete(const Product& product, const DeviceFacts& device, WarpgroupTile& tile) {
+  const int64_t widest = std::ranges::max(product.parts, {}, &Part::count).count * product.element_size();
+  tile.row_bytes = std::clamp<int64_t>(std::bit_ceil<uint64_t>(widest), 32, 128);
+  for (const Part& part : product.parts)
+    tile.channel_blocks += ceil_div(part.count * product.element_size(), tile.row_bytes);
+  tile.row_tiles = ceil_div(product.rows(), tile.rows());
+  tile.column_tiles = ceil_div(product.channels, tile.columns);
+  tile.copied_bytes = tile.input_bytes = tile.rows() * tile.row_bytes;
+  if (tile.patch && !shape_patch(product, tile)) return false;
+  const int64_t steps = tile.channel_blocks * (tile.patch ? 1 : product.taps());
+  tile.input_steps = ceil_div(steps, tile.splits);
+  if (tile.input_steps * (tile.splits - 1) >= steps) return false;
+
+  const int64_t all_tiles = tile.row_tiles * tile.column_tiles * tile.splits;
+  const int64_t slots = device.multiprocessors * tile.blocks;
+  if (tile.splits > 1 ? all_tiles > slots : tile.blocks > 2 && all_tiles <= slots - device.multiprocessors)
+    return false;
+  const int64_t rounds = ceil_div(tile.row_tiles, std::max<int64_t>(1, slots / (tile.column_tiles * tile.splits)));
+  tile.workers = ceil_div(tile.row_tiles, rounds);
+
+  // Each quarter of a multiprocessor has 512 registers for a lane of each of its warps.
+  const int64_t registers = std::min<int64_t>(255, 512 / ceil_div(tile.blocks * tile.threads(), 128) / 8 * 8);
+  const int64_t spare = registers - tile.slabs * tile.columns / 2 - 24;
+  if (spare < 8) return false;
+  tile.fetch_ahead = std::clamp<int64_t>(
+      (spare - 4) * 4 / std::max<int64_t>(1, product.vector(tile.columns) * product.operand_size), 2, 16);
+
+  if (!size_stages(product, device.shared_bytes_per_multiprocessor / tile.blocks - 1024, tile)) return false;
+  tile.microseconds = estimate(product, device, tile);
+  return true;
+}
+
+}  // namespace
+
+std::string WarpgroupTile::name() const {
+  return fmt::format("wgmma.{}{}x{}.g{}b{}{}", patch ? "patch." : "", rows(), columns, groups, blocks,
+                     splits > 1 ? fmt::format("k{}", splits) : "");
+}
+
+std::vector<WarpgroupTile> warpgroup_tiles(const Product& product, const DeviceFacts& device) {
+  std::vector<WarpgroupTile> tiles;
+  const auto consider = [&](WarpgroupTile tile) {
+    if (!complete(product, device, tile)) return;
+    const bool repeats = std::ranges::any_of(tiles, [&](const WarpgroupTile& other) {
+      const auto form = [](const WarpgroupTile& t) {
+        return std::tuple(t.groups, t.slabs, t.columns, t.splits, t.patch, t.workers, t.shared_bytes);
+      };
+      return form(other) == form(tile);
+    });
+    if (!repeats) tiles.push_back(tile);
+  };
+  int64_t narrower = 0;
+  for (const int64_t columns : {16, 32, 48, 64, 80, 96, 128, 192, 256}) {
+    const int64_t count = ceil_div(product.channels, columns);
+    const bool is_odd = columns % 32 != 0 && columns > 16;
+    if (narrower > 0 && count == ceil_div(product.channels, narrower)) continue;
+    if (is_odd && product.channels % columns != 0) continue;
+    if (!is_odd) narrower = columns;
+    for (const auto& [groups, slabs] : {std::pair(1, 1), std::pair(2, 1), std::pair(1, 2), std::pair(2, 2)}) {
+      if (slabs * columns > 256 || (groups * slabs > 1 && 32 * groups * slabs >= product.rows())) continue;
+      for (const bool patch : {false, true}) {
+        for (const int64_t splits : {1, 2, 3, 4, 6, 8}) {
+          // Of two that come to the same, the one that leaves registers for a neighbour is kept.
+          for (const int64_t blocks : {2, 1, 3, 4}) {
+            if (splits == 1 || (blocks <= 2 && slabs == 1)) consider({groups, slabs, columns, splits, blocks, patch});
+          }
+        }
+      }
+    }
+  }
+  std::ranges::stable_sort(tiles, {}, &WarpgroupTile::microseconds);
+  tiles.resize(std::min(tiles.size(), kMostTiles));
+  return tiles;
+}
+
+}  // namespace pn::cuda

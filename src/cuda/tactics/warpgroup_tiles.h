@@ -1,0 +1,36 @@
+// The ways to tile a product for kernels/warpgroup_product.cuh, and how long each should take.
+#pragma once
+
+#include "cuda/tactics/product.h"
+
+namespace pn::cuda {
+
+struct WarpgroupTile {
+  // What is chosen.
+  int64_t groups = 1, slabs = 1;  // Warpgroups, and the slabs of 64 rows that each holds.
+  int64_t columns = 0;
+  int64_t splits = 1;
+  int64_t blocks = 1;  // That share a multiprocessor.
+  bool patch = false;
+
+  // What follows from it.
+  int64_t row_bytes = 0, channel_blocks = 0;
+  int64_t squares_across = 1, patch_width = 0, patch_height = 0;
+  int64_t copied_bytes = 0, input_bytes = 0;  // Into a stage of inputs, and its size.
+  int64_t input_steps = 0;                    // For one split.
+  int64_t input_stages = 0, weight_stages = 0, taps_per_stage = 1;
+  int64_t row_tiles = 0, column_tiles = 0, workers = 0;
+  int64_t shared_bytes = 0;
+  int64_t fetch_ahead = 1;
+  bool weights_stay = false;
+  double microseconds = 0;
+
+  [[nodiscard]] int64_t rows() const { return 64 * groups * slabs; }
+  [[nodiscard]] int64_t threads() const { return 128 * groups + 64; }
+  [[nodiscard]] std::string name() const;
+};
+
+/// The promising ones, the fastest by estimate first.
+std::vector<WarpgroupTile> warpgroup_tiles(const Product& product, const DeviceFacts& device);
+
+}  // namespace pn::cuda

@@ -1,0 +1,232 @@
+// The tensor-core tactics against the reference, tile by tile. A GPU tries many tiles of each layer, and the emulator,
+// which is slow to compile, a few; PACENOTE_TEST_TILES sets how many.
+#include <cstdlib>
+
+#include "cuda/runtime/device.h"
+#include "cuda/runtime/plan.h"
+#include "reference/evaluate.h"
+#include "support/net.h"
+
+namespace pn::cuda {
+namespace {
+
+using test::ConvShape;
+
+/// States layers with their storage types, as the choice of precision would leave them.
+class StoredNet : public test::Net {
+ public:
+  explicit StoredNet(DType type) : type_(type) {}
+
+  /// An activation, stored by an earlier kernel as the layer's own type.
+  ValueId activation(const Shape& shape) {
+    return relabel(add(op::Pool{op::Combine::Max, Shape(shape.size() - 2, 1), unit_window(shape)}, {input(shape)}), 1);
+  }
+  ValueId tokens(const Shape& shape) { return relabel(add(op::Reduce{op::Combine::Sum, {0}}, {input(shape)}), 1); }
+
+  /// Gives the weights of the product behind `sums` the layer's type.
+  ValueId narrow_weights(ValueId sums) {
+    layer_ = nodes.back().name;
+    Value& weights = values[nodes.back().inputs[1]];
+    const int64_t axis = nodes.back().as<op::Conv>() ? 0 : 1;
+    if (size_of(type_) == 1) {
+      weights.type = type_ == DType::U8 ? DType::I8 : type_;
+      weights.constant = test::random_tensor(weights.shape, 7, -127, 127, weights.type);
+      weights.quantization = {std::vector<float>(weights.shape[axis]), axis};
+      for (int64_t i = 0; i < weights.shape[axis]; ++i) {
+        weights.quantization->scales[i] = (1 + i % 3) * 0.005F / std::sqrt(weights.count() / weights.shape[axis]);
+      }
+    } else {
+      weights.constant = weights.constant->converted(weights.type = type_);
+    }
+    return sums;
+  }
+
+  /// relu(sums * a + other), with a constant for each channel, stored as the layer's type.
+  void finish(ValueId sums, const Shape& per_channel, ValueId other) {
+    Expr expr;
+    const int32_t scaled = expr.apply(Fn::Mul, expr.input(0, DType::F32), expr.input(1, DType::F32));
+    expr.apply(Fn::Relu, expr.apply(Fn::Add, scaled, expr.input(2, DType::F32)));
+    const ValueId result = relabel(add(op::Map{expr}, {sums, weights(per_channel, 0.5, 1), other}), 4);
+    output(cast(result, DType::F32));
+  }
+
+  ValueId relabel(ValueId value, float range) {
+    labels_.emplace_back(value, range);
+    return value;
+  }
+  /// A view or a concatenation is stored as its inputs are.
+  ValueId alike(ValueId value) { return relabel(value, 1); }
+  void name_layer() { layer_ = nodes.back().name; }
+
+  /// Compares each of some tiles whose names start with `family`.
+  void check(std::string_view family, double tolerance = 0);
+
+ private:
+  static op::Window unit_window(const Shape& shape) {
+    const size_t axes = shape.size() - 2;
+    return {Shape(axes, 1), Shape(axes, 1), Shape(axes, 0), Shape(axes, 0)};
+  }
+
+  DType type_;
+  std::string layer_;
+  std::vector<std::pair<ValueId, float>> labels_;
+};
+
+std::vector<Tensor> run_plan(const Plan& plan, const std::vector<Tensor>& inputs) {
+  const auto session = plan.load(0)->create_session({});
+  for (size_t i = 0; i < inputs.size(); ++i)
+    session->write_input(i, inputs[i].data(), inputs[i].byte_size(), Memory::Host, nullptr);
+  session->enqueue(nullptr);
+  std::vector<Tensor> outputs;
+  for (const Port& port : program_of(plan).outputs) {
+    outputs.emplace_back(port.type, port.shape);
+    session->read_output(outputs.size() - 1, outputs.back().data(), Memory::Host, nullptr);
+  }
+  session->synchronize(nullptr);
+  return outputs;
+}
+
+void StoredNet::check(std::string_view family, double tolerance) {
+  if (const std::string reason = unavailable_reason(); !reason.empty()) GTEST_SKIP() << reason;
+  const DeviceFacts device = device_facts(0);
+  if (family.starts_with("wgmma") && device.capability != 90) GTEST_SKIP() << "needs sm_90";
+  if ((type_ == DType::BF16 || type_ == DType::F32) && device.capability < 80) GTEST_SKIP() << "needs sm_80";
+  for (const auto& [value, range] : labels_) {
+    values[value].type = type_;
+    if (size_of(type_) == 1) values[value].quantization = {{range / 120}, 0, type_ == DType::U8 ? 125 : 0};
+  }
+  if (tolerance == 0)
+    tolerance = type_ == DType::F8E4M3 ? 0.14 : size_of(type_) == 1 ? 0.09 : type_ == DType::BF16 ? 0.02 : 0.004;
+
+  const auto backend = find_backend("cuda").create({});
+  const std::string option = site_option(*find_knob("cuda:tactic"), layer_);
+  std::vector<std::string> tiles;
+  for (const Site& site : backend->advise(*this, {}, 0).sites) {
+    if (site.option == option) tiles = site.values;
+  }
+  std::erase_if(tiles, [&](const std::string& name) { return name.find(family) == std::string::npos; });
+  ASSERT_FALSE(tiles.empty());
+  const char* asked = std::getenv("PACENOTE_TEST_TILES");
+  const size_t count = std::min<size_t>(tiles.size(), asked ? std::atoi(asked) : device.name == "Emulated GPU" ? 1 : 6);
+  std::vector<Choices> builds;
+  for (size_t i = 0; i < count; ++i) builds.emplace_back(Route::parse(option + "=" + tiles[i * tiles.size() / count]));
+  backend->prefetch(*this, builds);
+
+  const std::vector<Tensor> data = test::random_inputs(*this);
+  const std::vector<Tensor> expected = reference::evaluate(*this, data);
+  for (Choices& choices : builds) {
+    SCOPED_TRACE(choices.route().text());
+    EXPECT_TRUE(test::close(run_plan(*backend->lower(*this, choices), data), expected, tolerance));
+  }
+}
+
+struct ConvCase {
+  const char* name;
+  const char* family;
+  DType type;
+  Shape input;
+  ConvShape form;
+};
+
+class TensorCoreConv : public ::testing::TestWithParam<ConvCase> {};
+
+TEST_P(TensorCoreConv, MatchesTheReference) {
+  const ConvCase& layer = GetParam();
+  StoredNet net(layer.type);
+  const ValueId sums = net.narrow_weights(net.conv(net.activation(layer.input), layer.form));
+  Shape per_channel(layer.input.size() - 1, 1);
+  per_channel[0] = layer.form.channels;
+  net.finish(sums, per_channel, net.activation(Shape(net.shape(sums))));
+  net.check(layer.family);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    , TensorCoreConv,
+    ::testing::Values(
+        ConvCase{"GemmRagged", "gemm", DType::F16, {2, 19, 9, 11}, {.channels = 37, .kernel = 3, .stride = 2}},
+        ConvCase{"GemmDeep", "gemm", DType::BF16, {1, 256, 7, 7}, {.channels = 64, .kernel = 3}},
+        ConvCase{"GemmTf32OneAxis", "gemm", DType::F32, {3, 12, 50}, {.channels = 24, .kernel = 5, .dilation = 2}},
+        ConvCase{"GemmInt8", "gemm", DType::I8, {2, 48, 12, 12}, {.channels = 128, .kernel = 3}},
+        ConvCase{"GemmUnsigned", "gemm", DType::U8, {1, 40, 12, 12}, {.channels = 32}},
+        ConvCase{"Rows", "wgmma", DType::F16, {2, 96, 20, 21}, {.channels = 256}},
+        ConvCase{"RowsUnsigned", "wgmma", DType::U8, {2, 64, 12, 12}, {.channels = 80}},
+        ConvCase{"WindowsRagged", "wgmma.64", DType::F16, {2, 19, 9, 11}, {.channels = 37, .kernel = 3, .stride = 2}},
+        ConvCase{"WindowsSkipping", "wgmma", DType::BF16, {3, 128, 14, 14}, {.channels = 96, .stride = 2}},
+        ConvCase{
+            "WindowsTf32OneAxis", "wgmma.64", DType::F32, {3, 12, 50}, {.channels = 24, .kernel = 5, .dilation = 2}},
+        ConvCase{"WindowsInt8", "wgmma.128", DType::I8, {2, 160, 12, 12}, {.channels = 128, .kernel = 3}},
+        ConvCase{"Deep", "wgmma", DType::F16, {1, 512, 7, 7}, {.channels = 128, .kernel = 3}},
+        ConvCase{"Patch128Bytes", "wgmma.patch", DType::F16, {2, 128, 20, 23}, {.channels = 64, .kernel = 3}},
+        ConvCase{
+            "Patch64Bytes", "wgmma.patch", DType::F16, {2, 32, 33, 30}, {.channels = 64, .kernel = 3, .stride = 2}},
+        ConvCase{
+            "Patch32Bytes", "wgmma.patch", DType::I8, {2, 32, 17, 24}, {.channels = 16, .kernel = 3, .dilation = 2}}),
+    [](const auto& info) { return info.param.name; });
+
+class TensorCoreProduct : public ::testing::TestWithParam<const char*> {};
+
+TEST_P(TensorCoreProduct, ReadsSlicesAndConcatenationsInPlace) {
+  StoredNet net(DType::F16);
+  const ValueId wide = net.activation({2, 128, 10, 12});
+  const ValueId small = net.alike(net.add(op::Upsample{{1, 1, 2, 2}}, {net.activation({2, 24, 5, 6})}));
+  const ValueId joined = net.alike(net.concat({net.alike(net.slice(wide, 1, 64, 40)), small, wide}));
+  const ValueId sums = net.narrow_weights(net.conv(joined, {.channels = 64}));
+  net.finish(sums, {64, 1, 1}, net.alike(net.slice(wide, 1, 64, 64)));
+  net.check(GetParam());
+}
+
+TEST_P(TensorCoreProduct, MultipliesTokens) {
+  StoredNet net(DType::F16);
+  const ValueId sums =
+      net.narrow_weights(net.matmul(net.tokens({1, 2, 99, 776}), net.weights({776, 192}, -0.06, 0.06)));
+  net.finish(sums, {192}, net.tokens({1, 2, 99, 192}));
+  net.check(GetParam());
+}
+
+INSTANTIATE_TEST_SUITE_P(, TensorCoreProduct, ::testing::Values("gemm", "wgmma"),
+                         [](const auto& info) { return info.param; });
+
+TEST(TensorCoreFp8, MultipliesTokens) {
+  StoredNet net(DType::F8E4M3);
+  const ValueId sums = net.narrow_weights(net.matmul(net.tokens({1, 130, 256}), net.weights({256, 128})));
+  net.finish(sums, {128}, net.input({1, 130, 128}));
+  net.check("wgmma");
+}
+
+struct AttentionCase {
+  const char* name;
+  DType type;
+  int64_t queries, keys, depth, width;
+  bool masked;
+};
+
+class TensorCoreAttention : public ::testing::TestWithParam<AttentionCase> {};
+
+TEST_P(TensorCoreAttention, MatchesTheReference) {
+  const AttentionCase& layer = GetParam();
+  StoredNet net(layer.type);
+  const auto heads = [&](int64_t length, int64_t size) {
+    return net.alike(net.transpose(net.tokens({1, length, 2, size}), {0, 2, 1, 3}));
+  };
+  std::vector inputs{heads(layer.queries, layer.depth), heads(layer.keys, layer.depth), heads(layer.keys, layer.width)};
+  if (layer.masked) {
+    // Whole stretches of keys are hidden, and every key of the first query by the lowest float.
+    Tensor mask = test::random_tensor({layer.queries, layer.keys}, 3);
+    for (int64_t i = 0; i < mask.count(); ++i) {
+      if (i < layer.keys || i % layer.keys < 70) mask.set_real(i, i < layer.keys ? -3.4e38 : -INFINITY);
+    }
+    inputs.push_back(net.add_constant(mask));
+  }
+  net.output(net.add(op::Attention{0.7}, inputs));
+  net.name_layer();
+  net.check("flash");
+}
+
+INSTANTIATE_TEST_SUITE_P(, TensorCoreAttention,
+                         ::testing::Values(AttentionCase{"Image", DType::F16, 100, 400, 32, 64, false},
+                                           AttentionCase{"Masked", DType::F16, 197, 197, 64, 64, true},
+                                           AttentionCase{"LongAndRagged", DType::BF16, 37, 1500, 20, 41, true}),
+                         [](const auto& info) { return info.param.name; });
+
+}  // namespace
+}  // namespace pn::cuda
