@@ -1,1 +1,10 @@
 pacenote_module(tune USES route LIBRARIES nlohmann_json::nlohmann_json)
+
+macro(read_for_embedding variable path)
+  file(READ ${path} ${variable})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+endmacro()
+read_for_embedding(ray_relay_script ${PROJECT_SOURCE_DIR}/python/pacenote/_ray_relay.py)
+read_for_embedding(report_style ${CMAKE_CURRENT_SOURCE_DIR}/report/report.css)
+configure_file(embedded.cpp.in embedded.cpp @ONLY)
+target_sources(pn_tune PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)

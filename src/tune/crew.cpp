@@ -33,6 +33,13 @@ void simplify(Job& job) {
 Crew::Crew(Pool& pool, double trial_seconds, std::function<bool()> carry_on)
     : pool_(pool), trial_seconds_(trial_seconds), carry_on_(std::move(carry_on)), members_(pool.size()) {}
 
+Crew::~Crew() {
+  for (Member& member : members_) {
+    if (member.state == State::Describing) member.state = State::Working;
+  }
+  abandon_all();
+}
+
 int Crew::count(State state) const { return static_cast<int>(std::ranges::count(members_, state, &Member::state)); }
 int Crew::size() const { return pool_.size() - count(State::Dismissed); }
 bool Crew::has_room() const { return backlog_.empty() && count(State::Idle) > 0; }

@@ -20,7 +20,7 @@ class Crew {
   Crew(Pool& pool, double trial_seconds, std::function<bool()> carry_on);
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;
-  ~Crew() { abandon_all(); }
+  ~Crew();
 
   /// Starts the workers, and keeps those on `hardware` if there are any, else the largest group. Nothing if stopped.
   std::optional<Description> muster(const std::string& hardware);

@@ -45,8 +45,11 @@ Line outcome_line(const Outcome& outcome) {
             {"winner", outcome.winner},         {"engine_sha256", outcome.engine_hash},
             {"default_ms", outcome.default_ms}, {"winner_ms", outcome.winner_ms}};
   if (const auto& gain = outcome.gain) {
-    line["gain"] = {{"estimate", gain->estimate}, {"low", gain->low}, {"high", gain->high},
-                    {"rounds", gain->rounds},     {"significant", gain->significant}};
+    line["gain"] = {{"estimate", gain->estimate},
+                    {"low", gain->low},
+                    {"high", gain->high},
+                    {"rounds", gain->rounds},
+                    {"significant", gain->significant}};
   }
   return line;
 }
@@ -56,7 +59,8 @@ Outcome read_outcome(const Line& line) {
                   std::nullopt,      line.at("default_ms"), line.at("winner_ms")};
   if (line.contains("gain")) {
     const Line& gain = line["gain"];
-    outcome.gain = Gain{gain.at("estimate"), gain.at("low"), gain.at("high"), gain.at("rounds"), gain.at("significant")};
+    outcome.gain =
+        Gain{gain.at("estimate"), gain.at("low"), gain.at("high"), gain.at("rounds"), gain.at("significant")};
   }
   return outcome;
 }
@@ -170,7 +174,8 @@ JournalContents read_journal(const fs::path& path) {
     } catch (const nlohmann::json::exception&) {
       if (!has_header) break;
       if (text.find_first_not_of(" \t\r\n", end) == std::string::npos) break;
-      fail("Line {} of the tuning cache '{}' is damaged. Delete that line, or start a fresh sweep.", number, path.string());
+      fail("Line {} of the tuning cache '{}' is damaged. Delete that line, or start a fresh sweep.", number,
+           path.string());
     }
     has_header = true;
   }
@@ -180,7 +185,6 @@ JournalContents read_journal(const fs::path& path) {
 
 Journal::Journal(fs::path path) : path_(std::move(path)) {
   if (path_.empty()) return;
-  check_writable(path_);
   if (fs::is_other(path_)) path_.clear();  // Such as /dev/null.
   if (fs::exists(path_)) lock();
 }

@@ -1,32 +1,21 @@
 #include "tune/ledger.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "base/error.h"
+#include "tune/plan.h"
 
 namespace pn::tune {
 namespace {
 
 void require_unchanged(const JournalHeader& before, const JournalHeader& now) {
   if (before.identity.empty()) {
-    fail("This tuning cache does not record the model and hardware that it was measured on, so it cannot be continued. "
-         "Start a fresh sweep, and give this cache as --warmStart.");
+    fail(
+        "This tuning cache does not record the model and hardware that it was measured on, so it cannot be continued. "
+        "Start a fresh sweep, and give this cache as --warmStart.");
   }
-  std::vector<std::string> changes;
-  const auto compare = [&](std::string_view what, const std::string& old, const std::string& present) {
-    if (old == present) return;
-    changes.push_back(fmt::format("the {} changed (was '{:.80}', is '{:.80}')", what, old, present));
-  };
-  compare("tuner version", before.tuner_version, now.tuner_version);
-  Identity earlier = before.identity;
-  for (const auto& [key, value] : now.identity) compare(key, earlier[key], value);
-  compare("search", before.search, now.search);
-  if (changes.empty()) compare("route expression", before.expression, now.expression);
-  if (changes.empty()) compare("default route", before.default_route, now.default_route);
-  if (!changes.empty()) {
-    fail("Cannot continue: {}. Start a fresh sweep; --warmStart takes the old cache as a hint.", fmt::join(changes, "; "));
+  if (const std::string changes = changes_between(before, now); !changes.empty()) {
+    fail("Cannot continue: {}. Start a fresh sweep; --warmStart takes the old cache as a hint.", changes);
   }
 }
 

@@ -37,7 +37,9 @@ void check_options(const SweepOptions& options) {
   if (!options.warm_start.empty() && options.search != SearchKind::Auto) {
     fail("--warmStart needs --tuningSearch=auto: the other searches try a fixed list of routes.");
   }
-  if (!options.report.empty()) check_writable(options.report);
+  for (const fs::path& output : {options.engine, options.cache, options.report}) {
+    if (!output.empty()) check_writable(output);
+  }
   const std::array<std::pair<const char*, fs::path>, 4> files = {{{"--onnx", options.provenance.model},
                                                                   {"--saveEngine", options.engine},
                                                                   {"--tuningCacheFile", options.cache},
@@ -48,7 +50,8 @@ void check_options(const SweepOptions& options) {
       const fs::path& path = files[first].second;
       if (path.empty() || files[second].second.empty() || fs::is_other(path)) continue;
       if (resolved(path) != resolved(files[second].second)) continue;
-      fail("{} and {} both name '{}'. Give each a file of its own.", files[first].first, files[second].first, path.string());
+      fail("{} and {} both name '{}'. Give each a file of its own.", files[first].first, files[second].first,
+           path.string());
     }
   }
 }
@@ -58,7 +61,8 @@ Expression expression_for(const KnobDatabase& knobs, const SweepOptions& options
   Expression expression = Expression::parse(*options.expression, knobs);
   std::string pins;
   for (const auto& [option, value] : options.pinned.settings()) {
-    if (std::ranges::count(expression.terms(), option, &Term::option) == 0) pins += fmt::format(" {}={}", option, value);
+    if (std::ranges::count(expression.terms(), option, &Term::option) == 0)
+      pins += fmt::format(" {}={}", option, value);
   }
   return pins.empty() ? expression : Expression::parse(*options.expression + pins, knobs);
 }
@@ -75,6 +79,23 @@ JournalHeader header_for(const Description& builder, const Expression& expressio
   header.identity["objective"] = name_of(options.objective);
   header.identity["memory cap"] = std::to_string(options.max_device_bytes);
   return header;
+}
+
+std::string changes_between(const JournalHeader& before, const JournalHeader& now) {
+  std::vector<std::string> changes;
+  const auto compare = [&](std::string_view what, const std::string& old, const std::string& present) {
+    if (old == present) return;
+    const bool is_hash = old.size() == 64 && old.find_first_not_of("0123456789abcdef") == std::string::npos;
+    changes.push_back(is_hash ? fmt::format("the {} changed", what)
+                              : fmt::format("the {} changed from '{:.200}' to '{:.200}'", what, old, present));
+  };
+  compare("tuner version", before.tuner_version, now.tuner_version);
+  Identity earlier = before.identity;
+  for (const auto& [key, value] : now.identity) compare(key, earlier[key], value);
+  compare("search", before.search, now.search);
+  if (changes.empty()) compare("route expression", before.expression, now.expression);
+  if (changes.empty()) compare("default route", before.default_route, now.default_route);
+  return fmt::format("{}", fmt::join(changes, "; "));
 }
 
 Route difference(const Route& route, const Route& base) {
@@ -109,8 +130,10 @@ std::vector<Route> hints_from(const fs::path& cache) {
 
 void list_routes(const KnobDatabase& knobs, const SweepOptions& options) {
   if (options.search != SearchKind::Fast && options.search != SearchKind::Full) {
-    fail("--dryRun cannot list the routes of the {} search, which depend on measurements. Use --tuningSearch=fast or full.",
-         name_of(options.search));
+    fail(
+        "--dryRun cannot list the routes of the {} search, which depend on measurements. Use --tuningSearch=fast or "
+        "full.",
+        name_of(options.search));
   }
   const Expression expression = expression_for(knobs, options);
   log::info("Expanded to {} build route configurations", options.search == SearchKind::Full

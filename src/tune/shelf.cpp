@@ -14,14 +14,14 @@ namespace pn::tune {
 
 Shelf::Shelf(const fs::path& engine, bool keep_all) : engine_(engine), keep_all_(keep_all) {
   if (engine_.empty()) return;
-  check_writable(engine_);
   if (fs::is_other(engine_)) {  // Such as /dev/null.
     engine_.clear();
     return;
   }
   if (fs::exists(engine_)) published_hash_ = sha256(read_file(engine_));
   // The name is fixed, so that the next sweep finds and clears what a killed one left.
-  folder_ = fs::absolute(engine_).parent_path() / (".pacenote-trials-" + sha256(engine_.filename().string()).substr(0, 12));
+  folder_ =
+      fs::absolute(engine_).parent_path() / (".pacenote-trials-" + sha256(engine_.filename().string()).substr(0, 12));
   fs::create_directory(folder_);
   lock_ = ::open(folder_.c_str(), O_RDONLY | O_CLOEXEC);
   if (::flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {

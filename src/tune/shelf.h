@@ -10,7 +10,7 @@ namespace pn::tune {
 
 class Shelf {
  public:
-  /// With an empty `engine` it keeps nothing. Throws Error at once if it cannot write there.
+  /// With an empty `engine` it keeps nothing. Throws Error if another sweep is using it.
   Shelf(const std::filesystem::path& engine, bool keep_all);
   Shelf(const Shelf&) = delete;
   Shelf& operator=(const Shelf&) = delete;

@@ -16,7 +16,7 @@ namespace pn::tune {
 namespace {
 
 constexpr size_t kFinalists = 3;
-constexpr double kFinalistMargin = 1.06;  // Over the fastest time.
+constexpr double kFinalistMargin = 1.06;   // Over the fastest time.
 constexpr double kCheckpointShare = 0.08;  // Of the time, spent on checking and saving the best so far.
 constexpr int64_t kAdviceTicket = -1;
 constexpr int64_t kCheckpointTicket = -2;
@@ -44,6 +44,7 @@ class Sweep {
     result_.objective = options_.objective;
     progress_.stage = "done";
     report_progress();
+    if (!options_.report.empty()) write_file(options_.report, html_report(result_, expression_, options_));
     return std::move(result_);
   }
 
@@ -86,7 +87,8 @@ class Sweep {
   [[nodiscard]] double trial_cost() const { return trials_timed_ > 0 ? trial_seconds_ / trials_timed_ : 0; }
 
   [[nodiscard]] double confirmation_seconds() const {
-    if (!keeps_engines_) return is_auto() && options_.seconds > 0 ? std::min(0.4 * options_.seconds, 20 * trial_cost()) : INFINITY;
+    if (!keeps_engines_)
+      return is_auto() && options_.seconds > 0 ? std::min(0.4 * options_.seconds, 20 * trial_cost()) : INFINITY;
     return options_.seconds > 0 ? std::clamp(0.12 * options_.seconds, 0.3, 12.0) : 12.0;
   }
 
@@ -95,7 +97,8 @@ class Sweep {
     if (options_.seconds > 0) {
       const double reserve = std::min(confirmation_seconds() + checkpoint_seconds_, 0.5 * options_.seconds);
       left.seconds = options_.seconds - elapsed() - (is_auto() ? reserve : 0);
-      if (is_auto() && !paired_ && trial_cost() > 0) left.trials = std::ceil(left.seconds / trial_cost()) * crew_.size();
+      if (is_auto() && !paired_ && trial_cost() > 0)
+        left.trials = std::ceil(left.seconds / trial_cost()) * crew_.size();
     }
     if (options_.max_trials > 0) {
       const int64_t started = std::ssize(ledger_.trials()) + std::ssize(flying_);
@@ -118,7 +121,8 @@ class Sweep {
       if (const Trial* baseline = ledger_.baseline()) progress_.default_ms = baseline->result.ms;
       if (const Trial* best = leader()) progress_.best_ms = best->result.ms;
       double left = options_.seconds > 0 ? options_.seconds - elapsed() : INFINITY;
-      if (trial_cost() > 0) left = std::min(left, std::min(allowance().trials, search_->remaining()) * trial_cost() / crew_.size());
+      if (trial_cost() > 0)
+        left = std::min(left, std::min(allowance().trials, search_->remaining()) * trial_cost() / crew_.size());
       if (options_.seconds > 0 && is_auto() && options_.max_trials == 0) left = options_.seconds - elapsed();
       progress_.seconds_left = std::isfinite(left) ? std::optional(std::max(left, 0.0)) : std::nullopt;
     }
@@ -192,7 +196,8 @@ class Sweep {
                  .anchor = anchor ? anchor->route : default_route_,
                  .upcoming = proposal.upcoming};
     const Trial* best = leader();
-    if (best && anchor && anchor->result.ms > 0) job.ratio_to_beat = proposal.must_win ? 1 : best->result.ms / anchor->result.ms;
+    if (best && anchor && anchor->result.ms > 0)
+      job.ratio_to_beat = proposal.must_win ? 1 : best->result.ms / anchor->result.ms;
     return job;
   }
 
@@ -247,7 +252,8 @@ class Sweep {
       longest_trial_ = std::max(longest_trial_, completed.seconds);
     }
     progress_.rejected += !result.passed();
-    const std::string line = fmt::format("Trial {}: {}", trial.index, result.passed() ? fmt::format("{:.6g} ms", result.ms) : result.message);
+    const std::string line = fmt::format("Trial {}: {}", trial.index,
+                                         result.passed() ? fmt::format("{:.6g} ms", result.ms) : result.message);
     log::write(options_.log_trials ? log::Level::Info : log::Level::Verbose, line);
     log_task(result.passed() ? "END" : "ABORT", trial.index, trial.route);
     return trial;
@@ -257,7 +263,8 @@ class Sweep {
 
   [[nodiscard]] const Trial* leader() const {
     const std::optional<std::string> incumbent = search_->incumbent();
-    if (const Trial* trial = incumbent ? ledger_.find(*incumbent) : nullptr; trial && trial->result.passed()) return trial;
+    if (const Trial* trial = incumbent ? ledger_.find(*incumbent) : nullptr; trial && trial->result.passed())
+      return trial;
     const std::vector<const Trial*> best = ledger_.fastest(1);
     return best.empty() ? nullptr : best.front();
   }
@@ -323,7 +330,9 @@ class Sweep {
     const auto consider = [&](const Trial* trial) {
       if (!trial || !trial->result.passed() || chosen.size() == skipped + kFinalists) return;
       const std::string& engine = trial->result.fingerprint;
-      const auto same = [&](const Trial* other) { return other == trial || (!engine.empty() && other->result.fingerprint == engine); };
+      const auto same = [&](const Trial* other) {
+        return other == trial || (!engine.empty() && other->result.fingerprint == engine);
+      };
       if (std::ranges::none_of(chosen, same)) chosen.push_back(trial);
     };
     for (const std::string& route : search_->favourites()) consider(ledger_.find(route));
@@ -350,7 +359,8 @@ class Sweep {
     progress_.stage = "confirming";
     std::vector<std::string> routes(entrants.size());
     std::ranges::transform(entrants, routes.begin(), &Trial::route);
-    const Confirmation found = confirm(crew_, routes, {options_.objective, keeps_engines_, confirmation_seconds(), [this] { return elapsed(); }});
+    const Confirmation found = confirm(
+        crew_, routes, {options_.objective, keeps_engines_, confirmation_seconds(), [this] { return elapsed(); }});
     if (!found.gain) return entrants.front();
     const bool beaten = found.gain->significant;
     result_.winner_ms = beaten ? found.fastest_ms : found.default_ms;
@@ -366,7 +376,8 @@ class Sweep {
     const std::optional<Outcome> outcome = ledger_.outcome();
     const Trial* winner = outcome ? ledger_.find(outcome->winner) : nullptr;
     if (!outcome || !winner || !winner->result.passed()) return nullptr;
-    std::tie(result_.gain, result_.default_ms, result_.winner_ms) = std::tie(outcome->gain, outcome->default_ms, outcome->winner_ms);
+    std::tie(result_.gain, result_.default_ms, result_.winner_ms) =
+        std::tie(outcome->gain, outcome->default_ms, outcome->winner_ms);
     return winner;
   }
 
@@ -397,7 +408,8 @@ class Sweep {
       result_.changes = difference(Route::parse(winner->route), Route::parse(default_route_)).text();
     }
     if (result_.cancelled) return;
-    ledger_.close({0, exhausted_, winner->index, winner->engine_hash, result_.gain, result_.default_ms, result_.winner_ms});
+    ledger_.close(
+        {0, exhausted_, winner->index, winner->engine_hash, result_.gain, result_.default_ms, result_.winner_ms});
     if (options_.report.empty() || !keeps_engines_) return;
     result_.default_layers = layers_of(default_route_);
     result_.winner_layers = winner->route == default_route_ ? result_.default_layers : layers_of(winner->route);
@@ -443,9 +455,7 @@ class Sweep {
 
 SweepResult sweep(Pool& pool, const SweepOptions& options) {
   check_options(options);
-  SweepResult result = Sweep(pool, options).run();
-  if (!options.report.empty()) write_file(options.report, html_report(result, options));
-  return result;
+  return Sweep(pool, options).run();
 }
 
 }  // namespace pn::tune

@@ -68,9 +68,9 @@ struct SweepOptions {
 struct Trial {
   int64_t index = 0;
   std::string route;
-  Measurement result;  // Both of its times are scaled to the sweep's first timing of the default route.
-  double seconds = 0;  // Into the sweep.
-  int64_t anchor = -1;  // The trial that it was timed beside. -1: the default route, if any.
+  Measurement result;       // Both of its times are scaled to the sweep's first timing of the default route.
+  double seconds = 0;       // Into the sweep.
+  int64_t anchor = -1;      // The trial that it was timed beside. -1: the default route, if any.
   std::string engine_hash;  // Of the engine that it wrote, if any.
 };
 
@@ -95,6 +95,9 @@ struct SweepResult {
   bool cancelled = false;
   Objective objective = Objective::Latency;
 };
+
+/// Throws Error for options that cannot work with any builder, such as an unwritable output. A sweep calls it too.
+void check_options(const SweepOptions& options);
 
 /// Throws Error for a mistake in the options, before any trial.
 SweepResult sweep(Pool& pool, const SweepOptions& options);
