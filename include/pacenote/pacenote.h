@@ -2,5 +2,6 @@
 #pragma once
 
 #include "pacenote/build.h"
+#include "pacenote/detector.h"
 #include "pacenote/engine.h"
 #include "pacenote/log.h"

@@ -24,14 +24,33 @@ accuracy::GateOptions gate_of(const pacenote::AccuracyBudget& budget) {
           .tolerance = {static_cast<float>(budget.atol), static_cast<float>(budget.rtol)}};
 }
 
+/// The input's shape, with its dynamic dimensions as in a sample. The length of a stack of samples is not a batch.
+Shape shape_from_sample(const importer::Declaration& input, const Shape& sample, bool is_stack) {
+  if (!input.has_rank) return sample;
+  Shape shape = input.shape(1);
+  for (size_t back = 1; back <= std::min(shape.size(), sample.size()); ++back) {
+    const size_t axis = shape.size() - back;
+    if (input.dimensions[axis].extent < 0 && !(is_stack && back == sample.size() && back > 1)) {
+      shape[axis] = sample[sample.size() - back];
+    }
+  }
+  return shape;
+}
+
 /// Samples and metrics go by name in public, and by the model's order within.
 void add_named_parts(engine::BuildOptions& options, const pacenote::BuilderConfig& config) {
   const importer::Model model = importer::Model::load(options.model);
   for (const pacenote::Tensors& sample : config.samples) {
-    options.samples.given.push_back(in_order(names_of(model.inputs()), sample));
+    const bool unnamed = sample.size() == 1 && sample.contains("");
+    if (unnamed && model.inputs().size() != 1) fail("The model has several inputs. Name each array of a sample.");
+    options.samples.given.push_back(
+        in_order(unnamed ? std::vector<std::string>{""} : names_of(model.inputs()), sample));
   }
-  if (!config.samples.empty() && config.shapes.empty()) {
-    for (const auto& [name, tensor] : config.samples.front()) options.shapes.emplace_back(name, tensor.shape());
+  for (size_t i = 0; !config.samples.empty() && config.shapes.empty() && i < model.inputs().size(); ++i) {
+    const importer::Declaration& input = model.inputs()[i];
+    if (input.is_static()) continue;
+    const bool is_stack = config.samples.size() == 1 && config.samples[0].contains("");
+    options.shapes.emplace_back(input.name, shape_from_sample(input, options.samples.given[0][i].shape(), is_stack));
   }
   if (!config.accuracy.metric) return;
   options.gate.metric = [metric = config.accuracy.metric, names = names_of(model.outputs())](

@@ -1,0 +1,33 @@
+// What a pipeline around an engine needs from a back end whose memory is not the host's.
+#pragma once
+
+#include "backend/backend.h"
+
+namespace pn {
+
+/// A stream of its own, with host memory that the device reads and writes without the host's help.
+class Transfers {
+ public:
+  virtual ~Transfers() = default;
+
+  [[nodiscard]] virtual Stream stream() const = 0;
+  [[nodiscard]] virtual std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) = 0;
+  /// Ordered on stream(). Returns at once if `host` is pinned.
+  virtual void upload(void* device, const void* host, int64_t bytes) = 0;
+};
+
+struct Accelerator {
+  std::string_view backend;
+  std::unique_ptr<Transfers> (*open_transfers)(int device);
+  /// One plan, with the inputs of `first` and the outputs of `second`, whose only input is the first output of `first`.
+  std::shared_ptr<const Plan> (*chain)(const Plan& first, const Plan& second);
+};
+
+struct RegisterAccelerator {
+  explicit RegisterAccelerator(const Accelerator& accelerator);
+};
+
+/// Null for a back end that works in host memory.
+const Accelerator* find_accelerator(std::string_view backend);
+
+}  // namespace pn

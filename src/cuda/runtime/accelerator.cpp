@@ -1,0 +1,119 @@
+// Pinned transfers, and the joining of two programs so that they replay as one graph.
+#include "backend/accelerator.h"
+
+#include <algorithm>
+
+#include "cuda/runtime/driver.h"
+#include "cuda/runtime/plan.h"
+
+namespace pn::cuda {
+namespace {
+
+class CudaTransfers final : public Transfers {
+ public:
+  explicit CudaTransfers(int device) : context_(primary_context(device)) {
+    const DeviceScope scope(context_);
+    stream_ = create_stream();
+  }
+
+  [[nodiscard]] Stream stream() const override { return stream_.get(); }
+
+  std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override {
+    const DeviceScope scope(context_);
+    void* memory = nullptr;
+    check(driver().cuMemHostAlloc(&memory, bytes, 0), "pin host memory");
+    return own(static_cast<std::byte*>(memory), [](std::byte* dying) { driver().cuMemFreeHost(dying); });
+  }
+
+  void upload(void* device, const void* host, int64_t bytes) override {
+    const DeviceScope scope(context_);
+    check(driver().cuMemcpyHtoDAsync(device_address(device), host, bytes, stream_.get()), "receive a frame");
+  }
+
+ private:
+  CUcontext context_;
+  Owned<CUstream> stream_;
+};
+
+Pointer& pointer_in(Pointer& pointer) { return pointer; }
+Pointer& pointer_in(TensorMap& map) { return map.base; }
+
+template <class Change>
+void change_pointers(Launch& launch, const Change& change) {
+  for (Argument& argument : launch.arguments) std::visit([&](auto& held) { change(pointer_in(held)); }, argument);
+}
+
+/// The launches that no other waits for.
+std::vector<int32_t> last_launches(const Program& program) {
+  std::vector<bool> awaited(program.launches.size());
+  for (const Launch& launch : program.launches) {
+    for (const int32_t earlier : launch.after) awaited[earlier] = true;
+  }
+  std::vector<int32_t> last;
+  for (int32_t i = 0; i < awaited.size(); ++i) {
+    if (!awaited[i]) last.push_back(i);
+  }
+  return last;
+}
+
+template <class Item>
+int32_t append_items(std::vector<Item>& items, const std::vector<Item>& more) {
+  items.insert(items.end(), more.begin(), more.end());
+  return static_cast<int32_t>(items.size() - more.size());
+}
+
+std::shared_ptr<const Plan> chain_plans(const Plan& first, const Plan& second) {
+  constexpr int64_t kAlignment = 256;
+  Program joined = program_of(first);
+  const Program& next = program_of(second);
+  PN_CHECK(next.inputs.size() == 1 && next.inputs[0].bytes() == joined.outputs.at(0).bytes());
+  const auto reserve = [&](int64_t bytes) {
+    const int64_t start = round_up(joined.arena_bytes, kAlignment);
+    joined.arena_bytes = start + round_up(bytes, kAlignment);
+    return start;
+  };
+
+  std::vector<int64_t> handed_over;
+  handed_over.reserve(joined.outputs.size());
+  for (const Port& output : joined.outputs) handed_over.push_back(reserve(output.bytes()));
+  const auto into_arena = [&](Pointer& pointer) {
+    pointer = {Pointer::Space::Arena, 0, handed_over[pointer.index] + pointer.offset};
+  };
+  for (Launch& launch : joined.launches) {
+    change_pointers(launch, [&](Pointer& pointer) {
+      if (pointer.space == Pointer::Space::Output) into_arena(pointer);
+    });
+  }
+
+  const std::vector<int32_t> last = last_launches(joined);
+  const int64_t arena = reserve(next.arena_bytes);
+  const int32_t kernels = append_items(joined.kernels, next.kernels);
+  const int32_t constants = append_items(joined.constants, next.constants);
+  const int32_t launches = append_items(joined.steps, next.steps);
+  for (Launch launch : next.launches) {
+    launch.kernel += kernels;
+    for (int32_t& earlier : launch.after) earlier += launches;
+    if (launch.after.empty()) {
+      launch.after = last;
+      launch.starts_early = false;  // It was written for an input that is complete when it starts.
+    }
+    change_pointers(launch, [&](Pointer& pointer) {
+      if (pointer.space == Pointer::Space::Arena) pointer.offset += arena;
+      if (pointer.space == Pointer::Space::Constant) pointer.index += constants;
+      if (pointer.space == Pointer::Space::Input) into_arena(pointer);
+    });
+    joined.launches.push_back(std::move(launch));
+  }
+  joined.outputs = next.outputs;
+  joined.graph_replay = joined.graph_replay && next.graph_replay;
+  return make_plan(std::move(joined));
+}
+
+const RegisterAccelerator kCudaAccelerator({
+    .backend = "cuda",
+    .open_transfers = [](int device) -> std::unique_ptr<Transfers> { return std::make_unique<CudaTransfers>(device); },
+    .chain = chain_plans,
+});
+
+}  // namespace
+}  // namespace pn::cuda

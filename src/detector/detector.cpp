@@ -1,0 +1,142 @@
+#include "detector/detector.h"
+
+#include <algorithm>
+
+#include "base/parallel.h"
+#include "engine/builder.h"
+
+namespace pn::detector {
+namespace {
+
+constexpr int kDeviceLanes = 4;  // Enough to keep copies and kernels overlapping.
+constexpr int kMostCopyHelpers = 5;
+
+void check_frame(const vision::Frame& frame) {
+  if (!frame.pixels || frame.width < 1 || frame.height < 1) fail("The frame is empty.");
+  if (int64_t{frame.width} * frame.height > vision::kMaxImagePixels) {
+    fail("The frame is {}x{}, and the limit is {} million pixels.", frame.width, frame.height,
+         vision::kMaxImagePixels / 1'000'000);
+  }
+  if (std::abs(frame.row_bytes) < int64_t{3} * frame.width) {
+    fail("The frame's rows are {} bytes apart, but {} pixels take three bytes each.", frame.row_bytes, frame.width);
+  }
+}
+
+void check_decoding(const vision::DecodeOptions& options) {
+  const auto is_share = [](float value) { return value >= 0 && value <= 1; };
+  if (!is_share(options.min_score)) fail("The least score is {}, but must be from 0 to 1.", options.min_score);
+  if (!is_share(options.max_overlap)) fail("The overlap is {}, but must be from 0 to 1.", options.max_overlap);
+  if (options.max_detections < 1) fail("The most detections is {}, but must be 1 or more.", options.max_detections);
+}
+
+}  // namespace
+
+Detector::Detector(std::shared_ptr<const engine::Runtime> runtime, const DetectorOptions& options)
+    : crew_(std::clamp(usable_cores() / 2 - 1, 0, kMostCopyHelpers)) {
+  check_decoding(options.decode);
+  vision::Interface model = engine::interface_of(runtime->engine());
+  if (model.inputs.size() != 1 || !vision::image_layout_of(model)) {
+    fail("The engine is no detector: it must have one input, an image of Nx3xHxW, Nx1xHxW or NxHxWx3.");
+  }
+  vision::record_image_settings(model, options.image);
+  const std::optional<vision::Preprocessing> preprocessing = vision::preprocessing_of(model);
+  const std::optional<vision::Head> head = vision::head_of(model);
+  if (!head || !preprocessing) {
+    fail(
+        "The engine's first output, of {}, is not a known detection head. If it is one, name it with "
+        "--head=end2end|classic|yolov5|yolox.",
+        shape_text(model.outputs.at(0).shape));
+  }
+  recipe_ = {std::move(runtime), *preprocessing, *head, options.decode, options.session};
+  class_names_ = vision::class_names_of(model);
+  make_lane_ = device_lanes(recipe_);
+  on_device_ = make_lane_ != nullptr;
+  if (!on_device_) make_lane_ = host_lanes(recipe_);
+  // On the CPU, one inference already takes every core.
+  spare_lanes_ = recipe_.runtime->memory() == Memory::Device ? kDeviceLanes : 1;
+  idle_.reserve(spare_lanes_);
+  take_lane();
+}
+
+std::shared_ptr<Lane> Detector::take_lane() {
+  std::unique_lock lock(mutex_);
+  lane_returned_.wait(lock, [&] { return !idle_.empty() || spare_lanes_ > 0; });
+  if (idle_.empty()) {
+    idle_.push_back(make_lane_());
+    --spare_lanes_;
+  }
+  Lane* lane = idle_.back().release();
+  idle_.pop_back();
+  lock.unlock();
+  return {lane, [this](Lane* returned) {
+            const std::lock_guard returning(mutex_);
+            idle_.emplace_back(returned);
+            lane_returned_.notify_one();
+          }};
+}
+
+std::vector<vision::Detections> Detector::detect(Frames frames) { return detect(frames, crew_); }
+
+std::vector<vision::Detections> Detector::detect(Frames frames, CopyCrew& crew) {
+  std::ranges::for_each(frames, check_frame);
+  const size_t batch = recipe_.preprocessing.batch;
+  std::vector<vision::Detections> all;
+  all.reserve(frames.size());
+  while (all.size() < frames.size()) {
+    const Frames next = frames.subspan(all.size(), std::min(batch, frames.size() - all.size()));
+    for (vision::Detections& found : take_lane()->run(next, crew)) {
+      const vision::Frame& frame = frames[all.size()];
+      vision::restore(found, recipe_.preprocessing.place(frame.width, frame.height));
+      all.push_back(std::move(found));
+    }
+  }
+  return all;
+}
+
+void Detector::detect_files(const std::vector<fs::path>& files, const std::function<void(FileResult)>& receive) {
+  std::atomic<size_t> next_file = 0;
+  const auto work = [&] {
+    CopyCrew alone(0);
+    std::vector<vision::Image> images(recipe_.preprocessing.batch);
+    while (next_file < files.size()) {
+      std::vector<vision::Frame> frames;
+      std::vector<size_t> indices;
+      while (frames.size() < images.size()) {
+        const size_t index = next_file++;
+        if (index >= files.size()) break;
+        try {
+          vision::read_image(files[index], images[frames.size()]);
+        } catch (const Error& error) {
+          receive({.index = index, .error = error.what()});
+          continue;
+        }
+        frames.push_back(images[frames.size()].frame());
+        indices.push_back(index);
+      }
+      std::vector<vision::Detections> found = detect(frames, alone);
+      for (size_t i = 0; i < found.size(); ++i) receive({indices[i], &images[i], std::move(found[i])});
+    }
+  };
+  const int64_t batches = ceil_div(std::ssize(files), recipe_.preprocessing.batch);
+  parallel_for(std::min<int64_t>(batches, usable_cores()), [&](int64_t /*worker*/) {
+    try {
+      work();
+    } catch (...) {
+      next_file = files.size();
+      throw;
+    }
+  });
+}
+
+StageTimes Detector::time_stages(Frames frames) {
+  PN_CHECK(frames.size() <= recipe_.preprocessing.batch);
+  std::ranges::for_each(frames, check_frame);
+  return take_lane()->time_stages(frames, crew_);
+}
+
+std::string Detector::class_name(int32_t label) const {
+  const bool named = label >= 0 && label < class_names_.size() && !class_names_[label].empty();
+  return named ? class_names_[label] : std::to_string(label);
+}
+
+}  // namespace pn::detector

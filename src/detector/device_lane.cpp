@@ -1,0 +1,169 @@
+#include "backend/accelerator.h"
+#include "base/log.h"
+#include "detector/copy_crew.h"
+#include "detector/graphs.h"
+#include "detector/lane.h"
+#include "detector/packing.h"
+
+namespace pn::detector {
+namespace {
+
+constexpr int64_t kPieceBytes = 96 << 10;
+constexpr int64_t kLeastUploadBytes = 384 << 10;  // Smaller uploads cost more to start than they gain by overlapping.
+
+/// The engine with its pre- and post-processing.
+struct DevicePipeline {
+  const Accelerator* accelerator = nullptr;
+  std::vector<std::shared_ptr<const Plan>> stages;  // An end-to-end head needs no third.
+  std::shared_ptr<const Executable> whole;
+  Port result;
+  vision::Head result_head;
+};
+
+class DeviceLane final : public Lane {
+ public:
+  DeviceLane(const Recipe& recipe, std::shared_ptr<const DevicePipeline> pipeline)
+      : recipe_(recipe),
+        input_(recipe.preprocessing),
+        pipeline_(std::move(pipeline)),
+        transfers_(pipeline_->accelerator->open_transfers(recipe.runtime->device())),
+        pixels_(transfers_->allocate_pinned(input_.batch * Packing::capacity(input_))),
+        tables_(transfers_->allocate_pinned(input_.batch * table_bytes())),
+        result_(pipeline_->result.type, pipeline_->result.shape,
+                transfers_->allocate_pinned(pipeline_->result.bytes())),
+        whole_{pipeline_->whole->create_session(recipe.session)} {}
+
+  std::vector<vision::Detections> run(Frames frames, CopyCrew& crew) override {
+    upload(frames, whole_, crew);
+    whole_.session->enqueue(transfers_->stream());
+    download(*whole_.session);
+    return read_result(frames.size());
+  }
+
+  StageTimes time_stages(Frames frames, CopyCrew& crew) override {
+    for (size_t i = apart_.size(); i < pipeline_->stages.size(); ++i) {
+      apart_.push_back({pipeline_->stages[i]->load(recipe_.runtime->device())->create_session(recipe_.session)});
+    }
+    StageTimes times;
+    LapTimer timer;
+    upload(frames, apart_[0], crew);
+    apart_[0].session->synchronize(transfers_->stream());
+    times.copy = timer.lap();
+    times.preprocess = apart_[0].session->timed_run().compute;
+    const engine::Variant& model = recipe_.runtime->engine().main();
+    times.engine = time_stage(1, model.inputs[0]);
+    if (apart_.size() > 2) times.postprocess = time_stage(2, model.outputs[0]);
+    timer.lap();
+    download(*apart_.back().session);
+    times.copy += timer.lap();
+    read_result(frames.size());
+    times.postprocess += timer.lap();
+    return times;
+  }
+
+ private:
+  /// A session, and the tables that it holds.
+  struct Receiver {
+    std::unique_ptr<Session> session;
+    std::map<int, Packing> packings;  // By slot.
+  };
+
+  [[nodiscard]] int64_t table_bytes() const { return Packing::table_rows(input_) * int64_t{sizeof(vision::Tap)}; }
+
+  void upload(Frames frames, Receiver& to, CopyCrew& crew) {
+    const auto send = [&](size_t input, const std::byte* pinned, int64_t start, int64_t bytes) {
+      transfers_->upload(static_cast<std::byte*>(to.session->input_buffer(input)) + start, pinned + start, bytes);
+    };
+    for (int slot = 0; slot < frames.size(); ++slot) {
+      const vision::Frame& frame = frames[slot];
+      if (!to.packings.contains(slot) || !to.packings.at(slot).suits(frame)) {
+        Packing fresh(input_, frame, slot);
+        std::memcpy(tables_.get() + slot * table_bytes(), fresh.table().data(), table_bytes());
+        send(1, tables_.get(), slot * table_bytes(), table_bytes());
+        to.packings.insert_or_assign(slot, std::move(fresh));
+      }
+      const Packing& packing = to.packings.at(slot);
+      const int64_t start = slot * Packing::capacity(input_);
+      const int64_t pieces =
+          std::min<int64_t>(ceil_div(packing.rows() * packing.row_bytes(), kPieceBytes), CopyCrew::kMostPieces);
+      const auto row_at = [&](int piece) { return piece * packing.rows() / pieces; };
+      int64_t sent = 0;
+      crew.run(
+          static_cast<int>(pieces),
+          [&](int piece) { packing.pack(frame, row_at(piece), row_at(piece + 1), pixels_.get() + start); },
+          [&](int count) {
+            const int64_t packed = row_at(count) * packing.row_bytes();
+            if (count < pieces && packed - sent < kLeastUploadBytes) return;
+            send(0, pixels_.get(), start + sent, packed - sent);
+            sent = packed;
+          });
+    }
+  }
+
+  void download(Session& from) {
+    from.read_output(0, result_.data(), Memory::Host, transfers_->stream());
+    from.synchronize(transfers_->stream());
+  }
+
+  std::vector<vision::Detections> read_result(size_t count) {
+    std::vector<vision::Detections> found(count);
+    for (int slot = 0; slot < count; ++slot) found[slot] = pipeline_->result_head.decode(result_, slot, recipe_.decode);
+    return found;
+  }
+
+  double time_stage(size_t stage, const Port& input) {
+    Session& session = *apart_[stage].session;
+    session.write_input(0, apart_[stage - 1].session->output_buffer(0), input.bytes(), Memory::Device, nullptr);
+    session.synchronize(nullptr);
+    return session.timed_run().compute;
+  }
+
+  const Recipe& recipe_;
+  const vision::Preprocessing& input_;
+  std::shared_ptr<const DevicePipeline> pipeline_;
+  std::unique_ptr<Transfers> transfers_;
+  std::shared_ptr<std::byte> pixels_, tables_;
+  Tensor result_;
+  Receiver whole_;
+  std::vector<Receiver> apart_;  // A session for each stage, once stages have been timed.
+};
+
+DevicePipeline compile_pipeline(const Recipe& recipe, const Accelerator& accelerator) {
+  const engine::Variant& model = recipe.runtime->engine().main();
+  const auto backend = find_backend(accelerator.backend).create({.device = recipe.runtime->device()});
+  const auto compile = [&](Graph graph) {
+    Choices choices;
+    backend->optimize(graph, choices);
+    return backend->lower(graph, choices);
+  };
+  DevicePipeline pipeline{.accelerator = &accelerator, .result = model.outputs[0], .result_head = recipe.head};
+  pipeline.stages = {compile(preprocessing_graph(recipe.preprocessing, model.inputs[0])), model.plan};
+  std::shared_ptr<const Plan> whole = accelerator.chain(*pipeline.stages[0], *model.plan);
+  if (recipe.head.kind != vision::HeadKind::EndToEnd) {
+    const Graph decoding = decoding_graph(recipe.head, model.outputs[0], recipe.decode.max_overlap);
+    pipeline.result = decoding.output_ports()[0];
+    pipeline.result_head = {.rows = pipeline.result.shape[1]};
+    pipeline.stages.push_back(compile(decoding));
+    whole = accelerator.chain(*whole, *pipeline.stages[2]);
+  }
+  pipeline.whole = whole->load(recipe.runtime->device());
+  return pipeline;
+}
+
+}  // namespace
+
+LaneMaker device_lanes(const Recipe& recipe) {
+  const engine::Engine& engine = recipe.runtime->engine();
+  const Accelerator* accelerator = find_accelerator(engine.backend);
+  const bool offsets_fit = recipe.preprocessing.batch * Packing::capacity(recipe.preprocessing) <= INT32_MAX;
+  if (!accelerator || engine.main().tail || !offsets_fit) return {};
+  try {
+    const auto pipeline = std::make_shared<const DevicePipeline>(compile_pipeline(recipe, *accelerator));
+    return [&recipe, pipeline] { return std::make_unique<DeviceLane>(recipe, pipeline); };
+  } catch (const Error& error) {
+    log::warning("Pictures are resized and boxes decoded on the host, which is slower. {}", error.what());
+    return {};
+  }
+}
+
+}  // namespace pn::detector

@@ -1,0 +1,60 @@
+#include "detector/lane.h"
+
+namespace pn::detector {
+namespace {
+
+class HostLane final : public Lane {
+ public:
+  explicit HostLane(const Recipe& recipe) : recipe_(recipe), context_(recipe.runtime, recipe.session) {
+    const Port& port = context_.variant().inputs[0];
+    auto* buffer = static_cast<std::byte*>(context_.session().input_buffer(0));
+    input_ =
+        in_place() ? Tensor(port.type, port.shape, {std::shared_ptr<void>(), buffer}) : Tensor(port.type, port.shape);
+  }
+
+  std::vector<vision::Detections> run(Frames frames, CopyCrew& /*crew*/) override {
+    StageTimes unused;
+    return process(frames, unused);
+  }
+
+  StageTimes time_stages(Frames frames, CopyCrew& /*crew*/) override {
+    StageTimes times;
+    process(frames, times);
+    return times;
+  }
+
+ private:
+  [[nodiscard]] bool in_place() const { return recipe_.runtime->memory() == Memory::Host; }
+
+  std::vector<vision::Detections> process(Frames frames, StageTimes& times) {
+    LapTimer timer;
+    for (int slot = 0; slot < frames.size(); ++slot) recipe_.preprocessing.write(frames[slot], input_, slot);
+    times.preprocess = timer.lap();
+    if (!in_place()) context_.write_inputs({input_});
+    times.copy = timer.lap();
+    context_.session().enqueue(nullptr);
+    context_.session().synchronize(nullptr);
+    times.engine = timer.lap();
+    const Tensor output = context_.read_outputs()[0].converted(DType::F32);
+    times.copy += timer.lap();
+
+    vision::Head head = recipe_.head;
+    if (context_.variant().tail && head.kind == vision::HeadKind::EndToEnd) head.rows = output.shape()[1];
+    std::vector<vision::Detections> found(frames.size());
+    for (int slot = 0; slot < frames.size(); ++slot) found[slot] = head.decode(output, slot, recipe_.decode);
+    times.postprocess = timer.lap();
+    return found;
+  }
+
+  const Recipe& recipe_;
+  engine::Context context_;
+  Tensor input_;
+};
+
+}  // namespace
+
+LaneMaker host_lanes(const Recipe& recipe) {
+  return [&recipe] { return std::make_unique<HostLane>(recipe); };
+}
+
+}  // namespace pn::detector

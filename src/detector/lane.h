@@ -1,0 +1,62 @@
+// The buffers that take one batch of frames at a time through an engine.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <span>
+
+#include "engine/runtime.h"
+#include "vision/head.h"
+
+namespace pn::detector {
+
+class CopyCrew;
+
+/// All that lanes share.
+struct Recipe {
+  std::shared_ptr<const engine::Runtime> runtime;
+  vision::Preprocessing preprocessing;
+  vision::Head head;
+  vision::DecodeOptions decode;
+  SessionOptions session;
+};
+
+/// In milliseconds.
+struct StageTimes {
+  double preprocess = 0;
+  double copy = 0;  // To the device and back.
+  double engine = 0;
+  double postprocess = 0;
+};
+
+using Frames = std::span<const vision::Frame>;
+
+class Lane {
+ public:
+  virtual ~Lane() = default;
+  /// At most one batch. The boxes are in the pixels of the model's input.
+  virtual std::vector<vision::Detections> run(Frames frames, CopyCrew& crew) = 0;
+  /// The same work, with a wait after each stage.
+  virtual StageTimes time_stages(Frames frames, CopyCrew& crew) = 0;
+};
+
+using LaneMaker = std::function<std::unique_ptr<Lane>()>;
+
+/// Pre- and post-processing on the host. `recipe` must outlive the lanes of both kinds.
+LaneMaker host_lanes(const Recipe& recipe);
+/// Everything in one replayed graph. Empty if the engine is not on a GPU, or that graph cannot be made.
+LaneMaker device_lanes(const Recipe& recipe);
+
+class LapTimer {
+ public:
+  /// The milliseconds since it was made, or since the last lap.
+  double lap() {
+    const auto before = std::exchange(start_, std::chrono::steady_clock::now());
+    return std::chrono::duration<double, std::milli>(start_ - before).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace pn::detector

@@ -1,0 +1,89 @@
+// The device's pre- and post-processing must equal the host's.
+#include "detector/graphs.h"
+
+#include "detector/copy_crew.h"
+#include "detector/packing.h"
+#include "reference/evaluate.h"
+#include "support/tensors.h"
+
+namespace pn::detector {
+namespace {
+
+TEST(PreprocessingGraph, EqualsTheHostForAnyFrame) {
+  test::Random random(3);
+  const std::array fits{"fit:letterbox", "yolox", "fit:stretch", "imagenet"};
+  for (int trial = 0; trial < 120; ++trial) {
+    vision::Preprocessing how{.width = 12,
+                              .height = 9,
+                              .channels = random.chance(0.7) ? 3 : 1,
+                              .batch = 2,
+                              .channels_last = random.chance(0.3)};
+    how.apply(fits[trial % fits.size()]);
+    const Port port{"x", random.chance(0.8) ? DType::F32 : DType::F16,
+                    how.channels_last ? Shape{2, 9, 12, how.channels} : Shape{2, how.channels, 9, 12}};
+    Tensor expected(port.type, port.shape);
+    Tensor pixels(DType::U8, {2 * Packing::capacity(how)});
+    Tensor table(DType::I32, {2, Packing::table_rows(how), 4});
+    for (int slot = 0; slot < 2; ++slot) {
+      const auto side = [&] { return static_cast<int>(random.integer(1, random.chance(0.5) ? 14 : 150)); };
+      vision::Frame frame{.width = side(), .height = side(), .bgr = random.chance(0.5)};
+      frame.row_bytes = frame.width * 3 + random.integer(0, 5);
+      const Tensor source = test::random_tensor({frame.height * frame.row_bytes}, random.bits(), 0, 255, DType::U8);
+      frame.pixels = source.as<uint8_t>().data();
+      how.write(frame, expected, slot);
+
+      const Packing packing(how, frame, slot);
+      ASSERT_LE(packing.rows() * packing.row_bytes(), Packing::capacity(how));
+      packing.pack(frame, 0, packing.rows(), pixels.data() + slot * Packing::capacity(how));
+      std::memcpy(table.data() + slot * table.byte_size() / 2, packing.table().data(), table.byte_size() / 2);
+    }
+    ASSERT_TRUE(test::close(reference::evaluate(preprocessing_graph(how, port), {pixels, table})[0], expected, 0))
+        << trial;
+  }
+}
+
+TEST(DecodingGraph, EqualsTheHostForEveryHead) {
+  using vision::HeadKind;
+  for (const HeadKind kind : {HeadKind::Classic, HeadKind::YoloV5, HeadKind::YoloX}) {
+    const vision::Head head{.kind = kind, .rows = 1344, .classes = 3, .extras = 2, .width = 256, .height = 256};
+    const Port port{"y", DType::F32,
+                    kind == HeadKind::Classic ? Shape{2, head.fields(), 1344} : Shape{2, 1344, head.fields()}};
+    const Tensor output = test::random_tensor(port.shape, 5, 0, kind == HeadKind::YoloX ? 2 : 1);
+    const vision::DecodeOptions options{.min_score = 0.3F, .max_overlap = 0.25F, .max_detections = 2000};
+    const Tensor rows = reference::evaluate(decoding_graph(head, port, options.max_overlap), {output})[0];
+    for (int64_t slot = 0; slot < 2; ++slot) {
+      const vision::Detections expected = head.decode(output, slot, options);
+      const vision::Detections actual = vision::Head{.rows = rows.shape()[1]}.decode(rows, slot, options);
+      ASSERT_EQ(actual.size(), expected.size());
+      EXPECT_GT(expected.size(), 20);
+      EXPECT_LT(expected.size(),
+                head.candidates(output, slot, options.min_score, vision::kSuppressionCandidates).size());
+      for (size_t i = 0; i < expected.size(); ++i) {
+        EXPECT_EQ(actual[i].label, expected[i].label);
+        EXPECT_FLOAT_EQ(actual[i].score, expected[i].score);
+        EXPECT_GT(overlap(actual[i], expected[i]), 0.999);
+      }
+    }
+  }
+}
+
+TEST(CopyCrew, ReportsOnlyFinishedPiecesAndSurvivesAFailure) {
+  CopyCrew crew(2);
+  EXPECT_THROW(crew.run(
+                   9, [](int) {}, [](int) { fail("refused"); }),
+               Error);
+  for (int job = 0; job < 300; ++job) {
+    const int pieces = 1 + job % CopyCrew::kMostPieces;
+    std::vector<int> copies(pieces);
+    int reported = 0;
+    crew.run(
+        pieces, [&](int piece) { ++copies[piece]; },
+        [&](int count) {
+          for (; reported < count; ++reported) EXPECT_EQ(copies[reported], 1);
+        });
+    EXPECT_EQ(reported, pieces);
+  }
+}
+
+}  // namespace
+}  // namespace pn::detector
