@@ -1,0 +1,51 @@
+// Registers the CPU back end.
+#include <fstream>
+
+#include "cpu/plan.h"
+#include "passes/passes.h"
+
+namespace pn::cpu {
+namespace {
+
+std::string processor_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    const size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "CPU";
+}
+
+class CpuBackend : public Backend {
+ public:
+  explicit CpuBackend(const BackendOptions& options)
+      : isa_(instruction_set(options.architecture)), target_{std::string(isa_.name), processor_name()} {
+    if (isa_.bf16) target_.fast_types.push_back(DType::BF16);
+    if (isa_.int8) target_.fast_types.insert(target_.fast_types.end(), {DType::I8, DType::U8});
+  }
+
+  [[nodiscard]] std::string_view name() const override { return "cpu"; }
+  [[nodiscard]] const Target& target() const override { return target_; }
+
+  void optimize(Graph& graph, Choices& choices) override { passes::optimize(graph, choices); }
+
+  std::shared_ptr<const Plan> lower(const Graph& graph, Choices& choices) override {
+    return make_plan(graph, isa_, choices);
+  }
+
+ private:
+  const InstructionSet& isa_;
+  Target target_;
+};
+
+const RegisterBackend kCpuBackend({
+    .name = "cpu",
+    .unavailable = [] { return std::string(); },
+    .create = [](const BackendOptions& options) -> std::unique_ptr<Backend> {
+      return std::make_unique<CpuBackend>(options);
+    },
+    .read_plan = read_plan,
+});
+
+}  // namespace
+}  // namespace pn::cpu

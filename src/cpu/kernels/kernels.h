@@ -1,0 +1,162 @@
+// The vector loops of the CPU back end. They are written once, in the headers of this folder, and each file in isa/
+// compiles them for one instruction set. Those files must call no inline function that other files share: the linker
+// could keep their copy of it, and a processor without that instruction set would then run it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace pn::cpu {
+
+enum class Storage : uint8_t { F32, BF16, F16, U8, I8 };
+
+/// How real numbers lie in memory. For the integers, real = (stored - zero) * scale.
+struct Encoding {
+  Storage storage = Storage::F32;
+  float scale = 1;
+  float zero = 0;
+  bool operator==(const Encoding&) const = default;
+};
+
+/// Rows of real numbers. Strides are in elements.
+struct Matrix {
+  void* data = nullptr;
+  int64_t row_stride = 0;
+  int64_t column_stride = 1;
+  Encoding encoding;
+};
+
+enum class Activation : uint8_t { None, Clamp, Leaky, Sigmoid, Silu, Gelu, GeluTanh, HardSwish };
+
+/// What happens to sums on their way to memory. Both matrices have a column stride of 1.
+struct Finish {
+  Activation activation = Activation::None;
+  float low = 0, high = 0;  // The bounds of Clamp. `low` is also the slope of Leaky.
+  bool residual_first = false;
+  Matrix residual;  // Added before or after the activation, unless it has no data.
+  Matrix out;
+};
+
+/// The type that a product multiplies in. One step of its depth is 4 bytes of a row: 1, 2 or 4 numbers.
+enum class Arithmetic : uint8_t { F32, BF16, Int8 };
+
+/// Rows of a matrix times one panel of packed weights, which is [depth][vectors * lanes] words of 4 bytes.
+/// Step k of row r is at source + row_offsets[r] + depth_offsets[k], which makes a convolution a product too.
+struct PanelProduct {
+  const std::byte* source = nullptr;
+  const int32_t* row_offsets = nullptr;
+  const int32_t* depth_offsets = nullptr;
+  int64_t rows = 0, depth = 0, columns = 0;
+  const std::byte* panel = nullptr;
+  const float* start = nullptr;  // What the sums start from, in whole vectors; int32 for Int8. Null is zero.
+  int64_t start_stride = 0;
+  const float* scales = nullptr;  // For the last part of an Int8 product: real = sum * scale + bias.
+  const float* bias = nullptr;
+  const Finish* finish = nullptr;  // Without it, whole vectors go to `sums` as they are.
+  float* sums = nullptr;
+  int64_t sums_stride = 0;
+  const std::byte* upcoming = nullptr;  // Weights to fetch into the cache meanwhile.
+  int64_t upcoming_bytes = 0;
+};
+
+enum class Fold : uint8_t { Sum, Max, Min };
+
+/// One row of a window that slides over channels-last FP32 pixels, which hold their padding.
+struct WindowRow {
+  const float* source = nullptr;
+  int64_t source_row_stride = 0;  // Between the kernel's rows, with dilation.
+  int64_t channels = 0;           // Whole vectors; the distance between pixels in `source`, `weights` and `out`.
+  int64_t kernel_height = 1, kernel_width = 1, stride = 1, dilation = 1;
+  const float* weights = nullptr;  // The bias, then each tap. Null for pooling.
+  float* out = nullptr;
+  int64_t width = 0;
+};
+
+/// One tile of Winograd's F(m x m, 3 x 3), whose planes hold whole vectors of channels. The (m + 2)^2 transformed
+/// values of a channel lie `plane_stride` apart.
+struct WinogradTile {
+  float* pixels = nullptr;
+  int64_t pixel_stride = 0, row_stride = 0;
+  float* planes = nullptr;
+  int64_t plane_stride = 0;
+  int64_t channels = 0;
+  const float* bias = nullptr;  // For the output transform.
+};
+
+enum class VectorFn : uint8_t {
+  Neg,
+  Abs,
+  Floor,
+  Ceil,
+  Round,
+  Sqrt,
+  Exp,
+  Erf,
+  Tanh,
+  Relu,
+  Sigmoid,
+  Silu,
+  Gelu,
+  GeluTanh,
+  HardSwish,
+  Add,
+  Sub,
+  Mul,
+  Div,
+  Min,
+  Max,
+  Equal,
+  Less,
+  LessEqual,
+  Select,
+  Count
+};
+
+/// Reads and writes whole vectors. A truth value is 0 or 1.
+using VectorLoop = void (*)(float* out, const float* a, const float* b, const float* c, int64_t count);
+using Multiply = void (*)(const PanelProduct& product);
+
+/// How many sums fit in registers. Each row takes a general register too, which bounds the narrow panels.
+struct Tiles {
+  int lanes;         // Floats in a vector.
+  int widest_panel;  // In vectors.
+  int rows[5];       // By the panel's vectors.
+};
+constexpr Tiles kWideTiles{16, 4, {0, 10, 10, 8, 6}};
+template <int Lanes>
+constexpr Tiles kNarrowTiles{Lanes, 3, {0, 10, 6, 4, 0}};
+
+struct Kernels {
+  Tiles tiles;
+  Multiply multiply[3];  // By Arithmetic; null where the instruction set lacks it.
+
+  void (*convert)(const Matrix& from, const Matrix& to, int64_t rows, int64_t columns);
+  /// `sums` may be read in whole vectors.
+  void (*finish)(const Finish& finish, const float* sums, int64_t sums_stride, int64_t rows, int64_t columns);
+  /// Turns FP32 rows of `width` numbers, already in the arithmetic's range, into `depth` steps of a panel.
+  void (*interleave)(Arithmetic arithmetic, const float* rows, int64_t depth, int64_t width, std::byte* panel);
+
+  void (*depthwise)(const WindowRow& row);
+  void (*pool)(Fold fold, const WindowRow& row);
+  void (*winograd_input)(int tile, const WinogradTile& data);
+  void (*winograd_output)(int tile, const WinogradTile& data);
+
+  VectorLoop loops[static_cast<int>(VectorFn::Count)];
+  /// These take lines of any length, and may work in place. The softmax is of in * scale + mask, where there is one.
+  void (*softmax)(const float* in, float* out, int64_t count, float scale, const float* mask, bool log);
+  /// `gain` and `shift` may be null.
+  void (*normalize)(const float* in, float* out, int64_t count, float epsilon, bool centred, const float* gain,
+                    const float* shift);
+  float (*fold_line)(Fold fold, const float* in, int64_t count);
+  /// out[c] = fold(out[c], in[0][c], in[1][c], ...)
+  void (*fold_rows)(Fold fold, const float* in, int64_t stride, int64_t rows, int64_t columns, float* out);
+};
+
+Kernels portable_kernels();
+Kernels avx2_kernels();
+Kernels avx512_kernels();
+Kernels avx512_bf16_kernels();
+Multiply avx2_int8_multiply();
+Multiply avx512_int8_multiply();
+
+}  // namespace pn::cpu

@@ -1,0 +1,64 @@
+// Gathers every loop for the instruction set being compiled.
+#pragma once
+
+#include "cpu/kernels/convert.h"
+#include "cpu/kernels/lines.h"
+#include "cpu/kernels/multiply.h"
+#include "cpu/kernels/window.h"
+#include "cpu/kernels/winograd.h"
+
+namespace pn::cpu {
+namespace {
+
+Kernels kernel_table() {
+  Kernels table{.tiles = kTiles,
+                .multiply = {multiply<Arithmetic::F32>},
+                .convert = convert,
+                .finish = finish_rows,
+                .interleave = interleave,
+                .depthwise = depthwise,
+                .pool = pool,
+                .winograd_input = winograd_input,
+                .winograd_output = winograd_output,
+                .softmax = softmax,
+                .normalize = normalize,
+                .fold_line = fold_line,
+                .fold_rows = fold_rows};
+#define PN_LOOP(Name, result)                                                                                       \
+  table.loops[int(VectorFn::Name)] = [](float* out, const float* as, const float* bs, const float* cs, int64_t n) { \
+    for (int64_t i = 0; i < n; i += kLanes) {                                                                       \
+      [[maybe_unused]] const Floats a = load(as + i), b = load(bs + i), c = load(cs + i);                           \
+      store(out + i, Floats(result));                                                                               \
+    }                                                                                                               \
+  }
+  PN_LOOP(Neg, -a);
+  PN_LOOP(Abs, magnitude(a));
+  PN_LOOP(Floor, round_down(a));
+  PN_LOOP(Ceil, -round_down(-a));
+  PN_LOOP(Round, round_even(a));
+  PN_LOOP(Sqrt, square_root(a));
+  PN_LOOP(Exp, exp(a));
+  PN_LOOP(Erf, erf(a));
+  PN_LOOP(Tanh, tanh(a));
+  PN_LOOP(Relu, at_least(a, Floats{}));
+  PN_LOOP(Sigmoid, activate<Activation::Sigmoid>(a));
+  PN_LOOP(Silu, activate<Activation::Silu>(a));
+  PN_LOOP(Gelu, activate<Activation::Gelu>(a));
+  PN_LOOP(GeluTanh, activate<Activation::GeluTanh>(a));
+  PN_LOOP(HardSwish, activate<Activation::HardSwish>(a));
+  PN_LOOP(Add, a + b);
+  PN_LOOP(Sub, a - b);
+  PN_LOOP(Mul, (a * b));
+  PN_LOOP(Div, a / b);
+  PN_LOOP(Min, minimum(a, b));
+  PN_LOOP(Max, maximum(a, b));
+  PN_LOOP(Equal, a == b ? splat(1) : Floats{});
+  PN_LOOP(Less, a < b ? splat(1) : Floats{});
+  PN_LOOP(LessEqual, a <= b ? splat(1) : Floats{});
+  PN_LOOP(Select, a != 0 ? b : c);
+#undef PN_LOOP
+  return table;
+}
+
+}  // namespace
+}  // namespace pn::cpu

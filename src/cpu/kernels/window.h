@@ -1,0 +1,104 @@
+// Depthwise convolution and pooling: each channel slides alone, so a vector holds neighbouring channels.
+#pragma once
+
+#include "cpu/kernels/vector.h"
+
+namespace pn::cpu {
+namespace {
+
+constexpr int kWindowPixels = 8;
+
+/// With a kernel width that is known here, each input is loaded once for all the outputs of the row that use it.
+template <int Pixels, int Width, int Stride>
+PN_INLINE void depthwise_pixels(const WindowRow& row, int64_t x, int64_t channel) {
+  const int64_t channels = row.channels;
+  const float* weights = row.weights + channel;
+  const float* source = row.source + x * row.stride * channels + channel;
+  Floats sums[Pixels];
+  PN_UNROLL for (int p = 0; p < Pixels; ++p) sums[p] = load(weights);
+  for (int64_t y = 0; y < row.kernel_height; ++y, source += row.source_row_stride) {
+    if constexpr (Width == 0) {
+      for (int64_t tap = 0; tap < row.kernel_width; ++tap) {
+        const Floats weight = load(weights += channels);
+        PN_UNROLL for (int p = 0; p < Pixels; ++p) {
+          sums[p] += weight * load(source + (p * row.stride + tap * row.dilation) * channels);
+        }
+      }
+    } else {
+      Floats taps[Width];
+      PN_UNROLL for (int tap = 0; tap < Width; ++tap) taps[tap] = load(weights += channels);
+      const float* pixel = source;
+      PN_UNROLL for (int i = 0; i < (Pixels - 1) * Stride + Width; ++i, pixel += channels) {
+        const Floats input = load(pixel);
+        PN_UNROLL for (int tap = 0; tap < Width; ++tap) {
+          if (i >= tap && (i - tap) % Stride == 0 && (i - tap) / Stride < Pixels) {
+            sums[(i - tap) / Stride] += input * taps[tap];
+          }
+        }
+      }
+    }
+  }
+  float* out = row.out + x * channels + channel;
+  PN_UNROLL for (int p = 0; p < Pixels; ++p) store(out + p * channels, sums[p]);
+}
+
+template <int Width, int Stride>
+void depthwise_row(const WindowRow& given) {
+  const WindowRow row = given;
+  for (int64_t x = 0; x < row.width;) {
+    const int64_t left = row.width - x;
+    if (row.width >= kWindowPixels && left > 4) {
+      x = smaller(x, row.width - kWindowPixels);  // The last tile overlaps the one before it.
+      for (int64_t c = 0; c < row.channels; c += kLanes) depthwise_pixels<kWindowPixels, Width, Stride>(row, x, c);
+      x += kWindowPixels;
+    } else if (row.width >= 4) {
+      x = smaller(x, row.width - 4);
+      for (int64_t c = 0; c < row.channels; c += kLanes) depthwise_pixels<4, Width, Stride>(row, x, c);
+      x += 4;
+    } else {
+      for (int64_t c = 0; c < row.channels; c += kLanes) depthwise_pixels<1, 0, 0>(row, x, c);
+      ++x;
+    }
+  }
+}
+
+void depthwise(const WindowRow& row) {
+  const auto is = [&](int width, int stride) {
+    return row.dilation == 1 && row.kernel_width == width && row.stride == stride;
+  };
+  if (is(3, 1)) return depthwise_row<3, 1>(row);
+  if (is(3, 2)) return depthwise_row<3, 2>(row);
+  if (is(5, 1)) return depthwise_row<5, 1>(row);
+  if (is(7, 1)) return depthwise_row<7, 1>(row);
+  depthwise_row<0, 0>(row);
+}
+
+template <Fold How, int Pixels>
+PN_INLINE void pool_pixels(const WindowRow& row, int64_t x) {
+  for (int64_t channel = 0; channel < row.channels; channel += kLanes) {
+    Floats results[Pixels];
+    PN_UNROLL for (int p = 0; p < Pixels; ++p) results[p] = fold_identity<How>();
+    for (int64_t y = 0; y < row.kernel_height; ++y) {
+      for (int64_t tap = 0; tap < row.kernel_width; ++tap) {
+        const float* source = row.source + y * row.source_row_stride + tap * row.dilation * row.channels + channel;
+        PN_UNROLL for (int p = 0; p < Pixels; ++p) {
+          results[p] = folded<How>(results[p], load(source + (x + p) * row.stride * row.channels));
+        }
+      }
+    }
+    PN_UNROLL for (int p = 0; p < Pixels; ++p) store(row.out + (x + p) * row.channels + channel, results[p]);
+  }
+}
+
+template <Fold How>
+void pool_row(const WindowRow& given) {
+  const WindowRow row = given;
+  int64_t x = 0;
+  for (; x + 4 <= row.width; x += 4) pool_pixels<How, 4>(row, x);
+  for (; x < row.width; ++x) pool_pixels<How, 1>(row, x);
+}
+
+void pool(Fold fold, const WindowRow& row) { fold == Fold::Sum ? pool_row<Fold::Sum>(row) : pool_row<Fold::Max>(row); }
+
+}  // namespace
+}  // namespace pn::cpu

@@ -1,0 +1,97 @@
+#include "cpu/plan.h"
+
+#include <map>
+#include <mutex>
+
+#include "base/hash.h"
+#include "cpu/lower/lowering.h"
+
+namespace pn::cpu {
+namespace {
+
+constexpr uint32_t kPlanFormat = 1;
+
+/// Remembers the hashes of large tensors for as long as they live, since the builds of a model share most of them.
+std::string content_hash(const Tensor& tensor) {
+  if (tensor.byte_size() < 16384) return sha256(tensor.bytes());
+  static std::mutex mutex;
+  static std::map<std::string_view::const_pointer, std::tuple<std::weak_ptr<std::byte>, int64_t, std::string>> known;
+  static size_t next_sweep = 1024;
+  const std::lock_guard lock(mutex);
+  if (known.size() >= next_sweep) {
+    std::erase_if(known, [](const auto& entry) { return std::get<0>(entry.second).expired(); });
+    next_sweep = 2 * known.size() + 1024;
+  }
+  auto& [owner, bytes, hash] = known[tensor.bytes().data()];
+  if (owner.expired() || bytes != tensor.byte_size()) {
+    owner = tensor.storage();
+    bytes = tensor.byte_size();
+    hash = sha256(tensor.bytes());
+  }
+  return hash;
+}
+
+class CpuPlan : public Plan {
+ public:
+  CpuPlan(Graph graph, const InstructionSet& isa, Decisions decisions) : graph_(std::move(graph)), isa_(isa) {
+    Program program = Lowering(graph_, isa_, decisions).run();
+    record_ = decisions.record();
+    steps_ = std::move(program.infos);
+    activation_bytes_ = program.arena_bytes;
+    for (const auto& step : program.steps) weight_bytes_ += step->packed_bytes();
+    for (const Buffer& buffer : program.buffers)
+      weight_bytes_ += buffer.constant && buffer.first_step >= 0 ? buffer.bytes : 0;
+  }
+
+  [[nodiscard]] const std::vector<StepInfo>& steps() const override { return steps_; }
+  [[nodiscard]] int64_t weight_bytes() const override { return weight_bytes_; }
+  [[nodiscard]] int64_t activation_bytes() const override { return activation_bytes_; }
+
+  [[nodiscard]] std::string fingerprint() const override {
+    Writer writer;
+    writer(std::string(isa_.name), record_, graph_.inputs, graph_.outputs);
+    for (const Node& node : graph_.nodes) writer(node);
+    for (const Value& value : graph_.values) {
+      writer(value.type, value.shape, value.quantization, value.constant ? content_hash(*value.constant) : "");
+    }
+    return sha256(writer.bytes());
+  }
+
+  void write(Writer& writer) const override { writer(kPlanFormat, std::string(isa_.name), record_, graph_); }
+
+  [[nodiscard]] std::shared_ptr<Executable> load(int /*device*/) const override {
+    if (!isa_.supported) {
+      fail(
+          "This engine needs the instruction set {}, and this processor has {}. Build the engine again on this "
+          "machine.",
+          isa_.name, instruction_set().name);
+    }
+    Decisions decisions(record_);
+    return make_executable(Lowering(graph_, isa_, decisions).run(), isa_.kernels);
+  }
+
+ private:
+  Graph graph_;
+  const InstructionSet& isa_;
+  Decisions::Record record_;
+  std::vector<StepInfo> steps_;
+  int64_t weight_bytes_ = 0, activation_bytes_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<const Plan> make_plan(const Graph& graph, const InstructionSet& isa, Choices& choices) {
+  return std::make_shared<CpuPlan>(graph, isa, Decisions(choices));
+}
+
+std::shared_ptr<const Plan> read_plan(Reader& reader) {
+  if (const auto format = reader.read<uint32_t>(); format != kPlanFormat) {
+    fail("This engine's CPU plan has format {}, and this version reads format {}. Upgrade Pacenote or build it again.",
+         format, kPlanFormat);
+  }
+  const InstructionSet& isa = instruction_set(reader.read<std::string>());
+  const auto record = reader.read<Decisions::Record>();
+  return std::make_shared<CpuPlan>(reader.read<Graph>(), isa, Decisions(record));
+}
+
+}  // namespace pn::cpu

@@ -1,0 +1,20 @@
+// The instruction sets that the kernels are compiled for.
+#pragma once
+
+#include <string_view>
+
+#include "cpu/kernels/kernels.h"
+
+namespace pn::cpu {
+
+struct InstructionSet {
+  std::string_view name;
+  bool supported = false;  // By this processor, and not switched off by $PACENOTE_MAX_ISA.
+  bool bf16 = false, int8 = false;
+  Kernels kernels{};  // Only the sizes are set unless it is supported.
+};
+
+/// The best one for an empty name. Throws Error for an unknown name.
+const InstructionSet& instruction_set(std::string_view name = {});
+
+}  // namespace pn::cpu

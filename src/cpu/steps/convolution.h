@@ -1,0 +1,67 @@
+// Conv, ConvTranspose, MatMul and Pool in one form: a window that slides over three spatial axes. A matrix product is
+// a 1x1 convolution whose pixels are its rows.
+#pragma once
+
+#include "cpu/lower/lowering.h"
+
+namespace pn::cpu {
+
+using Triple = std::array<int64_t, 3>;
+inline constexpr size_t kDepth = 1, kHeight = 2, kWidth = 3;  // Axes of an image, after its channels.
+
+struct Convolution {
+  /// One image of one group, or one matrix of a batch. Offsets are in elements.
+  struct Item {
+    int64_t x = 0, out = 0, residual = 0;
+    int64_t set = 0;
+  };
+  /// The weights of one group.
+  struct WeightSet {
+    int64_t weights = 0, bias = 0, scales = 0;
+  };
+
+  Operand x;              // [C, D, H, W]
+  Operand out, residual;  // [K, D, H, W], with adjacent channels. The residual may be unset.
+  Operand weights;        // [K, C, D, H, W]; for a depthwise convolution, C is 1.
+  Operand bias;           // [K], or unset.
+  Triple kernel{1, 1, 1}, strides{1, 1, 1}, dilations{1, 1, 1}, pads{};
+  std::vector<Item> items;
+  std::vector<WeightSet> sets;
+  Arithmetic arithmetic = Arithmetic::F32;
+  std::vector<float> weight_scales;  // For Int8: one, or one for each output channel.
+  Epilogue epilogue;
+
+  [[nodiscard]] int64_t taps() const { return kernel[0] * kernel[1] * kernel[2]; }
+  [[nodiscard]] int64_t pixels() const { return out.extent(kDepth) * out.extent(kHeight) * out.extent(kWidth); }
+  [[nodiscard]] int64_t multiply_adds() const { return std::ssize(items) * pixels() * weights.count(); }
+  [[nodiscard]] bool reads_padding() const;
+  /// For the pixels of a row from `at` on, and the channels from `channel` on.
+  [[nodiscard]] Finish finish(const Frame& frame, const Item& item, int64_t channel, const Triple& at) const;
+};
+
+/// Fills in all but the weights, from [N, C, ...] operands. Each group of each image becomes an item, except that the
+/// images of a batch become the depth axis where that is free.
+Convolution sliding_window(const Operand& x, const Operand& out, const Operand& residual, const op::Window& window,
+                           const Shape& kernel, int64_t groups);
+
+/// Where a node writes `result`, with the elements along `channel_axis` adjacent.
+Operand output_with_adjacent(Lowering& lowering, ValueId result, int64_t channel_axis);
+
+inline int64_t pixel_offset(const Operand& image, const Triple& at) {
+  return at[0] * image.stride(kDepth) + at[1] * image.stride(kHeight) + at[2] * image.stride(kWidth);
+}
+
+/// A way to run a convolution, under the name that routes use for it.
+struct Tactic {
+  std::string name;
+  std::function<void(Lowering&, const Convolution&, const std::string& name)> emit;
+};
+
+// Each lists those that suit the convolution, the most promising first.
+std::vector<Tactic> direct_tactics(const Lowering& lowering, const Convolution& convolution);
+std::vector<Tactic> depthwise_tactics(const Lowering& lowering, const Convolution& convolution);
+/// `promising` tells whether the first is likely to beat the direct tactics.
+std::vector<Tactic> winograd_tactics(const Lowering& lowering, const Convolution& convolution, bool& promising);
+std::vector<Tactic> onednn_tactics(const Lowering& lowering, const Convolution& convolution);
+
+}  // namespace pn::cpu

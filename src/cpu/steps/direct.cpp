@@ -1,0 +1,269 @@
+// Any convolution or matrix product as an implicit matrix product: blocks of pixels times panels of packed weights.
+#include <algorithm>
+
+#include "cpu/steps/panels.h"
+#include "cpu/steps/stage.h"
+
+namespace pn::cpu {
+namespace {
+
+constexpr int64_t kChunkBytes =
+    192 << 10;  // Of a panel: two of these and a block of pixels fit the second-level cache.
+constexpr int64_t kCachedWeights =
+    160 << 10;  // Up to here, reading all the weights again for each block costs nothing.
+
+class DirectStep : public Step {
+ public:
+  DirectStep(Lowering& lowering, const Convolution& convolution, int64_t panel_width, int64_t block_pixels)
+      : conv_(convolution), numbers_(numbers_per_step(conv_.arithmetic)) {
+    const Operand& x = conv_.x;
+    format_ = {type_of(conv_.arithmetic)};
+    if (conv_.arithmetic == Arithmetic::Int8) {
+      format_ = {DType::U8, true, x.format.scale, x.format.zero_point + (x.format.type == DType::I8 ? 128 : 0)};
+    }
+    // An image that arrives with a plane for each of its few channels is cheaper to multiply than to interleave.
+    planar_ = x.stride(kWidth) == 1 && x.extent(0) <= 4 && conv_.kernel[2] > 1 && conv_.dilations[2] == 1;
+    run_length_ = planar_ ? conv_.kernel[2] : x.extent(0);
+    const int64_t runs = conv_.taps() * x.extent(0) / run_length_;
+    panels_ = {conv_.out.extent(0), runs * ceil_div(run_length_, numbers_), panel_width, lowering.lanes()};
+    chunk_depth_ = even_share(panels_.depth, kChunkBytes / (panel_width * 4));
+    choose_blocks(block_pixels, lowering.isa.kernels.tiles.rows[panel_width / lowering.lanes()], lowering.threads());
+    int64_t reach = 0;
+    for (size_t axis = 0; axis < 4; ++axis) reach += x.extent(axis) * std::abs(x.stride(axis));
+    staged_ = planar_ || x.format != format_ || x.stride(0) != 1 || x.extent(0) % numbers_ != 0 ||
+              conv_.reads_padding() || reach > INT32_MAX / 4;
+    if (staged_)
+      stage_ = Stage(conv_, format_, height_, width_, planar_ ? x.extent(0) : round_up(x.extent(0), numbers_), planar_);
+    if (stage_.bytes() > INT32_MAX)
+      fail("A convolution's window spans more than 2 GiB of its input, which is the limit.");
+    if (!lowering.is_constant(conv_.weights) || (conv_.bias && !lowering.is_constant(conv_.bias))) {
+      workspace_ = lowering.workspace(std::ssize(conv_.sets) * set_bytes());
+    }
+  }
+
+  [[nodiscard]] std::vector<Operand> touched() const {
+    if (!workspace_) return {conv_.x, conv_.out, conv_.residual};
+    return {conv_.x, conv_.out, conv_.residual, conv_.weights, conv_.bias, workspace_};
+  }
+
+  [[nodiscard]] int64_t scratch_bytes() const override {
+    return stage_.bytes() + (chunk_depth_ < panels_.depth ? height_ * width_ * panels_.width * 4 : 0);
+  }
+  [[nodiscard]] int64_t packed_bytes() const override { return workspace_ ? 0 : std::ssize(conv_.sets) * set_bytes(); }
+
+  void pack(const Frame& frame, std::byte* packed) override {
+    list_offsets();
+    packed_ = packed;
+    if (!workspace_) pack_weights(frame, packed);
+  }
+
+  void run(const Frame& frame) const override {
+    if (workspace_) pack_weights(frame, frame.address(workspace_));
+    const std::byte* packed = workspace_ ? frame.address(workspace_) : packed_;
+    const int64_t shares = ceil_div(panels_.count(), task_panels_);
+    frame.parallel(blocks() * shares, [&](int64_t task, Worker& worker) {
+      const Block block = block_at(task / shares);
+      if (staged_ && std::exchange(worker.holds, task / shares) != task / shares) {
+        stage_.fill(frame, conv_, block.item.x, conv_.x.extent(0), block.at, block.height, block.width, worker.scratch);
+      }
+      const int64_t first = task % shares * task_panels_;
+      for (int64_t panel = first; panel < std::min(panels_.count(), first + task_panels_); ++panel) {
+        multiply(frame, block, packed + block.item.set * set_bytes(), panel, worker.scratch);
+      }
+    });
+  }
+
+ private:
+  struct Block {
+    const Convolution::Item& item;
+    Triple at;
+    int64_t height, width;
+  };
+
+  /// The panels, then rows of what the sums start from, and for Int8 of scales and biases.
+  [[nodiscard]] int64_t set_bytes() const {
+    return round_up(panels_.bytes() + panels_.padded_columns() * (conv_.arithmetic == Arithmetic::Int8 ? 12 : 4), 64);
+  }
+  [[nodiscard]] int64_t images() const { return std::ssize(conv_.items) * conv_.out.extent(kDepth); }
+  [[nodiscard]] int64_t blocks() const { return images() * blocks_down_ * blocks_across_; }
+
+  /// A block is whole rows, or part of one, so that its outputs are evenly spaced.
+  void choose_blocks(int64_t pixels, int64_t tile_rows, int threads) {
+    const int64_t height = conv_.out.extent(kHeight);
+    const int64_t width = conv_.out.extent(kWidth);
+    const auto rows_join = [&](const Operand& image) {
+      return !image || image.stride(kHeight) == width * image.stride(kWidth);
+    };
+    // Threads share out the pixels, unless the weights are the larger part and can be shared out instead.
+    const bool by_panels = panels_.count() >= 2 * threads && panels_.columns > height * width * images();
+    const bool tiny = conv_.multiply_adds() < 100'000 * numbers_;
+    const int64_t parts = by_panels || tiny ? 1 : ceil_div(threads, images());
+    if (height > 1 && pixels >= width && rows_join(conv_.out) && rows_join(conv_.residual)) {
+      height_ = even_share(height, pixels / width, parts);
+      width_ = width;
+    } else {
+      width_ = std::min(width, round_up(even_share(width, pixels, ceil_div(parts, height)), tile_rows));
+    }
+    blocks_down_ = ceil_div(height, height_);
+    blocks_across_ = ceil_div(width, width_);
+    const int64_t panel_work = height_ * width_ * panels_.depth * panels_.width;
+    task_panels_ = tiny ? panels_.count() : std::min(panels_.count(), ceil_div(100'000, panel_work));
+  }
+
+  [[nodiscard]] Block block_at(int64_t index) const {
+    const int64_t x = index % blocks_across_ * width_;
+    index /= blocks_across_;
+    const int64_t y = index % blocks_down_ * height_;
+    index /= blocks_down_;
+    const int64_t depth = conv_.out.extent(kDepth);
+    return {conv_.items[index / depth],
+            {index % depth, y, x},
+            std::min(height_, conv_.out.extent(kHeight) - y),
+            std::min(width_, conv_.out.extent(kWidth) - x)};
+  }
+
+  /// The depth is made of runs of adjacent numbers: the channels of a tap, or if planar the taps of a kernel row.
+  /// Calls visit(tap, channel) for the start of each.
+  template <class Visit>
+  void for_runs(const Visit& visit) const {
+    for (int64_t z = 0; z < conv_.kernel[0]; ++z) {
+      for (int64_t y = 0; y < conv_.kernel[1]; ++y) {
+        for (int64_t i = 0; i < (planar_ ? conv_.x.extent(0) : conv_.kernel[2]); ++i) {
+          visit(Triple{z, y, planar_ ? 0 : i}, planar_ ? i : 0);
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] int64_t source_bytes(const Triple& position, const Triple& steps) const {
+    return pixel_offset(conv_.x, {position[0] * steps[0], position[1] * steps[1], position[2] * steps[2]}) *
+           (4 / numbers_);
+  }
+
+  void list_offsets() {
+    for (int64_t y = 0; y < height_; ++y) {
+      for (int64_t x = 0; x < width_; ++x) {
+        row_offsets_.push_back(staged_ ? stage_.output_offset(y, x) : source_bytes({0, y, x}, conv_.strides));
+      }
+    }
+    for_runs([&](const Triple& tap, int64_t channel) {
+      const int64_t start = !staged_
+                                ? source_bytes(tap, conv_.dilations)
+                                : tap[0] * stage_.plane_bytes + tap[1] * stage_.tap_rows * stage_.row_bytes +
+                                      tap[2] * conv_.dilations[2] * stage_.pixel_bytes + channel * stage_.line_bytes;
+      for (int64_t step = 0; step < ceil_div(run_length_, numbers_); ++step) depth_offsets_.push_back(start + 4 * step);
+    });
+  }
+
+  void pack_weights(const Frame& frame, std::byte* packed) const {
+    const Operand& weights = conv_.weights;
+    frame.parallel(std::ssize(conv_.sets) * panels_.count(), [&](int64_t task, Worker&) {
+      const Convolution::WeightSet& set = conv_.sets[task / panels_.count()];
+      std::byte* base = packed + task / panels_.count() * set_bytes();
+      const int64_t panel = task % panels_.count();
+      const int64_t first = panel * panels_.width;
+      const int64_t columns = panels_.columns_of(panel);
+      const bool integers = conv_.arithmetic == Arithmetic::Int8;
+      float* start = reinterpret_cast<float*>(base + panels_.bytes()) + first;
+      int32_t sums[kWideTiles.lanes * kWideTiles.widest_panel] = {};
+      std::byte* next = base + panels_.offset(panel);
+      for_runs([&](const Triple& tap, int64_t channel) {
+        const int64_t offset = set.weights + first * weights.stride(0) + channel * weights.stride(1) +
+                               tap[0] * weights.stride(2) + tap[1] * weights.stride(3) + tap[2] * weights.stride(4);
+        next = pack_steps(frame.kernels, conv_.arithmetic,
+                          frame.matrix(weights, offset, weights.stride(planar_ ? 4 : 1), weights.stride(0)),
+                          run_length_, columns, next, integers ? sums : nullptr);
+      });
+      float* bias = start + (integers ? 2 * panels_.padded_columns() : 0);
+      std::memset(bias, 0, panels_.step_bytes(panel));
+      if (conv_.bias) {
+        const int64_t stride = conv_.bias.stride(0);
+        frame.kernels.convert(frame.matrix(conv_.bias, set.bias + first * stride, 0, stride), {bias}, 1, columns);
+      }
+      for (int64_t i = 0; integers && i < columns; ++i) {
+        start[i] = std::bit_cast<float>(-format_.zero_point * sums[i]);
+        const size_t scale = conv_.weight_scales.size() > 1 ? set.scales + first + i : 0;
+        start[panels_.padded_columns() + i] = format_.scale * conv_.weight_scales[scale];
+      }
+    });
+  }
+
+  void multiply(const Frame& frame, const Block& block, const std::byte* packed, int64_t panel,
+                std::byte* scratch) const {
+    const Finish finish = conv_.finish(frame, block.item, panel * panels_.width, block.at);
+    const float* start = reinterpret_cast<const float*>(packed + panels_.bytes()) + panel * panels_.width;
+    PanelProduct product{.source = scratch,
+                         .row_offsets = row_offsets_.data(),
+                         .rows = block.height * block.width,
+                         .columns = panels_.columns_of(panel),
+                         .panel = packed + panels_.offset(panel),
+                         .start = start,
+                         .sums = reinterpret_cast<float*>(scratch + stage_.bytes()),
+                         .sums_stride = panels_.width};
+    if (!staged_) {
+      product.source = frame.address(conv_.x, block.item.x) + source_bytes(block.at, conv_.strides) -
+                       source_bytes(conv_.pads, {1, 1, 1});
+    }
+    for (int64_t done = 0; done < panels_.depth; done += chunk_depth_) {
+      product.depth_offsets = depth_offsets_.data() + done;
+      product.depth = std::min(chunk_depth_, panels_.depth - done);
+      product.upcoming_bytes = product.depth * panels_.step_bytes(panel);
+      product.upcoming = product.panel + product.upcoming_bytes;
+      if (done + product.depth == panels_.depth) {
+        product.finish = &finish;
+        if (conv_.arithmetic == Arithmetic::Int8) {
+          product.scales = start + panels_.padded_columns();
+          product.bias = start + 2 * panels_.padded_columns();
+        }
+      }
+      frame.kernels.multiply[int(conv_.arithmetic)](product);
+      product.panel = product.upcoming;
+      product.start = product.sums;
+      product.start_stride = product.sums_stride;
+    }
+  }
+
+  Convolution conv_;
+  int64_t numbers_;
+  Format format_;  // Of the pixels as they are multiplied.
+  bool planar_ = false, staged_ = false;
+  int64_t run_length_ = 0, chunk_depth_ = 0;
+  int64_t height_ = 1, width_ = 1, blocks_down_ = 1, blocks_across_ = 1, task_panels_ = 1;
+  Panels panels_;
+  Stage stage_;
+  Operand workspace_;  // For weights that must be packed in each run.
+  const std::byte* packed_ = nullptr;
+  std::vector<int32_t> row_offsets_, depth_offsets_;
+};
+
+/// Small blocks stay in the first-level cache, but each block reads all the weights.
+int64_t usual_block_pixels(const Convolution& convolution) {
+  const int64_t size = 4 / numbers_per_step(convolution.arithmetic);
+  const int64_t pixel_bytes =
+      convolution.x.extent(0) * size * (convolution.taps() > 1 ? convolution.strides[1] * convolution.strides[2] : 1);
+  const bool cached = convolution.weights.count() * size <= kCachedWeights;
+  const int64_t budget = !cached ? 400 << 10 : convolution.taps() > 1 ? 96 << 10 : 24 << 10;
+  return std::clamp<int64_t>(std::bit_floor(static_cast<uint64_t>(budget / pixel_bytes)), 64, 1024);
+}
+
+}  // namespace
+
+std::vector<Tactic> direct_tactics(const Lowering& lowering, const Convolution& convolution) {
+  const int64_t usual = usual_block_pixels(convolution);
+  const std::vector<int64_t> widths = panel_widths(lowering.isa.kernels.tiles, convolution.out.extent(0));
+  std::vector<Tactic> tactics;
+  for (const int64_t pixels : {usual, usual / 4, usual * 4}) {
+    if (pixels < 32 || (pixels != usual && std::min(pixels, usual) >= convolution.pixels())) continue;
+    for (const int64_t width : widths) {
+      const auto emit = [width, pixels](Lowering& target, const Convolution& problem, const std::string& name) {
+        auto step = std::make_unique<DirectStep>(target, problem, width, pixels);
+        const std::vector<Operand> touched = step->touched();
+        target.emit({name, type_of(problem.arithmetic), problem.multiply_adds()}, std::move(step), touched);
+      };
+      tactics.push_back({fmt::format("direct_{}x{}", pixels, width), emit});
+    }
+  }
+  return tactics;
+}
+
+}  // namespace pn::cpu

@@ -1,0 +1,149 @@
+// Gather, GatherElements and Scatter. Each checks all of its indices first, and turns them into offsets.
+#include <algorithm>
+
+#include "cpu/lower/lowering.h"
+#include "cpu/steps/scalars.h"
+#include "cpu/steps/sweep.h"
+
+namespace pn::cpu {
+namespace {
+
+/// Writes the int64 offset that each of the dense `indices` names along an axis of `data`.
+class OffsetStep : public Step {
+ public:
+  OffsetStep(Operand indices, Operand offsets, int64_t extent, int64_t stride)
+      : indices_(std::move(indices)),
+        offsets_(std::move(offsets)),
+        count_(indices_.count()),
+        extent_(extent),
+        stride_(stride) {}
+
+  void run(const Frame& frame) const override {
+    auto* offsets = reinterpret_cast<int64_t*>(frame.address(offsets_));
+    load_integers(indices_.format.type, frame.address(indices_), 1, count_, offsets);
+    for (int64_t i = 0; i < count_; ++i) {
+      const int64_t index = offsets[i];
+      if (index < -extent_ || index >= extent_) {
+        fail("The index {} is out of range for an axis of {} elements. Check the input's values.", index, extent_);
+      }
+      offsets[i] = (index < 0 ? index + extent_ : index) * stride_;
+    }
+  }
+
+ private:
+  Operand indices_, offsets_;
+  int64_t count_, extent_, stride_;
+};
+
+/// Moves elements between `plain`, and the places in `indexed` that `offsets` add to. All three have one shape.
+class IndexedCopyStep : public Step {
+ public:
+  IndexedCopyStep(const Operand& plain, const Operand& indexed, const Operand& offsets, bool scatters)
+      : plain_(plain),
+        indexed_(indexed),
+        offsets_(offsets),
+        scatters_(scatters),
+        // A scatter keeps to the order of its dense offsets, in which the last update to a place wins.
+        sweep_({View::dense(offsets.view.shape), plain.view, indexed.view, offsets.view}, 4096) {}
+
+  void run(const Frame& frame) const override {
+    const auto copy = [&](int64_t task, Worker&) {
+      sweep_.for_blocks(task, [&](const Sweep::Block& block) {
+        for (int64_t row = 0; row < block.rows; ++row) copy_row(frame, block, row);
+      });
+    };
+    if (!scatters_) return frame.parallel(sweep_.tasks(), copy);
+    for (int64_t task = 0; task < sweep_.tasks(); ++task) copy(task, frame.workers[0]);
+  }
+
+ private:
+  void copy_row(const Frame& frame, const Sweep::Block& block, int64_t row) const {
+    const auto start = [&](size_t view) { return sweep_.offset(view, block) + row * sweep_.row_stride(view); };
+    const auto* offsets = reinterpret_cast<const int64_t*>(frame.address(offsets_, start(3)));
+    if (sweep_.column_stride(3) == 0 && plain_.format.is_real() && !scatters_) {
+      return frame.kernels.convert(frame.matrix(indexed_, start(2) + *offsets, 0, sweep_.column_stride(2)),
+                                   frame.matrix(plain_, start(1), 0, sweep_.column_stride(1)), 1, block.columns);
+    }
+    const auto move = [&]<class Word>(Word) {
+      auto* plain = reinterpret_cast<Word*>(frame.address(plain_, start(1)));
+      auto* indexed = reinterpret_cast<Word*>(frame.address(indexed_, start(2)));
+      const Triple strides{sweep_.column_stride(1), sweep_.column_stride(2), sweep_.column_stride(3)};
+      for (int64_t i = 0; i < block.columns; ++i) {
+        Word& here = plain[i * strides[0]];
+        Word& there = indexed[i * strides[1] + offsets[i * strides[2]]];
+        scatters_ ? there = here : here = there;
+      }
+    };
+    const int size = size_of(plain_.format.type);
+    size == 1 ? move(uint8_t{}) : size == 2 ? move(uint16_t{}) : size == 4 ? move(uint32_t{}) : move(uint64_t{});
+  }
+
+  using Triple = std::array<int64_t, 3>;
+  Operand plain_, indexed_, offsets_;
+  bool scatters_;
+  Sweep sweep_;
+};
+
+Operand emit_offsets(Lowering& lowering, ValueId indices, const Operand& data, int64_t axis) {
+  const Operand dense = lowering.dense(lowering.input(indices));
+  Operand offsets = lowering.temporary(dense.view.shape, row_major_order(dense.view.shape.size()), {DType::I64});
+  lowering.emit({"check_indices", DType::I64},
+                std::make_unique<OffsetStep>(dense, offsets, data.extent(axis), data.stride(axis)), {dense, offsets});
+  return offsets;
+}
+
+/// `data` in the shape of its indices, without the indexed axis' stride.
+Operand by_elements(Operand data, const Shape& shape, int64_t axis) {
+  data.view.shape = shape;
+  data.view.strides[axis] = 0;
+  return data;
+}
+
+}  // namespace
+
+bool lower_indexing(Lowering& lowering, const Node& node) {
+  const auto* gather = node.as<op::Gather>();
+  const auto* elements = node.as<op::GatherElements>();
+  const auto* scatter = node.as<op::Scatter>();
+  if (!gather && !elements && !(scatter && scatter->combine == op::Combine::Replace)) return false;
+  const Value& result = lowering.graph[node.outputs[0]];
+  const Format format = Format::of(result);
+  Operand data = lowering.input(node.inputs[0]);
+  if (data.count() == 0 || lowering.graph[node.inputs[1]].count() == 0) return false;
+  if (!fits_int64(lowering.graph[node.inputs[1]].type)) return false;
+  if (data.format != format && !(data.format.is_real() && format.is_real())) return false;
+
+  if (scatter) {
+    const Operand updates = lowering.input(node.inputs[2]);
+    if (updates.format != format) return false;
+    const Operand out = lowering.output(node.outputs[0]);
+    emit_copy(lowering, data, out);
+    const Operand offsets = emit_offsets(lowering, node.inputs[1], out, scatter->axis);
+    lowering.emit(
+        {"scatter", format.type},
+        std::make_unique<IndexedCopyStep>(updates, by_elements(out, updates.view.shape, scatter->axis), offsets, true),
+        {updates, out, offsets});
+    return true;
+  }
+  const int64_t axis = gather ? gather->axis : elements->axis;
+  Operand offsets = emit_offsets(lowering, node.inputs[1], data, axis);
+  if (gather) {
+    Shape& strides = data.view.strides;
+    const int64_t after = std::ssize(strides) - axis - 1;
+    strides.insert(strides.erase(strides.begin() + axis), offsets.view.shape.size(), 0);
+    offsets.view.strides.insert(offsets.view.strides.begin(), axis, 0);
+    offsets.view.strides.insert(offsets.view.strides.end(), after, 0);
+    data.view.shape = offsets.view.shape = result.shape;
+  } else {
+    data = by_elements(data, result.shape, axis);
+  }
+  const Operand out = lowering.output(node.outputs[0]);
+  const Operand picked =
+      data.format == format ? out : lowering.temporary(result.shape, row_major_order(result.rank()), data.format);
+  lowering.emit({"gather", data.format.type}, std::make_unique<IndexedCopyStep>(picked, data, offsets, false),
+                {picked, data, offsets});
+  emit_copy(lowering, picked, out);
+  return true;
+}
+
+}  // namespace pn::cpu

@@ -1,0 +1,227 @@
+// Softmax, Normalize, Reduce and Accumulate. A line that is not adjacent FP32 numbers passes through scratch memory.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "cpu/steps/line_set.h"
+#include "cpu/steps/scalars.h"
+
+namespace pn::cpu {
+namespace {
+
+bool is_plain(const Matrix& lines) { return lines.encoding.storage == Storage::F32 && lines.column_stride == 1; }
+
+float* line_of(const Matrix& lines, int64_t line) { return static_cast<float*>(lines.data) + line * lines.row_stride; }
+
+/// Calls transform(frame, in, out, length) for each line; `in` and `out` may be the same.
+template <class Transform>
+class LineStep : public Step {
+ public:
+  LineStep(LineSet lines, Transform transform) : lines_(std::move(lines)), transform_(std::move(transform)) {}
+
+  [[nodiscard]] int64_t scratch_bytes() const override { return lines_.group_lines() * lines_.length() * 4; }
+
+  void run(const Frame& frame) const override {
+    lines_.for_groups(frame, [&](const LineSet::Group& group, std::byte* scratch) {
+      const Matrix in = group.matrix(frame, 0);
+      const Matrix out = group.matrix(frame, 1);
+      const Matrix buffer{scratch, lines_.length()};
+      if (!is_plain(in)) frame.kernels.convert(in, buffer, group.lines(), lines_.length());
+      for (int64_t line = 0; line < group.lines(); ++line) {
+        transform_(frame, line_of(is_plain(in) ? in : buffer, line), line_of(is_plain(out) ? out : buffer, line),
+                   lines_.length());
+      }
+      if (!is_plain(out)) frame.kernels.convert(buffer, out, group.lines(), lines_.length());
+    });
+  }
+
+ private:
+  LineSet lines_;
+  Transform transform_;
+};
+
+class ReduceStep : public Step {
+ public:
+  ReduceStep(LineSet lines, op::Combine combine)
+      : lines_(std::move(lines)),
+        fold_(combine == op::Combine::Max   ? Fold::Max
+              : combine == op::Combine::Min ? Fold::Min
+                                            : Fold::Sum),
+        divisor_(combine == op::Combine::Mean ? static_cast<float>(lines_.length()) : 1) {}
+
+  [[nodiscard]] int64_t scratch_bytes() const override {
+    return lines_.group_lines() * (std::max(lines_.length(), kRows) + 2) * 4;
+  }
+
+  void run(const Frame& frame) const override {
+    lines_.for_groups(frame, [&](const LineSet::Group& group, std::byte* scratch) {
+      auto* results = reinterpret_cast<float*>(scratch);
+      float* buffer = results + group.lines();
+      Matrix in = group.matrix(frame, 0);
+      if (in.column_stride != 1 && in.row_stride == 1 && group.lines() >= 8) {
+        fold_across(frame, group, results, buffer);
+      } else {
+        if (!is_plain(in))
+          frame.kernels.convert(std::exchange(in, {buffer, lines_.length()}), {buffer, lines_.length()}, group.lines(),
+                                lines_.length());
+        for (int64_t line = 0; line < group.lines(); ++line) {
+          results[line] = frame.kernels.fold_line(fold_, line_of(in, line), lines_.length());
+        }
+      }
+      for (int64_t line = 0; line < group.lines() && divisor_ != 1; ++line) results[line] /= divisor_;
+      frame.kernels.convert({results, 1}, group.matrix(frame, 1), group.lines(), 1);
+    });
+  }
+
+ private:
+  static constexpr int64_t kRows = 128;
+
+  /// For lines that lie side by side, as the channels of an image do.
+  void fold_across(const Frame& frame, const LineSet::Group& group, float* results, float* buffer) const {
+    const int64_t width = group.lines();
+    std::fill_n(results, width, fold_ == Fold::Sum ? 0 : fold_ == Fold::Max ? -INFINITY : INFINITY);
+    for (int64_t first = 0; first < lines_.length(); first += kRows) {
+      const int64_t rows = std::min(kRows, lines_.length() - first);
+      Matrix part = frame.matrix(lines_.operands[0], group.offset(0) + first * lines_.stride(), lines_.stride(), 1);
+      if (!is_plain(part)) frame.kernels.convert(std::exchange(part, {buffer, width}), {buffer, width}, rows, width);
+      frame.kernels.fold_rows(fold_, line_of(part, 0), part.row_stride, rows, width, results);
+    }
+  }
+
+  LineSet lines_;
+  Fold fold_;
+  float divisor_;
+};
+
+/// Reduces or accumulates integers, as in the position numbers and token counts of a transformer.
+class IntegerLineStep : public Step {
+ public:
+  IntegerLineStep(LineSet lines, const op::Accumulate& how, bool reduces)
+      : lines_(std::move(lines)), how_(how), reduces_(reduces) {}
+
+  [[nodiscard]] int64_t scratch_bytes() const override { return lines_.length() * 8; }
+
+  void run(const Frame& frame) const override {
+    const Operand& in = lines_.operands[0];
+    const Operand& out = lines_.operands[1];
+    const int64_t length = lines_.length();
+    lines_.for_groups(frame, [&](const LineSet::Group& group, std::byte* scratch) {
+      auto* numbers = reinterpret_cast<int64_t*>(scratch);
+      for (int64_t line = 0; line < group.lines(); ++line) {
+        load_integers(in.format.type, frame.address(in, group.offset(0, line)), lines_.stride(), length, numbers);
+        int64_t total = how_.combine == op::Combine::Product ? 1 : 0;
+        for (int64_t i = 0; i < length; ++i) {
+          int64_t& number = numbers[how_.reverse ? length - 1 - i : i];
+          const int64_t before = std::exchange(total, i == 0 ? number : combined(total, number));
+          number = how_.exclusive ? before : total;
+        }
+        if (reduces_) numbers[0] = how_.combine == op::Combine::Mean ? total / length : total;
+        store_integers(out.format.type, numbers, lines_.length(1), frame.address(out, group.offset(1, line)),
+                       lines_.stride(1));
+      }
+    });
+  }
+
+ private:
+  [[nodiscard]] int64_t combined(int64_t a, int64_t b) const {
+    if (how_.combine == op::Combine::Max) return std::max(a, b);
+    if (how_.combine == op::Combine::Min) return std::min(a, b);
+    return static_cast<int64_t>(how_.combine == op::Combine::Product ? uint64_t(a) * b : uint64_t(a) + b);
+  }
+
+  LineSet lines_;
+  op::Accumulate how_;
+  bool reduces_;
+};
+
+class LineLowering {
+ public:
+  LineLowering(Lowering& lowering, const Node& node, ValueId result)
+      : lowering_(lowering), node_(node), result_(result) {}
+
+  template <class Transform>
+  void emit_transform(const char* tactic, const Shape& axes, Transform transform,
+                      const std::vector<Operand>& more = {}) {
+    LineSet set = lines(axes);
+    touched_.insert(touched_.end(), more.begin(), more.end());
+    emit(tactic, std::make_unique<LineStep<Transform>>(std::move(set), std::move(transform)));
+  }
+
+  LineSet lines(const Shape& axes) {
+    touched_ = {input_lines(lowering_, node_.inputs[0], axes), output_lines(lowering_, result_, axes)};
+    return LineSet(touched_);
+  }
+
+  void emit(const char* tactic, std::unique_ptr<Step> step) {
+    lowering_.emit({tactic, lowering_.graph[result_].type}, std::move(step), touched_);
+  }
+
+  void lower_normalize(const op::Normalize& normalize, const Epilogue& epilogue) {
+    Shape axes(lowering_.graph[result_].rank() - normalize.first_axis);
+    std::iota(axes.begin(), axes.end(), normalize.first_axis);
+    const auto floats = [&](ValueId id) {
+      const Operand given = id == kNone ? Operand{} : lowering_.input(id);
+      return given.format == Format{} ? given : lowering_.copied(given, row_major_order(given.view.shape.size()), {});
+    };
+    const Operand gain = floats(epilogue.gain);
+    const Operand shift = floats(epilogue.bias);
+    const auto transform = [=](const Frame& frame, const float* in, float* out, int64_t length) {
+      const auto numbers = [&](const Operand& operand) {
+        return operand ? reinterpret_cast<const float*>(frame.address(operand)) : nullptr;
+      };
+      frame.kernels.normalize(in, out, length, static_cast<float>(normalize.epsilon), normalize.centred, numbers(gain),
+                              numbers(shift));
+    };
+    emit_transform("normalize", axes, transform, {gain, shift});
+  }
+
+ private:
+  Lowering& lowering_;
+  const Node& node_;
+  ValueId result_;
+  std::vector<Operand> touched_;
+};
+
+}  // namespace
+
+bool lower_lines(Lowering& lowering, const Node& node, const Epilogue& epilogue, ValueId result) {
+  LineLowering lines(lowering, node, result);
+  const Value& input = lowering.graph[node.inputs[0]];
+  const auto* reduce = node.as<op::Reduce>();
+  const auto* accumulate = node.as<op::Accumulate>();
+  if ((reduce || accumulate) && fits_int64(input.logical_type()) && input.count() > 0) {
+    const op::Accumulate how = reduce ? op::Accumulate{.combine = reduce->combine} : *accumulate;
+    if (input.type == DType::Bool && how.combine != op::Combine::Max && how.combine != op::Combine::Min) return false;
+    lines.emit(reduce ? "reduce" : "accumulate",
+               std::make_unique<IntegerLineStep>(lines.lines(reduce ? reduce->axes : Shape{how.axis}), how,
+                                                 reduce != nullptr));
+    return true;
+  }
+  if (!has_real_operands(lowering.graph, node)) return false;
+  if (const auto* softmax = node.as<op::Softmax>()) {
+    lines.emit_transform("softmax", {softmax->axis},
+                         [log = softmax->log](const Frame& frame, const float* in, float* out, int64_t length) {
+                           frame.kernels.softmax(in, out, length, 1, nullptr, log);
+                         });
+  } else if (const auto* normalize = node.as<op::Normalize>()) {
+    lines.lower_normalize(*normalize, epilogue);
+  } else if (reduce && reduce->combine != op::Combine::Product) {
+    lines.emit("reduce", std::make_unique<ReduceStep>(lines.lines(reduce->axes), reduce->combine));
+  } else if (accumulate) {
+    lines.emit_transform("accumulate", {accumulate->axis},
+                         [how = *accumulate](const Frame&, const float* in, float* out, int64_t length) {
+                           const bool multiplies = how.combine == op::Combine::Product;
+                           double total = multiplies ? 1 : 0;
+                           for (int64_t i = 0; i < length; ++i) {
+                             const int64_t at = how.reverse ? length - 1 - i : i;
+                             const double before = std::exchange(total, multiplies ? total * in[at] : total + in[at]);
+                             out[at] = static_cast<float>(how.exclusive ? before : total);
+                           }
+                         });
+  } else {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace pn::cpu

@@ -1,0 +1,260 @@
+// States Conv, ConvTranspose and MatMul as Convolutions, and picks the tactic of each.
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "cpu/steps/convolution.h"
+
+namespace pn::cpu {
+namespace {
+
+const Knob kTactic({.name = "cpu:tactic",
+                    .values = {"auto", "direct", "winograd", "onednn"},
+                    .per_site = true,
+                    .help = "The kernels that convolutions and matrix products prefer. A site names one kernel and its "
+                            "blocking."});
+
+class ProductLowering {
+ public:
+  ProductLowering(Lowering& lowering, const Node& node, const Epilogue& epilogue, ValueId result)
+      : lowering_(lowering), node_(node), epilogue_(epilogue), x_(lowering.input(node.inputs[0])) {
+    const Shape& shape = lowering.graph[result].shape;
+    const int64_t channel_axis = node.as<op::MatMul>() ? std::ssize(shape) - 1 : 1;
+    const ValueId bias = node.as<op::MatMul>() ? epilogue.bias : node.inputs[2];
+    if (bias != kNone) {
+      bias_ = lowering.input(bias);
+      bias_.view = {
+          {shape[channel_axis]}, {bias_.view.strides.empty() ? 0 : bias_.view.strides.back()}, bias_.view.offset};
+    }
+    if (epilogue.residual != kNone) {
+      residual_ = lowering.input(epilogue.residual);
+      residual_.view = broadcast_to(residual_.view, shape);
+      if (shape[channel_axis] > 1 && residual_.stride(channel_axis) != 1) {
+        const int64_t rank = std::ssize(shape);
+        residual_ = lowering.copied(
+            residual_, node.as<op::MatMul>() ? row_major_order(rank) : channels_last_order(rank), residual_.format);
+      }
+    }
+    out_ = output_with_adjacent(lowering, result, channel_axis);
+  }
+
+  void lower_conv(const op::Conv& conv) {
+    const bool depthwise = conv.groups > 1 && conv.groups == x_.extent(1) && conv.groups == out_.extent(1) &&
+                           conv.window.strides.size() < 3;
+    choose_arithmetic(0, !depthwise);
+    const int64_t groups = depthwise ? 1 : conv.groups;
+    const int64_t channels = out_.extent(1) / groups;
+    Convolution convolution = sliding_window(x_, out_, residual_, conv.window, spatial(weights_.view.shape), groups);
+    convolution.weights = as_kernel(weights_.with(part_of(weights_.view, 0, 0, channels)));
+    for (int64_t first = 0; first < out_.extent(1); first += channels) {
+      convolution.sets.push_back({first * weights_.stride(0), first * bias_.stride(0), first});
+    }
+    emit(std::move(convolution), node_.name, depthwise);
+  }
+
+  /// The outputs at each phase of the stride are a plain convolution with some of the taps, in reverse.
+  void lower_transposed(const op::ConvTranspose& conv) {
+    choose_arithmetic(1, true);
+    const size_t rank = conv.window.strides.size();
+    const Shape phase_strides = dense_strides(conv.window.strides);
+    for (int64_t phase = 0; phase < element_count(conv.window.strides); ++phase) {
+      Operand out = out_;
+      Operand residual = residual_;
+      Operand taps = weights_.with(part_of(weights_.view, 0, 0, x_.extent(1) / conv.groups));
+      op::Window window{Shape(rank, 1), Shape(rank, 1), Shape(rank), Shape(rank)};
+      for (size_t i = 0; i < rank; ++i) {
+        const int64_t stride = conv.window.strides[i];
+        const int64_t dilation = conv.window.dilations[i];
+        const int64_t first = phase / phase_strides[i] % stride;
+        const int64_t count = std::max<int64_t>(0, ceil_div(out_.extent(i + 2) - first, stride));
+        out.view = every_nth(out.view, i + 2, first, stride, count);
+        if (residual) residual.view = every_nth(residual.view, i + 2, first, stride, count);
+        const int64_t reach = first + conv.window.pad_before[i];
+        const int64_t step = stride / std::gcd(stride, dilation);
+        int64_t last = weights_.extent(i + 2) - 1;
+        while (last >= 0 && (reach - last * dilation) % stride != 0) --last;
+        taps.view = every_nth(taps.view, i + 2, last, -step, last < 0 ? 0 : last / step + 1);
+        window.dilations[i] = step * dilation / stride;
+        window.pad_before[i] = (last * dilation - reach) / stride;
+      }
+      if (out.count() == 0) continue;
+      if (taps.count() == 0) {  // Only the bias reaches this phase.
+        taps.view = {taps.view.shape, Shape(rank + 2)};
+        std::fill(taps.view.shape.begin() + 2, taps.view.shape.end(), 1);
+        taps = lowering_.constant(Tensor(DType::F32, {})).with(taps.view);
+      }
+      const int64_t group_stride = taps.extent(0) * taps.stride(0);
+      std::swap(taps.view.shape[0], taps.view.shape[1]);
+      std::swap(taps.view.strides[0], taps.view.strides[1]);
+      Convolution convolution = sliding_window(x_, out, residual, window, spatial(taps.view.shape), conv.groups);
+      convolution.weights = as_kernel(taps);
+      for (int64_t group = 0; group < conv.groups; ++group) {
+        convolution.sets.push_back({group * group_stride, group * taps.extent(0) * bias_.stride(0), 0});
+      }
+      emit(std::move(convolution), fmt::format("{}:{}", node_.name, phase), false);
+    }
+  }
+
+  void lower_matmul() {
+    choose_arithmetic(lowering_.graph[node_.inputs[1]].rank() - 1, true);
+    const Shape batch(out_.view.shape.begin(), out_.view.shape.end() - 2);
+    const int64_t depth = x_.view.shape.back();
+    const int64_t columns = out_.view.shape.back();
+    const auto with_batch = [&](const Operand& matrices) {
+      Shape shape = batch;
+      shape.insert(shape.end(), matrices.view.shape.end() - 2, matrices.view.shape.end());
+      return matrices.with(broadcast_to(matrices.view, shape));
+    };
+    x_ = with_batch(x_);
+    weights_ = with_batch(weights_);
+    const auto as_pixels = [&](const Operand& matrices) {
+      if (!matrices) return matrices;
+      const size_t row = batch.size();
+      return matrices.with({{matrices.extent(row + 1), 1, 1, matrices.extent(row)},
+                            {matrices.extent(row + 1) == 1 ? 1 : matrices.stride(row + 1), 0, 0, matrices.stride(row)},
+                            matrices.view.offset});
+    };
+    Convolution product{as_pixels(x_), as_pixels(out_), as_pixels(residual_)};
+    product.weights = weights_.with({{columns, depth, 1, 1, 1},
+                                     {weights_.view.strides.back(), weights_.stride(batch.size()), 0, 0, 0},
+                                     weights_.view.offset});
+    // The last batch axis becomes the height if it shares its weights, so that emit() can join it to the rows.
+    Shape items = batch;
+    if (!batch.empty() && (batch.back() == 1 || weights_.stride(batch.size() - 1) == 0)) {
+      for (const auto& [image, whole] :
+           {std::pair(&product.x, &x_), {&product.out, &out_}, {&product.residual, &residual_}}) {
+        if (!*whole) continue;
+        image->view.shape[kHeight] = batch.back();
+        image->view.strides[kHeight] = whole->stride(batch.size() - 1);
+      }
+      items.pop_back();
+    }
+    std::map<int64_t, int64_t> sets;
+    const Shape divisors = dense_strides(items);
+    for (int64_t item = 0; item < element_count(items); ++item) {
+      const auto offset = [&](const Operand& operand) {
+        int64_t sum = 0;
+        for (size_t i = 0; operand && i < items.size(); ++i) sum += item / divisors[i] % items[i] * operand.stride(i);
+        return sum;
+      };
+      const auto [set, is_new] = sets.emplace(offset(weights_), sets.size());
+      if (is_new) product.sets.push_back({set->first});
+      product.items.push_back({offset(x_), offset(out_), offset(residual_), set->second});
+    }
+    emit(std::move(product), node_.name, false);
+  }
+
+ private:
+  static Shape spatial(const Shape& shape) { return {shape.begin() + 2, shape.end()}; }
+
+  static View every_nth(const View& view, size_t axis, int64_t first, int64_t step, int64_t count) {
+    View result = part_of(view, axis, first, count);
+    result.strides[axis] *= step;
+    return result;
+  }
+
+  static Operand as_kernel(Operand weights) {
+    const size_t missing = 5 - weights.view.shape.size();
+    weights.view.shape.insert(weights.view.shape.begin() + 2, missing, 1);
+    weights.view.strides.insert(weights.view.strides.begin() + 2, missing, 0);
+    return weights;
+  }
+
+  /// `channel_axis` is that of the weights' output channels. Where the processor lacks the type, FP32 stands in.
+  void choose_arithmetic(int64_t channel_axis, bool has_narrow_kernels) {
+    const Value& weights = lowering_.graph[node_.inputs[1]];
+    if (has_narrow_kernels && lowering_.isa.int8 && x_.format.quantized && weights.constant && weights.quantization) {
+      const Quantization& quantization = *weights.quantization;
+      const bool symmetric = (weights.type == DType::I8 && quantization.zero_point == 0) ||
+                             (weights.type == DType::U8 && quantization.zero_point == 128);
+      const int64_t depth = weights.count() / weights.shape[channel_axis];
+      const bool sums_fit = depth <= INT32_MAX / (255 * 128);
+      if (symmetric && sums_fit && (quantization.scales.size() == 1 || quantization.axis == channel_axis)) {
+        arithmetic_ = Arithmetic::Int8;
+        weight_scales_ = quantization.scales;
+        weights_ = lowering_.constant(*weights.constant);
+        weights_.format = {weights.type, true, 1, quantization.zero_point};
+        return;
+      }
+    }
+    weights_ = lowering_.input(node_.inputs[1]);
+    if (has_narrow_kernels && lowering_.isa.bf16 && weights.type == DType::BF16) arithmetic_ = Arithmetic::BF16;
+  }
+
+  /// The pixels of a 1x1 convolution are one long row wherever their strides allow it.
+  static void join_rows(Convolution& convolution) {
+    if (convolution.taps() != 1 || convolution.strides != Triple{1, 1, 1} || convolution.pads != Triple{} ||
+        convolution.reads_padding()) {
+      return;
+    }
+    for (const int64_t depth : {int64_t{1}, convolution.out.extent(kDepth)}) {
+      const auto joined = [&](const Operand& image) {
+        if (image.view.shape.back() != convolution.out.extent(kWidth) ||
+            image.count() != image.extent(0) * convolution.pixels()) {
+          return std::optional<View>();
+        }
+        return reshaped(image.view, {image.extent(0), depth, 1, convolution.pixels() / depth});
+      };
+      const auto x = joined(convolution.x);
+      const auto out = joined(convolution.out);
+      const auto residual = convolution.residual ? joined(convolution.residual) : View{};
+      if (!x || !out || !residual) continue;
+      convolution.x.view = *x;
+      convolution.out.view = *out;
+      convolution.residual.view = *residual;
+      if (x->shape[0] == 1) convolution.x.view.strides[0] = 1;
+      return;
+    }
+  }
+
+  void emit(Convolution convolution, const std::string& site, bool depthwise) {
+    convolution.bias = bias_;
+    convolution.arithmetic = arithmetic_;
+    convolution.weight_scales = weight_scales_;
+    convolution.epilogue = epilogue_;
+    join_rows(convolution);
+    std::vector<Tactic> tactics = (depthwise ? depthwise_tactics : direct_tactics)(lowering_, convolution);
+    if (!depthwise) {
+      const std::string preferred = lowering_.decisions.preference(kTactic);
+      // A family's best is among the first to be tried; the rest of it comes last.
+      const auto offer = [&](const std::vector<Tactic>& family, bool first) {
+        if (family.empty()) return;
+        tactics.insert(tactics.begin() + (first ? 0 : 1), family.front());
+        tactics.insert(first ? tactics.begin() + 2 : tactics.end(), family.begin() + 1, family.end());
+      };
+      bool promising = false;
+      const std::vector<Tactic> winograd = winograd_tactics(lowering_, convolution, promising);
+      offer(winograd, preferred == "winograd" || (promising && preferred != "direct"));
+      offer(onednn_tactics(lowering_, convolution), preferred == "onednn");
+    }
+    std::vector<std::string> names(tactics.size());
+    std::ranges::transform(tactics, names.begin(), &Tactic::name);
+    const std::string chosen = lowering_.decisions.pick(kTactic, site, names);
+    std::ranges::find(tactics, chosen, &Tactic::name)->emit(lowering_, convolution, chosen);
+  }
+
+  Lowering& lowering_;
+  const Node& node_;
+  const Epilogue& epilogue_;
+  Operand x_, weights_, bias_, residual_, out_;
+  Arithmetic arithmetic_ = Arithmetic::F32;
+  std::vector<float> weight_scales_;
+};
+
+}  // namespace
+
+bool lower_product(Lowering& lowering, const Node& node, const Epilogue& epilogue, ValueId result) {
+  if (!node.as<op::Conv>() && !node.as<op::ConvTranspose>() && !node.as<op::MatMul>()) return false;
+  if (!has_real_operands(lowering.graph, node)) return false;
+  ProductLowering product(lowering, node, epilogue, result);
+  if (const auto* conv = node.as<op::Conv>()) {
+    product.lower_conv(*conv);
+  } else if (const auto* transposed = node.as<op::ConvTranspose>()) {
+    product.lower_transposed(*transposed);
+  } else {
+    product.lower_matmul();
+  }
+  return true;
+}
+
+}  // namespace pn::cpu

@@ -1,0 +1,187 @@
+// Depthwise convolution and pooling, in FP32 whatever the storage: they are bound by memory, not by arithmetic.
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/steps/panels.h"
+#include "cpu/steps/stage.h"
+
+namespace pn::cpu {
+namespace {
+
+struct WindowBlocking {
+  int64_t height, width, channels;
+};
+
+/// A convolution if `combine` is unset.
+class WindowStep : public Step {
+ public:
+  WindowStep(Lowering& lowering, const Convolution& convolution, std::optional<op::Combine> combine,
+             const WindowBlocking& limits)
+      : conv_(convolution), combine_(combine), lanes_(lowering.lanes()) {
+    const Operand& out = conv_.out;
+    block_.channels = round_up(even_share(out.extent(0), limits.channels), lanes_);
+    block_.width = std::min(out.extent(kWidth), round_up(even_share(out.extent(kWidth), limits.width), 8));
+    block_.height = even_share(out.extent(kHeight), limits.height, out.count() > 16384 ? lowering.threads() : 1);
+    slices_ = ceil_div(out.extent(0), block_.channels);
+    stage_ = stage_for(block_.channels);
+    last_stage_ = stage_for(round_up(out.extent(0) - (slices_ - 1) * block_.channels, lanes_));
+    if (!combine_ && (!lowering.is_constant(conv_.weights) || !lowering.is_constant(conv_.bias))) {
+      workspace_ = lowering.workspace(weight_bytes());
+    }
+  }
+
+  [[nodiscard]] std::vector<Operand> touched() const {
+    if (!workspace_) return {conv_.x, conv_.out, conv_.residual};
+    return {conv_.x, conv_.out, conv_.residual, conv_.weights, conv_.bias, workspace_};
+  }
+
+  [[nodiscard]] int64_t scratch_bytes() const override { return stage_.bytes() + block_.width * block_.channels * 4; }
+  [[nodiscard]] int64_t packed_bytes() const override { return combine_ || workspace_ ? 0 : weight_bytes(); }
+
+  void pack(const Frame& frame, std::byte* packed) override {
+    packed_ = reinterpret_cast<float*>(packed);
+    if (packed_bytes() > 0) pack_weights(frame, packed_);
+  }
+
+  void run(const Frame& frame) const override {
+    float* weights = workspace_ ? reinterpret_cast<float*>(frame.address(workspace_)) : packed_;
+    if (workspace_) pack_weights(frame, weights);
+    const int64_t across = ceil_div(conv_.out.extent(kWidth), block_.width);
+    const int64_t down = ceil_div(conv_.out.extent(kHeight), block_.height);
+    frame.parallel(conv_.out.extent(kDepth) * down * across * slices_, [&](int64_t task, Worker& worker) {
+      const int64_t block = task / slices_;
+      const Triple at{block / across / down, block / across % down * block_.height, block % across * block_.width};
+      run_block(frame, at, task % slices_, weights, worker.scratch);
+    });
+  }
+
+ private:
+  [[nodiscard]] int64_t slice_floats() const { return (conv_.taps() + 1) * block_.channels; }
+  [[nodiscard]] int64_t weight_bytes() const { return slices_ * slice_floats() * 4; }
+  [[nodiscard]] int64_t channels_of(int64_t slice) const {
+    return std::min(block_.channels, conv_.out.extent(0) - slice * block_.channels);
+  }
+
+  [[nodiscard]] Stage stage_for(int64_t pitch) const {
+    Stage stage(conv_, {}, block_.height, block_.width, pitch);
+    if (combine_ == op::Combine::Max) stage.padding = -INFINITY;
+    return stage;
+  }
+
+  void pack_weights(const Frame& frame, float* packed) const {
+    const Operand& weights = conv_.weights;
+    for (int64_t slice = 0; slice < slices_; ++slice, packed += slice_floats()) {
+      const int64_t first = slice * block_.channels;
+      const int64_t channels = channels_of(slice);
+      const int64_t pitch = round_up(channels, lanes_);
+      std::fill_n(packed, slice_floats(), 0.0F);
+      frame.kernels.convert(frame.matrix(conv_.bias, first * conv_.bias.stride(0), 0, conv_.bias.stride(0)), {packed},
+                            1, channels);
+      for (int64_t y = 0; y < conv_.kernel[1]; ++y) {
+        frame.kernels.convert(frame.matrix(weights, first * weights.stride(0) + y * weights.stride(3),
+                                           weights.stride(4), weights.stride(0)),
+                              {packed + (1 + y * conv_.kernel[2]) * pitch, pitch}, conv_.kernel[2], channels);
+      }
+    }
+  }
+
+  void run_block(const Frame& frame, Triple at, int64_t slice, const float* weights, std::byte* scratch) const {
+    const Stage& stage = slice + 1 < slices_ ? stage_ : last_stage_;
+    const int64_t first = slice * block_.channels;
+    const int64_t channels = channels_of(slice);
+    const int64_t height = std::min(block_.height, conv_.out.extent(kHeight) - at[1]);
+    WindowRow row{.source_row_stride = stage.tap_rows * stage.row_bytes / 4,
+                  .channels = stage.pixel_bytes / 4,
+                  .kernel_height = conv_.kernel[1],
+                  .kernel_width = conv_.kernel[2],
+                  .stride = conv_.strides[2],
+                  .dilation = conv_.dilations[2],
+                  .weights = combine_ ? nullptr : weights + slice * slice_floats(),
+                  .out = reinterpret_cast<float*>(scratch + stage_.bytes()),
+                  .width = std::min(block_.width, conv_.out.extent(kWidth) - at[2])};
+    stage.fill(frame, conv_, first * conv_.x.stride(0), channels, at, height, row.width, scratch);
+    for (int64_t y = 0; y < height; ++y, ++at[1]) {
+      row.source = reinterpret_cast<const float*>(scratch + stage.output_offset(y, 0));
+      if (combine_) {
+        frame.kernels.pool(combine_ == op::Combine::Max ? Fold::Max : Fold::Sum, row);
+      } else {
+        frame.kernels.depthwise(row);
+      }
+      if (combine_ == op::Combine::Mean) divide_by_counts(row, at);
+      frame.kernels.finish(conv_.finish(frame, conv_.items[0], first, at), row.out, row.channels, row.width, channels);
+    }
+  }
+
+  [[nodiscard]] int64_t taps_inside(size_t axis, int64_t output) const {
+    const int64_t start = output * conv_.strides[axis] - conv_.pads[axis];
+    const auto taps_below = [&](int64_t limit) {
+      return std::min(conv_.kernel[axis], ceil_div(std::max<int64_t>(limit - start, 0), conv_.dilations[axis]));
+    };
+    return taps_below(conv_.x.extent(axis + 1)) - taps_below(0);
+  }
+
+  void divide_by_counts(const WindowRow& row, const Triple& at) const {
+    const int64_t rows = taps_inside(1, at[1]);
+    for (int64_t x = 0; x < row.width; ++x) {
+      const float factor = 1 / static_cast<float>(rows * taps_inside(2, at[2] + x));
+      for (float* sum = row.out + x * row.channels; sum < row.out + (x + 1) * row.channels; sum += 4) {
+        for (int lane = 0; lane < 4; ++lane) sum[lane] *= factor;
+      }
+    }
+  }
+
+  Convolution conv_;
+  std::optional<op::Combine> combine_;
+  int64_t lanes_;
+  WindowBlocking block_{};
+  int64_t slices_ = 0;
+  Stage stage_, last_stage_;
+  Operand workspace_;
+  float* packed_ = nullptr;
+};
+
+void emit_window(Lowering& lowering, const Convolution& convolution, std::optional<op::Combine> combine,
+                 const WindowBlocking& limits, const std::string& name) {
+  auto step = std::make_unique<WindowStep>(lowering, convolution, combine, limits);
+  const std::vector<Operand> touched = step->touched();
+  lowering.emit({name, convolution.out.format.type, combine ? 0 : convolution.multiply_adds()}, std::move(step),
+                touched);
+}
+
+constexpr WindowBlocking kWindowBlockings[] = {{16, 64, 64}, {8, 24, 32}, {8, 128, 128}, {32, 256, 32}};
+
+}  // namespace
+
+std::vector<Tactic> depthwise_tactics(const Lowering& /*lowering*/, const Convolution& /*convolution*/) {
+  std::vector<Tactic> tactics;
+  for (const WindowBlocking& limits : kWindowBlockings) {
+    const auto emit = [limits](Lowering& target, const Convolution& problem, const std::string& name) {
+      emit_window(target, problem, std::nullopt, limits, name);
+    };
+    tactics.push_back({fmt::format("depthwise_{}x{}x{}", limits.height, limits.width, limits.channels), emit});
+  }
+  return tactics;
+}
+
+bool lower_pool(Lowering& lowering, const Node& node) {
+  const auto* pool = node.as<op::Pool>();
+  if (!pool || pool->kernel.size() > 2 || !has_real_operands(lowering.graph, node)) return false;
+  Operand x = lowering.input(node.inputs[0]);
+  op::Window window = pool->window;
+  Shape kernel = pool->kernel;
+  const Operand out = output_with_adjacent(lowering, node.outputs[0], 1);
+  if (kernel.size() == 2 && kernel[0] * kernel[1] >= 25) {  // Along the rows first, then down the columns.
+    const Operand rows =
+        lowering.temporary({x.extent(0), x.extent(1), x.extent(2), out.extent(3)}, channels_last_order(4), {});
+    const op::Window along{{1, window.strides[1]}, window.dilations, {0, window.pad_before[1]}, {}};
+    emit_window(lowering, sliding_window(x, rows, {}, along, {1, kernel[1]}, 1), pool->combine, kWindowBlockings[0],
+                "pool");
+    x = rows;
+    kernel[1] = window.strides[1] = 1;
+    window.pad_before[1] = 0;
+  }
+  emit_window(lowering, sliding_window(x, out, {}, window, kernel, 1), pool->combine, kWindowBlockings[0], "pool");
+  return true;
+}
+
+}  // namespace pn::cpu

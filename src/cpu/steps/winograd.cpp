@@ -1,0 +1,212 @@
+// A 3x3 convolution in FP32 by Winograd's method: tiles of 2x2 or 4x4 outputs take 16 or 36 multiplications for each
+// pair of channels, instead of 36 or 144. The price is the transforms, and weights that are 1.8 or 4 times as large.
+#include <algorithm>
+
+#include "cpu/steps/panels.h"
+#include "cpu/steps/stage.h"
+
+namespace pn::cpu {
+namespace {
+
+/// The rows of G, for the points that kernels/winograd.h uses.
+constexpr float kWeightTransform2[4][3] = {{1, 0, 0}, {0.5F, 0.5F, 0.5F}, {0.5F, -0.5F, 0.5F}, {0, 0, 1}};
+constexpr float kWeightTransform4[6][3] = {{1.0F / 4, 0, 0},
+                                           {-1.0F / 6, -1.0F / 6, -1.0F / 6},
+                                           {-1.0F / 6, 1.0F / 6, -1.0F / 6},
+                                           {1.0F / 24, 1.0F / 12, 1.0F / 6},
+                                           {1.0F / 24, -1.0F / 12, 1.0F / 6},
+                                           {0, 0, 1}};
+
+int64_t tile_count(const Convolution& convolution, int64_t tile) {
+  const Operand& out = convolution.out;
+  return out.extent(kDepth) * ceil_div(out.extent(kHeight), tile) * ceil_div(out.extent(kWidth), tile);
+}
+
+class WinogradStep : public Step {
+ public:
+  WinogradStep(const Lowering& lowering, const Convolution& convolution, int64_t tile, int64_t block_tiles)
+      : conv_(convolution), tile_(tile), planes_((tile + 2) * (tile + 2)), tiles_(tile_count(conv_, tile)) {
+    const int64_t channels = conv_.x.extent(0);
+    const int64_t columns = conv_.out.extent(0);
+    const Tiles& registers = lowering.isa.kernels.tiles;
+    pitch_ = round_up(channels, registers.lanes);
+    panels_ = {columns, planes_ * channels, panel_widths(registers, columns)[0], registers.lanes};
+    const bool by_panels = panels_.count() >= lowering.threads() && columns > 2 * tiles_;
+    block_tiles_ = even_share(tiles_, block_tiles, by_panels ? 1 : lowering.threads());
+    // Odd numbers of cache lines, so that a tile's planes fall into different cache sets.
+    input_plane_ = round_up(block_tiles_ * pitch_, 16) | 16;
+    output_plane_ = round_up(block_tiles_ * panels_.width, 16) | 16;
+    stage_ = Stage(conv_, {}, tile, tile, pitch_);
+    reads_in_place_ = conv_.x.format == Format{} && conv_.x.stride(0) == 1;
+  }
+
+  [[nodiscard]] int64_t scratch_bytes() const override {
+    return stage_.bytes() + (planes_ * (input_plane_ + output_plane_) + tile_ * tile_ * panels_.width) * 4;
+  }
+  [[nodiscard]] int64_t packed_bytes() const override { return panels_.bytes() + panels_.padded_columns() * 4; }
+
+  void pack(const Frame& frame, std::byte* packed) override {
+    packed_ = packed;
+    row_offsets_ = even_offsets(block_tiles_, pitch_ * 4);
+    depth_offsets_ = even_offsets(conv_.x.extent(0), 4);
+    frame.kernels.convert(frame.matrix(conv_.bias, 0, 0, conv_.bias.stride(0)), {packed + panels_.bytes()}, 1,
+                          panels_.columns);
+    frame.parallel(panels_.count(), [&](int64_t panel, Worker&) {
+      for (int64_t channel = 0; channel < conv_.x.extent(0); ++channel) {
+        transform_weights(frame, panel, channel, reinterpret_cast<float*>(packed + panels_.offset(panel)));
+      }
+    });
+  }
+
+  void run(const Frame& frame) const override {
+    frame.parallel(ceil_div(tiles_, block_tiles_) * panels_.count(), [&](int64_t task, Worker& worker) {
+      const int64_t first = task / panels_.count() * block_tiles_;
+      const int64_t count = std::min(block_tiles_, tiles_ - first);
+      auto* inputs = reinterpret_cast<float*>(worker.scratch + stage_.bytes());
+      float* outputs = inputs + planes_ * input_plane_;
+      if (std::exchange(worker.holds, first) != first) {
+        for (int64_t i = 0; i < count; ++i)
+          transform_tile(frame, corner(first + i), worker.scratch, inputs + i * pitch_);
+      }
+      const int64_t panel = task % panels_.count();
+      multiply_planes(frame, panel, count, inputs, outputs);
+      for (int64_t i = 0; i < count; ++i) {
+        finish_tile(frame, corner(first + i), panel, outputs + i * panels_.width, outputs + planes_ * output_plane_);
+      }
+    });
+  }
+
+ private:
+  [[nodiscard]] Triple corner(int64_t tile) const {
+    const int64_t across = ceil_div(conv_.out.extent(kWidth), tile_);
+    const int64_t down = ceil_div(conv_.out.extent(kHeight), tile_);
+    return {tile / across / down, tile / across % down * tile_, tile % across * tile_};
+  }
+
+  /// G g G', for one input channel and the output channels of a panel.
+  void transform_weights(const Frame& frame, int64_t panel, int64_t channel, float* packed) const {
+    constexpr int64_t kMost = int64_t{kWideTiles.lanes} * kWideTiles.widest_panel;
+    const Operand& weights = conv_.weights;
+    const int64_t width = panels_.step_bytes(panel) / 4;
+    float taps[3][3][kMost] = {};
+    for (int y = 0; y < 3; ++y) {
+      const int64_t offset =
+          panel * panels_.width * weights.stride(0) + channel * weights.stride(1) + y * weights.stride(3);
+      frame.kernels.convert(frame.matrix(weights, offset, weights.stride(4), weights.stride(0)), {taps[y], kMost}, 3,
+                            panels_.columns_of(panel));
+    }
+    const auto* transform = tile_ == 2 ? kWeightTransform2 : kWeightTransform4;
+    const auto mix = [](const float* factors, const float(&rows)[3][kMost], float(&out)[kMost]) {
+      for (int64_t i = 0; i < kMost; ++i)
+        out[i] = factors[0] * rows[0][i] + factors[1] * rows[1][i] + factors[2] * rows[2][i];
+    };
+    for (int64_t x = 0; x < tile_ + 2; ++x) {
+      float column[3][kMost];
+      float done[kMost];
+      for (int y = 0; y < 3; ++y) mix(transform[x], taps[y], column[y]);
+      for (int64_t y = 0; y < tile_ + 2; ++y) {
+        mix(transform[y], column, done);
+        std::copy_n(done, width, packed + ((x * (tile_ + 2) + y) * conv_.x.extent(0) + channel) * width);
+      }
+    }
+  }
+
+  void transform_tile(const Frame& frame, const Triple& at, std::byte* scratch, float* planes) const {
+    const Operand& x = conv_.x;
+    const Triple origin{at[0], at[1] - conv_.pads[1], at[2] - conv_.pads[2]};
+    WinogradTile tile{
+        reinterpret_cast<float*>(scratch), pitch_, stage_.row_bytes / 4, planes, input_plane_, x.extent(0)};
+    if (reads_in_place_ && std::min(origin[1], origin[2]) >= 0 && origin[1] + tile_ + 2 <= x.extent(kHeight) &&
+        origin[2] + tile_ + 2 <= x.extent(kWidth)) {
+      tile.pixels = reinterpret_cast<float*>(frame.address(x, pixel_offset(x, origin)));
+      tile.pixel_stride = x.stride(kWidth);
+      tile.row_stride = x.stride(kHeight);
+    } else {
+      stage_.fill(frame, conv_, 0, x.extent(0), at, tile_, tile_, scratch);
+    }
+    frame.kernels.winograd_input(static_cast<int>(tile_), tile);
+  }
+
+  void multiply_planes(const Frame& frame, int64_t panel, int64_t tiles, const float* inputs, float* outputs) const {
+    PanelProduct product{nullptr, row_offsets_.data(), depth_offsets_.data(),
+                         tiles,   conv_.x.extent(0),   panels_.columns_of(panel)};
+    product.upcoming = packed_ + panels_.offset(panel);
+    product.upcoming_bytes = product.depth * panels_.step_bytes(panel);
+    product.sums_stride = panels_.width;
+    for (int64_t plane = 0; plane < planes_; ++plane) {
+      product.source = reinterpret_cast<const std::byte*>(inputs + plane * input_plane_);
+      product.sums = outputs + plane * output_plane_;
+      product.panel = std::exchange(product.upcoming, product.upcoming + product.upcoming_bytes);
+      frame.kernels.multiply[int(Arithmetic::F32)](product);
+    }
+  }
+
+  void finish_tile(const Frame& frame, const Triple& at, int64_t panel, float* planes, float* pixels) const {
+    const int64_t first = panel * panels_.width;
+    const int64_t columns = panels_.columns_of(panel);
+    const float* bias = reinterpret_cast<const float*>(packed_ + panels_.bytes()) + first;
+    frame.kernels.winograd_output(static_cast<int>(tile_),
+                                  {pixels, panels_.width, tile_ * panels_.width, planes, output_plane_, columns, bias});
+    const int64_t width = std::min(tile_, conv_.out.extent(kWidth) - at[2]);
+    for (int64_t y = 0; y < std::min(tile_, conv_.out.extent(kHeight) - at[1]); ++y) {
+      frame.kernels.finish(conv_.finish(frame, conv_.items[0], first, {at[0], at[1] + y, at[2]}),
+                           pixels + y * tile_ * panels_.width, panels_.width, width, columns);
+    }
+  }
+
+  Convolution conv_;
+  int64_t tile_, planes_, tiles_;
+  int64_t pitch_ = 0, block_tiles_ = 0, input_plane_ = 0, output_plane_ = 0;
+  Panels panels_;
+  Stage stage_;
+  bool reads_in_place_ = false;
+  const std::byte* packed_ = nullptr;
+  std::vector<int32_t> row_offsets_, depth_offsets_;
+};
+
+/// In the time of one vector multiply-add. A tile of 1 stands for the direct method.
+double estimated_cost(const Convolution& convolution, int64_t tile, int64_t lanes) {
+  const double in_vectors = ceil_div(convolution.x.extent(0), lanes);
+  const double out_vectors = ceil_div(convolution.out.extent(0), lanes);
+  const double planes = tile == 1 ? 9 : (tile + 2) * (tile + 2);
+  const double tiles = tile_count(convolution, tile);
+  const double weights = planes * convolution.x.extent(0) * out_vectors;
+  const double fetches = 1.1 * lanes;  // A vector of weights from main memory takes as long as this many.
+  return weights * std::max(tiles * 1.1, fetches) +
+         (tile == 1 ? 0 : tiles * planes * (8 * (in_vectors + out_vectors) + 6));
+}
+
+}  // namespace
+
+std::vector<Tactic> winograd_tactics(const Lowering& lowering, const Convolution& convolution, bool& promising) {
+  const Triple ones{1, 1, 1};
+  const int64_t channels = convolution.x.extent(0);
+  if (convolution.arithmetic != Arithmetic::F32 || convolution.kernel != Triple{1, 3, 3} ||
+      convolution.strides != ones || convolution.dilations != ones || convolution.items.size() != 1 ||
+      convolution.pads[0] != 0 || convolution.x.extent(kDepth) != convolution.out.extent(kDepth) || channels < 8 ||
+      channels > 65536 || !lowering.is_constant(convolution.weights) || !lowering.is_constant(convolution.bias)) {
+    return {};
+  }
+  const auto cost = [&](int64_t tile) { return estimated_cost(convolution, tile, lowering.lanes()); };
+  const int64_t best = cost(4) < cost(2) ? 4 : 2;
+  promising = cost(best) < 0.9 * cost(1);
+  std::vector<Tactic> tactics;
+  for (const int64_t tile : {best, 6 - best}) {
+    const int64_t planes = (tile + 2) * (tile + 2);
+    // Few tiles keep the planes in the cache; many spread the cost of reading weights that do not stay there.
+    const bool cached = planes * channels * convolution.out.extent(0) * 4 <= (640 << 10);
+    const int64_t usual = cached ? 30 : 60;
+    for (const int64_t block : {usual, usual / 2, usual * 2}) {
+      if (block != usual && std::min(block, usual) >= tile_count(convolution, tile)) continue;
+      const auto emit = [tile, block](Lowering& target, const Convolution& problem, const std::string& name) {
+        target.emit({name, DType::F32, problem.multiply_adds()},
+                    std::make_unique<WinogradStep>(target, problem, tile, block),
+                    {problem.x, problem.out, problem.residual});
+      };
+      tactics.push_back({fmt::format("winograd{}_{}", tile, block), emit});
+    }
+  }
+  return tactics;
+}
+
+}  // namespace pn::cpu

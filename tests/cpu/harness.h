@@ -1,0 +1,118 @@
+// Runs a graph as it stands, with no passes, on each instruction set of this processor.
+#pragma once
+
+#include "backend/backend.h"
+#include "cpu/runtime/isa.h"
+#include "reference/evaluate.h"
+#include "support/net.h"
+
+namespace pn::test {
+
+inline std::vector<std::string> supported_instruction_sets() {
+  std::vector<std::string> names{"portable"};
+#if defined(__x86_64__)
+  for (const char* name : {"avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16"}) {
+    if (cpu::instruction_set(name).supported) names.emplace_back(name);
+  }
+#endif
+  return names;
+}
+
+inline std::shared_ptr<const Plan> cpu_plan(const Graph& graph, Choices& choices, const std::string& isa = {}) {
+  return find_backend("cpu").create({.architecture = isa})->lower(graph, choices);
+}
+
+inline std::shared_ptr<const Plan> cpu_plan(const Graph& graph, std::string_view route = {}) {
+  Choices choices(Route::parse(route));
+  return cpu_plan(graph, choices);
+}
+
+inline std::vector<Tensor> run_session(Session& session, const Graph& graph, const std::vector<Tensor>& inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i)
+    session.write_input(i, inputs[i].data(), inputs[i].byte_size(), Memory::Host, nullptr);
+  session.enqueue(nullptr);
+  session.synchronize(nullptr);
+  std::vector<Tensor> outputs;
+  for (const Port& port : graph.output_ports()) {
+    Tensor& output = outputs.emplace_back(port.type, port.shape);
+    session.read_output(outputs.size() - 1, output.data(), Memory::Host, nullptr);
+  }
+  return outputs;
+}
+
+/// A first run on NaNs leaves them in all scratch memory, where they expose any read of what the second did not write.
+inline std::vector<Tensor> run_plan(const Plan& plan, const Graph& graph, const std::vector<Tensor>& inputs) {
+  const std::unique_ptr<Session> session = plan.load(0)->create_session({.spin_wait = false});
+  std::vector<Tensor> poison = inputs;
+  for (Tensor& input : poison) {
+    if (is_float(input.type())) input = Tensor::filled(input.type(), input.shape(), NAN);
+  }
+  run_session(*session, graph, poison);
+  return run_session(*session, graph, inputs);
+}
+
+inline std::vector<std::string> tactics_of(const Plan& plan) {
+  std::vector<std::string> tactics;
+  tactics.reserve(plan.steps().size());
+  for (const StepInfo& step : plan.steps()) tactics.push_back(step.tactic);
+  return tactics;
+}
+
+/// The default route on every instruction set, and on the best one every other value of every site.
+inline void expect_like_reference(const Graph& graph, const std::vector<Tensor>& inputs, double tolerance = 2e-5) {
+  graph.validate();
+  const std::vector<Tensor> expected = reference::evaluate(graph, inputs);
+  std::vector<Site> sites;
+  for (const std::string& isa : supported_instruction_sets()) {
+    Choices choices;
+    const auto plan = cpu_plan(graph, choices, isa);
+    ASSERT_TRUE(close(run_plan(*plan, graph, inputs), expected, tolerance))
+        << isa << ::testing::PrintToString(tactics_of(*plan)) << "\n"
+        << graph.text();
+    sites = choices.sites();
+  }
+  for (const Site& site : sites) {
+    for (const std::string& value : site.values) {
+      if (value == site.chosen) continue;
+      const std::string route = site.option + "=" + value;
+      ASSERT_TRUE(close(run_plan(*cpu_plan(graph, route), graph, inputs), expected, tolerance)) << route << "\n"
+                                                                                                << graph.text();
+    }
+  }
+}
+
+inline void expect_like_reference(const Graph& graph, double tolerance = 2e-5) {
+  expect_like_reference(graph, random_inputs(graph), tolerance);
+}
+
+/// Stores a value as `type`. Bytes cover about [-4, 4], with a zero point off the middle.
+inline ValueId stored_as(Net& net, ValueId value, DType type) {
+  net[value].type = type;
+  if (!is_float(type)) net[value].quantization = {.scales = {1.0F / 32}, .zero_point = type == DType::U8 ? 120 : -3};
+  return value;
+}
+
+/// An input whose elements lie in a random order in memory, perhaps with gaps, in the given storage.
+inline ValueId scrambled_input(Net& net, const Shape& shape, Random& random, DType storage = DType::F32) {
+  Shape order(shape.size());
+  for (size_t i = 0; i < order.size(); ++i) order[i] = static_cast<int64_t>(i);
+  const int64_t style = random.integer(0, 3);
+  if (style > 1 && order.size() > 2) std::rotate(order.begin() + 1, order.end() - 1, order.end());
+  for (size_t i = 1; style == 1 && i < order.size(); ++i) std::swap(order[i], order[random.integer(0, i)]);
+  Shape source(shape.size());
+  for (size_t i = 0; i < order.size(); ++i) source[order[i]] = shape[i];
+  const int64_t axis = random.integer(0, std::ssize(shape) - 1);
+  const int64_t step = random.chance(0.2) ? random.chance(0.5) ? 2 : -1 : 1;
+  const int64_t extent = std::exchange(source[axis], source[axis] * std::abs(step) + random.integer(0, 1));
+  ValueId x = net.input(source);
+  if (storage != DType::F32) x = stored_as(net, net.apply(Fn::Neg, {x}), storage);
+  const Value like = net[x];
+  for (const bool slices : {true, false}) {
+    x = slices ? net.slice(x, axis, step < 0 ? extent - 1 : 0, extent, step) : net.transpose(x, order);
+    net[x].type = like.type;
+    net[x].quantization = like.quantization;
+  }
+  return x;
+}
+
+}  // namespace pn::test
