@@ -32,8 +32,10 @@ PN_DEVICE auto unpack(const Vec<u32, kWords>& words) {
 template <class Spec, int kThreads>
 PN_DEVICE void copy_channel_table(const Spec& spec, float* table, int column_tile) {
   constexpr int kFloats = Spec::kTableRows * Spec::kColumns;
-  for (int i = threadIdx.x * 4; i < kFloats; i += kThreads * 4) {
-    store(table + i, load<4>(spec.channel_table + column_tile * kFloats + i));
+#pragma unroll
+  for (int first = 0; first < kFloats; first += kThreads * 4) {
+    const int i = first + threadIdx.x * 4;
+    if (i < kFloats) store(table + i, load<4>(spec.channel_table + column_tile * kFloats + i));
   }
 }
 

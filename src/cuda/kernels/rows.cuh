@@ -107,8 +107,12 @@ struct HeldRow {
   const Spec& spec;
   RowPart<Spec> part;
   Values held[kFits ? RowPart<Spec>::kTurns : 1];
+  /// Of the epilogue, such as a scale and a shift. They load while earlier kernels finish.
+  static constexpr bool kEarly = kFits && RowPart<Spec>::kTurns * Spec::kWidth <= 32;
+  typename Spec::Constants constants[kEarly ? RowPart<Spec>::kTurns : 1];
 
   PN_DEVICE explicit HeldRow(const Spec& spec) : spec(spec) {
+    if constexpr (kEarly) part.each([&](int turn, int vector) { constants[turn] = spec.constants(part.row, vector); });
     await_inputs<Spec>();
     if constexpr (kFits) part.each([&](int turn, int vector) { held[turn] = spec.load(part.row, vector); });
   }
@@ -140,7 +144,7 @@ struct HeldRow {
       Values values = at(turn, vector);
 #pragma unroll
       for (T& value : values.at) value = result(value);
-      spec.finish(part.row, vector, values);
+      spec.finish(part.row, vector, values, kEarly ? constants[turn] : spec.constants(part.row, vector));
     });
   }
 };
@@ -164,6 +168,6 @@ PN_DEVICE void normalize(const Spec& spec) {
   T mean = 0;
   if constexpr (Spec::kCentred) mean = row.sum([](T x) { return x; }) * kShare;
   const T variance = row.sum([&](T x) { return (x - mean) * (x - mean); }) * kShare;
-  const T factor = 1 / fn::sqrt(variance + spec.epsilon());
+  const T factor = kSame<T, float> ? rsqrtf(variance + spec.epsilon()) : 1 / fn::sqrt(variance + spec.epsilon());
   row.write([&](T x) { return (x - mean) * factor; });
 }

@@ -92,7 +92,7 @@ struct WarpgroupProduct {
 
   /// The result's row for this lane's row `index` of warp `of_warp`, or -1.
   PN_DEVICE int row_of(int tile, int of_warp, int index) const {
-    const int slab = of_warp / 4 * Spec::kSlabs + index / 2, eighth = of_warp % 4 * 2 + index % 2;
+    const int slab = quot(of_warp, 4) * Spec::kSlabs + index / 2, eighth = rest(of_warp, 4) * 2 + index % 2;
     if constexpr (kPatch) {
       const Pixel first = first_pixel(tile);
       const int y = first.y + quot(slab, Spec::kSquaresAcross) * 8 + eighth;
@@ -105,20 +105,24 @@ struct WarpgroupProduct {
     }
   }
 
+  template <int kStages>
+  static PN_DEVICE void init_ring(Barrier (&full)[kStages], Barrier (&free)[kStages], bool stays) {
+#pragma unroll
+    for (int i = 0; i < kStages; ++i) {
+      init_barrier(&full[i], 1);
+      if (!stays) init_barrier(&free[i], kWarps);
+    }
+  }
+
   PN_DEVICE void init_barriers() const {
-    for (int i = threadIdx.x; i < Spec::kInputStages; i += Spec::kThreads) {
-      init_barrier(&shared.input_full[i], 1);
-      init_barrier(&shared.input_free[i], kWarps);
-    }
-    for (int i = threadIdx.x; i < Spec::kWeightStages; i += Spec::kThreads) {
-      init_barrier(&shared.weights_full[i], 1);
-      init_barrier(&shared.weights_free[i], kWarps);
-    }
-    if (Spec::kSplits > 1 && threadIdx.x == 0) {
+    if (warp == 0 && elect_one()) init_ring(shared.input_full, shared.input_free, kInputsStay);
+    if (warp == 1 && elect_one()) init_ring(shared.weights_full, shared.weights_free, kWeightsStay);
+    if (Spec::kSplits > 1 && warp == 2 && elect_one()) {
       init_barrier(&shared.partial_full, 1);
       const int items = (kItems - split + Spec::kSplits - 1) / Spec::kSplits;
       arrive_expecting(&shared.partial_full, items * Spec::kSplits * kQuads * 32 * 16);
     }
+    if (warp == 3 && elect_one()) spec.prefetch_maps();
     publish_barriers();
     sync_block();
     if constexpr (Spec::kSplits > 1) {
@@ -138,6 +142,7 @@ struct WarpgroupProduct {
       for (int step = 0; step < count; ++step, ring.advance()) {
         // While earlier kernels finish, the weights that do not fit yet can at least reach the L2 cache.
         if (!kWeightsStay && first && step == Spec::kWeightStages) {
+#pragma unroll 1
           for (int later = step + blockIdx.y; later < count; later += Spec::kWorkers) {
             prefetch_bulk(weights + later * kWeightBytes, kWeightBytes);
           }
@@ -151,18 +156,23 @@ struct WarpgroupProduct {
   }
 
   PN_DEVICE void copy_inputs() const {
-    spec.prefetch_maps();
-    await_inputs<Spec>();
+    constexpr int kTapsPerBlock = kPatch ? 1 : kTaps;
     Ring<Spec::kInputStages> ring;
-    for_each_tile([&](int tile, bool) {
+    for_each_tile([&](int tile, bool first_tile) {
       const Pixel first = first_pixel(tile);
       const int x = first.x * Spec::kStrideX - Spec::kPadX, y = first.y * Spec::kStrideY - Spec::kPadY;
-#pragma unroll(kInputsStay ? 4 : 1)
-      for (int step = first_step; step < first_step + steps; ++step, ring.advance()) {
+      // One thread issues every copy, so it counts rather than divides.
+      int block = quot(first_step, kTapsPerBlock);
+      int tap_y = quot(rest(first_step, kTapsPerBlock), Spec::kFilterWidth);
+      int tap_x = rest(rest(first_step, kTapsPerBlock), Spec::kFilterWidth);
+      if (first_tile) await_inputs<Spec>();
+#pragma unroll(kInputsStay || kStepsPerSplit <= 4 ? kStepsPerSplit : 1)
+      for (int step = 0; step < kStepsPerSplit; ++step, ring.advance()) {
+        if (step == steps) break;
         u8* const to = shared.inputs[ring.stage];
         Barrier* const full = &shared.input_full[ring.stage];
         int channel;
-        const TensorMap& map = spec.source(kPatch ? step : quot(step, kTaps), channel);
+        const TensorMap& map = spec.source(block, channel);
         if (!kInputsStay) wait_for_phase(&shared.input_free[ring.stage], ring.parity ^ 1);
         arrive_expecting(full, Spec::kCopiedBytes);
         if constexpr (kPatch) {
@@ -171,11 +181,15 @@ struct WarpgroupProduct {
             copy_box(to + plane * (Spec::kInputBytes / Spec::kStrideX), map, channel, x + plane, y, first.image, full);
           }
         } else if constexpr (Spec::kFeed == Feed::Windows) {
-          const int tap = rest(step, kTaps);
-          copy_windows(to, map, channel, x, y, first.image, rest(tap, Spec::kFilterWidth) * Spec::kDilationX,
-                       quot(tap, Spec::kFilterWidth) * Spec::kDilationY, full);
+          copy_windows(to, map, channel, x, y, first.image, tap_x * Spec::kDilationX, tap_y * Spec::kDilationY, full);
         } else {
           copy_box(to, map, channel, tile * kTileRows, full);
+        }
+        if (kTapsPerBlock == 1) {
+          ++block;
+        } else if (++tap_x == Spec::kFilterWidth) {
+          tap_x = 0;
+          if (++tap_y == Spec::kFilterHeight) tap_y = 0, ++block;
         }
       }
     });
@@ -195,7 +209,8 @@ struct WarpgroupProduct {
   PN_DEVICE void multiply_tile(Sums& mine, Ring<Spec::kInputStages>& inputs, Ring<Spec::kWeightStages>& weights,
                                bool first_tile) const {
     constexpr int kGroupBytes = (kPatch ? Spec::kPatchWidth * Spec::kStrideY : 8) * Spec::kRowBytes;
-    const u64 first_input = matrix_descriptor<Spec::kRowBytes, kGroupBytes>(shared.inputs);
+    const u64 first_input = matrix_descriptor<Spec::kRowBytes, kGroupBytes>(
+        shared.inputs[0] + input_offset(quot(warp, 4) * Spec::kSlabs, 0));
     const u64 first_weights = matrix_descriptor<Spec::kRowBytes>(shared.weights);
     const auto release = [&](bool input_too) {
       if (!kWeightsStay && lane == 0) arrive(&shared.weights_free[weights.previous()]);
@@ -205,6 +220,8 @@ struct WarpgroupProduct {
     for (int step = 0; step < steps; ++step, inputs.advance()) {
 #pragma unroll
       for (int part = 0; part < kWeightStepsPerInput; ++part, weights.advance()) {
+        const u64 a = moved_on(first_input, inputs.stage * Spec::kInputBytes);
+        const u64 b = moved_on(first_weights, weights.stage * kWeightBytes);
         if (!kWeightsStay || first_tile) wait_for_phase(&shared.weights_full[weights.stage], weights.parity);
         if (part == 0) wait_for_phase(&shared.input_full[inputs.stage], inputs.parity);
         begin_products();
@@ -214,11 +231,9 @@ struct WarpgroupProduct {
           for (int depth = 0; depth < Spec::kRowBytes; depth += 32) {
 #pragma unroll
             for (int slab = 0; slab < Spec::kSlabs; ++slab) {
-              const u32 a = inputs.stage * Spec::kInputBytes + depth +
-                            input_offset(warp / 4 * Spec::kSlabs + slab, part * Spec::kTapsPerStage + tap);
-              const u32 b = weights.stage * kWeightBytes + tap * kTapBytes + depth;
-              multiply_async<typename Spec::Element>(mine.sums[slab], moved_on(first_input, a),
-                                                     moved_on(first_weights, b), part + tap + depth > 0 || step > 0);
+              multiply_async<typename Spec::Element>(
+                  mine.sums[slab], moved_on(a, input_offset(slab, part * Spec::kTapsPerStage + tap) + depth),
+                  moved_on(b, tap * kTapBytes + depth), part + tap + depth > 0 || step > 0);
             }
           }
         }

@@ -74,6 +74,31 @@ void write_reduce(KernelWriter& writer, const Unit& unit, const RowLayout& layou
   writer.code.close();
 }
 
+/// The epilogue's constants get a function of their own, so that the kernel can load them early.
+void write_whole_row_finish(KernelWriter& writer, const Graph& graph, const Unit& unit, const RowLayout& layout) {
+  std::map<ValueId, Scalars> known;
+  for (const ValueId input : unit.epilogue ? unit.epilogue->inputs : std::vector<ValueId>{}) {
+    if (graph[input].constant) known[input] = {};
+  }
+  Scalars fields;
+  for (const auto& [input, names] : known) {
+    fields.push_back(fmt::format("Vec<{}, kWidth> at{};", register_name(graph[input].logical_type()), fields.size()));
+  }
+  writer.code.line(fmt::format("struct Constants {{ {} }};", joined(fields, " ")));
+  writer.function("Constants constants(int row, int vector)");
+  Scalars loaded;
+  for (auto& [input, names] : known) {
+    names = elements_of(fmt::format("early.at{}", loaded.size()), layout.along.width);
+    loaded.push_back(vector_of(graph[input].logical_type(), writer.read_broadcast(input, layout.lanes())));
+  }
+  writer.code.line(fmt::format("return {{{}}};", joined(loaded)));
+  writer.code.close();
+  writer.function("void finish(int row, int vector, const Vec<Element, kWidth>& values, const Constants& early)");
+  writer.write(unit.result, layout.lanes(),
+               writer.apply_epilogue(unit, layout.lanes(), elements_of("values", layout.along.width), known));
+  writer.code.close();
+}
+
 void emit_rows(Lowering& lowering, const Unit& unit, int spread, const std::string& name) {
   const Node& node = *unit.anchor;
   const DType type = lowering.graph()[node.inputs[0]].logical_type();
@@ -110,9 +135,7 @@ void emit_rows(Lowering& lowering, const Unit& unit, int spread, const std::stri
       writer.code.line(
           fmt::format("PN_DEVICE Element epsilon() const {{ return {}; }}", literal(normalize->epsilon, type)));
     }
-    writer.function("void finish(int row, int vector, const Vec<Element, kWidth>& values)");
-    writer.finish(unit, layout.lanes(), elements_of("values", layout.along.width));
-    writer.code.close();
+    write_whole_row_finish(writer, lowering.graph(), unit, layout);
   } else {
     write_reduce(writer, unit, layout, type);
   }
