@@ -12,12 +12,11 @@ const Knob kHoistMaps(
      .help = "Move element-wise operators before reshapes, into the layer that computes their input."});
 
 /// Whether the value comes from a product or its epilogue, and has just one reader.
-bool ends_epilogue(const Rewriter& graph, ValueId value) {
-  const auto is_private_product = [&](ValueId id) {
-    return graph.used_once(id) && graph.producer(id) && is_product(*graph.producer(id));
-  };
-  const Node* map = graph.used_once(value) ? graph.made_by<op::Map>(value) : nullptr;
-  return is_private_product(value) || (map && std::ranges::any_of(map->inputs, is_private_product));
+bool ends_epilogue(const Rewriter& graph, ValueId value, int maps_left = 3) {
+  const Node* node = graph.used_once(value) ? graph.producer(value) : nullptr;
+  if (!node || is_product(*node)) return node != nullptr;
+  return node->as<op::Map>() && maps_left > 0 &&
+         std::ranges::any_of(node->inputs, [&](ValueId id) { return ends_epilogue(graph, id, maps_left - 1); });
 }
 
 bool is_rearranged_epilogue(const Rewriter& graph, ValueId value, int steps_left = 3) {

@@ -53,7 +53,7 @@ std::string family_key(const Graph& graph, const Sibling& sibling) {
   const Node& product = *sibling.product;
   const Value& weights = graph[product.inputs[1]];
   Writer key;
-  key(product.inputs[0], product.op, weights.type, graph[product.inputs.back()].type,
+  key(product.inputs[0], product.op, graph[sibling.result()].type, weights.type, graph[product.inputs.back()].type,
       Shape(weights.shape.begin() + 2, weights.shape.end()));
   if (sibling.epilogue) {
     key(sibling.epilogue->op);
@@ -75,6 +75,7 @@ void merge_family(Graph& graph, const std::vector<Sibling>& family) {
   const Node& product = *family[0].product;
   const int64_t axis = channel_axis(graph, product);
   const auto name_after = [&](ValueId merged, const Node* Sibling::*node) {
+    graph[merged].type = graph[(family[0].*node)->outputs[0]].type;
     graph[merged].name.clear();
     for (const Sibling& sibling : family) graph[merged].name += graph[(sibling.*node)->outputs[0]].name + "+";
     graph.nodes.back().name = (family[0].*node)->name;

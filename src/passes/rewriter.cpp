@@ -9,14 +9,20 @@ bool Rewriter::sweep(Graph& graph, std::string_view tag, const Rule& rule) {
   Rewriter rewriter(graph, tag);
   std::vector<NodeId> waiting(graph.nodes.size());
   std::iota(waiting.rbegin(), waiting.rend(), 0);
+  std::vector<NodeId> visited;
   while (!waiting.empty()) {
-    const NodeId id = waiting.back();
+    const NodeId id = visited.emplace_back(waiting.back());
     waiting.pop_back();
     const NodeId first_new = std::ssize(graph.nodes);
     rewriter.visit(id, rule);
     for (NodeId added = std::ssize(graph.nodes); added-- > first_new;) waiting.push_back(added);
   }
-  return rewriter.changed_;
+  if (!rewriter.changed_) return false;
+  // New nodes take the place of the one that they replace, so that the model's own order of work survives.
+  std::deque<Node> in_order;
+  for (const NodeId id : visited) in_order.push_back(std::move(graph.nodes[id]));
+  graph.nodes = std::move(in_order);
+  return true;
 }
 
 Rewriter::Rewriter(Graph& graph, std::string_view tag)

@@ -19,8 +19,8 @@ struct Variant {
 };
 
 const std::vector<Variant> kVariants{
-    {"fp32", precision::Mode::Fp32, DType::F32, 1e-4}, {"tf32", precision::Mode::Fp32, DType::F16, 1e-2},
-    {"fp16", precision::Mode::Fp16, DType::F16, 1e-2}, {"half", precision::Mode::Fp32, DType::F32, 1e-2},
+    {"fp32", precision::Mode::Fp32, DType::F32, 1e-4},  {"tf32", precision::Mode::Fp32, DType::F16, 1e-2},
+    {"fp16", precision::Mode::Fp16, DType::F16, 1e-2},  {"half", precision::Mode::Fp32, DType::F32, 1e-2},
     {"bf16", precision::Mode::Bf16, DType::BF16, 6e-2}, {"int8", precision::Mode::Int8, DType::I8, 1e-1},
     {"fp8", precision::Mode::Auto, DType::F8E4M3, 2e-1}};
 
@@ -53,6 +53,12 @@ Case in_half(Case model) {
     if (value.type != DType::F32) continue;
     value.type = DType::F16;
     if (value.constant) value.constant = value.constant->converted(DType::F16);
+  }
+  for (Node& node : model.nodes) {
+    if (!node.as<op::Map>()) continue;
+    for (Instruction& step : std::get<op::Map>(node.op).expr.code) {
+      if (step.type == DType::F32) step.type = DType::F16;
+    }
   }
   return model;
 }
@@ -194,7 +200,8 @@ class Verification {
     std::vector<Tensor> outputs;
     for (size_t i = 0; i < samples_.size(); ++i) {
       outputs = run_session(*session, graph, samples_[i]);
-      const auto result = close(outputs, truths[i], std::max(variant_.tolerance * model_.slack, model_.least_tolerance));
+      const auto result =
+          close(outputs, truths[i], std::max(variant_.tolerance * model_.slack, model_.least_tolerance));
       if (!result) return fmt::format("run {}: {}", i + 1, result.message());
     }
     Writer writer;
@@ -276,7 +283,8 @@ std::map<std::string, std::function<void(Case&)>>& case_registry() {
 std::vector<Tensor> Case::sample(uint64_t seed) const {
   std::vector<Tensor> tensors = random_inputs(*this, seed);
   for (const auto& [index, range] : ranges) {
-    tensors[index] = random_tensor(tensors[index].shape(), seed * 1000 + index, range.first, range.second, tensors[index].type());
+    tensors[index] =
+        random_tensor(tensors[index].shape(), seed * 1000 + index, range.first, range.second, tensors[index].type());
   }
   return tensors;
 }

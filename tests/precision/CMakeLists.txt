@@ -1,0 +1,1 @@
+pacenote_test(precision USES passes precision reference)

@@ -1,0 +1,105 @@
+#include <unistd.h>
+
+#include "base/files.h"
+#include "precision/typed.h"
+
+namespace pn::test {
+namespace {
+
+class CalibrationCache : public ::testing::Test {
+ protected:
+  CalibrationCache() {
+    setenv("PACENOTE_CACHE", folder_.c_str(), 1);
+    net_.output(net_.relu(net_.conv(net_.input({1, 2, 3, 3}), {.channels = 2})));
+  }
+  ~CalibrationCache() override {
+    unsetenv("PACENOTE_CACHE");
+    fs::remove_all(folder_);
+  }
+
+  precision::Calibration open(const std::string& key, size_t count = 3) {
+    const auto load = [this](size_t i) {
+      ++loads_;
+      return random_inputs(net_, i);
+    };
+    return precision::Calibration({count, load, key});
+  }
+  /// Whether measuring reads any sample.
+  bool runs(precision::Calibration calibration) {
+    loads_ = 0;
+    EXPECT_NE(calibration.measure(net_).back(), nullptr);
+    return loads_ > 0;
+  }
+  std::string bytes_after(size_t count) {
+    precision::Calibration calibration = open("", count);
+    calibration.measure(net_);
+    Writer writer;
+    calibration.write(writer);
+    return writer.take();
+  }
+
+  const fs::path folder_ = fs::temp_directory_path() / fmt::format("pacenote-calibration-{}", getpid());
+  Net net_;
+  int loads_ = 0;
+};
+
+TEST_F(CalibrationCache, IsKeyedByContent) {
+  EXPECT_TRUE(runs(open("a")));
+  EXPECT_FALSE(runs(open("a")));
+  EXPECT_TRUE(runs(open("b")));
+}
+
+TEST_F(CalibrationCache, ADamagedFileIsMeasuredAgain) {
+  runs(open("a"));
+  const fs::path path = fs::directory_iterator(folder_ / "calibration")->path();
+  std::string flipped = read_file(path);
+  flipped[flipped.size() / 2] ^= 1;
+  for (const std::string& damaged : {flipped, flipped.substr(0, 20), std::string()}) {
+    write_file(path, damaged);
+    EXPECT_TRUE(runs(open("a")));
+    EXPECT_FALSE(runs(open("a")));
+  }
+}
+
+TEST_F(CalibrationCache, AFolderThatCannotBeWrittenIsNoError) {
+  write_file(folder_, "a file");
+  EXPECT_TRUE(runs(open("a")));
+}
+
+TEST_F(CalibrationCache, StatisticsDoNotGrowWithTheSamples) {
+  EXPECT_EQ(bytes_after(8).size(), bytes_after(1000).size());
+}
+
+TEST_F(CalibrationCache, StoredStatisticsNeedNoSamples) {
+  std::string bytes = bytes_after(3);
+  Reader reader(bytes);
+  EXPECT_FALSE(runs(precision::Calibration::read(reader)));
+  bytes[0] = 2;
+  Reader newer(bytes);
+  EXPECT_THAT([&] { precision::Calibration::read(newer); },
+              ::testing::ThrowsMessage<Error>(::testing::HasSubstr("format 2")));
+}
+
+TEST_F(CalibrationCache, OtherShapesGetWhatIsKnown) {
+  precision::Calibration calibration = open("");
+  calibration.measure(net_);
+  Net larger;
+  const ValueId known = larger.conv(larger.input({2, 2, 5, 5}), {.channels = 2});
+  larger.output(larger.sigmoid(known));
+  EXPECT_NE(calibration.measure(larger)[known], nullptr);
+  EXPECT_EQ(calibration.measure(larger).back(), nullptr);
+}
+
+TEST(Statistics, GrowWithoutLosingCounts) {
+  precision::Statistics statistics;
+  statistics.add(Tensor::from_floats({1, 2, 2}, {0.5, 0.5, -0.25, 0.75}));
+  statistics.add(Tensor::from_floats({1, 2, 2}, {100, 0.5, 1, 1}));
+  EXPECT_EQ(statistics.lowest, -0.25);
+  EXPECT_EQ(statistics.highest, 100);
+  EXPECT_EQ(statistics.reach, 128);
+  EXPECT_EQ(statistics.histogram[precision::Statistics::kBins / 2 + 4], 3);
+  EXPECT_THAT(statistics.channel_sums, ::testing::ElementsAre(101.5, 2.5));
+}
+
+}  // namespace
+}  // namespace pn::test
