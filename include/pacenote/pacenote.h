@@ -5,3 +5,4 @@
 #include "pacenote/detector.h"
 #include "pacenote/engine.h"
 #include "pacenote/log.h"
+#include "pacenote/version.h"

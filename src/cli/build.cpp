@@ -17,7 +17,7 @@ namespace {
 const RegisterFlags kRouteFlags(
     "Model and engine",
     {
-        {.name = "setBuildRoute", .value = "ROUTE", .help = "Build with these knobs, as in \"-fuse_silu=off\"."},
+        {.name = "setBuildRoute", .value = "ROUTE", .help = "Build with these knobs, as in \"-merge_maps=off\"."},
         {.name = "helpBuildRoute", .value = "[KNOB]", .help = "Print the knobs, or one of them, as JSON."},
         {.name = "builderOptimizationLevel",
          .value = "0..5",

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
 from program import BRIEFLY, assert_close, exported_output, pacenote, refusal, write_convnet, write_model, write_sample
+
+from onnx import TensorProto, helper
 
 WIDE = ("--minShapes=x:0:1x4x4x4", "--optShapes=x:0:2x4x8x8", "--maxShapes=x:0:4x4x32x32")
 

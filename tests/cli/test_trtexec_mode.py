@@ -6,9 +6,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from program import (
+    BRIEFLY,
+    assert_close,
+    exported_output,
+    pacenote,
+    refusal,
+    strict_json,
+    write_convnet,
+    write_model,
+    write_sample,
+)
+
 from onnx import TensorProto, helper
-from program import BRIEFLY, assert_close, exported_output, pacenote, refusal, strict_json
-from program import write_convnet, write_model, write_sample
 
 NUMBER = r"[0-9.e+-]+"
 
@@ -110,9 +120,9 @@ def test_help_build_route_is_only_json():
 
 
 def test_a_route_is_recorded_and_builds_the_same_bytes(model, engine):
-    pacenote("build", model, "--saveEngine=a.plan", "--setBuildRoute=-fuse_pointwise=off", "--exportLayerInfo=l.json")
+    pacenote("build", model, "--saveEngine=a.plan", "--setBuildRoute=-merge_maps=off", "--exportLayerInfo=l.json")
     route = strict_json("l.json")["BuildRoute"]
-    assert "-fuse_pointwise=off" in route
+    assert "-merge_maps=off" in route
     pacenote("build", model, "--saveEngine=b.plan", f"--setBuildRoute={route}")
     assert Path("a.plan").read_bytes() == Path("b.plan").read_bytes() != engine.read_bytes()
 

@@ -1,0 +1,3 @@
+#include "pacenote/version.h"
+
+std::string_view pacenote::version() { return PACENOTE_VERSION; }
