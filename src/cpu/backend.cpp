@@ -1,6 +1,7 @@
 // Registers the CPU back end.
 #include <fstream>
 
+#include "cpu/advise.h"
 #include "cpu/plan.h"
 #include "passes/passes.h"
 
@@ -31,6 +32,10 @@ class CpuBackend : public Backend {
 
   std::shared_ptr<const Plan> lower(const Graph& graph, Choices& choices) override {
     return make_plan(graph, isa_, choices);
+  }
+
+  Advice advise(const Graph& graph, Choices choices, double seconds) override {
+    return cpu::advise(graph, isa_, choices, seconds);
   }
 
  private:
