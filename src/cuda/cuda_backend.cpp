@@ -20,6 +20,7 @@ class CudaBackend : public Backend {
         survey_(compiler_, options.device) {
     if (device_.capability >= 80) target_.fast_types.push_back(DType::BF16);
     target_.fast_types.push_back(DType::I8);
+    if (device_.capability == 90) target_.fast_types.push_back(DType::F8E4M3);
   }
 
   [[nodiscard]] std::string_view name() const override { return "cuda"; }

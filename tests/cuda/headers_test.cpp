@@ -31,7 +31,8 @@ extern "C" __global__ void every(float* x, u32* w) {
   mma_tf32(sums, a, round_to_tf32(b[0]), b[1]);
 #endif
   store(reinterpret_cast<bf16*>(x), load<8>(reinterpret_cast<f16*>(w)));
-  *w = pack_i8(fn::gelu(sums[0]), fn::rough_silu(sums[1]), fn::pow(sums[2], *x), counts[0]) +
+  store(reinterpret_cast<e4m3*>(w + 8), load<4>(x));
+  *w = pack_halves(fn::gelu(sums[0]) + fn::rough_silu(sums[1]), fn::pow(sums[2], *x)) + counts[0] +
        warp_max(warp_sum(max_halves(fma_halves(a[0], a[1], a[2]), a[3]))) + atomic_max(w, ballot(*w));
 })";
 

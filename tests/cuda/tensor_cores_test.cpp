@@ -148,6 +148,7 @@ INSTANTIATE_TEST_SUITE_P(
         ConvCase{"GemmTf32OneAxis", "gemm", DType::F32, {3, 12, 50}, {.channels = 24, .kernel = 5, .dilation = 2}},
         ConvCase{"GemmInt8", "gemm", DType::I8, {2, 48, 12, 12}, {.channels = 128, .kernel = 3}},
         ConvCase{"GemmUnsigned", "gemm", DType::U8, {1, 40, 12, 12}, {.channels = 32}},
+        ConvCase{"Stem", "stem1", DType::BF16, {2, 3, 37, 41}, {.channels = 24, .kernel = 3}},
         ConvCase{"Rows", "wgmma", DType::F16, {2, 96, 20, 21}, {.channels = 256}},
         ConvCase{"RowsUnsigned", "wgmma", DType::U8, {2, 64, 12, 12}, {.channels = 80}},
         ConvCase{"WindowsRagged", "wgmma.64", DType::F16, {2, 19, 9, 11}, {.channels = 37, .kernel = 3, .stride = 2}},
@@ -185,6 +186,16 @@ TEST_P(TensorCoreProduct, MultipliesTokens) {
 
 INSTANTIATE_TEST_SUITE_P(, TensorCoreProduct, ::testing::Values("gemm", "wgmma"),
                          [](const auto& info) { return info.param; });
+
+TEST(TensorCoreStem, PoolsItsResult) {
+  for (const DType type : {DType::F16, DType::I8}) {
+    StoredNet net(type);
+    const ValueId sums =
+        net.narrow_weights(net.conv(net.activation({2, 3, 61, 70}), {.channels = 64, .kernel = 7, .stride = 2}));
+    net.output(net.cast(net.relabel(net.pool(net.relabel(sums, 4), op::Combine::Max, 3, 2), 4), DType::F32));
+    net.check("stem2");
+  }
+}
 
 TEST(TensorCoreFp8, MultipliesTokens) {
   StoredNet net(DType::F8E4M3);

@@ -102,13 +102,15 @@ PN_DEVICE u32 pack_bfloats(float low, float high) {
 #endif
 }
 
-/// Four floats, rounded to nearest even and saturated, as the signed bytes of a word.
-PN_DEVICE u32 pack_i8(float a, float b, float c, float d) {
-  u32 word;
-  asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, 0;" : "=r"(word) : "r"(__float2int_rn(d)), "r"(__float2int_rn(c)));
-  asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(__float2int_rn(b)), "r"(__float2int_rn(a)));
-  return word;
+#if __CUDA_ARCH__ >= 890
+#define PN_CONVERTS_FP8
+/// Rounds to nearest even and saturates.
+PN_DEVICE u16 pack_e4m3(float low, float high) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
 }
+#endif
 
 /// a * b + c on pairs of halves.
 PN_DEVICE u32 fma_halves(u32 a, u32 b, u32 c) {

@@ -72,6 +72,13 @@ PN_DEVICE void store(T* to, const Vec<Wide, kCount>& values) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) words.at[i / 4] |= u32{static_cast<u8>(values.at[i])} << i % 4 * 8;
     *reinterpret_cast<Vec<u32, kCount / 4>*>(to) = words;
+#ifdef PN_CONVERTS_FP8
+  } else if constexpr (kSame<T, e4m3> && kCount >= 4) {
+    Vec<u32, kCount / 4> words{};
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) words.at[i / 4] |= u32{pack_e4m3(values.at[i], values.at[i + 1])} << i % 4 * 8;
+    *reinterpret_cast<Vec<u32, kCount / 4>*>(to) = words;
+#endif
   } else {
     Vec<T, kCount> stored;
 #pragma unroll

@@ -276,12 +276,13 @@ void write_weights(KernelWriter& writer, Lowering& lowering, const Product& prod
   writer.pointer("weights", lowering.add_constant(packed), DType::U8, Access::Read);
 }
 
-void write_epilogue(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t columns, int64_t vector) {
+void write_epilogue(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t columns, int64_t vector,
+                    Ending ending) {
   const Graph& graph = lowering.graph();
   const Unit& unit = *product.unit;
-  if (product.is_convolution) {
+  if (ending == Ending::Store && product.is_convolution) {
     lowering.allocate_image(unit.result);
-  } else {
+  } else if (ending == Ending::Store) {
     lowering.allocate(unit.result, product.order(graph, unit.result));
   }
   std::vector<ValueId> constants = other_inputs(unit);
@@ -295,7 +296,7 @@ void write_epilogue(KernelWriter& writer, Lowering& lowering, const Product& pro
 
   Code& code = writer.code;
   writer.function(
-      "void finish(bool exists, int row, int vector, const Vec<float, kVector>& sums, const float* table, const "
+      "auto finish(bool exists, int row, int vector, const Vec<float, kVector>& sums, const float* table, const "
       "Operands& operands)");
   const Index column = Index::variable("vector", round_up(product.channels, columns) / vector) * vector;
   writer.within(column, vector, product.channels, [&](const Index& first, int64_t count) {
@@ -323,11 +324,25 @@ void write_epilogue(KernelWriter& writer, Lowering& lowering, const Product& pro
     // Only the store is conditional, so that the compiler can interleave the work of neighbouring vectors.
     const Lanes lanes = result_lanes(product, graph[unit.result].shape, first, count);
     const Scalars results = writer.apply_epilogue(unit, lanes, values, known);
+    if (ending == Ending::Return) return code.line(fmt::format("return {};", vector_of(DType::F32, results)));
     code.open("if (exists)");
     writer.write(unit.result, lanes, results);
     code.close();
   });
   code.close();
+}
+
+void write_geometry(KernelWriter& writer, const Product& product) {
+  writer.alias("Element", product.input_type);
+  writer.constant("kRows", product.rows());
+  for (const auto& [axis, letter, extent] :
+       {std::tuple(product.y, "Y", "Height"), std::tuple(product.x, "X", "Width")}) {
+    writer.constant(fmt::format("k{}", extent), axis.output);
+    writer.constant(fmt::format("kFilter{}", extent), axis.filter);
+    writer.constant(fmt::format("kStride{}", letter), axis.stride);
+    writer.constant(fmt::format("kDilation{}", letter), axis.dilation);
+    writer.constant(fmt::format("kPad{}", letter), axis.pad_before);
+  }
 }
 
 double copying_microseconds(const Context& context, const Product& product, bool reads_upsampled) {

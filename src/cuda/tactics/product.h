@@ -59,8 +59,15 @@ struct WeightLayout {
 /// Adds the member `weights`, a pointer to bytes.
 void write_weights(KernelWriter& writer, Lowering& lowering, const Product& product, const WeightLayout& layout);
 
-/// Allocates the result, and writes all that kernels/product.cuh needs of a Spec.
-void write_epilogue(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t columns, int64_t vector);
+/// Whether Spec::finish stores its vector in the result, which is then allocated, or returns it.
+enum class Ending : uint8_t { Store, Return };
+
+/// Writes all that kernels/product.cuh needs of a Spec. To return vectors, the channels must fill whole tiles.
+void write_epilogue(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t columns, int64_t vector,
+                    Ending ending = Ending::Store);
+
+/// The type `Element`, and the constants kRows, kHeight, kFilterHeight, kStrideY, kDilationY, kPadY and their like.
+void write_geometry(KernelWriter& writer, const Product& product);
 
 /// The time of the kernels that must first store the parts of the input that cannot be read in place.
 double copying_microseconds(const Context& context, const Product& product, bool reads_upsampled);

@@ -103,19 +103,6 @@ std::vector<DepthRun> write_sources(KernelWriter& writer, const Graph& graph, co
   return runs;
 }
 
-void write_geometry(KernelWriter& writer, const Product& product) {
-  writer.alias("Element", product.input_type);
-  writer.constant("kRows", product.rows());
-  for (const auto& [axis, letter, extent] :
-       {std::tuple(product.y, "Y", "Height"), std::tuple(product.x, "X", "Width")}) {
-    writer.constant(fmt::format("k{}", extent), axis.output);
-    writer.constant(fmt::format("kFilter{}", extent), axis.filter);
-    writer.constant(fmt::format("kStride{}", letter), axis.stride);
-    writer.constant(fmt::format("kDilation{}", letter), axis.dilation);
-    writer.constant(fmt::format("kPad{}", letter), axis.pad_before);
-  }
-}
-
 /// Whether the kernel that wrote `buffer` went from its first row to its last.
 bool was_written_forwards(const Lowering& lowering, BufferId buffer) {
   const auto writer = std::find_if(lowering.steps.rbegin(), lowering.steps.rend(),

@@ -54,11 +54,6 @@ inline u32 pack_bfloats(float low, float high) {
   return round(low) | round(high) << 16;
 }
 
-inline u32 pack_i8(float a, float b, float c, float d) {
-  const auto byte = [](float value) -> u32 { return min(max(__float2int_rn(value), -128), 127) & 0xff; };
-  return byte(a) | byte(b) << 8 | byte(c) << 16 | byte(d) << 24;
-}
-
 inline float max_or_nan(float a, float b) { return a != a || a > b ? a : b; }
 
 inline u32 fma_halves(u32 a, u32 b, u32 c) {
