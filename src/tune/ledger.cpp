@@ -46,6 +46,7 @@ void Ledger::open(JournalHeader header, std::string default_route) {
 void Ledger::index_trial(size_t position) {
   const Trial& trial = contents_.trials[position];
   by_route_[trial.route] = by_index_[trial.index] = position;
+  if (trial.result.passed()) ranking_.emplace(trial.result.ms, trial.index);
   if (!trial.result.fingerprint.empty() && trial.result.ms > 0) by_engine_.emplace(trial.result.fingerprint, position);
   if (default_ms_ == 0 && trial.anchor < 0) default_ms_ = trial.result.anchor_ms;
   if (default_ms_ == 0 && trial.route == default_route_) default_ms_ = trial.result.ms;
@@ -63,13 +64,10 @@ const Trial* Ledger::find(int64_t index) const {
 
 std::vector<const Trial*> Ledger::fastest(size_t count) const {
   std::vector<const Trial*> best;
-  const auto order = [](const Trial* trial) { return std::pair(trial->result.ms, trial->index); };
-  for (const Trial& trial : contents_.trials) {
-    if (!trial.result.passed() || (best.size() == count && order(&trial) > order(best.back()))) continue;
-    const auto same_engine = [&](const Trial* other) { return other->result.fingerprint == trial.result.fingerprint; };
-    if (!trial.result.fingerprint.empty() && std::ranges::any_of(best, same_engine)) continue;
-    best.insert(std::ranges::upper_bound(best, order(&trial), {}, order), &trial);
-    if (best.size() > count) best.pop_back();
+  for (auto next = ranking_.begin(); next != ranking_.end() && best.size() < count; ++next) {
+    const Trial* trial = find(next->second);
+    const auto same_engine = [&](const Trial* other) { return other->result.fingerprint == trial->result.fingerprint; };
+    if (trial->result.fingerprint.empty() || std::ranges::none_of(best, same_engine)) best.push_back(trial);
   }
   return best;
 }
@@ -103,6 +101,7 @@ const Trial& Ledger::add(Trial trial) {
 
 void Ledger::amend(const Trial& trial) {
   contents_.trials[by_index_.at(trial.index)] = trial;
+  if (!trial.result.passed()) ranking_.erase({trial.result.ms, trial.index});
   journal_.write(contents_);
 }
 

@@ -1,6 +1,7 @@
 // The finished trials of a sweep, in memory and in its tuning cache, with their times on one scale.
 #pragma once
 
+#include <set>
 #include <unordered_map>
 
 #include "tune/journal.h"
@@ -45,6 +46,7 @@ class Ledger {
   std::string default_route_;
   std::unordered_map<std::string, size_t> by_route_, by_engine_;
   std::unordered_map<int64_t, size_t> by_index_;
+  std::set<std::pair<double, int64_t>> ranking_;  // The time and number of each trial that passed.
   int64_t next_index_ = 0;
   double default_ms_ = 0;  // The scale: the first time measured for the default route.
 };

@@ -26,7 +26,10 @@ std::string duration_text(double seconds) {
 }
 
 std::string progress_text(const tune::Progress& progress) {
-  std::string text = fmt::format("Tuning, {}: {} trials", progress.stage, progress.trials);
+  if (progress.trials == 0)
+    return fmt::format("Tuning: on the first trial, {} so far", duration_text(progress.seconds));
+  std::string text =
+      fmt::format("Tuning, {}: {} trial{}", progress.stage, progress.trials, progress.trials == 1 ? "" : "s");
   if (progress.rejected > 0) text += fmt::format(" ({} rejected)", progress.rejected);
   if (progress.best_ms > 0) text += fmt::format(", best {:.4g} ms", progress.best_ms);
   if (progress.best_ms > 0 && progress.default_ms > 0)
@@ -50,8 +53,8 @@ void ProgressLine::show(const tune::Progress& progress) {
     std::fputs(("\r\033[K" + (done ? "" : progress_text(progress).substr(0, columns - 1)) + "\r").c_str(), stdout);
     std::fflush(stdout);
     live_ = !done;
-  } else if (!done && progress.trials > 0 &&
-             (progress.stage != last_stage_ || progress.seconds >= last_logged_ + kPlainLineSeconds)) {
+  } else if (!done && ((progress.trials > 0 && progress.stage != last_stage_) ||
+                       progress.seconds >= last_logged_ + kPlainLineSeconds)) {
     log::info("{}", progress_text(progress));
     last_logged_ = progress.seconds;
     last_stage_ = progress.stage;

@@ -99,9 +99,9 @@ class ListedSearch final : public Search {
     scanning_ = false;
     std::vector<ScanGain> best = gains();
     best.resize(std::min(best.size(), kind_ == SearchKind::Mixed ? kMixedKnobs : kMixedFastKnobs));
-    if (best.empty()) return;
+    const double baseline_ms = scan_time(listed_.front());
+    if (std::ranges::count_if(listed_, [&](const Point& point) { return scan_time(point) < baseline_ms; }) < 2) return;
     if (kind_ == SearchKind::Mixed) {
-      // One knob's combinations were all in the scan, so they cost nothing.
       std::vector<size_t> varied(best.size());
       std::ranges::transform(best, varied.begin(), &ScanGain::term);
       std::ranges::sort(varied);

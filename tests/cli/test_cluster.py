@@ -1,0 +1,94 @@
+"""Sweeps on a real Ray cluster of two nodes, on loopback."""
+
+import contextlib
+import importlib.util
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from program import BRIEFLY, assert_close, exported_output, pacenote, refusal, write_sample
+from sweeping import BEST, ROUTES, built_routes, gate_flags, json_lines, rows, running, sweep_flags, wait_until
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
+
+
+@contextlib.contextmanager
+def ray_node(joins, folder):
+    command = [sys.executable, Path(__file__).with_name("ray_node.py"), joins, folder]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        address = process.stdout.readline().strip()
+        assert address.startswith("127.0.0.1:")
+        yield process, address
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    # Ray's socket paths must be short, which pytest's folders are not.
+    with (
+        tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder,
+        ray_node("head", folder) as (_, address),
+        ray_node(address, folder) as (second, _),
+    ):
+        yield f"--ray={address}", second
+
+
+@pytest.fixture(autouse=True)
+def this_python(monkeypatch):
+    monkeypatch.setenv("PACENOTE_PYTHON", sys.executable)
+
+
+def test_it_tunes_a_real_model(cluster, model):
+    expected = write_sample(model, "s")
+    flags = ["--backend=cpu", "--precision=fp32", "--loadInputs=x:0:s.in", "--saveEngine=best.plan", "--tuningTrials=6"]
+    pacenote("tune", model, *flags, cluster[0])
+    assert sum(not row["error_message"] for row in rows("best.plan.tuning.jsonl")) == 6
+    pacenote("run", "best.plan", "--loadInputs=x:0:s.in", "--exportOutput=y.json", *BRIEFLY)
+    assert_close(exported_output("y.json"), expected)
+    assert "Continuing after 6 finished" in pacenote("tune", "--continue", "--saveEngine=best.plan").stdout
+
+
+def test_it_goes_on_after_the_driver_and_then_a_node_die(cluster):
+    address, second_node = cluster
+    Path("m.onnx").write_text("model")
+    flags = sweep_flags(ROUTES, "--tuningSearch=full", "--onnx=m.onnx")
+    pacenote(*flags, "--tuningCacheFile=local.json")
+    assert Path("best.plan").read_text() == BEST
+    os.remove("best.plan")
+    os.remove("builds")
+
+    def copies_in_use():
+        return {build["flags"]["--onnx"] for build in json_lines("builds")[-2:]}
+
+    with running(*flags, address, *gate_flags(6)):
+        wait_until(lambda: len(built_routes()) == 7)
+        assert len(copies_in_use()) == 2
+        assert all("pacenote-node-" in copy and Path(copy).read_text() == "model" for copy in copies_in_use())
+    finished = rows()
+    assert finished
+
+    with running("--continue", address) as sweep:
+        wait_until(lambda: len(built_routes()) == 9)
+        second_node.stdin.close()
+        second_node.wait()
+        Path("open").touch()
+        assert sweep.wait(90) == 0, Path("sweep.log").read_text()
+    assert rows()[: len(finished)] == finished
+    times = sorted((row["build_route"], round(row["gpu_time"], 9)) for row in rows())
+    assert times == sorted((row["build_route"], round(row["gpu_time"], 9)) for row in rows("local.json"))
+    assert Path("best.plan").read_text() == BEST
+    assert "A worker was lost" in Path("sweep.log").read_text()
+
+
+def test_local_starts_its_own_instance():
+    pacenote(*sweep_flags(ROUTES, "--tuningSearch=mixed-fast", "--ray=local"))
+    assert Path("best.plan").read_text() == BEST
+
+
+def test_an_address_where_nothing_answers_is_refused():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        assert "No Ray cluster answers" in refusal(*sweep_flags(ROUTES, f"--ray=127.0.0.1:{unused.getsockname()[1]}"))

@@ -1,0 +1,127 @@
+#include "tune/fixture.h"
+#include "tune/statistics.h"
+
+namespace pn::tune::scripted {
+namespace {
+
+using Searches = SweepTest;
+using testing::HasSubstr;
+
+size_t distinct_routes(const SweepResult& result) {
+  std::set<std::string> routes;
+  for (const Trial& trial : result.trials) routes.insert(trial.route);
+  return routes.size();
+}
+
+TEST(Statistics, MatchPublishedTables) {
+  EXPECT_NEAR(student_limit(0.025, 1), 12.706, 1e-3);
+  EXPECT_NEAR(student_limit(0.025, 10), 2.228, 1e-3);
+  EXPECT_NEAR(student_limit(0.005, 7), 3.499, 1e-3);
+  EXPECT_DOUBLE_EQ(trimmed_mean({1, 2, 3, 4, 500}).value, 3);
+}
+
+TEST_F(Searches, EachFindsWhatItCanReach) {
+  for (const auto& [search, winner, trials] : {std::tuple(SearchKind::Fast, "-a=0 -b=1", 4),
+                                               {SearchKind::Full, "-a=1 -b=1", 6},
+                                               {SearchKind::Mixed, "-a=1 -b=1", 6},
+                                               {SearchKind::MixedFast, "-a=1 -b=1", 5}}) {
+    options.search = search;
+    EXPECT_EQ(run().trials.size(), trials) << name_of(search);
+    EXPECT_EQ(read_file(options.engine), winner) << name_of(search);
+  }
+}
+
+TEST_F(Searches, SecondPhasesTakeOnlyTheStrongestKnobs) {
+  script.knobs.knobs.clear();
+  for (int knob = 0; knob < 12; ++knob) script.knobs.knobs.push_back({fmt::format("-k{}", knob), {"0", "1"}, "0"});
+  script.time = [](const Route& route) {
+    double ms = 500;
+    for (const auto& [option, value] : route.settings()) ms -= value == "1" ? 1 + std::stoi(option.substr(2)) : 0;
+    return ms;
+  };
+  options = {.search = SearchKind::Mixed, .timing = Timing{0, 0, 1}};
+  const SweepResult mixed = run();
+  EXPECT_EQ(mixed.trials.size(), 1024 + 2);
+  EXPECT_EQ(distinct_routes(mixed), mixed.trials.size());
+  EXPECT_THAT(mixed.changes, testing::StartsWith("-k2=1 "));
+
+  options.search = SearchKind::MixedFast;
+  const SweepResult fast = run();
+  ASSERT_EQ(fast.trials.size(), 13 + 128 - 1 - 7);
+  EXPECT_THAT(fast.trials[13].route, HasSubstr("-k4=0 -k5=1 -k6=1"));
+  EXPECT_THAT(fast.trials[14].route, HasSubstr("-k4=0 -k5=0 -k6=1"));
+}
+
+TEST_F(Searches, AutoNearsTheOptimumOf200KnobsInFewerBuildsThanOneScan) {
+  for (uint64_t seed = 100; seed < 103; ++seed) {
+    const Landscape landscape({}, seed);
+    const auto [result, builds] = sweep_landscape(landscape, {.seed = seed});
+    EXPECT_LT(landscape.true_ms(result.winner.value().route), 1.02 * landscape.best_ms()) << seed;
+    EXPECT_LT(builds.size(), Expression::everything(landscape.knobs(), {}).single_changes().size()) << seed;
+  }
+}
+
+TEST_F(Searches, NoiseRarelyPassesForAGain) {
+  int claims = 0;
+  for (uint64_t seed = 0; seed < 100; ++seed) {
+    const Landscape flat({.knobs = 20, .that_matter = 0, .pairs = 0, .crashing_values = 0}, seed);
+    const SweepResult result = sweep_landscape(flat, {.search = SearchKind::Fast, .seed = seed}).result;
+    claims += !result.changes.empty();
+    EXPECT_EQ(result.changes.empty(), summary(result).find("no significant gain") != std::string::npos);
+  }
+  EXPECT_LE(claims, 5);
+}
+
+TEST_F(Searches, AutoFindsAGainThatNeedsTwoKnobs) {
+  script.time = [](const Route& route) { return has(route, "-a=1 -b=2") ? 0.7 : has(route, "-a=0 -b=0") ? 1 : 1.02; };
+  EXPECT_EQ(run().changes, "-a=1 -b=2");
+}
+
+TEST_F(Searches, AutoDescendsOverSitesWithGainsBelowTheNoise) {
+  script.noise = 0.005;
+  const double best_ms = script_sites(script, 30, 1);
+  ASSERT_GT(script.time({}), 1.04 * best_ms);
+  EXPECT_LT(script.time(Route::parse(run().winner.value().route)), 1.005 * best_ms);
+  EXPECT_GE(std::ranges::max(script.prefetches), 30);
+}
+
+TEST_F(Searches, AdviceComesFirstAndRespectsPins) {
+  script_sites(script, 3, 1);
+  script.advice.routes = {Route::parse("-fuse=on -tile@conv1=2")};
+  options.pinned = Route::parse("-fuse=off -tile@conv0=3");
+  const SweepResult result = run();
+  EXPECT_EQ(result.trials.at(1).route, "-fuse=off -tile@conv0=3 -tile@conv1=2");
+  for (const Trial& trial : result.trials) EXPECT_THAT(trial.route, testing::StartsWith("-fuse=off -tile@conv0=3"));
+}
+
+TEST_F(Searches, AKnobThatOutlawsAnOverrideIsTriedWithoutIt) {
+  script.knobs.knobs.push_back({"-tile", {"auto"}, "auto", "", "", true});
+  script.advice.routes = {Route::parse("-tile@stem=wide")};
+  script.time = [](const Route& route) {
+    if (has(route, "-a=1 -tile@stem=wide")) fail("The route gives -tile@stem the value 'wide'.");
+    return has(route, "-a=1") ? 0.5 : has(route, "-tile@stem=wide") ? 0.9 : 1;
+  };
+  EXPECT_EQ(run().changes, "-a=1");
+}
+
+TEST_F(Searches, AWarmStartIsAHintAndNotAResult) {
+  run();
+  options.warm_start = options.cache;
+  script.identity["model"] = "retrained";
+  options.max_trials = 2;
+  EXPECT_EQ(run().changes, "-a=1 -b=1");
+
+  script.time = [](const Route& route) { return has(route, "-b=1") ? 2 : 1; };
+  const SweepResult slower = run();
+  EXPECT_EQ(slower.trials.at(1).result.ms, 2);
+  EXPECT_EQ(slower.changes, "");
+}
+
+TEST_F(Searches, AutoEndsInsideItsTimeBudget) {
+  const SweepResult result = sweep_landscape(Landscape({}, 1), {.seconds = 80}).result;
+  EXPECT_LE(result.seconds, 84);
+  EXPECT_TRUE(result.gain.value().significant);
+}
+
+}  // namespace
+}  // namespace pn::tune::scripted
