@@ -19,7 +19,7 @@ class CudaBackend : public Backend {
         compiler_(device_.architecture),
         survey_(compiler_, options.device) {
     if (device_.capability >= 80) target_.fast_types.push_back(DType::BF16);
-    target_.fast_types.push_back(DType::I8);
+    target_.fast_types.insert(target_.fast_types.end(), {DType::I8, DType::U8});
     if (device_.capability == 90) target_.fast_types.push_back(DType::F8E4M3);
   }
 

@@ -147,7 +147,7 @@ INSTANTIATE_TEST_SUITE_P(
         ConvCase{"GemmDeep", "gemm", DType::BF16, {1, 256, 7, 7}, {.channels = 64, .kernel = 3}},
         ConvCase{"GemmTf32OneAxis", "gemm", DType::F32, {3, 12, 50}, {.channels = 24, .kernel = 5, .dilation = 2}},
         ConvCase{"GemmInt8", "gemm", DType::I8, {2, 48, 12, 12}, {.channels = 128, .kernel = 3}},
-        ConvCase{"GemmUnsigned", "gemm", DType::U8, {1, 40, 12, 12}, {.channels = 32}},
+        ConvCase{"GemmUnsigned", "gemm", DType::U8, {1, 40, 12, 2}, {.channels = 32, .kernel = 5}},
         ConvCase{"Stem", "stem1", DType::BF16, {2, 3, 37, 41}, {.channels = 24, .kernel = 3}},
         ConvCase{"Rows", "wgmma", DType::F16, {2, 96, 20, 21}, {.channels = 256}},
         ConvCase{"RowsUnsigned", "wgmma", DType::U8, {2, 64, 12, 12}, {.channels = 80}},
@@ -155,13 +155,13 @@ INSTANTIATE_TEST_SUITE_P(
         ConvCase{"WindowsSkipping", "wgmma", DType::BF16, {3, 128, 14, 14}, {.channels = 96, .stride = 2}},
         ConvCase{
             "WindowsTf32OneAxis", "wgmma.64", DType::F32, {3, 12, 50}, {.channels = 24, .kernel = 5, .dilation = 2}},
-        ConvCase{"WindowsInt8", "wgmma.128", DType::I8, {2, 160, 12, 12}, {.channels = 128, .kernel = 3}},
+        ConvCase{"WindowsInt8", "wgmma.128", DType::U8, {2, 160, 22, 23}, {.channels = 128, .kernel = 3, .stride = 2}},
         ConvCase{"Deep", "wgmma", DType::F16, {1, 512, 7, 7}, {.channels = 128, .kernel = 3}},
         ConvCase{"Patch128Bytes", "wgmma.patch", DType::F16, {2, 128, 20, 23}, {.channels = 64, .kernel = 3}},
         ConvCase{
             "Patch64Bytes", "wgmma.patch", DType::F16, {2, 32, 33, 30}, {.channels = 64, .kernel = 3, .stride = 2}},
         ConvCase{
-            "Patch32Bytes", "wgmma.patch", DType::I8, {2, 32, 17, 24}, {.channels = 16, .kernel = 3, .dilation = 2}}),
+            "Patch32Bytes", "wgmma.patch", DType::U8, {2, 32, 17, 24}, {.channels = 16, .kernel = 3, .dilation = 2}}),
     [](const auto& info) { return info.param.name; });
 
 class TensorCoreProduct : public ::testing::TestWithParam<const char*> {};
@@ -188,7 +188,7 @@ INSTANTIATE_TEST_SUITE_P(, TensorCoreProduct, ::testing::Values("gemm", "wgmma")
                          [](const auto& info) { return info.param; });
 
 TEST(TensorCoreStem, PoolsItsResult) {
-  for (const DType type : {DType::F16, DType::I8}) {
+  for (const DType type : {DType::F16, DType::U8}) {
     StoredNet net(type);
     const ValueId sums =
         net.narrow_weights(net.conv(net.activation({2, 3, 61, 70}), {.channels = 64, .kernel = 7, .stride = 2}));

@@ -10,6 +10,8 @@
 namespace pn::cuda {
 namespace {
 
+constexpr int64_t kMostBiases = 64;
+
 int64_t channel_axis(const Product& product, const Value& value) {
   return product.is_convolution ? 1 : value.rank() - 1;
 }
@@ -100,28 +102,60 @@ void pack_weights(const Product& product, const WeightLayout& layout, const Tens
   });
 }
 
-/// Row 0 is the bias. A quantised product has its scale in row 1. The epilogue's constants follow.
+/// Whether a tap meets the input, rather than its padding, for the windows of a zone.
+bool tap_is_inside(const ProductAxis& axis, int64_t zone, int64_t tap) {
+  const int64_t window = zone <= axis.clipped_before() ? zone : zone + axis.output - axis.zones();
+  const int64_t at = window * axis.stride + tap * axis.dilation - axis.pad_before;
+  return at >= 0 && at < axis.input;
+}
+
+std::string zone_of(const ProductAxis& axis, const Index& window) {
+  if (axis.zones() == 1) return "0";
+  return fmt::format("(min({0}, {1}) + max(0, {0} - {2}))", window.text(), axis.clipped_before(),
+                     axis.clipped_before() + axis.output - axis.zones());
+}
+
+/// One channel's bias in each zone, less what the input's zero point adds to its sums.
+std::vector<double> biases_of(const Product& product, const Tensor& weights, int64_t channel, double bias,
+                              double scale) {
+  std::vector<double> biases(product.biases(), bias);
+  for (int64_t tap = 0; tap < product.taps() && product.zero_point != 0; ++tap) {
+    double sum = 0;
+    for (int64_t i = 0; i < product.depth; ++i) {
+      sum += weights.real(product.is_convolution ? (channel * product.depth + i) * product.taps() + tap
+                                                 : i * product.channels + channel);
+    }
+    for (int64_t zone = 0; zone < product.biases(); ++zone) {
+      const bool inside = tap_is_inside(product.y, zone / product.x.zones(), tap / product.x.filter) &&
+                          tap_is_inside(product.x, zone % product.x.zones(), tap % product.x.filter);
+      if (inside) biases[zone] -= scale * product.zero_point * sum;
+    }
+  }
+  return biases;
+}
+
+/// The rows are the biases, the scale if the product is quantised, and the epilogue's constants.
 Tensor channel_table(const Graph& graph, const Product& product, const std::vector<ValueId>& constants,
                      int64_t columns) {
   const Node& anchor = *product.unit->anchor;
   const Value& weights = graph[anchor.inputs[1]];
-  Tensor table(DType::F32, {ceil_div(product.channels, columns), product.table_rows, columns});
+  const auto& input_grid = graph[product.input].quantization;
+  Tensor table(DType::F32, {ceil_div(product.channels, columns), product.table_rows(), columns});
   for (int64_t channel = 0; channel < product.channels; ++channel) {
-    std::vector<double> entries{product.is_convolution ? graph[anchor.inputs[2]].constant->real(channel) : 0};
-    if (weights.quantization) {
-      const Quantization& input = *graph[product.input].quantization;
-      const std::vector<float>& scales = weights.quantization->scales;
-      entries.push_back(double{input.scales[0]} * scales[channel % std::ssize(scales)]);
-      const int64_t terms = product.depth * product.taps();
-      for (int64_t i = 0; i < terms && input.zero_point != 0; ++i) {
-        const int64_t at = product.is_convolution ? channel * terms + i : i * product.channels + channel;
-        entries[0] -= entries[1] * input.zero_point * weights.constant->real(at);
-      }
+    const auto entry_of = [&](ValueId constant) {
+      return graph[constant].constant.value().real(channel % graph[constant].count());
+    };
+    double scale = 1;
+    if (weights.quantization && input_grid) {
+      scale = double{input_grid->scales[0]} *
+              weights.quantization->scales[channel % std::ssize(weights.quantization->scales)];
     }
-    for (const ValueId constant : constants)
-      entries.push_back(graph[constant].constant->real(channel % graph[constant].count()));
-    for (int64_t row = 0; row < product.table_rows; ++row) {
-      table.set_real((channel / columns * product.table_rows + row) * columns + channel % columns, entries[row]);
+    std::vector<double> entries = biases_of(product, weights.constant.value(), channel,
+                                            product.is_convolution ? entry_of(anchor.inputs[2]) : 0, scale);
+    if (weights.quantization) entries.push_back(scale);
+    for (const ValueId constant : constants) entries.push_back(entry_of(constant));
+    for (int64_t row = 0; row < product.table_rows(); ++row) {
+      table.set_real((channel / columns * product.table_rows() + row) * columns + channel % columns, entries[row]);
     }
   }
   return table;
@@ -132,7 +166,7 @@ void write_channel_table(KernelWriter& writer, Lowering& lowering, const Product
   const Graph& graph = lowering.graph();
   std::vector<Tensor> sources;
   Writer recipe;
-  recipe(columns, product.is_convolution);
+  recipe(columns, product.zero_point, product.key());
   for (const ValueId input : product.unit->anchor->inputs) {
     recipe(graph[input].quantization);
     if (graph[input].constant) sources.push_back(*graph[input].constant);
@@ -142,7 +176,7 @@ void write_channel_table(KernelWriter& writer, Lowering& lowering, const Product
     return channel_table(graph, product, constants, columns);
   });
   writer.pointer("channel_table", lowering.add_constant(table), DType::F32, Access::Read);
-  writer.constant("kTableRows", product.table_rows);
+  writer.constant("kTableRows", product.table_rows());
 }
 
 Lanes result_lanes(const Product& product, const Shape& shape, const Index& first, int64_t count) {
@@ -187,6 +221,11 @@ std::vector<ValueId> write_fetch(KernelWriter& writer, const Graph& graph, const
 
 }  // namespace
 
+int64_t ProductAxis::clipped_after() const {
+  const int64_t slack = input + pad_before - 1 - (filter - 1) * dilation;
+  return slack < 0 ? output : std::max<int64_t>(0, output - 1 - slack / stride);
+}
+
 std::optional<Product> Product::of(const Context& context, const Unit& unit) {
   const Graph& graph = context.graph;
   const Node& node = *unit.anchor;
@@ -212,19 +251,18 @@ std::optional<Product> Product::of(const Context& context, const Unit& unit) {
     product.images = input.shape[0];
     product.x = axis_of(input.rank() - 3);
     if (input.rank() == 4) product.y = axis_of(0);
-    // Copies pad with zeros, which is right only if a stored zero is a real one.
-    const bool padded = product.x.pad_before + product.x.pad_after + product.y.pad_before + product.y.pad_after > 0;
-    if (padded && weights.quantization && input.quantization->zero_point != 0) return std::nullopt;
   } else {
     if (weights.count() != product.depth * product.channels) return std::nullopt;
     product.x.input = product.x.output = input.count() / product.depth;
   }
   product.parts = parts_in_place(context, product);
   product.result_size = size_of(result.type);
-  product.table_rows = weights.quantization ? 2 : 1;
+  product.channel_constants = weights.quantization ? 1 : 0;
+  product.zero_point = weights.quantization && input.quantization ? input.quantization->zero_point : 0;
+  if (product.biases() > kMostBiases) return std::nullopt;
   for (const ValueId other : other_inputs(unit)) {
     if (is_channel_constant(graph, product, other)) {
-      ++product.table_rows;
+      ++product.channel_constants;
     } else if (graph[other].shape == result.shape) {
       product.operand_size += size_of(graph[other].type);
     }
@@ -250,7 +288,7 @@ double Product::bytes() const {
 
 std::string Product::key() const {
   std::string text = fmt::format("{} {} {} {} {} {} {} {}", is_convolution, name_of(input_type), images, channels,
-                                 result_size, operand_size, table_rows, epilogue_work);
+                                 result_size, operand_size, table_rows(), epilogue_work);
   for (const ProductAxis& a : {y, x}) {
     text += fmt::format(" {} {} {} {} {} {}", a.input, a.output, a.filter, a.stride, a.dilation, a.pad_before);
   }
@@ -300,17 +338,24 @@ void write_epilogue(KernelWriter& writer, Lowering& lowering, const Product& pro
       "Operands& operands)");
   const Index column = Index::variable("vector", round_up(product.channels, columns) / vector) * vector;
   writer.within(column, vector, product.channels, [&](const Index& first, int64_t count) {
-    const auto table_row = [&](int64_t row) {
-      return elements_of(code.let("auto", fmt::format("::load<kVector>(table + {})", row * columns)), count);
+    const auto table_row = [&](const std::string& row) {
+      return elements_of(code.let("auto", fmt::format("::load<kVector>(table + ({}) * kColumns)", row)), count);
     };
+    int64_t next_row = product.biases();
     Scalars values = elements_of("sums", count);
-    for (int64_t i = 0; i < count && (quantised || product.is_convolution); ++i) {
-      values[i] =
-          code.let("f32", quantised ? fmt::format("fmaf({}, {}, {})", values[i], table_row(1)[i], table_row(0)[i])
-                                    : fmt::format("{} + {}", values[i], table_row(0)[i]));
+    if (quantised || product.is_convolution) {
+      const Coords pixel =
+          unflatten(Index::variable("row", product.rows()), {product.images, product.y.output, product.x.output});
+      const Scalars biases =
+          table_row(product.biases() == 1 ? "0"
+                                          : fmt::format("{} * {} + {}", zone_of(product.y, pixel[1]), product.x.zones(),
+                                                        zone_of(product.x, pixel[2])));
+      const Scalars scales = quantised ? table_row(std::to_string(next_row++)) : Scalars(count, "1.0F");
+      for (int64_t i = 0; i < count; ++i)
+        values[i] = code.let("f32", fmt::format("fmaf({}, {}, {})", values[i], scales[i], biases[i]));
     }
     std::map<ValueId, Scalars> known;
-    for (size_t i = 0; i < constants.size(); ++i) known[constants[i]] = table_row((quantised ? 2 : 1) + i);
+    for (const ValueId constant : constants) known[constant] = table_row(std::to_string(next_row++));
     for (size_t i = 0; i < fetched.size(); ++i) {
       const Value& value = graph[fetched[i]];
       Scalars& elements = known[fetched[i]] =

@@ -9,6 +9,12 @@ namespace pn::cuda {
 /// One spatial axis.
 struct ProductAxis {
   int64_t input = 1, output = 1, filter = 1, stride = 1, dilation = 1, pad_before = 0, pad_after = 0;
+
+  /// How many windows reach into the padding before the input, and after it.
+  [[nodiscard]] int64_t clipped_before() const { return std::min(output, ceil_div(pad_before, stride)); }
+  [[nodiscard]] int64_t clipped_after() const;
+  /// Each clipped window is a zone of its own, and the others are one together.
+  [[nodiscard]] int64_t zones() const { return std::min(output, clipped_before() + 1 + clipped_after()); }
 };
 
 struct Product {
@@ -25,12 +31,16 @@ struct Product {
   std::vector<Part> parts;          // Of the input, each from a 16-byte boundary.
   int64_t result_size = 2;          // Bytes for each element.
   int64_t operand_size = 0;         // The same for the epilogue's other full-sized inputs, together.
-  int64_t table_rows = 1;           // Constants for each channel.
+  int64_t channel_constants = 0;    // The table's rows besides the biases.
+  int32_t zero_point = 0;           // Of the input, as multiplied.
   int64_t epilogue_work = 0;        // Instructions for each element.
 
   [[nodiscard]] int64_t rows() const { return images * y.output * x.output; }
   [[nodiscard]] int64_t taps() const { return y.filter * x.filter; }
   [[nodiscard]] int64_t element_size() const { return size_of(input_type); }
+  /// Copies pad with zeros, not with the zero point, so its share of the bias depends on how a window is clipped.
+  [[nodiscard]] int64_t biases() const { return zero_point == 0 ? 1 : y.zones() * x.zones(); }
+  [[nodiscard]] int64_t table_rows() const { return biases() + channel_constants; }
   /// Whether each row of the result comes from the same row of the input.
   [[nodiscard]] bool is_pointwise() const;
   /// The axes of the input and of the result with channels innermost.

@@ -32,7 +32,7 @@ struct StemPlan {
   [[nodiscard]] DType multiplied() const { return product.input_type == DType::BF16 ? DType::BF16 : DType::F16; }
 
   [[nodiscard]] int64_t shared_bytes() const {
-    return 4 * product.table_rows * columns() + 2 * pixel() * patch_height() * patch_width() +
+    return 4 * product.table_rows() * columns() + 2 * pixel() * patch_height() * patch_width() +
            (pooling ? 2 * tile_height() * tile_width() * (columns() + 8) : 0);
   }
   [[nodiscard]] int64_t resident(const DeviceFacts& device) const {
@@ -91,7 +91,7 @@ void write_pixel(KernelWriter& writer, const Graph& graph, const Product& produc
   Scalars values = writer.read_padded(product.input, lanes_along(first, 1, product.depth), "0.0F");
   if (const auto& grid = graph[product.input].quantization; grid && !is_float(product.input_type)) {
     for (std::string& value : values) {
-      value = fmt::format("fmaf({}, {}, {})", value, literal(1.0 / grid->scales[0], DType::F32), grid->zero_point);
+      value = fmt::format("{} * {}", value, literal(1.0 / grid->scales[0], DType::F32));
     }
   }
   writer.code.line(fmt::format("return {{{{{}}}}};", joined(values)));
@@ -219,6 +219,7 @@ void offer_stem(const Context& context, int64_t position, std::vector<Candidate>
       product->x.dilation * product->y.dilation != 1)
     return;
   StemPlan plan{*product, nullptr, {.output = product->y.output}, {.output = product->x.output}};
+  plan.product.zero_point = 0;  // The patch holds the input without it.
   if (plan.registers() > 200) return;
   offer_stem_tiles(context, plan, candidates);
   if (add_pooling(context, position, plan)) offer_stem_tiles(context, plan, candidates);

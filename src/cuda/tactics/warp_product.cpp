@@ -70,7 +70,7 @@ std::vector<WarpTile> warp_tiles(const Product& product, const DeviceFacts& devi
       tile.row_bytes = 64;
     tile.steps = ceil_div(depth, tile.row_bytes * tile.depth_warps);
     tile.stages = std::min(tile.steps, std::clamp<int64_t>(budget / stage_bytes(), 2, 8));
-    tile.shared_bytes = round_up(4 * product.table_rows * tile.columns, 128) +
+    tile.shared_bytes = round_up(4 * product.table_rows() * tile.columns, 128) +
                         std::max(tile.stages * stage_bytes(), 4 * (tile.depth_warps - 1) * tile.rows * tile.columns);
     if (tile.shared_bytes > device.shared_bytes_per_block) continue;
     tile.microseconds = estimate_warp_tile(product, device, tile);

@@ -37,7 +37,7 @@ bool size_stages(const Product& product, int64_t budget, WarpgroupTile& tile) {
   const int64_t all_inputs = tile.input_steps * tiles;
   const int64_t all_weights = tile.input_steps * taps * tap_bytes;
   const int64_t fixed =
-      4 * product.table_rows * tile.columns + 32 +
+      4 * product.table_rows() * tile.columns + 32 +
       (tile.splits > 1 ? 4 * tile.rows() * tile.columns + tile.splits * 128 * product.vector(tile.columns) : 0);
   const int64_t room = budget - fixed - 16 * (kMostStages + std::max(kMostStages, tile.input_steps));
   const int64_t enough = tile.patch  ? 2
