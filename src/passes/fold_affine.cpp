@@ -34,8 +34,7 @@ std::optional<Affine> as_affine(const Rewriter& graph, ValueId value, int64_t ax
   if (function < Fn::Add || function > Fn::Div || graph[value].rank() < 2) return std::nullopt;
   const int side = graph.constant(node->inputs[1]) ? 0 : 1;
   const Tensor* constant = graph.constant(node->inputs[1 - side]);
-  const bool commutes = function == Fn::Add || function == Fn::Mul;
-  if (!constant || (side == 1 && !commutes) || graph.shape(node->inputs[side]) != graph.shape(value)) {
+  if (!constant || (side == 1 && !commutes(function)) || graph.shape(node->inputs[side]) != graph.shape(value)) {
     return std::nullopt;
   }
   std::vector<float> numbers = per_channel(*constant, graph.shape(value), axis);

@@ -99,6 +99,20 @@ std::optional<ScorePath> trace_scores(const Rewriter& graph, ValueId value, bool
   return trace_scores(graph, input, swapped, path);
 }
 
+/// Whether the mask is sure to hold no infinity, so that no row of scores is wholly masked.
+bool is_surely_finite(const Rewriter& graph, ValueId mask, size_t depth = 0) {
+  if (const Tensor* tensor = graph.constant(mask)) {
+    for (int64_t i = 0; i < tensor->count(); ++i) {
+      if (!std::isfinite(tensor->real(i))) return false;
+    }
+    return true;
+  }
+  const Node* node = graph.producer(mask);
+  if (!node || depth == kMostStages) return false;
+  const auto finite = [&](int operand) { return is_surely_finite(graph, node->inputs[operand], depth + 1); };
+  return is_view(node->op) ? finite(0) : function_of(*node) == Fn::Select && finite(1) && finite(2);
+}
+
 class AttentionBuilder {
  public:
   AttentionBuilder(Rewriter& graph, const ScorePath& path) : graph_(graph), path_(path) {
@@ -124,7 +138,7 @@ class AttentionBuilder {
     }
     if (mask_ != kNone) operands.push_back(mask_);
     ValueId result = graph_.add(op::Attention{scale_}, std::move(operands), path_.softmax->name);
-    if (path_.zeroes_nan && mask_ != kNone) {
+    if (path_.zeroes_nan && mask_ != kNone && !is_surely_finite(graph_, mask_)) {
       result = graph_.apply(Fn::Select, {graph_.apply(Fn::IsNan, {result}), graph_.add_scalar(0), result});
     }
     if (side == 1) result = graph_.add(op::Transpose{last_two_swapped(4)}, {result});

@@ -1,6 +1,7 @@
 // Moves a Map in front of the Reshapes and Transposes that part it from a product, which can then absorb it.
 #include <algorithm>
 
+#include "graph/view.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
@@ -40,10 +41,14 @@ ValueId undo_view(Rewriter& graph, const Node& view, ValueId operand) {
     return graph.reshape(operand, std::move(moved));
   }
   if (shape == after) return graph.reshape(operand, before);
-  shape.erase(shape.begin(), std::ranges::find_if(shape, [](int64_t extent) { return extent != 1; }));
-  const bool axes_survive = shape.size() <= before.size() &&
-                            std::equal(after.end() - std::ssize(shape), after.end(), before.end() - std::ssize(shape));
-  return axes_survive ? graph.reshape(operand, std::move(shape)) : kNone;
+  const std::optional<View> repeated = apply_view(op::Broadcast{after}, View::dense(shape));
+  const std::optional<View> undone = repeated ? apply_view(op::Reshape{before}, *repeated) : std::nullopt;
+  if (!undone) return kNone;
+  shape = before;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (undone->strides[axis] == 0) shape[axis] = 1;
+  }
+  return graph.reshape(operand, std::move(shape));
 }
 
 ValueId hoist_map(Rewriter& graph, const Node& node) {

@@ -18,7 +18,7 @@ struct Sibling {
   const Node* product = nullptr;
   const Node* epilogue = nullptr;  // A Map of the product and constants for each channel, if it has one.
 
-  [[nodiscard]] ValueId result() const { return (epilogue ? epilogue : product)->outputs[0]; }
+  ValueId result = kNone;
 };
 
 int64_t channel_axis(const Graph& graph, const Node& product) {
@@ -35,7 +35,7 @@ std::optional<Sibling> as_sibling(const Graph& graph, const Uses& uses, const No
     return std::nullopt;
   }
   const NodeId reader = uses.only_reader(node.outputs[0]);
-  if (reader == kNone || !graph.nodes[reader].as<op::Map>()) return Sibling{&node};
+  if (reader == kNone || !graph.nodes[reader].as<op::Map>()) return Sibling{&node, nullptr, node.outputs[0]};
   const Shape& shape = graph[node.outputs[0]].shape;
   const int64_t axis = channel_axis(graph, node);
   const auto is_mergeable = [&](ValueId id) {
@@ -45,7 +45,7 @@ std::optional<Sibling> as_sibling(const Graph& graph, const Uses& uses, const No
             with_rank(value.shape, std::ssize(shape))[axis] == shape[axis]);
   };
   if (!std::ranges::all_of(graph.nodes[reader].inputs, is_mergeable)) return std::nullopt;
-  return Sibling{&node, &graph.nodes[reader]};
+  return Sibling{&node, &graph.nodes[reader], graph.nodes[reader].outputs[0]};
 }
 
 /// Equal for siblings that can merge.
@@ -53,13 +53,22 @@ std::string family_key(const Graph& graph, const Sibling& sibling) {
   const Node& product = *sibling.product;
   const Value& weights = graph[product.inputs[1]];
   Writer key;
-  key(product.inputs[0], product.op, graph[sibling.result()].type, weights.type, graph[product.inputs.back()].type,
+  key(product.inputs[0], product.op, graph[sibling.result].type, weights.type, graph[product.inputs.back()].type,
       Shape(weights.shape.begin() + 2, weights.shape.end()));
   if (sibling.epilogue) {
     key(sibling.epilogue->op);
     for (const ValueId input : sibling.epilogue->inputs) key(input == product.outputs[0], graph[input].rank());
   }
   return key.take();
+}
+
+/// A MatMul without a bias can join those that have one. The new Map is dropped again if it does not.
+Sibling with_zero_bias(Graph& graph, Sibling sibling) {
+  const Value& product = graph[sibling.result];
+  const ValueId zeros = graph.add_constant(Tensor(product.logical_type(), {product.shape.back()}));
+  graph[graph.apply(Fn::Add, {sibling.result, zeros}, sibling.product->name + "/Bias")].name = product.name;
+  sibling.epilogue = &graph.nodes.back();
+  return sibling;
 }
 
 ValueId joined_constants(Graph& graph, const std::vector<Sibling>& family, const Node* Sibling::*node, size_t operand,
@@ -98,10 +107,10 @@ void merge_family(Graph& graph, const std::vector<Sibling>& family) {
   }
   op::Slice slice{Shape(graph[merged].rank(), 0), Shape(graph[merged].rank(), 1)};
   for (const Sibling& sibling : family) {
-    slice.shape = graph[sibling.result()].shape;
+    slice.shape = graph[sibling.result].shape;
     const ValueId part = graph.add(slice, {merged}, sibling.product->name + "/Slice");
-    graph[part].name = graph[sibling.result()].name;
-    graph.replace(sibling.result(), part);
+    graph[part].name = graph[sibling.result].name;
+    graph.replace(sibling.result, part);
     slice.starts[axis] += slice.shape[axis];
   }
 }
@@ -122,6 +131,14 @@ bool merge_siblings(Graph& graph, Choices& choices) {
     families[position].push_back(*sibling);
   }
   bool changed = false;
+  for (std::vector<Sibling>& family : families) {
+    if (family.size() > 1 || family[0].epilogue || !family[0].product->as<op::MatMul>()) continue;
+    const Sibling biased = with_zero_bias(graph, family[0]);
+    changed = true;
+    if (const auto found = positions.find(family_key(graph, biased)); found != positions.end()) {
+      families[found->second].push_back(biased);
+    }
+  }
   for (const std::vector<Sibling>& family : families) {
     if (family.size() < 2 || !choices.on(kMergeSiblings, family[0].product->name)) continue;
     merge_family(graph, family);

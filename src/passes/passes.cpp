@@ -9,15 +9,17 @@ namespace pn::passes {
 namespace {
 
 constexpr Pass kPrepare[] = {PN_PASS(split_maps)};
-constexpr Pass kSimplify[] = {PN_PASS(fold_constants), PN_PASS(simplify_arithmetic), PN_PASS(simplify_views),
-                              PN_PASS(simplify_concats), PN_PASS(share_subexpressions)};
+constexpr Pass kSimplify[] = {PN_PASS(fold_constants), PN_PASS(simplify_arithmetic), PN_PASS(drop_requantizing),
+                              PN_PASS(simplify_views), PN_PASS(simplify_concats),    PN_PASS(share_subexpressions)};
 // Before folding, which would hide a function's scale in some weights.
 constexpr Pass kRecognise[] = {PN_PASS(fuse_activations), PN_PASS(fuse_normalizations), PN_PASS(fuse_attention)};
-constexpr Pass kFold[] = {PN_PASS(fold_pads), PN_PASS(fold_space_to_depth), PN_PASS(fold_affine),
-                          PN_PASS(lower_conv_transpose), PN_PASS(delay_monotonic), PN_PASS(widen_pools)};
+constexpr Pass kFold[] = {PN_PASS(fold_pads),       PN_PASS(fold_space_to_depth),
+                          PN_PASS(fold_affine),     PN_PASS(lower_conv_transpose),
+                          PN_PASS(delay_monotonic), PN_PASS(widen_pools)};
 // Hoisting moves whole Maps next to others, so they merge twice.
-constexpr Pass kGroup[] = {PN_PASS(merge_maps),     PN_PASS(hoist_maps),     PN_PASS(merge_maps),
-                           PN_PASS(merge_siblings), PN_PASS(simplify_views), PN_PASS(simplify_concats)};
+constexpr Pass kGroup[] = {PN_PASS(merge_maps),      PN_PASS(hoist_maps),     PN_PASS(fold_constants),
+                           PN_PASS(merge_maps),      PN_PASS(merge_siblings), PN_PASS(simplify_views),
+                           PN_PASS(simplify_concats)};
 
 /// Each of these passes makes work for the others. The bound keeps the time linear.
 void simplify(Graph& graph, Choices& choices) {

@@ -28,6 +28,7 @@ void optimize(Graph& graph, Choices& choices);
 bool split_maps(Graph& graph, Choices& choices);
 bool fold_constants(Graph& graph, Choices& choices);
 bool simplify_arithmetic(Graph& graph, Choices& choices);
+bool drop_requantizing(Graph& graph, Choices& choices);
 bool simplify_views(Graph& graph, Choices& choices);
 bool simplify_concats(Graph& graph, Choices& choices);
 bool share_subexpressions(Graph& graph, Choices& choices);

@@ -165,6 +165,11 @@ Fn function_of(const Node& node) {
   return code.back().function;
 }
 
+bool commutes(Fn function) {
+  constexpr Fn kCommuting[] = {Fn::Add, Fn::Mul, Fn::Min, Fn::Max, Fn::And, Fn::Or, Fn::Xor, Fn::Equal};
+  return std::ranges::count(kCommuting, function) > 0;
+}
+
 bool is_product(const Node& node) {
   return node.as<op::Conv>() || node.as<op::ConvTranspose>() || node.as<op::MatMul>();
 }

@@ -70,6 +70,8 @@ class Rewriter {
 /// The function of a Map that applies just one to its inputs, in their order. Else Fn::Input.
 Fn function_of(const Node& node);
 
+bool commutes(Fn function);
+
 /// Conv, ConvTranspose or MatMul.
 bool is_product(const Node& node);
 

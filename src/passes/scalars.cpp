@@ -7,8 +7,7 @@ namespace pn::passes {
 std::optional<WithScalar> with_scalar(const Rewriter& graph, ValueId value, Fn function) {
   const Node* node = graph.made_by(value, function);
   if (!node) return std::nullopt;
-  const bool commutes = function == Fn::Add || function == Fn::Mul || function == Fn::Min || function == Fn::Max;
-  for (int side = 0; side < (commutes ? 2 : 1); ++side) {
+  for (int side = 0; side < (commutes(function) ? 2 : 1); ++side) {
     const ValueId operand = node->inputs[side];
     const auto number = graph.scalar(node->inputs[1 - side]);
     if (number && graph.shape(operand) == graph.shape(value)) return WithScalar{operand, *number};

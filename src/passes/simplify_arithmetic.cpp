@@ -1,5 +1,6 @@
 // Identities that hold in floating point. Nothing is reassociated and no division becomes a product, because a Floor or
 // a Cast further on would turn the last bit into a whole step.
+#include <cmath>
 #include <cstring>
 
 #include "passes/passes.h"
@@ -40,7 +41,13 @@ ValueId simplify_with_number(Rewriter& graph, Fn function, ValueId x, double num
     case Fn::Mul:
     case Fn::Div:
       return number == 1 ? x : kNone;
+    case Fn::And:
+    case Fn::Or:
+      return graph[x].type == DType::Bool && (number != 0) == (function == Fn::And) ? x : kNone;
+    case Fn::Min:
+      return number == INFINITY ? x : kNone;
     case Fn::Max:
+      if (number == -INFINITY) return x;
       return number == 0 && is_float(graph[x].logical_type()) ? graph.apply(Fn::Relu, {x}) : kNone;
     case Fn::Pow:
       return simplify_power(graph, x, number);
@@ -53,8 +60,8 @@ ValueId simplify_with_number(Rewriter& graph, Fn function, ValueId x, double num
 ValueId simplify_function(Rewriter& graph, const Node& node, Fn function) {
   std::vector<ValueId> operands = node.inputs;
   for (ValueId& operand : operands) operand = unrepeated(graph, operand);
-  const bool commutes = function == Fn::Add || function == Fn::Mul || function == Fn::Min || function == Fn::Max;
-  if (commutes && graph.constant(operands[0]) && !graph.constant(operands[1])) std::swap(operands[0], operands[1]);
+  if (commutes(function) && graph.constant(operands[0]) && !graph.constant(operands[1]))
+    std::swap(operands[0], operands[1]);
   if (operands != node.inputs) return graph.add(node.op, operands);
 
   const auto single = [&](ValueId value) { return graph.constant(value) && graph[value].count() == 1; };

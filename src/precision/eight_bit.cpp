@@ -85,7 +85,8 @@ class EightBitStorage {
       const auto& reads = owners_.reads(id);
       const auto suits = [&](const auto& read) { return reads_as(read, type); };
       const auto objects = [&](const auto& read) { return is_layer(graph_.nodes[read.node]) && !suits(read); };
-      if (std::ranges::any_of(reads, objects)) continue;
+      const auto gains = [&](const auto& read) { return suits(read) || only_moves(graph_.nodes[read.node]); };
+      if (std::ranges::any_of(reads, objects) || std::ranges::none_of(reads, gains)) continue;
       store_on(graph_[id], *grid);
       Node& node = graph_.nodes[uses_.producer(id)];
       if (!node.as<op::Map>() || !drop_own_rounding(node, *grid, std::ranges::all_of(reads, suits))) continue;

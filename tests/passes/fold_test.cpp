@@ -72,6 +72,14 @@ TEST(Siblings, MergeOnlyWithTheSameWindowAndEpilogue) {
   EXPECT_EQ(count_of<op::Conv>(optimized(net, "-merge_siblings@Conv=off")), 4);
 }
 
+TEST(Siblings, AProjectionWithoutABiasJoinsIn) {
+  Net net;
+  const ValueId x = net.input({3, 5});
+  net.output(net.matmul(x, net.weights({5, 16})));
+  net.output(net.linear(x, 8));
+  EXPECT_EQ(outline(optimized(net), false), "MatMul add($0, $1)");
+}
+
 TEST(Pools, APyramidCanReadItsSource) {
   Net net;
   const ValueId first = net.pool(net.input({1, 2, 9, 12}), op::Combine::Max, 5);

@@ -107,7 +107,9 @@ TEST(Attention, WithFilledScoresAndRowsThatAreWhollyMasked) {
     const ValueId weights = net.softmax(masked);
     const ValueId guarded = net.apply(Fn::Select, {net.apply(Fn::IsNan, {weights}), net.scalar(0), weights});
     net.output(net.matmul(guarded, net.input({2, 2, 2, 3})));
-    EXPECT_EQ(count_of<op::Attention>(optimized(net)), 1);
+    const Graph graph = optimized(net);
+    EXPECT_EQ(count_of<op::Attention>(graph), 1);
+    EXPECT_EQ(outline(graph).find("is_nan") != std::string::npos, std::isinf(fill));
   }
 }
 

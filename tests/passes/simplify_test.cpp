@@ -38,6 +38,14 @@ TEST(Simplify, SharesEqualWorkOnly) {
   EXPECT_EQ(count_of<op::Softmax>(optimized(net, "-share_subexpressions=off")), 3);
 }
 
+TEST(Simplify, RoundsToAGridOnlyOnce) {
+  Net net;
+  const ValueId rounded = net.transpose(on_grid(net, net.input({4, 6}), 0.01, 100, DType::U8), {1, 0});
+  net.output(on_grid(net, rounded, 0.01, 100, DType::U8));
+  net.output(on_grid(net, rounded, 0.01, 20, DType::U8));
+  EXPECT_EQ(count_of<op::Map>(optimized(net, "", 0)), 2);
+}
+
 TEST(Views, RunsShorten) {
   Net net;
   const ValueId x = net.input({2, 6, 4, 5});
@@ -91,6 +99,18 @@ TEST(Maps, MoveBeforeViewsToTheirProduct) {
   const ValueId rows = net.reshape(net.linear(net.input({6, 5}), 4), {2, 3, 4});
   net.output(net.plus(net.transpose(net.relu(rows), {0, 2, 1}), net.weights({4, 1})));
   EXPECT_EQ(outline(optimized(net)), "MatMul add(relu(add($0, $1)), $2) Reshape Transpose");
+}
+
+TEST(Maps, AnOperandMovesOnlyWhereItsAxesSurvive) {
+  for (const Shape& operand : {Shape{4, 1}, Shape{6}, Shape{2, 1, 1}}) {
+    Net net;
+    const ValueId planes = net.reshape(net.conv(net.input({2, 3, 2, 3}), {.channels = 4}), {2, 4, 6});
+    net.output(net.plus(planes, net.input(operand)));
+    EXPECT_TRUE(optimized(net).nodes.back().as<op::Reshape>());
+  }
+  Net net;
+  net.output(net.plus(net.reshape(net.matmul(net.input({6, 3}), net.input({3, 4})), {4, 6}), net.input({6})));
+  EXPECT_EQ(outline(optimized(net)), "MatMul Reshape add($0, $1)");
 }
 
 TEST(Maps, ALongChainStaysBounded) {
