@@ -7,7 +7,7 @@
 namespace pn::precision {
 
 struct EightBitSettings {
-  Calibrator calibrator = Calibrator::LeastError;
+  Calibrator calibrator = Calibrator::Percentile;
   bool zero_points = false;  // Integer activations are U8 with a zero point, instead of symmetric I8.
   bool correct_bias = true;
   bool share_grids = true;  // Whether the parts of a Concat take its grid, so that they can be written in place.

@@ -20,7 +20,7 @@ const Knob kLowShare({.name = "low_precision_share",
                       .help = "The percentage of multiply-adds to run in INT8, FP8 or BF16. The layers whose measured "
                               "harm is largest for their work stay higher."});
 const Knob kCalibrator({.name = "int8_calibrator",
-                        .values = {"least_error", "percentile", "entropy", "minmax"},
+                        .values = {"percentile", "least_error", "entropy", "minmax"},
                         .help = "How the range of an INT8 activation is chosen from its histogram."});
 const Knob kBiasCorrection({.name = "int8_bias_correction",
                             .help = "Shift each bias by the mean error of its rounded weights."});
@@ -28,6 +28,12 @@ const Knob kZeroPoints({.name = "int8_zero_points",
                         .help = "Give INT8 activations a zero point, where the processor supports it."});
 const Knob kSharedScales({.name = "int8_shared_scales",
                           .help = "Give the parts of an INT8 concatenation one scale, so that joining them is free."});
+const Knob kNarrowLayers({.name = "int8_narrow_layers",
+                          .values = {"off", "on"},
+                          .help = "Also run in 8 bits the layers that sum few channels: stems and depthwise layers."});
+const Knob kFallback({.name = "int8_fallback",
+                      .values = {"half", "fp32"},
+                      .help = "The type of what stays higher in an 8-bit engine: FP16 or else BF16, or FP32."});
 
 constexpr std::array<std::string_view, 5> kModeNames{"fp32", "fp16", "bf16", "int8", "auto"};
 constexpr std::array kLayerTypes{DType::I8, DType::F8E4M3, DType::F16, DType::BF16, DType::F32};
@@ -48,9 +54,6 @@ bool is_allowed(const Options& options, DType type) {
                        (options.mode == Mode::Int8 && !is_eight_bit(type));
   return type == DType::F32 || (in_mode && is_fast(options, type));
 }
-
-/// What layers get that cannot have the type that was asked for.
-DType fallback_type(const Options& options) { return is_allowed(options, DType::F16) ? DType::F16 : DType::F32; }
 
 class LayerTypes {
  public:
@@ -87,7 +90,7 @@ class LayerTypes {
     for (Layer& layer : layers_) apply_override(layer, hazards);
     Report report = describe();
 
-    choose_half_storage(graph_, owners_, hazards, layers_, fallback_type(options_));
+    choose_half_storage(graph_, owners_, hazards, layers_, fallback_);
     if (std::ranges::any_of(layers_, is_eight_bit, &Layer::type)) {
       choose_eight_bit_storage(graph_, owners_, layers_, measured_, own_, eight_bit_settings());
     }
@@ -98,13 +101,17 @@ class LayerTypes {
   void choose_goal() {
     const std::optional<DType> by_route = layer_type_named(choices_.get(kPrecision));
     asked_ = by_route ? by_route : layer_type_named(name_of(options_.mode));
-    goal_ = fallback_type(options_);
+    if (is_allowed(options_, DType::F16)) goal_ = fallback_ = DType::F16;
     if (is_prequantized_ && is_allowed(options_, DType::I8)) goal_ = DType::I8;
     if (const auto by_mode = layer_type_named(name_of(options_.mode)); by_mode && is_allowed(options_, *by_mode)) {
       goal_ = *by_mode;
     }
     if (by_route && is_allowed(options_, *by_route)) goal_ = *by_route;
     if (is_prequantized_ && !is_fast(options_, DType::U8)) own_ = own_grids(graph_, false);
+    if (!is_eight_bit(goal_)) return;
+    // BF16 is too coarse for what a Q/DQ model is about to round.
+    if (fallback_ == DType::F32 && is_allowed(options_, DType::BF16) && !is_prequantized_) fallback_ = DType::BF16;
+    if (fallback_ != DType::F32 && choices_.get(kFallback) == "fp32") fallback_ = DType::F32;
   }
 
   [[nodiscard]] bool uses_zero_points() const {
@@ -117,7 +124,7 @@ class LayerTypes {
       return is_eight_bit(layer.type) && !own_[graph_.nodes[layer.node].inputs[0]];
     };
     if (std::ranges::none_of(layers_, is_calibrated)) return settings;
-    constexpr std::array kByPosition{Calibrator::LeastError, Calibrator::Percentile, Calibrator::Entropy,
+    constexpr std::array kByPosition{Calibrator::Percentile, Calibrator::LeastError, Calibrator::Entropy,
                                      Calibrator::MinMax};
     const std::vector<std::string>& names = kCalibrator->values;
     settings.calibrator = kByPosition.at(std::ranges::find(names, choices_.get(kCalibrator)) - names.begin());
@@ -155,9 +162,8 @@ class LayerTypes {
   }
 
   void raise(Layer& layer, std::string reason, const Hazards& hazards) const {
-    const DType fallback = fallback_type(options_);
-    const bool may_fall_back = is_eight_bit(goal_) && obstacle(graph_.nodes[layer.node], fallback, hazards).empty();
-    layer.type = may_fall_back ? fallback : DType::F32;
+    const bool may_fall_back = is_eight_bit(goal_) && obstacle(graph_.nodes[layer.node], fallback_, hazards).empty();
+    layer.type = may_fall_back ? fallback_ : DType::F32;
     layer.reason = std::move(reason);
   }
 
@@ -169,7 +175,8 @@ class LayerTypes {
     } else if (is_eight_bit(goal_) && !own_[node.inputs[0]]) {
       const int64_t channels = graph_[node.inputs[1]].shape[node.as<op::Conv>() ? 1 : 0];
       if (is_prequantized_ && !asked_) raise(layer, "the model does not quantise its input", hazards);
-      if (channels < kFewestChannels) raise(layer, "it sums too few channels to gain from 8 bits", hazards);
+      if (channels < kFewestChannels && !choices_.on(kNarrowLayers))
+        raise(layer, "it sums too few channels to gain from 8 bits", hazards);
     }
   }
 
@@ -258,6 +265,7 @@ class LayerTypes {
   std::vector<Layer> layers_;
   std::optional<DType> asked_;  // By name, in the route or the mode.
   DType goal_ = DType::F32;
+  DType fallback_ = DType::F32;  // For the layers and values around 8-bit ones.
 };
 
 }  // namespace

@@ -30,6 +30,9 @@ TEST(Int8, ProducersWriteTheGridAndAConcatSharesIt) {
   precision::Calibration calibration = calibrated(net);
   const Typed typed(net, Mode::Int8, &calibration);
   EXPECT_EQ(typed.layers(), "fp16 int8 int8");
+  EXPECT_EQ(Typed(net, Mode::Int8, &calibration, "", {DType::BF16, DType::I8}).layers(), "bf16 int8 int8");
+  EXPECT_EQ(Typed(net, Mode::Int8, &calibration, "-int8_fallback=fp32").layers(), "fp32 int8 int8");
+  EXPECT_EQ(Typed(net, Mode::Int8, &calibration, "-int8_narrow_layers=on").layers(), "int8 int8 int8");
   EXPECT_EQ(typed.graph.nodes.size(), Typed(net, Mode::Fp32).graph.nodes.size());
   EXPECT_EQ(typed[first].quantization, typed[second].quantization);
   EXPECT_GT(typed[first].quantization.value_or(Quantization{}).zero_point, 0);
