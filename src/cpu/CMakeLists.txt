@@ -10,7 +10,7 @@ endfunction()
 
 pacenote_cpu_kernels(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(avx2 -mavx2 -mfma -mf16c -mbmi2)
+  set(avx2 -mavx2 -mfma -mf16c -mbmi2 -mprfchw)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   pacenote_cpu_kernels(avx2 ${avx2})
   pacenote_cpu_kernels(avx2_vnni ${avx2} -mavxvnni)

@@ -40,6 +40,12 @@ struct Finish {
 /// The type that a product multiplies in. One step of its depth is 4 bytes of a row: 1, 2 or 4 numbers.
 enum class Arithmetic : uint8_t { F32, BF16, Int8 };
 
+/// Memory that will be needed soon.
+struct Region {
+  const std::byte* data = nullptr;
+  int64_t rows = 0, row_bytes = 0, row_stride = 0;
+};
+
 /// Rows of a matrix times one panel of packed weights, which is [depth][vectors * lanes] words of 4 bytes.
 /// Step k of row r is at source + row_offsets[r] + depth_offsets[k], which makes a convolution a product too.
 struct PanelProduct {
@@ -57,6 +63,8 @@ struct PanelProduct {
   int64_t sums_stride = 0;
   const std::byte* upcoming = nullptr;  // Weights to fetch into the cache meanwhile.
   int64_t upcoming_bytes = 0;
+  Region next_source;            // Likewise.
+  bool fetches_outputs = false;  // And the residual, some rows ahead.
 };
 
 enum class Fold : uint8_t { Sum, Max, Min };
@@ -72,15 +80,26 @@ struct WindowRow {
   int64_t width = 0;
 };
 
-/// One tile of Winograd's F(m x m, 3 x 3), whose planes hold whole vectors of channels. The (m + 2)^2 transformed
-/// values of a channel lie `plane_stride` apart.
-struct WinogradTile {
+/// Tiles of Winograd's F(m x m, 3 x 3) that lie side by side. The (m + 2)^2 transformed values of a channel are
+/// `plane_stride` apart, and the planes hold whole vectors of channels.
+struct WinogradTiles {
   float* pixels = nullptr;
   int64_t pixel_stride = 0, row_stride = 0;
   float* planes = nullptr;
-  int64_t plane_stride = 0;
-  int64_t channels = 0;
+  int64_t plane_stride = 0, tile_stride = 0;
+  int64_t channels = 0, count = 0;
   const float* bias = nullptr;  // For the output transform.
+};
+
+/// The softmax of an attention, down each column of scores * scale + mask. It leaves the powers, as a panel.
+struct ColumnSoftmax {
+  float* scores = nullptr;
+  int64_t rows = 0, width = 0;  // The width is whole vectors, and is also the distance between rows.
+  float scale = 1;
+  const float* mask = nullptr;  // Laid out as the scores, or with one number for each row. May be null.
+  bool mask_by_row = false;
+  bool to_bfloat = false;
+  float* factors = nullptr;  // Gets 1 / the sum of each column.
 };
 
 enum class VectorFn : uint8_t {
@@ -138,12 +157,13 @@ struct Kernels {
 
   void (*depthwise)(const WindowRow& row);
   void (*pool)(Fold fold, const WindowRow& row);
-  void (*winograd_input)(int tile, const WinogradTile& data);
-  void (*winograd_output)(int tile, const WinogradTile& data);
+  void (*winograd_input)(int tile, const WinogradTiles& data);
+  void (*winograd_output)(int tile, const WinogradTiles& data);
 
   VectorLoop loops[static_cast<int>(VectorFn::Count)];
-  /// These take lines of any length, and may work in place. The softmax is of in * scale + mask, where there is one.
-  void (*softmax)(const float* in, float* out, int64_t count, float scale, const float* mask, bool log);
+  void (*column_softmax)(const ColumnSoftmax& softmax);
+  /// These take lines of any length, and may work in place.
+  void (*softmax)(const float* in, float* out, int64_t count, bool log);
   /// `gain` and `shift` may be null.
   void (*normalize)(const float* in, float* out, int64_t count, float epsilon, bool centred, const float* gain,
                     const float* shift);

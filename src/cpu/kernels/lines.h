@@ -7,6 +7,8 @@
 namespace pn::cpu {
 namespace {
 
+constexpr float kNegligible = -80;  // A smaller power of e could be subnormal, which some processors are slow at.
+
 /// Folds term(first, count) over a line's vectors, in four chains so that their latencies overlap.
 template <Fold How, class Term>
 PN_INLINE float fold_terms(int64_t length, const Term& term) {
@@ -50,15 +52,53 @@ void fold_rows(Fold fold, const float* in, int64_t stride, int64_t rows, int64_t
   (fold == Fold::Max ? fold_rows_by<Fold::Max> : fold_rows_by<Fold::Min>)(in, stride, rows, columns, out);
 }
 
-void softmax(const float* in, float* out, int64_t length, float scale, const float* mask, bool log) {
-  const float largest = fold_terms<Fold::Max>(length, [&](int64_t first, int64_t count) PN_LAMBDA {
-    const Floats x = load(in + first, count) * scale + (mask ? load(mask + first, count) : Floats{});
-    store(out + first, x, count);
-    return x;
-  });
+template <int Vectors>
+void column_softmax_of(const ColumnSoftmax& given) {
+  constexpr int64_t kWidth = Vectors * kLanes;
+  const ColumnSoftmax job = given;
+  Floats largest[Vectors];
+  Floats totals[Vectors] = {};
+  PN_UNROLL for (int v = 0; v < Vectors; ++v) largest[v] = splat(-kInfinity);
+  for (int64_t row = 0; row < job.rows; ++row) {
+    PN_UNROLL for (int v = 0; v < Vectors; ++v) {
+      const int64_t at = row * kWidth + v * kLanes;
+      const Floats mask = !job.mask ? Floats{} : job.mask_by_row ? splat(job.mask[row]) : load(job.mask + at);
+      const Floats x = load(job.scores + at) * job.scale + mask;
+      store(job.scores + at, x);
+      largest[v] = at_least(largest[v], x);  // A NaN reaches the total anyway.
+    }
+  }
+  const auto power = [&]<bool Rough>(int64_t row, int v) PN_LAMBDA {
+    const Floats shifted = load(job.scores + row * kWidth + v * kLanes) - largest[v];
+    const Floats result = shifted < kNegligible ? Floats{} : exp2<Rough>(shifted * kLog2E);
+    totals[v] += result;
+    return result;
+  };
+  for (int64_t row = 0; row < job.rows; row += job.to_bfloat ? 2 : 1) {
+    PN_UNROLL for (int v = 0; v < Vectors; ++v) {
+      if (kLanes < 16 || !job.to_bfloat) {
+        store(job.scores + row * kWidth + v * kLanes, power.template operator()<false>(row, v));
+        continue;
+      }
+      const auto low = Words(power.template operator()<true>(row, v));
+      const auto high = Words(row + 1 < job.rows ? power.template operator()<true>(row + 1, v) : Floats{});
+      store(job.scores + row / 2 * kWidth + v * kLanes, (low + 0x8000U) >> 16 | ((high + 0x8000U) & 0xffff0000U));
+    }
+  }
+  PN_UNROLL for (int v = 0; v < Vectors; ++v) store(job.factors + v * kLanes, 1 / totals[v]);
+}
+
+void column_softmax(const ColumnSoftmax& job) {
+  if (job.width == kLanes) return column_softmax_of<1>(job);
+  if (job.width == 2 * kLanes) return column_softmax_of<2>(job);
+  job.width == 3 * kLanes ? column_softmax_of<3>(job) : column_softmax_of<4>(job);
+}
+
+void softmax(const float* in, float* out, int64_t length, bool log) {
+  const float largest = fold_line_by<Fold::Max>(in, length);
   const float total = fold_terms<Fold::Sum>(length, [&](int64_t first, int64_t count) PN_LAMBDA {
-    const Floats shifted = load(out + first, count) - largest;
-    const Floats power = shifted < -80 ? Floats{} : exp2(shifted * kLog2E);  // No subnormals.
+    const Floats shifted = load(in + first, count) - largest;
+    const Floats power = shifted < kNegligible ? Floats{} : exp2(shifted * kLog2E);
     store(out + first, log ? shifted : power, count);
     return power;
   });

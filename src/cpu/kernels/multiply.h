@@ -32,7 +32,9 @@ void multiply_tile(const PanelProduct& product, int64_t first_row, float* out, i
   PN_UNROLL for (int r = 0; r < Rows; ++r) {
     rows[r] = product.source + product.row_offsets[first_row + r];
     asm("" : "+r"(rows[r]));  // Keeps each row's address whole, so that a step needs no address arithmetic.
-    const float* start = product.start + (first_row + r) * product.start_stride;
+  }
+  const float* start = product.start + first_row * product.start_stride;
+  PN_UNROLL for (int r = 0; r < Rows; ++r, start += product.start_stride) {
     PN_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = load(start + v * kLanes);
   }
   const std::byte* panel = product.panel;
@@ -72,40 +74,78 @@ PN_INLINE TileLoop tile_loop(int64_t rows) {
   return multiply_tile<Type, Vectors, Rows>;
 }
 
+template <bool ForWriting>
+PN_INLINE void fetch_rows(const std::byte* row, int64_t rows, int64_t bytes, int64_t stride) {
+  if (stride <= bytes || stride <= 64) {
+    bytes = rows * stride;
+    rows = 1;
+  }
+  for (; rows > 0; --rows, row += stride) {
+    for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(row + at, ForWriting, ForWriting ? 3 : 2);
+  }
+}
+
+template <bool ForWriting>
+PN_INLINE void fetch_ahead(const Matrix& matrix, int64_t row, int64_t rows, int64_t columns) {
+  constexpr int64_t kRowsAhead = 24;
+  const int64_t size = width_of(matrix.encoding.storage);
+  fetch_rows<ForWriting>(address(matrix, row + kRowsAhead), rows, columns * size, matrix.row_stride * size);
+}
+
+/// Spreads a region's cache misses over the tiles of a product.
+class Fetcher {
+ public:
+  Fetcher(const Region& region, int64_t tiles) : region_(region) {
+    if (region.rows > 0) share_ = region.rows * (region.row_bytes + 63) / 64 / tiles + 1;
+  }
+
+  PN_INLINE void fetch_share() {
+    for (int64_t left = share_; left > 0 && region_.rows > 0; --left) {
+      __builtin_prefetch(region_.data + at_, 0, 2);
+      if ((at_ += 64) < region_.row_bytes) continue;
+      at_ = 0;
+      region_.data += region_.row_stride;
+      --region_.rows;
+    }
+  }
+
+ private:
+  Region region_;
+  int64_t share_ = 0, at_ = 0;
+};
+
 template <Arithmetic Type, int Vectors>
 void multiply_panel(const PanelProduct& product) {
   constexpr int64_t kRows = kTiles.rows[Vectors];
   constexpr int64_t kWidth = Vectors * kLanes;
-  alignas(64) float tile[kRows * kWidth];
-  float* sums = product.sums;
-  int64_t sums_stride = product.sums_stride;
-  Finish finish;
-  FinishLoop finish_tile = nullptr;
-  if (product.finish) {
-    finish = *product.finish;
-    if (finish.activation == Activation::None && !finish.residual.data && product.columns == kWidth &&
-        finish.out.encoding.storage == Storage::F32) {
-      sums = static_cast<float*>(finish.out.data);
-      sums_stride = finish.out.row_stride;
-    } else {
-      finish_tile = finish_loop(finish);
-    }
-  }
-  int64_t fetched = 0;
-  for (int64_t row = 0, rows = 0; row < product.rows; row += rows) {
+  constexpr int64_t kBatchRows = kRows * (48 / (kRows * Vectors));  // Finishing few sums at a time would be slow.
+  alignas(64) float batch[kBatchRows * kWidth];
+  const Finish* const finish = product.finish;
+  const bool in_place = !finish || (finish->activation == Activation::None && !finish->residual.data &&
+                                    product.columns == kWidth && finish->out.encoding.storage == Storage::F32);
+  float* const sums = finish ? static_cast<float*>(finish->out.data) : product.sums;
+  const int64_t sums_stride = finish ? finish->out.row_stride : product.sums_stride;
+  Finish rest = in_place ? Finish{} : *finish;
+  const FinishLoop finish_batch = finish_loop(rest);
+  Fetcher next_source(product.next_source, (product.rows + kRows - 1) / kRows);
+  for (int64_t row = 0, waiting = 0, fetched = 0; row < product.rows; fetched += product.depth * kLanes * 4) {
     const int64_t left = product.rows - row;
-    rows = left >= 2 * kRows ? kRows : left > kRows ? (left + 1) / 2 : left;  // A short tile would run slowly.
-    const std::byte* upcoming = fetched < product.upcoming_bytes ? product.upcoming + fetched : product.panel;
-    fetched += product.depth * kLanes * 4;
-    const TileLoop multiply_rows = tile_loop<Type, Vectors>(rows);
-    if (!finish_tile) {
-      multiply_rows(product, row, sums + row * sums_stride, sums_stride, upcoming);
-      continue;
+    const int64_t rows = left >= 2 * kRows ? kRows : left > kRows ? (left + 1) / 2 : left;  // A short tile is slow.
+    next_source.fetch_share();
+    if (finish && product.fetches_outputs) {
+      fetch_ahead<true>(finish->out, row, rows, product.columns);
+      if (finish->residual.data) fetch_ahead<false>(finish->residual, row, rows, product.columns);
     }
-    multiply_rows(product, row, tile, kWidth, upcoming);
-    finish_tile(finish, tile, kWidth, rows, product.columns);
-    finish.out.data = address(finish.out, rows);
-    if (finish.residual.data) finish.residual.data = address(finish.residual, rows);
+    const std::byte* upcoming = fetched < product.upcoming_bytes ? product.upcoming + fetched : product.panel;
+    tile_loop<Type, Vectors>(rows)(product, row, in_place ? sums + row * sums_stride : batch + waiting * kWidth,
+                                   in_place ? sums_stride : kWidth, upcoming);
+    row += rows;
+    waiting += rows;
+    if (in_place || (waiting + kRows <= kBatchRows && row < product.rows)) continue;
+    finish_batch(rest, batch, kWidth, waiting, product.columns);
+    rest.out.data = address(rest.out, waiting);
+    if (rest.residual.data) rest.residual.data = address(rest.residual, waiting);
+    waiting = 0;
   }
 }
 

@@ -20,6 +20,7 @@ Kernels kernel_table() {
                 .pool = pool,
                 .winograd_input = winograd_input,
                 .winograd_output = winograd_output,
+                .column_softmax = column_softmax,
                 .softmax = softmax,
                 .normalize = normalize,
                 .fold_line = fold_line,

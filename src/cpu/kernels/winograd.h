@@ -43,9 +43,8 @@ PN_INLINE void transform_output(const Floats (&m)[6], Floats (&y)[4]) {
 }
 
 template <int Tile>
-void winograd_input_of(const WinogradTile& given) {
+PN_INLINE void input_tile(const WinogradTiles& tile) {
   constexpr int kSide = Tile + 2;
-  const WinogradTile tile = given;
   for_vectors(tile.channels, [&](int64_t channel, int64_t count) PN_LAMBDA {
     Floats half_done[kSide][kSide];
     Floats line[kSide];
@@ -65,9 +64,8 @@ void winograd_input_of(const WinogradTile& given) {
 }
 
 template <int Tile>
-void winograd_output_of(const WinogradTile& given) {
+PN_INLINE void output_tile(const WinogradTiles& tile) {
   constexpr int kSide = Tile + 2;
-  const WinogradTile tile = given;
   for (int64_t channel = 0; channel < tile.channels; channel += kLanes) {
     Floats half_done[kSide][Tile];
     Floats line[kSide];
@@ -87,13 +85,21 @@ void winograd_output_of(const WinogradTile& given) {
   }
 }
 
-// Plane number x * (tile + 2) + y holds the value at row y and column x.
-void winograd_input(int tile, const WinogradTile& data) {
-  tile == 2 ? winograd_input_of<2>(data) : winograd_input_of<4>(data);
+template <int Tile, bool Input>
+void transform_tiles(const WinogradTiles& given) {
+  WinogradTiles tile = given;
+  for (; tile.count > 0; --tile.count, tile.pixels += Tile * tile.pixel_stride, tile.planes += tile.tile_stride) {
+    Input ? input_tile<Tile>(tile) : output_tile<Tile>(tile);
+  }
 }
 
-void winograd_output(int tile, const WinogradTile& data) {
-  tile == 2 ? winograd_output_of<2>(data) : winograd_output_of<4>(data);
+// Plane number x * (tile + 2) + y holds the value at row y and column x.
+void winograd_input(int tile, const WinogradTiles& data) {
+  tile == 2 ? transform_tiles<2, true>(data) : transform_tiles<4, true>(data);
+}
+
+void winograd_output(int tile, const WinogradTiles& data) {
+  tile == 2 ? transform_tiles<2, false>(data) : transform_tiles<4, false>(data);
 }
 
 }  // namespace

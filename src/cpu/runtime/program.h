@@ -22,7 +22,15 @@ struct Format {
   /// Whether it holds real numbers in a type that the kernels read and write.
   [[nodiscard]] bool is_real() const;
   /// For a real format, or for one-byte integers and truth values.
-  [[nodiscard]] Encoding encoding() const;
+  [[nodiscard]] Encoding encoding() const {
+    const Storage storage = type == DType::F32    ? Storage::F32
+                            : type == DType::BF16 ? Storage::BF16
+                            : type == DType::F16  ? Storage::F16
+                            : type == DType::I8   ? Storage::I8
+                                                  : Storage::U8;
+    return {storage, scale, static_cast<float>(zero_point)};
+  }
+  [[nodiscard]] int64_t bytes() const { return type == DType::F32 ? 4 : size_of(type); }
   bool operator==(const Format&) const = default;
 };
 
@@ -58,8 +66,12 @@ struct Frame {
   std::span<std::byte* const> buffers;
   std::span<Worker> workers;
 
-  [[nodiscard]] std::byte* address(const Operand& operand, int64_t offset = 0) const;
-  [[nodiscard]] Matrix matrix(const Operand& operand, int64_t offset, int64_t row_stride, int64_t column_stride) const;
+  [[nodiscard]] std::byte* address(const Operand& operand, int64_t offset = 0) const {
+    return buffers[operand.buffer] + (operand.view.offset + offset) * operand.format.bytes();
+  }
+  [[nodiscard]] Matrix matrix(const Operand& operand, int64_t offset, int64_t row_stride, int64_t column_stride) const {
+    return {address(operand, offset), row_stride, column_stride, operand.format.encoding()};
+  }
 
   /// Calls body(task, worker) for each task. The body must not throw.
   template <class Body>

@@ -37,6 +37,12 @@ struct Convolution {
   [[nodiscard]] bool reads_padding() const;
   /// For the pixels of a row from `at` on, and the channels from `channel` on.
   [[nodiscard]] Finish finish(const Frame& frame, const Item& item, int64_t channel, const Triple& at) const;
+  void move_down(Finish& finish) const {
+    finish.out.data = static_cast<std::byte*>(finish.out.data) + out.stride(kHeight) * out.format.bytes();
+    if (!residual) return;
+    finish.residual.data =
+        static_cast<std::byte*>(finish.residual.data) + residual.stride(kHeight) * residual.format.bytes();
+  }
 };
 
 /// Fills in all but the weights, from [N, C, ...] operands. Each group of each image becomes an item, except that the

@@ -12,6 +12,12 @@ constexpr int64_t kChunkBytes =
 constexpr int64_t kCachedWeights =
     160 << 10;  // Up to here, reading all the weights again for each block costs nothing.
 
+constexpr int64_t kCachedImage = 256 << 10;  // For each thread.
+
+const Knob kPrefetch({.name = "cpu:prefetch",
+                      .values = {"on", "inputs", "outputs", "off"},
+                      .help = "Fetch a large layer's next inputs and outputs into the cache while it multiplies."});
+
 class DirectStep : public Step {
  public:
   DirectStep(Lowering& lowering, const Convolution& convolution, int64_t panel_width, int64_t block_pixels)
@@ -36,6 +42,12 @@ class DirectStep : public Step {
       stage_ = Stage(conv_, format_, height_, width_, planar_ ? x.extent(0) : round_up(x.extent(0), numbers_), planar_);
     if (stage_.bytes() > INT32_MAX)
       fail("A convolution's window spans more than 2 GiB of its input, which is the limit.");
+    const std::string prefetch = lowering.decisions.get(kPrefetch);
+    const auto is_large = [&](const Operand& image) {
+      return image.count() * image.format.bytes() * std::ssize(conv_.items) > kCachedImage * lowering.threads();
+    };
+    fetches_inputs_ = (prefetch == "on" || prefetch == "inputs") && is_large(x);
+    fetches_outputs_ = (prefetch == "on" || prefetch == "outputs") && is_large(conv_.out);
     if (!lowering.is_constant(conv_.weights) || (conv_.bias && !lowering.is_constant(conv_.bias))) {
       workspace_ = lowering.workspace(std::ssize(conv_.sets) * set_bytes());
     }
@@ -67,8 +79,10 @@ class DirectStep : public Step {
         stage_.fill(frame, conv_, block.item.x, conv_.x.extent(0), block.at, block.height, block.width, worker.scratch);
       }
       const int64_t first = task % shares * task_panels_;
+      const Region next =
+          fetches_inputs_ && task / shares + 1 < blocks() ? inputs_of(frame, block_at(task / shares + 1)) : Region{};
       for (int64_t panel = first; panel < std::min(panels_.count(), first + task_panels_); ++panel) {
-        multiply(frame, block, packed + block.item.set * set_bytes(), panel, worker.scratch);
+        multiply(frame, block, packed + block.item.set * set_bytes(), panel, share_of(next, panel), worker.scratch);
       }
     });
   }
@@ -120,6 +134,41 @@ class DirectStep : public Step {
             {index % depth, y, x},
             std::min(height_, conv_.out.extent(kHeight) - y),
             std::min(width_, conv_.out.extent(kWidth) - x)};
+  }
+
+  /// Those that the block above it has not read already, where they form a region.
+  [[nodiscard]] Region inputs_of(const Frame& frame, const Block& block) const {
+    const Operand& x = conv_.x;
+    Triple first{};
+    for (size_t axis = 0; axis < 3; ++axis) {
+      const int64_t overlap = axis == 1 ? std::max<int64_t>(conv_.kernel[1] - conv_.strides[1], 0) : 0;
+      first[axis] = std::clamp<int64_t>(block.at[axis] * conv_.strides[axis] - conv_.pads[axis] + overlap, 0,
+                                        x.extent(axis + 1) - 1);
+    }
+    const int64_t size = x.format.bytes();
+    const std::byte* data = frame.address(x, block.item.x + pixel_offset(x, first));
+    const int64_t rows = std::min(block.height * conv_.strides[1], x.extent(kHeight) - first[1]);
+    const int64_t pixels = std::min(block.width * conv_.strides[2], x.extent(kWidth) - first[2]);
+    const bool rows_join = rows == 1 || x.stride(kHeight) == pixels * x.stride(kWidth);
+    if (x.stride(0) != 1)
+      return x.stride(kWidth) == 1 && rows_join ? Region{data, x.extent(0), rows * pixels * size, x.stride(0) * size}
+                                                : Region{};
+    if (conv_.kernel[1] < conv_.strides[1]) return {};
+    if (x.stride(kWidth) == x.extent(0)) return {data, rows, pixels * x.extent(0) * size, x.stride(kHeight) * size};
+    return {data, rows_join ? rows * pixels : pixels, x.extent(0) * size, x.stride(kWidth) * size};
+  }
+
+  /// The part of a region that is fetched during one panel.
+  [[nodiscard]] Region share_of(Region region, int64_t panel) const {
+    if (region.rows >= panels_.count()) {
+      const int64_t first = region.rows * panel / panels_.count();
+      region.data += first * region.row_stride;
+      region.rows = region.rows * (panel + 1) / panels_.count() - first;
+    } else if (region.rows > 0) {
+      region.row_bytes = ceil_div(region.row_bytes, panels_.count());
+      region.data += panel * region.row_bytes;
+    }
+    return region;
   }
 
   /// The depth is made of runs of adjacent numbers: the channels of a tap, or if planar the taps of a kernel row.
@@ -188,7 +237,7 @@ class DirectStep : public Step {
     });
   }
 
-  void multiply(const Frame& frame, const Block& block, const std::byte* packed, int64_t panel,
+  void multiply(const Frame& frame, const Block& block, const std::byte* packed, int64_t panel, const Region& next,
                 std::byte* scratch) const {
     const Finish finish = conv_.finish(frame, block.item, panel * panels_.width, block.at);
     const float* start = reinterpret_cast<const float*>(packed + panels_.bytes()) + panel * panels_.width;
@@ -211,6 +260,8 @@ class DirectStep : public Step {
       product.upcoming = product.panel + product.upcoming_bytes;
       if (done + product.depth == panels_.depth) {
         product.finish = &finish;
+        product.next_source = next;
+        product.fetches_outputs = fetches_outputs_;
         if (conv_.arithmetic == Arithmetic::Int8) {
           product.scales = start + panels_.padded_columns();
           product.bias = start + 2 * panels_.padded_columns();
@@ -226,7 +277,7 @@ class DirectStep : public Step {
   Convolution conv_;
   int64_t numbers_;
   Format format_;  // Of the pixels as they are multiplied.
-  bool planar_ = false, staged_ = false;
+  bool planar_ = false, staged_ = false, fetches_inputs_ = false, fetches_outputs_ = false;
   int64_t run_length_ = 0, chunk_depth_ = 0;
   int64_t height_ = 1, width_ = 1, blocks_down_ = 1, blocks_across_ = 1, task_panels_ = 1;
   Panels panels_;

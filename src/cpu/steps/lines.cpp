@@ -201,7 +201,7 @@ bool lower_lines(Lowering& lowering, const Node& node, const Epilogue& epilogue,
   if (const auto* softmax = node.as<op::Softmax>()) {
     lines.emit_transform("softmax", {softmax->axis},
                          [log = softmax->log](const Frame& frame, const float* in, float* out, int64_t length) {
-                           frame.kernels.softmax(in, out, length, 1, nullptr, log);
+                           frame.kernels.softmax(in, out, length, log);
                          });
   } else if (const auto* normalize = node.as<op::Normalize>()) {
     lines.lower_normalize(*normalize, epilogue);

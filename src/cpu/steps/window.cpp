@@ -100,7 +100,8 @@ class WindowStep : public Step {
                   .out = reinterpret_cast<float*>(scratch + stage_.bytes()),
                   .width = std::min(block_.width, conv_.out.extent(kWidth) - at[2])};
     stage.fill(frame, conv_, first * conv_.x.stride(0), channels, at, height, row.width, scratch);
-    for (int64_t y = 0; y < height; ++y, ++at[1]) {
+    Finish finish = conv_.finish(frame, conv_.items[0], first, at);
+    for (int64_t y = 0; y < height; ++y, ++at[1], conv_.move_down(finish)) {
       row.source = reinterpret_cast<const float*>(scratch + stage.output_offset(y, 0));
       if (combine_) {
         frame.kernels.pool(combine_ == op::Combine::Max ? Fold::Max : Fold::Sum, row);
@@ -108,7 +109,7 @@ class WindowStep : public Step {
         frame.kernels.depthwise(row);
       }
       if (combine_ == op::Combine::Mean) divide_by_counts(row, at);
-      frame.kernels.finish(conv_.finish(frame, conv_.items[0], first, at), row.out, row.channels, row.width, channels);
+      frame.kernels.finish(finish, row.out, row.channels, row.width, channels);
     }
   }
 

@@ -36,12 +36,16 @@ class WinogradStep : public Step {
     // Odd numbers of cache lines, so that a tile's planes fall into different cache sets.
     input_plane_ = round_up(block_tiles_ * pitch_, 16) | 16;
     output_plane_ = round_up(block_tiles_ * panels_.width, 16) | 16;
-    stage_ = Stage(conv_, {}, tile, tile, pitch_);
+    across_ = ceil_div(conv_.out.extent(kWidth), tile);
+    down_ = ceil_div(conv_.out.extent(kHeight), tile);
+    longest_run_ = std::clamp<int64_t>(256 / std::max(pitch_, panels_.width), 1, across_);
+    stage_ = Stage(conv_, {}, tile, tile * longest_run_, pitch_);
     reads_in_place_ = conv_.x.format == Format{} && conv_.x.stride(0) == 1;
   }
 
   [[nodiscard]] int64_t scratch_bytes() const override {
-    return stage_.bytes() + (planes_ * (input_plane_ + output_plane_) + tile_ * tile_ * panels_.width) * 4;
+    return stage_.bytes() +
+           (planes_ * (input_plane_ + output_plane_) + tile_ * tile_ * longest_run_ * panels_.width) * 4;
   }
   [[nodiscard]] int64_t packed_bytes() const override { return panels_.bytes() + panels_.padded_columns() * 4; }
 
@@ -65,22 +69,28 @@ class WinogradStep : public Step {
       auto* inputs = reinterpret_cast<float*>(worker.scratch + stage_.bytes());
       float* outputs = inputs + planes_ * input_plane_;
       if (std::exchange(worker.holds, first) != first) {
-        for (int64_t i = 0; i < count; ++i)
-          transform_tile(frame, corner(first + i), worker.scratch, inputs + i * pitch_);
+        for_runs(first, count, [&](const Triple& at, int64_t done, int64_t run) {
+          transform_run(frame, at, run, worker.scratch, inputs + done * pitch_);
+        });
       }
       const int64_t panel = task % panels_.count();
       multiply_planes(frame, panel, count, inputs, outputs);
-      for (int64_t i = 0; i < count; ++i) {
-        finish_tile(frame, corner(first + i), panel, outputs + i * panels_.width, outputs + planes_ * output_plane_);
-      }
+      for_runs(first, count, [&](const Triple& at, int64_t done, int64_t run) {
+        finish_run(frame, at, run, panel, outputs + done * panels_.width, outputs + planes_ * output_plane_);
+      });
     });
   }
 
  private:
-  [[nodiscard]] Triple corner(int64_t tile) const {
-    const int64_t across = ceil_div(conv_.out.extent(kWidth), tile_);
-    const int64_t down = ceil_div(conv_.out.extent(kHeight), tile_);
-    return {tile / across / down, tile / across % down * tile_, tile % across * tile_};
+  /// Calls visit(first pixel, tiles before it, tiles in it) for runs of tiles that lie side by side.
+  template <class Visit>
+  void for_runs(int64_t first, int64_t count, const Visit& visit) const {
+    for (int64_t done = 0, run = 0; done < count; done += run) {
+      const int64_t row = (first + done) / across_;
+      const int64_t column = (first + done) % across_;
+      run = std::min({longest_run_, count - done, across_ - column});
+      visit(Triple{row / down_, row % down_ * tile_, column * tile_}, done, run);
+    }
   }
 
   /// G g G', for one input channel and the output channels of a panel.
@@ -111,20 +121,40 @@ class WinogradStep : public Step {
     }
   }
 
-  void transform_tile(const Frame& frame, const Triple& at, std::byte* scratch, float* planes) const {
+  /// Reads the image in place, but for the tiles that touch its padding.
+  void transform_run(const Frame& frame, const Triple& at, int64_t run, std::byte* scratch, float* planes) const {
     const Operand& x = conv_.x;
-    const Triple origin{at[0], at[1] - conv_.pads[1], at[2] - conv_.pads[2]};
-    WinogradTile tile{
-        reinterpret_cast<float*>(scratch), pitch_, stage_.row_bytes / 4, planes, input_plane_, x.extent(0)};
-    if (reads_in_place_ && std::min(origin[1], origin[2]) >= 0 && origin[1] + tile_ + 2 <= x.extent(kHeight) &&
-        origin[2] + tile_ + 2 <= x.extent(kWidth)) {
-      tile.pixels = reinterpret_cast<float*>(frame.address(x, pixel_offset(x, origin)));
-      tile.pixel_stride = x.stride(kWidth);
-      tile.row_stride = x.stride(kHeight);
-    } else {
-      stage_.fill(frame, conv_, 0, x.extent(0), at, tile_, tile_, scratch);
+    const int64_t top = at[1] - conv_.pads[1];
+    const int64_t left = at[2] - conv_.pads[2];
+    int64_t first_inside = run;
+    int64_t end_inside = run;
+    if (reads_in_place_ && top >= 0 && top + tile_ + 2 <= x.extent(kHeight)) {
+      first_inside = left >= 0 ? 0 : std::min(run, ceil_div(-left, tile_));
+      end_inside = std::clamp((x.extent(kWidth) - 2 - left) / tile_, first_inside, run);
     }
-    frame.kernels.winograd_input(static_cast<int>(tile_), tile);
+    const auto transform = [&](int64_t begin, int64_t end, bool inside) {
+      if (begin == end) return;
+      WinogradTiles tiles{reinterpret_cast<float*>(scratch),
+                          pitch_,
+                          stage_.row_bytes / 4,
+                          planes + begin * pitch_,
+                          input_plane_,
+                          pitch_,
+                          x.extent(0),
+                          end - begin};
+      if (inside) {
+        tiles.pixels = reinterpret_cast<float*>(frame.address(x, pixel_offset(x, {at[0], top, left + begin * tile_})));
+        tiles.pixel_stride = x.stride(kWidth);
+        tiles.row_stride = x.stride(kHeight);
+      } else {
+        stage_.fill(frame, conv_, 0, x.extent(0), {at[0], at[1], at[2] + begin * tile_}, tile_, tiles.count * tile_,
+                    scratch);
+      }
+      frame.kernels.winograd_input(static_cast<int>(tile_), tiles);
+    };
+    transform(0, first_inside, false);
+    transform(first_inside, end_inside, true);
+    transform(end_inside, run, false);
   }
 
   void multiply_planes(const Frame& frame, int64_t panel, int64_t tiles, const float* inputs, float* outputs) const {
@@ -141,22 +171,25 @@ class WinogradStep : public Step {
     }
   }
 
-  void finish_tile(const Frame& frame, const Triple& at, int64_t panel, float* planes, float* pixels) const {
+  void finish_run(const Frame& frame, const Triple& at, int64_t run, int64_t panel, float* planes,
+                  float* pixels) const {
     const int64_t first = panel * panels_.width;
     const int64_t columns = panels_.columns_of(panel);
+    const int64_t row_stride = run * tile_ * panels_.width;
     const float* bias = reinterpret_cast<const float*>(packed_ + panels_.bytes()) + first;
-    frame.kernels.winograd_output(static_cast<int>(tile_),
-                                  {pixels, panels_.width, tile_ * panels_.width, planes, output_plane_, columns, bias});
-    const int64_t width = std::min(tile_, conv_.out.extent(kWidth) - at[2]);
-    for (int64_t y = 0; y < std::min(tile_, conv_.out.extent(kHeight) - at[1]); ++y) {
-      frame.kernels.finish(conv_.finish(frame, conv_.items[0], first, {at[0], at[1] + y, at[2]}),
-                           pixels + y * tile_ * panels_.width, panels_.width, width, columns);
+    frame.kernels.winograd_output(static_cast<int>(tile_), {pixels, panels_.width, row_stride, planes, output_plane_,
+                                                            panels_.width, columns, run, bias});
+    const int64_t width = std::min(run * tile_, conv_.out.extent(kWidth) - at[2]);
+    Finish finish = conv_.finish(frame, conv_.items[0], first, at);
+    for (int64_t y = 0; y < std::min(tile_, conv_.out.extent(kHeight) - at[1]); ++y, conv_.move_down(finish)) {
+      frame.kernels.finish(finish, pixels + y * row_stride, panels_.width, width, columns);
     }
   }
 
   Convolution conv_;
   int64_t tile_, planes_, tiles_;
   int64_t pitch_ = 0, block_tiles_ = 0, input_plane_ = 0, output_plane_ = 0;
+  int64_t across_ = 0, down_ = 0, longest_run_ = 0;
   Panels panels_;
   Stage stage_;
   bool reads_in_place_ = false;
