@@ -52,6 +52,8 @@ struct DetectionOutputs {
   std::vector<size_t> indices;
 
   static std::optional<DetectionOutputs> find(const vision::Interface& model, const std::vector<Tensor>& example);
+  /// A model that chooses its own detections may give a few more or fewer.
+  [[nodiscard]] bool differ_only_in_rows(const Shape& a, const Shape& b) const;
   /// As one FP32 tensor, with its layout.
   [[nodiscard]] std::pair<vision::Head, Tensor> rows(const std::vector<Tensor>& outputs) const;
   /// For each batch entry that is a picture, in the picture's pixels; with no pictures, for all, in the input's.
@@ -66,6 +68,7 @@ struct MapBaseline {
   std::vector<std::vector<Picture>> pictures;  // By sample.
   std::vector<std::vector<Truth>> truth;       // By sample and batch entry.
   double map = 0;                              // The reference's.
+  bool labelled = true;
   std::string source;
 };
 std::unique_ptr<Check> map_check(const DetectionOutputs& outputs, const MapBaseline& baseline, double limit);

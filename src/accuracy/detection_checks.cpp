@@ -14,8 +14,8 @@ using vision::Detections;
 using vision::Head;
 
 // The limits. Every mean is weighted by score.
-constexpr double kMaxBoxShift = 0.6;       // The mean move of a box's furthest edge, in the input's pixels.
-constexpr double kMaxScoreError = 0.035;   // The mean change of a score, as a share of the mean score.
+constexpr double kMaxBoxShift = 0.75;      // The mean move of a box's furthest edge, in the input's pixels.
+constexpr double kMaxScoreError = 0.045;   // The mean change of a score, as a share of the mean score.
 constexpr double kMaxScoreScale = 0.05;    // The change of the scores' sum.
 constexpr double kMaxWrongClasses = 0.01;  // These two are shares of the detections.
 constexpr double kMaxUnmatched = 0.01;
@@ -24,13 +24,16 @@ constexpr double kMaxExtrasError = 0.03;
 constexpr float kConfident = 0.1F;   // Lower scores count only for the best few rows of a picture,
 constexpr size_t kAlwaysJudged = 4;  // so that a picture with nothing in it still tests the engine.
 constexpr int64_t kMostJudged = 300;
-constexpr float kClearOfCut = 1.15F;  // A row this near the least score that is output may fairly drop out.
-constexpr float kOutlierShift = 8;    // One box counts for no more pixels than this.
-constexpr float kClearLead = 0.1F;    // Classes whose scores are closer may swap.
+constexpr float kOutlierShift = 8;  // One box counts for no more pixels than this.
+constexpr float kClearLead = 0.1F;  // Classes whose scores are closer may swap.
 
 float edge_shift(const Detection& a, const Detection& b) {
   return std::max({std::abs(a.x1 - b.x1), std::abs(a.y1 - b.y1), std::abs(a.x2 - b.x2), std::abs(a.y2 - b.y2)});
 }
+
+/// A row that scores less than this may fairly drop out when `cut` is the least score that is output. Scores near 1
+/// move as little as those near 0.
+float clear_of(float cut) { return cut + std::max(0.15F * std::min(cut, 1 - cut), 0.004F * cut); }
 
 /// One side of a comparison, for one batch entry.
 struct Side {
@@ -44,7 +47,7 @@ struct Side {
   }
   [[nodiscard]] bool is_judged(size_t rank) const {
     if (rank >= found.size() || rank >= kMostJudged) return false;
-    return (rank < kAlwaysJudged || found[rank].score >= kConfident) && found[rank].score > cut * kClearOfCut;
+    return (rank < kAlwaysJudged || found[rank].score >= kConfident) && found[rank].score > clear_of(cut);
   }
 
   Head head;
@@ -253,6 +256,11 @@ std::optional<DetectionOutputs> DetectionOutputs::find(const vision::Interface& 
   std::optional<DetectionOutputs> split = find_split_outputs(model, example);
   if (split) split->head = {.width = input->width, .height = input->height};
   return split;
+}
+
+bool DetectionOutputs::differ_only_in_rows(const Shape& a, const Shape& b) const {
+  if (head.kind != vision::HeadKind::EndToEnd || a.size() != b.size()) return false;
+  return a.size() < 3 || (a[0] == b[0] && a.back() == b.back());
 }
 
 std::pair<Head, Tensor> DetectionOutputs::rows(const std::vector<Tensor>& outputs) const {

@@ -15,7 +15,9 @@ namespace {
 constexpr double kDefaultRelativeError = 0.02;
 constexpr double kDefaultMismatch = 0.01;
 constexpr double kQuantizedLeeway = 6;
-constexpr double kDefaultMapDrop = 0.0015;  // About what the default limits on matched detections let through.
+// About the drop in mAP at the default limits on matched detections: by labels, and by the reference's own detections.
+constexpr double kDefaultMapDrop = 0.001;
+constexpr double kDefaultOwnMapDrop = 0.008;
 constexpr float kPseudoLabelScore = 0.25F;
 constexpr int64_t kScreenBytes = int64_t{64} << 20;  // Large batches screen on fewer samples.
 
@@ -118,6 +120,7 @@ void Gate::State::measure_baseline() {
     for (const Picture& picture : pictures) images.push_back(picture.path);
   }
   const std::optional<Labels> labels = Labels::open(options.labels, images, vision::class_names_of(model));
+  baseline.labelled = labels.has_value();
   baseline.source = labels ? labels->description() : "its own detections as truth";
   MeanPrecision precision;
   for (size_t sample = 0; sample < samples.size(); ++sample) {
@@ -156,12 +159,13 @@ Checks Gate::State::checks(bool screening) const {
   if (options.metric) list.push_back(metric_check(options));
   if (detections && options.max_map_drop) {
     // The drop in mAP grows about as the square of the noise.
-    const double leeway = std::max(options.quantized_model ? kQuantizedLeeway : 1,
-                                   1.5 * std::sqrt(*options.max_map_drop / kDefaultMapDrop));
+    const double drop = *options.max_map_drop / (baseline.labelled ? kDefaultMapDrop : kDefaultOwnMapDrop);
+    const double leeway = std::max(options.quantized_model ? kQuantizedLeeway : 1, std::sqrt(drop));
     list.push_back(matching_check(*detections, screening ? std::optional(leeway) : std::nullopt));
     if (!screening) list.push_back(map_check(*detections, baseline, *options.max_map_drop));
   } else if (detections && !has_threshold(detections->indices[0])) {
-    list.push_back(matching_check(*detections, options.quantized_model ? kQuantizedLeeway : 1));
+    const double usual = kDefaultRelativeError * (options.quantized_model ? kQuantizedLeeway : 1);
+    list.push_back(matching_check(*detections, options.max_relative_error.value_or(usual) / kDefaultRelativeError));
   }
   for (size_t output = 0; output < model.outputs.size(); ++output) add_tensor_checks(list, output, screening);
   return list;
@@ -206,8 +210,7 @@ bool Gate::State::compare(size_t sample, const std::vector<Tensor>& actual, cons
     const std::string& name = model.outputs[i].name;
     const Shape& shape = actual[i].shape();
     const bool same_shape = shape == reference[i].shape();
-    const bool rows_vary =
-        holds_detections(i) && (detections->indices.size() > 1) && shape.size() == reference[i].shape().size();
+    const bool rows_vary = holds_detections(i) && detections->differ_only_in_rows(shape, reference[i].shape());
     if (!same_shape && !rows_vary) {
       return refuse(name, "shape",
                     fmt::format("'{}' is {}, not {}", name, shape_text(shape), shape_text(reference[i].shape())));
@@ -259,10 +262,11 @@ Gate::Gate(const vision::Interface& model, Samples samples, const Runner& refere
         "--maxMapDrop; otherwise --maxRelativeError.");
   }
   state.read_expected();
-  if (options.max_map_drop) state.measure_baseline();
+  if (options.max_map_drop && !options.screen_only) state.measure_baseline();
 }
 
 Verdict Gate::judge(const Runner& candidate) const {
+  PN_CHECK(!state_->options.screen_only);
   const Checks checks = state_->checks(false);
   Verdict verdict;
   for_each_sample(state_->samples, [&](size_t position, const Sample& sample) {

@@ -26,6 +26,7 @@ struct GateOptions {
   /// The model rounds to integers inside, so any change in the order of a sum moves its outputs by a step of that
   /// rounding. Widens the default limits.
   bool quantized_model = false;
+  bool screen_only = false;  // judge() will not be called, so the samples need not be enough for mAP.
 
   std::optional<double> threshold;  // --accuracyThreshold: `metric` if there is one, else `loss`, must stay below it.
   Loss loss = Loss::L0;             // --accuracyAlgorithm

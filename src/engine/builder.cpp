@@ -135,6 +135,7 @@ accuracy::Gate Builder::gate_for(const importer::Lowered& model) const {
   accuracy::GateOptions limits = options_.gate;
   if (!limits.expected.empty()) limits.threshold.reset();
   limits.expected.clear();
+  limits.screen_only = true;
   samples = samples.spread(kSamplesAtOtherShapes);
   return {interface, samples, exact_runner(model, samples.size()), limits};
 }

@@ -50,7 +50,8 @@ std::optional<Head> fitted_head(HeadKind kind, const Interface& model, const Pre
   head.extras = rest - head.classes;
   const bool fills_grids =
       head.rows == cell_count(head.width, head.height, 3) || head.rows == cell_count(head.width, head.height, 4);
-  if (head.extras < 0 || head.rows < 1 || (kind == HeadKind::YoloX && !fills_grids)) return std::nullopt;
+  if (head.extras < 0 || (head.rows < 1 && kind != HeadKind::EndToEnd) || (kind == HeadKind::YoloX && !fills_grids))
+    return std::nullopt;
   return head;
 }
 
@@ -58,7 +59,8 @@ std::optional<Head> fitted_head(HeadKind kind, const Interface& model, const Pre
 struct Row {
   Row(const Head& head, const Tensor& output, int64_t slot, int64_t row)
       : step(head.kind == HeadKind::Classic ? head.rows : 1),
-        first(output.as<float>().data() + slot * head.rows * head.fields() + row * (step == 1 ? head.fields() : 1)) {}
+        first(output.as<float>().data() + slot * head.rows * head.fields() +
+              row * (head.kind == HeadKind::Classic ? 1 : head.fields())) {}
   float operator[](int64_t field) const { return first[field * step]; }
 
   int64_t step;

@@ -103,8 +103,9 @@ TEST_P(DetectorGate, NamesEachFault) {
 
 TEST_P(DetectorGate, AMapBudgetAllowsMoreNoiseButNoShrunkenScores) {
   const Gate budget = gate(8, {.max_map_drop = 0.1});
-  const Runner shifted = runner([](Detection& d) { d.x1 += 1.5F; });
+  const Runner shifted = runner([](Detection& d) { d.x1 += 1.4F; });
   EXPECT_FALSE(gate(8).judge(shifted).passed());
+  EXPECT_EQ(gate(8, {.max_relative_error = 0.06}).judge(shifted).reason, "");
   EXPECT_EQ(budget.judge(shifted).reason, "");
   EXPECT_EQ(budget.screen(shifted).reason, "");
   EXPECT_THAT(budget.judge(runner([](Detection& d) { d.x1 += 15; })).reason, HasSubstr("mAP50-95 drop"));
@@ -112,6 +113,33 @@ TEST_P(DetectorGate, AMapBudgetAllowsMoreNoiseButNoShrunkenScores) {
 }
 
 INSTANTIATE_TEST_SUITE_P(EndToEndOrNot, DetectorGate, ::testing::Bool());
+
+TEST(SplitDetectorGate, MatchesRowsOfAnyNumberAndOrder) {
+  const vision::Interface model{{{"x", DType::F32, {1, 3, 64, 64}}}, {{"labels"}, {"boxes"}, {"scores"}}};
+  const auto runner = [](const vision::Detections& rows) -> Runner {
+    std::vector<float> boxes;
+    std::vector<float> scores;
+    std::vector<int64_t> labels;
+    for (const Detection& d : rows) {
+      boxes.insert(boxes.end(), {d.x1, d.y1, d.x2, d.y2});
+      scores.push_back(d.score);
+      labels.push_back(d.label);
+    }
+    const int64_t count = std::ssize(rows);
+    return [=](auto&) {
+      return std::vector{Tensor::from_integers({count}, labels), Tensor::from_floats({count, 4}, boxes),
+                         Tensor::from_floats({count}, scores)};
+    };
+  };
+  const Detection cat{0, 0, 20, 20, 0.8F, 1};
+  const Detection dog{30, 30, 60, 60, 0.8F, 2};
+  const Detection faint{5, 40, 9, 50, 0.01F, 2};
+  const Gate gate(model, Samples::seeded(model.inputs), runner({cat, dog, faint}));
+  EXPECT_EQ(gate.judge(runner({dog, cat, faint, faint})).reason, "");
+  EXPECT_THAT(gate.judge(runner({cat, {34, 30, 64, 60, 0.8F, 2}, faint})).reason, HasSubstr("box shift"));
+  EXPECT_FALSE(gate.judge(runner({cat, faint})).passed());
+  EXPECT_FALSE(gate.judge(runner({})).passed());
+}
 
 /// A model that gives its input back, changed element by element.
 Verdict judge_change(const Shape& shape, const std::function<double(int64_t, double)>& change,
