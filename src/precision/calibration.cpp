@@ -18,17 +18,28 @@ constexpr std::string_view kCacheMagic = "PNCALIB\n";
 constexpr size_t kChecksumSize = 64;
 
 /// One run keeps this many elements alive at most. A larger model is measured in several parts.
-constexpr int64_t kMostElementsAtOnce = int64_t{1} << 27;
+constexpr int64_t kMostElementsAtOnce = int64_t{1} << 25;
 /// Measuring harm runs the model once for each layer, so it makes do with few samples.
 constexpr size_t kHarmSamples = 4;
 
 fs::path cache_path(const std::string& key) { return cache_folder() / "calibration" / sha256(key); }
 
+/// A layer's raw result is about as large as its epilogue's, unless that scales it.
+bool is_shown_by_epilogue(const Graph& graph, const Uses& uses, const Node& node) {
+  const NodeId reader = is_layer(node) ? uses.only_reader(node.outputs[0]) : kNone;
+  const op::Map* epilogue = reader == kNone ? nullptr : graph.nodes[reader].as<op::Map>();
+  return epilogue && std::ranges::all_of(epilogue->expr.code, [](const Instruction& step) {
+           constexpr Fn kKeepSize[] = {Fn::Input, Fn::Add, Fn::Relu, Fn::Silu, Fn::Gelu, Fn::GeluTanh, Fn::HardSwish};
+           return std::ranges::count(kKeepSize, step.function) > 0;
+         });
+}
+
 std::vector<ValueId> measurable_values(const Graph& graph) {
+  const Uses uses(graph);
   std::vector<bool> wanted(graph.values.size());
   for (const Terminal& input : graph.inputs) wanted[input.value] = true;
   for (const Node& node : graph.nodes) {
-    wanted[node.outputs[0]] = !is_view(node.op);
+    wanted[node.outputs[0]] = !is_view(node.op) && !is_shown_by_epilogue(graph, uses, node);
     if (is_layer(node)) wanted[node.inputs[0]] = true;
   }
   std::vector<ValueId> values;

@@ -31,8 +31,8 @@ class Calibration {
   /// From statistics that are already known, by value name. It has no samples.
   explicit Calibration(std::map<std::string, Statistics> known) : known_(std::move(known)) {}
 
-  /// By ValueId; null for what is constant, unknown or not FP32, and for views that no product reads. Valid as long as
-  /// this object.
+  /// By ValueId; null for what is constant, unknown or not FP32, for views that no layer reads, and for most results
+  /// that only a layer's epilogue reads. Valid as long as this object.
   std::vector<const Statistics*> measure(const Graph& graph);
 
   /// Changes one layer of a copy of the graph, which stays FP32.

@@ -141,7 +141,10 @@ std::string Hazards::against_factor(ValueId value, DType type) const {
 
 bool Hazards::allow_storage(ValueId owner, DType type) const {
   if (unbounded_[owner] || exact_[owner] || raw_[owner]) return false;
-  const float reach = magnitude(owner);
+  float reach = magnitude(owner);
+  if (const auto& reads = owners_.reads(owner); reach < 0 && !reads.empty()) {
+    reach = magnitude(graph_.nodes[reads.front().node].outputs[0]);  // Its epilogue was measured in its place.
+  }
   return type != DType::F16 || reach < 0 || fits_half(reach, kHeadroom);
 }
 

@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/hash.h"
 #include "precision/typed.h"
 
 namespace pn::test {
@@ -84,10 +85,24 @@ TEST_F(CalibrationCache, OtherShapesGetWhatIsKnown) {
   precision::Calibration calibration = open("");
   calibration.measure(net_);
   Net larger;
-  const ValueId known = larger.conv(larger.input({2, 2, 5, 5}), {.channels = 2});
+  const ValueId known = larger.relu(larger.conv(larger.input({2, 2, 5, 5}), {.channels = 2}));
   larger.output(larger.sigmoid(known));
   EXPECT_NE(calibration.measure(larger)[known], nullptr);
   EXPECT_EQ(calibration.measure(larger).back(), nullptr);
+}
+
+TEST_F(CalibrationCache, Version1StaysReadable) {
+  fs::create_directories(folder_ / "calibration");
+  fs::copy_file("tests/precision/calibration-v1.cache", folder_ / "calibration" / sha256("fixture"));
+  precision::Calibration calibration({0, {}, "fixture"});
+  Net net;
+  net.output(net.input({1, 2, 1}));
+  const precision::Statistics* statistics = calibration.measure(net)[0];
+  ASSERT_NE(statistics, nullptr);
+  EXPECT_EQ(statistics->lowest, -1.5);
+  EXPECT_EQ(statistics->highest, 3);
+  EXPECT_THAT(statistics->channel_sums, ::testing::ElementsAre(-1.5, 3));
+  EXPECT_THAT(calibration.harm(net, {0}, {"uint8 layer"}, {}), ::testing::ElementsAre(0.25));
 }
 
 TEST(Statistics, GrowWithoutLosingCounts) {

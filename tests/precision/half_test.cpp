@@ -52,6 +52,17 @@ TEST(Half, MeasuredRangesKeepLayersInFp32WithAReason) {
   }
 }
 
+TEST(Half, ARawResultIsAsWideAsItsActivation) {
+  Net net;
+  const ValueId raw = net.matmul(net.linear(net.input({4, 8}), 8), net.weights({8, 8}, -6e4, 6e4));
+  net.output(net.linear(net.layer_norm(net.relu(raw)), 8));
+  precision::Calibration calibration = calibrated(net);
+  const Typed typed(net, Mode::Fp16, &calibration);
+  EXPECT_EQ(typed.layers(), "fp16 fp16 fp16");
+  EXPECT_EQ(typed[raw].type, DType::F32);
+  EXPECT_TRUE(typed.agrees(5e-3));
+}
+
 TEST(Half, HugeMasksStayFinite) {
   Net net;
   const ValueId mask = net.times(net.cast(net.input({8, 1, 1, 2}, DType::Bool), DType::F32), net.scalar(-1e30));

@@ -1,0 +1,62 @@
+import re
+
+import numpy as np
+import pytest
+from program import pacenote, strict_json, write_model
+
+from onnx import TensorProto, helper
+
+
+@pytest.fixture
+def spiky(tmp_path):
+    """Four layers. One channel of the third one's input dwarfs the others, which INT8 then cannot tell apart."""
+    random = np.random.default_rng(0)
+    weights = {f"w{i}": (random.normal(size=(32, 32)) / 6).astype("f") for i in range(4)}
+    weights["w2"][0] = 0
+    weights["spike"] = np.eye(32, dtype="f")[0] * 500
+    nodes = []
+    for i in range(4):
+        if i == 2:
+            nodes.append(helper.make_node("Add", ["x2", "spike"], ["spiked"]))
+        nodes.append(
+            helper.make_node("MatMul", ["spiked" if i == 2 else f"x{i}", f"w{i}"], [f"y{i}"], name=f"layer{i}")
+        )
+        nodes.append(helper.make_node("Tanh", [f"y{i}"], [f"x{i + 1}"]))
+    (tmp_path / "data").mkdir()
+    for i in range(8):
+        np.save(tmp_path / "data" / f"{i}.npy", random.uniform(-1, 1, (2, 16, 32)).astype("f"))
+    ports = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, (2, 16, 32))] for name in ("x0", "x4")]
+    model = write_model(tmp_path / "spiky.onnx", nodes, *ports, weights)
+    return model, "--data=data", "--precision=int8", "--maxRelativeError=0.1"
+
+
+def layers_of(engine):
+    pacenote("inspect", engine, "--skipInference", "--exportLayerInfo=layers.json")
+    return [layer for layer in strict_json("layers.json")["Layers"] if layer["MultiplyAdds"]]
+
+
+def test_a_build_raises_only_the_harmful_layer_and_says_why(spiky):
+    pacenote("build", *spiky, "--saveEngine=net.plan")
+    layers = layers_of("net.plan")
+    assert [layer["Precision"] == "int8" for layer in layers] == [True, True, False, True]
+    assert "of the error of int8" in layers[2]["PrecisionReason"]
+
+
+def test_explain_names_the_layer_and_its_override_works(spiky):
+    pacenote("build", *spiky, "--setBuildRoute=-precision=int8", "--saveEngine=net.plan", status=1)
+    said = pacenote("explain", *spiky, "--setBuildRoute=-precision=int8").stdout
+    (override,) = re.findall(r'Blame -precision at the layer layer2\. This passes: --setBuildRoute="(.*)"', said)
+    pacenote("build", *spiky, f"--setBuildRoute={override}", "--saveEngine=net.plan")
+    assert "nothing to explain" in pacenote("explain", *spiky, f"--setBuildRoute={override}").stdout
+
+
+def test_explain_fails_where_nothing_helps(spiky):
+    np.zeros((2, 16, 32), "f").tofile("in")
+    np.ones((2, 16, 32), "f").tofile("out")
+    wrong = ("--loadInputs=x0:in", "--loadRefOutputs=x4:out", "--accuracyThreshold=0.01")
+    assert "No change of one knob" in pacenote("explain", spiky[0], *wrong, status=1).stderr
+
+
+def test_int8_without_data_is_said_loudly(spiky):
+    result = pacenote("build", spiky[0], "--precision=int8", "--maxRelativeError=1", "--saveEngine=net.plan")
+    assert re.search(r"int8 was asked for, but ONLY 0%.*--data", result.stderr)
