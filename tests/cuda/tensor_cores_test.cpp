@@ -197,6 +197,24 @@ TEST(TensorCoreStem, PoolsItsResult) {
   }
 }
 
+TEST(TensorCoreLibraries, FuseWhatTheyCanAndLeaveTheRestToAKernel) {
+  if (!unavailable_reason().empty() || device_facts(0).name == "Emulated GPU") GTEST_SKIP() << "needs a real GPU";
+  for (const auto& [family, kernel] : {std::pair("cublas", 1), std::pair("cudnn", 3)}) {
+    for (const DType type : {DType::F16, DType::F32}) {
+      for (const Fn activation : {Fn::Relu, Fn::Silu}) {
+        StoredNet net(type);
+        const ValueId x = net.alike(net.slice(net.activation({2, 128, 14, 15}), 1, 32, 64));
+        const ValueId sums = net.alike(net.narrow_weights(net.conv(x, {.channels = 96, .kernel = kernel})));
+        Expr expr;
+        expr.apply(activation, expr.apply(Fn::Add, expr.input(0, DType::F32), expr.input(1, DType::F32)));
+        const ValueId result = net.alike(net.add(op::Map{expr}, {sums, net.activation({2, 96, 14, 15})}));
+        net.output(net.pool(result, op::Combine::Max, 1));
+        net.check(family);
+      }
+    }
+  }
+}
+
 TEST(TensorCoreFp8, MultipliesTokens) {
   StoredNet net(DType::F8E4M3);
   const ValueId sums = net.narrow_weights(net.matmul(net.tokens({1, 130, 256}), net.weights({256, 128})));

@@ -1,6 +1,7 @@
 #include "cuda/lower/tactic.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace pn::cuda {
 namespace {
@@ -8,6 +9,16 @@ namespace {
 std::vector<Tactic>& registered_tactics() {
   static std::vector<Tactic> tactics;
   return tactics;
+}
+
+void rank_libraries_behind(std::vector<Candidate>& candidates) {
+  double best = INFINITY;
+  for (const Candidate& candidate : candidates) {
+    if (!candidate.needs_library && candidate.units == 1) best = std::min(best, candidate.microseconds);
+  }
+  for (Candidate& candidate : candidates) {
+    if (candidate.needs_library) candidate.microseconds = std::max(candidate.microseconds, best * 1.1);
+  }
 }
 
 }  // namespace
@@ -28,6 +39,7 @@ std::vector<std::vector<Candidate>> collect_candidates(const Context& context) {
     if (std::ranges::count(all[position], 1, &Candidate::units) == 0) {
       PN_BUG("no tactic computes '{}'", context.units.all()[position].anchor->name);
     }
+    rank_libraries_behind(all[position]);
     // Tactics register in the linker's order, which must not decide a tie.
     std::ranges::sort(all[position], {}, &Candidate::name);
   }

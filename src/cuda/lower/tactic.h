@@ -13,6 +13,8 @@ struct Candidate {
   /// Allocates the results and launches the kernels. All earlier units have been stored by then.
   std::function<void(Lowering&)> emit;
   int64_t units = 1;
+  /// An engine that uses it needs more than the driver, so only a measurement or a route can choose it.
+  bool needs_library = false;
 };
 
 inline constexpr double kLaunchMicroseconds = 1.1;

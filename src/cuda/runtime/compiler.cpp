@@ -133,6 +133,7 @@ void KernelCompiler::compile(std::span<Kernel> kernels) const {
   std::set<std::string_view> missing_keys;
   for (Kernel& kernel : kernels) {
     kernel.key = key_of(kernel.source);
+    if (kernel.call) cache.insert(kernel.key, std::make_shared<const std::string>());
     if (!cache.find(kernel.key) && missing_keys.insert(kernel.key).second) misses.push_back(&kernel);
   }
   // Long sources tend to take longest, and should not start last.

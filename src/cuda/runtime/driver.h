@@ -19,6 +19,7 @@
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize) X(cuEventElapsedTime)                     \
   X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode) X(cuGraphKernelNodeSetAttribute)                         \
   X(cuGraphAddDependencies_v2) X(cuGraphGetNodes) X(cuGraphInstantiateWithFlags) X(cuGraphExecDestroy)                \
+  X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphAddChildGraphNode)                                           \
   X(cuGraphUpload) X(cuGraphLaunch) X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)
 // clang-format on
 

@@ -88,7 +88,7 @@ Buffers::Buffers(const Program& program, CUstream stream) {
   }
 }
 
-BoundLaunch::BoundLaunch(const Launch& launch, const Residents& residents, const Buffers& buffers)
+BoundLaunch::BoundLaunch(const Launch& launch, const Kernel& kernel, const Residents& residents, const Buffers& buffers)
     : launch_(launch), function_(residents.functions[launch.kernel].get()), values_(launch.arguments.size()) {
   for (size_t i = 0; i < values_.size(); ++i) {
     if (const auto* recipe = std::get_if<TensorMap>(&launch.arguments[i])) {
@@ -98,9 +98,15 @@ BoundLaunch::BoundLaunch(const Launch& launch, const Residents& residents, const
     }
     arguments_.push_back(&values_[i]);
   }
+  if (kernel.call) {
+    CallOperands operands{};
+    for (size_t i = 0; i < operands.size(); ++i) operands[i] = reinterpret_cast<void*>(values_.at(i).opaque[0]);
+    call_ = bind_call(*kernel.call, operands, residents.context);
+  }
 }
 
 void BoundLaunch::start(CUstream stream) const {
+  if (call_) return call_(stream);
   std::array<CUlaunchAttribute, 2> attributes{};
   unsigned count = 0;
   if (launch_.starts_early) {
@@ -117,7 +123,29 @@ void BoundLaunch::start(CUstream stream) const {
         "start a kernel");
 }
 
+CUgraphNode BoundLaunch::capture_into(CUgraph graph) const {
+  const Driver& cuda = driver();
+  const Owned<CUstream> stream = create_stream();
+  check(cuda.cuStreamBeginCapture(stream.get(), CU_STREAM_CAPTURE_MODE_RELAXED), "capture a library call");
+  CUgraph captured = nullptr;
+  try {
+    call_(stream.get());
+  } catch (const Error&) {
+    if (cuda.cuStreamEndCapture(stream.get(), &captured) == CUDA_SUCCESS) cuda.cuGraphDestroy(captured);
+    throw;
+  }
+  check(cuda.cuStreamEndCapture(stream.get(), &captured), "capture a library call");
+  const Owned<CUgraph> owner = own(captured, cuda.cuGraphDestroy);
+  size_t count = 0;
+  check(cuda.cuGraphGetNodes(captured, nullptr, &count), "count a graph's kernels");
+  if (count == 0) fail("The capture of a library call is empty.");
+  CUgraphNode node = nullptr;
+  check(cuda.cuGraphAddChildGraphNode(&node, graph, nullptr, 0, captured), "add a library call to a graph");
+  return node;
+}
+
 CUgraphNode BoundLaunch::add_to(CUgraph graph) const {
+  if (call_) return capture_into(graph);
   const auto [x, y, z] = launch_.grid;
   const CUDA_KERNEL_NODE_PARAMS parameters{
       function_, x, y, z, launch_.threads, 1, 1, launch_.shared_bytes, const_cast<void**>(arguments_.data())};
@@ -168,7 +196,8 @@ Owned<CUgraphExec> instantiate_graph(const std::vector<GraphNode>& nodes, CUstre
   for (const GraphNode& node : nodes) {
     handles.push_back(node.launch->add_to(graph));
     CUgraphEdgeData edge{};
-    if (node.launch->starts_early()) {
+    if (std::ranges::all_of(node.after,
+                            [&](int32_t earlier) { return node.launch->overlaps(*nodes[earlier].launch); })) {
       edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
       edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
     }

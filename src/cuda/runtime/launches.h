@@ -1,6 +1,7 @@
 // A program's launches with real addresses in them, and the two ways to start them: one by one, or as a CUDA graph.
 #pragma once
 
+#include "cuda/runtime/libraries.h"
 #include "cuda/runtime/residents.h"
 
 namespace pn::cuda {
@@ -18,21 +19,26 @@ struct Buffers {
 
 class BoundLaunch {
  public:
-  /// The three must outlive it.
-  BoundLaunch(const Launch& launch, const Residents& residents, const Buffers& buffers);
+  /// The arguments must outlive it.
+  BoundLaunch(const Launch& launch, const Kernel& kernel, const Residents& residents, const Buffers& buffers);
   BoundLaunch(BoundLaunch&&) = default;
 
   void start(CUstream stream) const;
   [[nodiscard]] CUgraphNode add_to(CUgraph graph) const;
-  [[nodiscard]] bool starts_early() const { return launch_.starts_early; }
+  /// Only two kernels of our own can overlap.
+  [[nodiscard]] bool overlaps(const BoundLaunch& earlier) const {
+    return launch_.starts_early && !call_ && !earlier.call_;
+  }
 
  private:
+  [[nodiscard]] CUgraphNode capture_into(CUgraph graph) const;
   [[nodiscard]] bool has_clusters() const { return launch_.cluster != std::array<uint32_t, 3>{1, 1, 1}; }
 
   const Launch& launch_;
   CUfunction function_;
   std::vector<CUtensorMap> values_;  // A slot of this type has room for any argument.
   std::vector<void*> arguments_;
+  BoundCall call_;
 };
 
 struct GraphNode {

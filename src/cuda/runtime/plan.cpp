@@ -47,11 +47,19 @@ bool points_inside(const Pointer& pointer, const Program& program) {
   }
 }
 
+bool is_well_formed(const LibraryCall& call, const Launch& launch) {
+  const op::Window& window = call.window;
+  return call.input.size() == 4 && call.weights.size() == 4 && call.result.size() == 4 &&
+         call.row_strides.size() == 3 && window.strides.size() == 2 && window.dilations.size() == 2 &&
+         window.pad_before.size() == 2 && call.choice >= 0 && launch.arguments.size() == 6;
+}
+
 bool is_consistent(const Program& program) {
   if (program.steps.size() != program.launches.size() || program.arena_bytes < 0) return false;
   for (int32_t i = 0; i < std::ssize(program.launches); ++i) {
     const Launch& launch = program.launches[i];
     if (static_cast<size_t>(launch.kernel) >= program.kernels.size()) return false;
+    if (const auto& call = program.kernels[launch.kernel].call; call && !is_well_formed(*call, launch)) return false;
     for (const int32_t earlier : launch.after) {
       if (earlier < 0 || earlier >= i) return false;
     }

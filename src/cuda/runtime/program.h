@@ -39,17 +39,34 @@ struct TensorMap {
 
 using Argument = std::variant<Pointer, TensorMap>;
 
-/// One translation unit with one `extern "C" __global__` function.
+/// result = relu(input * weights + bias + addend), by cuBLASLt or cuDNN. Its launch's arguments are the input, the
+/// weights [channels, taps, depth], the bias, the addend, the result and a workspace. Channels are innermost.
+struct LibraryCall {
+  enum class Library : uint8_t { CublasLt, Cudnn };
+  static constexpr int64_t kWorkspaceBytes = 16 << 20;
+
+  Library library = Library::CublasLt;
+  DType type = DType::F16;       // Of every tensor. FP32 multiplies in TF32.
+  Shape input, weights, result;  // As a two-dimensional convolution's.
+  op::Window window;
+  Shape row_strides;  // Of the input, the addend and the result. cuDNN's tensors are dense.
+  bool has_addend = false, has_relu = false;
+  int32_t choice = 0;  // Among the algorithms that cuBLASLt proposes.
+  PN_FIELDS(library, type, input, weights, result, window, row_strides, has_addend, has_relu, choice)
+};
+
+/// One translation unit with one `extern "C" __global__` function, or else a call.
 struct Kernel {
   std::string entry;
   std::string source;  // Includes headers as "kernels/name.cuh". Not stored.
   std::string key;     // The hash of all that decides the machine code.
   std::shared_ptr<const std::string> cubin;
+  std::optional<LibraryCall> call;  // Then `source` only tells it from others, and the code is empty.
 
-  void write(Writer& writer) const { writer(entry, key, *cubin); }
+  void write(Writer& writer) const { writer(entry, key, call, *cubin); }
   static Kernel read(Reader& reader) {
     Kernel kernel;
-    reader(kernel.entry, kernel.key);
+    reader(kernel.entry, kernel.key, kernel.call);
     kernel.cubin = std::make_shared<const std::string>(reader.read<std::string>());
     return kernel;
   }

@@ -99,7 +99,7 @@ Residents make_resident(const Program& program, int device) {
   }
   for (const Kernel& kernel : program.kernels) {
     Owned<CUfunction>& function = cache.functions[{kernel.key, program.most_shared_memory}];
-    if (!function) function = load_function(kernel, cache.facts, program.most_shared_memory);
+    if (!function && !kernel.call) function = load_function(kernel, cache.facts, program.most_shared_memory);
     residents.functions.push_back(function);
   }
   for (const Launch& launch : program.launches) {

@@ -10,7 +10,7 @@ namespace pn::cuda {
 /// All that a program needs on the device besides a session's buffers.
 struct Residents {
   CUcontext context = nullptr;
-  std::vector<Owned<CUfunction>> functions;  // One for each kernel.
+  std::vector<Owned<CUfunction>> functions;  // One for each kernel; null for a library call.
   std::vector<Owned<std::byte*>> constants;
 };
 

@@ -30,7 +30,9 @@ class CudaSession final : public Session {
         stopwatch_(stream_.get()),
         sleeper_(options.spin_wait ? nullptr : create_event(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)) {
     launches_.reserve(program_.launches.size());
-    for (const Launch& launch : program_.launches) launches_.emplace_back(launch, loaded_->residents, buffers_);
+    for (const Launch& launch : program_.launches) {
+      launches_.emplace_back(launch, program_.kernels[launch.kernel], loaded_->residents, buffers_);
+    }
     if (options.graph_replay && program_.graph_replay && !launches_.empty()) build_graph();
     check(cuda_.cuStreamSynchronize(stream_.get()), "prepare a session");
   }
@@ -211,7 +213,7 @@ std::vector<double> time_alone(const Program& program, int device) {
   for (const Launch& launch : program.launches) {
     Owned<CUgraphExec> graph;
     try {
-      const BoundLaunch bound(launch, residents, buffers);
+      const BoundLaunch bound(launch, program.kernels[launch.kernel], residents, buffers);
       graph = instantiate_graph(chain_of(std::vector(kRepeats, &bound)), stream.get());
     } catch (const Error& refusal) {
       log::verbose("{}: {}", program.kernels[launch.kernel].entry, refusal.what());

@@ -16,15 +16,6 @@ int64_t channel_axis(const Product& product, const Value& value) {
   return product.is_convolution ? 1 : value.rank() - 1;
 }
 
-/// Whether an input of the epilogue is a float constant that varies along the channels alone.
-bool is_channel_constant(const Graph& graph, const Product& product, ValueId input) {
-  const Value& value = graph[input];
-  const Value& result = graph[product.unit->result];
-  const int64_t axis = channel_axis(product, result) - (result.rank() - value.rank());
-  return value.constant && !value.quantization && is_float(value.type) && value.type != DType::F64 &&
-         (value.count() == 1 || (axis >= 0 && value.shape[axis] == value.count()));
-}
-
 /// The epilogue's inputs besides the product, each once.
 std::vector<ValueId> other_inputs(const Unit& unit) {
   std::vector<ValueId> inputs;
@@ -375,6 +366,26 @@ void write_epilogue(KernelWriter& writer, Lowering& lowering, const Product& pro
     code.close();
   });
   code.close();
+}
+
+bool is_channel_constant(const Graph& graph, const Product& product, ValueId input) {
+  const Value& value = graph[input];
+  const Value& result = graph[product.unit->result];
+  const int64_t axis = channel_axis(product, result) - (result.rank() - value.rank());
+  return value.constant && !value.quantization && is_float(value.type) && value.type != DType::F64 &&
+         (value.count() == 1 || (axis >= 0 && value.shape[axis] == value.count()));
+}
+
+std::optional<int64_t> row_stride(const View& view, const Shape& order) {
+  std::optional<int64_t> stride;
+  int64_t rows = 1;
+  for (auto axis = order.rbegin() + 1; axis != order.rend(); ++axis) {
+    if (view.shape[*axis] == 1) continue;
+    if (!stride) stride = view.strides[*axis];
+    if (view.strides[*axis] != *stride * rows) return std::nullopt;
+    rows *= view.shape[*axis];
+  }
+  return stride.value_or(round_up(view.shape[order.back()], 16));
 }
 
 void write_geometry(KernelWriter& writer, const Product& product) {

@@ -53,6 +53,12 @@ struct Product {
   [[nodiscard]] int64_t vector(int64_t columns) const;
 };
 
+/// Whether an input of the epilogue is a float constant that varies along the channels alone.
+bool is_channel_constant(const Graph& graph, const Product& product, ValueId input);
+
+/// The distance between consecutive rows, if one number gives it. `order` ends with the channels.
+std::optional<int64_t> row_stride(const View& view, const Shape& order);
+
 /// `count` input channels from `first` on, at one tap.
 struct DepthRun {
   int64_t tap = 0, first = 0, count = 0;

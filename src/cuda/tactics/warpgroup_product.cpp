@@ -12,19 +12,6 @@ const Knob kAlternateRows({.name = "cuda:alternate_rows",
                            .help = "Work through a large layer from the end that its producer wrote last, which is "
                                    "still in the L2 cache."});
 
-/// The distance between consecutive rows, if one number gives it. `order` ends with the channels.
-std::optional<int64_t> row_stride(const View& view, const Shape& order) {
-  std::optional<int64_t> stride;
-  int64_t rows = 1;
-  for (auto axis = order.rbegin() + 1; axis != order.rend(); ++axis) {
-    if (view.shape[*axis] == 1) continue;
-    if (!stride) stride = view.strides[*axis];
-    if (view.strides[*axis] != *stride * rows) return std::nullopt;
-    rows *= view.shape[*axis];
-  }
-  return stride.value_or(round_up(view.shape[order.back()], 16));
-}
-
 /// Where a part lies, after a copy if a tensor map cannot describe it.
 Placement place_part(Lowering& lowering, const Product& product, const Part& part) {
   const Shape order = product.order(lowering.graph(), part.value);
