@@ -62,6 +62,9 @@ def stay_on_loopback() -> None:
 
 
 def connect(address: str) -> None:
+    if address == "local":
+        # Other users of this machine can reach loopback too. A token of its own also keeps Ray from writing one to ~.
+        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
     if address == "local" or address.startswith(("127.", "localhost:")):
         stay_on_loopback()
     import ray

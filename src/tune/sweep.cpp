@@ -6,11 +6,11 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "tune/budget.h"
+#include "tune/certifier.h"
 #include "tune/confirm.h"
-#include "tune/ledger.h"
 #include "tune/plan.h"
 #include "tune/report/report.h"
-#include "tune/shelf.h"
 
 namespace pn::tune {
 namespace {
@@ -24,11 +24,11 @@ constexpr int64_t kCheckpointTicket = -2;
 class Sweep {
  public:
   Sweep(Pool& pool, const SweepOptions& options)
-      : pool_(pool),
-        options_(options),
-        start_(pool.now()),
+      : options_(options),
+        budget_(pool, options),
         ledger_(options),
         shelf_(options.engine, options.save_all_engines),
+        certifier_(ledger_, shelf_, options),
         crew_(pool, options.trial_seconds, [this] { return carry_on(); }) {}
 
   SweepResult run() {
@@ -49,7 +49,7 @@ class Sweep {
   }
 
  private:
-  [[nodiscard]] double elapsed() const { return pool_.now() - start_; }
+  [[nodiscard]] double elapsed() const { return budget_.elapsed(); }
   [[nodiscard]] bool is_auto() const { return options_.search == SearchKind::Auto; }
 
   void begin(const Description& builder, std::vector<Route> hints) {
@@ -58,6 +58,7 @@ class Sweep {
     if (!keeps_engines_ && (options_.objective != Objective::Latency || options_.max_device_bytes > 0)) {
       fail("An outside builder reports one time and no memory use. Remove --objective and --maxDeviceMemory.");
     }
+    budget_.describe_work(keeps_engines_, crew_.size());
     result_.identity = builder.identity;
     expression_ = expression_for(builder.knobs, options_);
     default_route_ = expression_.route(expression_.baseline());
@@ -82,30 +83,7 @@ class Sweep {
     }
   }
 
-  // The budget
-
-  [[nodiscard]] double trial_cost() const { return trials_timed_ > 0 ? trial_seconds_ / trials_timed_ : 0; }
-
-  [[nodiscard]] double confirmation_seconds() const {
-    if (!keeps_engines_)
-      return is_auto() && options_.seconds > 0 ? std::min(0.4 * options_.seconds, 20 * trial_cost()) : INFINITY;
-    return options_.seconds > 0 ? std::clamp(0.12 * options_.seconds, 0.3, 12.0) : 12.0;
-  }
-
-  [[nodiscard]] Allowance allowance() const {
-    Allowance left;
-    if (options_.seconds > 0) {
-      const double reserve = std::min(confirmation_seconds() + checkpoint_seconds_, 0.5 * options_.seconds);
-      left.seconds = options_.seconds - elapsed() - (is_auto() ? reserve : 0);
-      if (is_auto() && !paired_ && trial_cost() > 0)
-        left.trials = std::ceil(left.seconds / trial_cost()) * crew_.size();
-    }
-    if (options_.max_trials > 0) {
-      const int64_t started = std::ssize(ledger_.trials()) + std::ssize(flying_);
-      left.trials = std::min(left.trials, static_cast<double>(options_.max_trials - started));
-    }
-    return left;
-  }
+  [[nodiscard]] int64_t started() const { return std::ssize(ledger_.trials()) + std::ssize(flying_); }
 
   bool carry_on() {
     result_.cancelled = result_.cancelled || (options_.cancelled && options_.cancelled());
@@ -120,11 +98,7 @@ class Sweep {
     if (search_) {
       if (const Trial* baseline = ledger_.baseline()) progress_.default_ms = baseline->result.ms;
       if (const Trial* best = leader()) progress_.best_ms = best->result.ms;
-      double left = options_.seconds > 0 ? options_.seconds - elapsed() : INFINITY;
-      if (trial_cost() > 0)
-        left = std::min(left, std::min(allowance().trials, search_->remaining()) * trial_cost() / crew_.size());
-      if (options_.seconds > 0 && is_auto() && options_.max_trials == 0) left = options_.seconds - elapsed();
-      progress_.seconds_left = std::isfinite(left) ? std::optional(std::max(left, 0.0)) : std::nullopt;
+      progress_.seconds_left = budget_.seconds_left(started(), search_->remaining() + 1);
     }
     options_.on_progress(progress_);
   }
@@ -141,11 +115,7 @@ class Sweep {
       }
       if (!crew_.has_work() && (crew_.has_room() || !may_search())) break;
       if (std::optional<Completed> completed = crew_.wait()) settle(std::move(*completed));
-      // A trial that has outlived the budget and all the others is taken for hung.
-      if (options_.seconds > 0 && trials_timed_ > 0 && ledger_.baseline() &&
-          elapsed() > options_.seconds + 1 + 3 * std::max(longest_trial_, checkpoint_seconds_)) {
-        break;
-      }
+      if (ledger_.baseline() && budget_.is_overrun()) break;
     }
     exhausted_ = exhausted_ && flying_.empty() && !result_.cancelled;
     crew_.abandon_all();
@@ -159,13 +129,13 @@ class Sweep {
   }
 
   [[nodiscard]] bool may_search() const {
-    const Allowance left = allowance();
+    const Allowance left = budget_.left(started());
     return left.seconds > 0 && left.trials > 0;
   }
 
   bool post_next() {
     if (!may_search()) return false;
-    std::optional<Search::Request> request = search_->ask(allowance());
+    std::optional<Search::Request> request = search_->ask(budget_.left(started()));
     exhausted_ = !request;
     if (!request) return false;
     if (auto* advise = std::get_if<AdviseJob>(&*request)) {
@@ -216,20 +186,18 @@ class Sweep {
     std::fflush(stdout);
   }
 
-  static Measurement measurement_in(Reply reply) {
-    if (auto* failure = std::get_if<Failure>(&reply)) return {.message = std::move(failure->message)};
-    return std::get<Measurement>(std::move(reply));
-  }
-
   void settle(Completed completed) {
     if (completed.ticket == kAdviceTicket) {
       const auto* advice = std::get_if<Advice>(&completed.reply);
       if (!advice) log::warning("The builder gave no advice: {}", std::get<Failure>(completed.reply).message);
       search_->tell(advice ? *advice : Advice{});
     } else if (completed.ticket == kCheckpointTicket) {
-      checkpoint_seconds_ = completed.seconds;
-      next_checkpoint_ = elapsed() + completed.seconds / kCheckpointShare;
-      if (!certify(std::exchange(checkpoint_, -1), std::move(completed.reply))) next_checkpoint_ = 0;
+      budget_.count_checkpoint(completed.seconds);
+      const int64_t index = std::exchange(checkpoint_, -1);
+      const bool passed = certify(index, std::move(completed.reply));
+      // The search may have moved on meanwhile, but this is still better than what is on disk.
+      if (passed && shelf_.in_use()) shelf_.publish(*ledger_.find(index));
+      next_checkpoint_ = passed ? elapsed() + completed.seconds / kCheckpointShare : 0;
     } else {
       const Trial& trial = record(std::move(completed));
       const auto echoes = echoes_.extract(trial.route);
@@ -246,11 +214,7 @@ class Sweep {
                                       .anchor = proposal.anchor,
                                       .engine_hash = shelf_.accept(completed.ticket)});
     const Measurement& result = trial.result;
-    if (result.status != Status::Crashed) {
-      ++trials_timed_;
-      trial_seconds_ += completed.seconds;
-      longest_trial_ = std::max(longest_trial_, completed.seconds);
-    }
+    if (result.status != Status::Crashed) budget_.count_trial(completed.seconds);
     progress_.rejected += !result.passed();
     const std::string line = fmt::format("Trial {}: {}", trial.index,
                                          result.passed() ? fmt::format("{:.6g} ms", result.ms) : result.message);
@@ -269,48 +233,21 @@ class Sweep {
     return best.empty() ? nullptr : best.front();
   }
 
-  bool is_certified(const Trial& trial) {
-    return trial.result.check == Check::Full && (!shelf_.in_use() || shelf_.holds(trial));
-  }
-
-  TrialJob certify_job(const Trial& trial) {
-    return {.route = trial.route,
-            .objective = options_.objective,
-            .max_device_bytes = options_.max_device_bytes,
-            .timed = false,
-            .engine = shelf_.place_for(trial.index)};
-  }
-
-  /// Records the full check of a trial, and the engine that it saved.
   bool certify(int64_t index, Reply reply) {
-    Trial trial = *ledger_.find(index);
-    const Measurement full = measurement_in(std::move(reply));
-    Measurement& result = trial.result;
-    std::tie(result.status, result.message, result.check) = std::tie(full.status, full.message, full.check);
-    std::tie(result.losses, result.strain, result.accuracy) = std::tie(full.losses, full.strain, full.accuracy);
-    trial.engine_hash = shelf_.accept(index);
-    if (result.passed() && shelf_.in_use() && trial.engine_hash.empty()) {
-      std::tie(result.status, result.message) = std::pair(Status::Crashed, "Its engine was not written.");
-    }
-    ledger_.amend(trial);
-    if (result.passed()) {
-      // The search may have moved on meanwhile, but this is still better than what is on disk.
-      if (shelf_.in_use() && !concluding_) shelf_.publish(trial);
-      return true;
-    }
-    log::warning("Trial {} is withdrawn after its full check: {}", index, result.message);
-    ++progress_.rejected;
-    search_->retract(trial);
-    return false;
+    const bool passed = certifier_.settle(index, std::move(reply));
+    progress_.rejected += !passed;
+    search_->reconsider(*ledger_.find(index));
+    return passed;
   }
 
   void keep_best_on_disk() {
     const Trial* best = leader();
     if (!best || checkpoint_ >= 0) return;
-    if (!is_certified(*best)) {
-      if (elapsed() < next_checkpoint_ || !crew_.has_room() || !may_search()) return;
+    if (!certifier_.is_certified(*best)) {
+      const bool is_due = elapsed() >= next_checkpoint_ || certifier_.is_doubtful(*best);
+      if (!is_due || !crew_.has_room() || !may_search()) return;
       checkpoint_ = best->index;
-      return crew_.post(kCheckpointTicket, certify_job(*best));
+      return crew_.post(kCheckpointTicket, certifier_.job_for(*best));
     }
     if (!shelf_.in_use() || std::exchange(trials_shelved_, ledger_.trials().size()) == ledger_.trials().size()) return;
     shelf_.publish(*best);
@@ -336,8 +273,11 @@ class Sweep {
       if (std::ranges::none_of(chosen, same)) chosen.push_back(trial);
     };
     for (const std::string& route : search_->favourites()) consider(ledger_.find(route));
+    consider(leader());
     const std::vector<const Trial*> best = ledger_.fastest(kFinalists + 1);
     for (const Trial* trial : best) {
+      // Where one has been withdrawn, the fastest trials are mostly its descendants.
+      if (certifier_.has_withdrawn() && trial->result.check != Check::Full) continue;
       if (trial->result.ms <= kFinalistMargin * best.front()->result.ms) consider(trial);
     }
     chosen.erase(chosen.begin(), chosen.begin() + skipped);
@@ -359,8 +299,9 @@ class Sweep {
     progress_.stage = "confirming";
     std::vector<std::string> routes(entrants.size());
     std::ranges::transform(entrants, routes.begin(), &Trial::route);
-    const Confirmation found = confirm(
-        crew_, routes, {options_.objective, keeps_engines_, confirmation_seconds(), [this] { return elapsed(); }});
+    const Confirmation found =
+        confirm(crew_, routes,
+                {options_.objective, keeps_engines_, budget_.confirmation_seconds(), [this] { return elapsed(); }});
     if (!found.gain) return entrants.front();
     const bool beaten = found.gain->significant;
     result_.winner_ms = beaten ? found.fastest_ms : found.default_ms;
@@ -383,22 +324,27 @@ class Sweep {
 
   /// After Ctrl-C nothing more is measured: the fastest engine that has had its full check stands.
   const Trial* interrupted_winner() {
-    const Trial* best = nullptr;
-    for (const Trial& trial : ledger_.trials()) {
-      if (trial.result.passed() && (!best || trial.result.ms < best->result.ms) && is_certified(trial)) best = &trial;
-    }
+    const Trial* best = certifier_.fastest();
     result_.gain.reset();
     result_.default_ms = ledger_.baseline() ? ledger_.baseline()->result.ms : 0;
     result_.winner_ms = best ? best->result.ms : 0;
     return best;
   }
 
+  bool certify_now(const Trial& trial) {
+    if (certifier_.is_certified(trial)) return true;
+    Reply reply = crew_.call(certifier_.job_for(trial));
+    return !result_.cancelled && certify(trial.index, std::move(reply));
+  }
+
   void conclude() {
-    concluding_ = true;
     const Trial* winner = earlier_winner();
-    while (carry_on() && (winner || (winner = choose_winner())) && !is_certified(*winner)) {
-      Reply reply = crew_.call(certify_job(*winner));
-      if (!result_.cancelled && !certify(winner->index, std::move(reply))) winner = nullptr;
+    while (carry_on() && !(winner && certify_now(*winner))) {
+      // The leader's check comes first, so that a comparison is not spent on an engine that cannot be saved.
+      while (carry_on() && leader() && leader()->result.check != Check::Full && !certify_now(*leader())) {
+      }
+      winner = choose_winner();
+      if (!winner) break;
     }
     if (result_.cancelled) winner = interrupted_winner();
     if (!winner) return;
@@ -421,11 +367,11 @@ class Sweep {
     return profile ? std::move(profile->layers) : std::vector<LayerTime>();
   }
 
-  Pool& pool_;
   const SweepOptions& options_;
-  double start_;
+  Budget budget_;
   Ledger ledger_;
   Shelf shelf_;
+  Certifier certifier_;
   Crew crew_;
 
   bool keeps_engines_ = false;
@@ -434,19 +380,14 @@ class Sweep {
   std::string default_route_;
   std::unique_ptr<Search> search_;
   bool exhausted_ = false;
-  bool concluding_ = false;
   std::map<int64_t, Proposal> flying_;
   std::map<std::string, int> echoes_;  // How often a route in flight was proposed again.
 
   int64_t checkpoint_ = -1;  // The trial whose full check is in flight.
   double next_checkpoint_ = 0;
-  double checkpoint_seconds_ = 0;
   size_t trials_shelved_ = 0;
 
   double earlier_seconds_ = 0;
-  double trials_timed_ = 0;
-  double trial_seconds_ = 0;
-  double longest_trial_ = 0;
   Progress progress_{.stage = "searching"};
   SweepResult result_;
 };

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -25,6 +26,16 @@ def ray_node(joins, folder):
         yield process, address
 
 
+@pytest.fixture(scope="module", autouse=True)
+def environment():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PACENOTE_PYTHON", sys.executable)
+        patch.setenv("RES_OPTIONS", "attempts:0")  # Joining a cluster makes Ray ask DNS, which loopback does not need.
+        patch.setenv("RAY_AUTH_MODE", "token")
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        yield
+
+
 @pytest.fixture(scope="module")
 def cluster():
     # Ray's socket paths must be short, which pytest's folders are not.
@@ -34,11 +45,6 @@ def cluster():
         ray_node(address, folder) as (second, _),
     ):
         yield f"--ray={address}", second
-
-
-@pytest.fixture(autouse=True)
-def this_python(monkeypatch):
-    monkeypatch.setenv("PACENOTE_PYTHON", sys.executable)
 
 
 def test_it_tunes_a_real_model(cluster, model):

@@ -41,6 +41,21 @@ TEST_F(SweepTest, AFastEngineThatFailsOnlyTheFullCheckIsNeverSaved) {
   EXPECT_THAT(read_file(options.cache), HasSubstr("y is off."));
 }
 
+TEST_F(SweepTest, OneHarmfulSiteDoesNotCostTheOtherGains) {
+  const double best_ms = script_sites(script, 40, 2);
+  const SweepResult free = run();
+  const Setting harmful = Route::parse(free.changes).settings().at(3);
+  int full_checks = 0;
+  script.accurate = [&](const Route& route, Check depth) {
+    full_checks += depth == Check::Full;
+    return depth == Check::Quick || !has(route, harmful.option + "=" + harmful.value);
+  };
+  const Route saved = Route::parse(run().winner.value().route);
+  EXPECT_LT(full_checks, 100);
+  EXPECT_TRUE(script.accurate(saved, Check::Full));
+  EXPECT_LT(script.time(saved), 1.01 * best_ms);
+}
+
 TEST_F(SweepTest, AnInaccurateDefaultLosesToASlowerRoute) {
   script.accurate = [](const Route& route, Check) { return has(route, "-b=2"); };
   const SweepResult result = run();

@@ -180,6 +180,14 @@ tune::SweepOptions sweep_options(const Arguments& arguments) {
   } else {
     options.pinned = Route::parse(arguments.text("setBuildRoute"));
   }
+  for (const char* flag : {"includeDataTransfers", "infStreams", "streams", "sleepTime", "idleTime", "timingCacheFile",
+                           "builderOptimizationLevel", "exportTimes", "exportProfile", "exportOutput",
+                           "exportLayerInfo", "dumpProfile", "dumpOutput", "dumpLayerInfo"}) {
+    if (arguments.has(flag) && !arguments.has("builder")) {
+      log::warning("A sweep's trials ignore --{}. With --builder={}, each trial is a whole run and obeys it.", flag,
+                   arguments.argv.front());
+    }
+  }
   const bool is_auto = options.search == tune::SearchKind::Auto;
   const bool has_limit = arguments.has("tuningTimeOut") || arguments.has("tuningTrials");
   if (!as_trtexec && is_auto && !has_limit && !arguments.has("builder")) options.seconds = kUsualBudgetSeconds;

@@ -13,7 +13,7 @@ constexpr size_t kMostSettingsToTryAlone = 96;
 constexpr size_t kNearMissesToPair = 6;
 constexpr size_t kRescueDraws = 200;
 
-enum class Move : uint8_t { Advice, Knobs, KnobPairs, Sites };
+enum class Move : uint8_t { Glance, Advice, Knobs, KnobPairs, Sites };
 
 struct Stage {
   Move move;
@@ -21,15 +21,17 @@ struct Stage {
   size_t depth = 0;  // How many values of each site.
 };
 
+// A glance is advice that takes no timings. It settles such things as the precision before layers are surveyed in it.
 // Advice comes again wherever model-wide knobs may have changed, since they change the sites.
 constexpr auto kCycle = std::to_array<Stage>({
-    {Move::Advice, 0.5},
+    {Move::Glance},
+    {Move::Advice},
     {Move::Knobs, 0.5},
-    {Move::Advice, 0.5},
+    {Move::Advice},
     {Move::Sites, 0.7, 3},
     {Move::Knobs, 0.6},
     {Move::KnobPairs, 0.2},
-    {Move::Advice, 0.5},
+    {Move::Advice},
     {Move::Sites, 0.7, 7},
     {Move::Sites, 0.5, 16},
 });
@@ -79,9 +81,10 @@ class AutoSearch final : public Search {
     }
   }
 
-  void retract(const Trial& trial) override {
-    check_ = Check::Full;
-    if (descent_) descent_->retract(trial);
+  void reconsider(const Trial& trial) override {
+    if (descent_) descent_->reconsider(trial);
+    if (trial.result.passed()) return;
+    check_ = Check::Full;  // The quick check has proved too lenient for this model.
     if (const auto point = expression_.locate(Route::parse(trial.route)); point && screen_) screen_->tell(*point, {});
   }
 
@@ -192,10 +195,10 @@ class AutoSearch final : public Search {
       if (stage.move == Move::Knobs) offer_knobs(descent);
       if (stage.move == Move::KnobPairs) offer_knob_pairs(descent);
       if (stage.move == Move::Sites) offer_sites(descent, stage.depth);
+      if (stage.move == Move::Glance && options_.sites && !advised_knobs_) return AdviseJob{descent.route().text(), 0};
       if (stage.move != Move::Advice || !options_.sites) continue;
       if (Route knobs = model_wide_part(descent.route()); knobs != advised_knobs_) {
         advised_knobs_ = std::move(knobs);
-        stage_end_ = {0, 0};  // However long the advice takes, its routes are tried.
         return AdviseJob{descent.route().text(), std::min(0.3 * left.seconds, 120.0)};
       }
     }

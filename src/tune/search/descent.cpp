@@ -37,7 +37,7 @@ std::optional<Proposal> Descent::ask() {
     if (next == route() || flying_.contains(text)) continue;
     if (!move.whole) tried_.insert(move.changes.text());
     flying_.emplace(text, std::move(move));
-    return Proposal{std::move(text), steps_.back().trial, true, check_, std::move(upcoming)};
+    return Proposal{std::move(text), steps_.back().trial, true, Check::Quick, std::move(upcoming)};
   }
   return std::nullopt;
 }
@@ -61,7 +61,8 @@ void Descent::judge(const Trial& trial, Move move) {
   const Measurement& result = trial.result;
   if (result.status == Status::Crashed) return repair(trial, move);
   const std::vector<Setting>& changes = move.changes.settings();
-  if (!move.whole && changes.size() == 1 && !is_site_setting(changes.front()) && result.passed() && result.anchor_ms > 0) {
+  if (!move.whole && changes.size() == 1 && !is_site_setting(changes.front()) && result.passed() &&
+      result.anchor_ms > 0) {
     knob_ratios_[move.changes.text()] = result.ms / result.anchor_ms;
   }
   const Route tried = Route::parse(trial.route);
@@ -69,7 +70,7 @@ void Descent::judge(const Trial& trial, Move move) {
   const bool beside_incumbent = trial.anchor == steps_.back().trial && result.anchor_ms > 0;
   const bool clearly_ahead = result.passed() && result.ms * std::exp(0.02 + 2 * result.error) < steps_.back().ms;
   if (beside_incumbent ? is_gain(result) : clearly_ahead) {
-    steps_.push_back({tried, trial.index, result.ms});
+    steps_.push_back({tried, trial.index, result.ms, result.check == Check::Full, move.whole ? Route() : move.changes});
     ++gains_;
   } else if (is_gain(result) && !move.whole && applied(move) != tried) {
     // The incumbent moved on while this was in flight.
@@ -105,11 +106,25 @@ void Descent::recall(const Trial& trial, const std::string& anchor) {
   judge(trial, {after, true, true});
 }
 
-void Descent::retract(const Trial& trial) {
-  // The quick check has proved too lenient for this model.
-  check_ = Check::Full;
-  const auto found = std::ranges::find(steps_, Route::parse(trial.route), &Step::route);
-  if (found != steps_.end() && steps_.size() > 1) steps_.erase(found);
+void Descent::reconsider(const Trial& trial) {
+  const size_t judged = std::ranges::find(steps_, Route::parse(trial.route), &Step::route) - steps_.begin();
+  if (judged == steps_.size()) return;
+  steps_[judged].sound = trial.result.passed();
+  if (trial.result.passed() || steps_.size() == 1) return;
+  if (judged == 0) {
+    steps_.erase(steps_.begin());
+    return;
+  }
+  // The move to blame lies after the last sound step. Going halfway back finds it in a few full checks.
+  size_t sound = judged - 1;
+  while (sound > 0 && !steps_[sound].sound) --sound;
+  const size_t kept = (sound + judged) / 2 + 1;
+  while (steps_.size() > kept) {
+    const bool is_culprit = steps_.size() == judged + 1 && judged == sound + 1;
+    if (!is_culprit && !steps_.back().changes.settings().empty())
+      queue_.push_front({steps_.back().changes, false, false, true});
+    steps_.pop_back();
+  }
 }
 
 std::vector<std::string> Descent::history() const {

@@ -26,7 +26,7 @@ class Descent {
   void tell(const Trial& trial);
   /// Replays a trial of an interrupted sweep. `anchor` is the route that it was timed beside.
   void recall(const Trial& trial, const std::string& anchor);
-  void retract(const Trial& trial);
+  void reconsider(const Trial& trial);
 
   [[nodiscard]] const Route& route() const { return steps_.back().route; }
   /// The routes that have been the incumbent, in order.
@@ -46,6 +46,8 @@ class Descent {
     Route route;
     int64_t trial = -1;
     double ms = 0;
+    bool sound = false;  // It has passed the full check.
+    Route changes;       // The move that led to it. Empty for a whole route.
   };
 
   [[nodiscard]] Route applied(const Move& move) const { return move.whole ? move.changes : route().with(move.changes); }
@@ -59,7 +61,6 @@ class Descent {
   std::unordered_set<std::string> tried_;
   std::map<std::string, double> knob_ratios_;  // By the move's text.
   size_t gains_ = 0;
-  Check check_ = Check::Quick;
 };
 
 }  // namespace pn::tune

@@ -10,7 +10,7 @@ namespace pn::tune {
 
 struct Proposal {
   std::string route;
-  int64_t anchor = -1;   // The trial to time it beside. -1: the default route.
+  int64_t anchor = -1;    // The trial to time it beside. -1: the default route.
   bool must_win = false;  // Whether timing may stop once it is behind the anchor.
   Check check = Check::Full;
   std::vector<std::string> upcoming;  // Routes worth compiling ahead.
@@ -35,8 +35,8 @@ class Search {
   virtual void tell(const Advice& /*advice*/) {}
   /// The trials of an interrupted sweep, before the first ask.
   virtual void recall(const std::vector<Trial>& /*trials*/) {}
-  /// A trial that passed the quick check has failed the full one.
-  virtual void retract(const Trial& /*trial*/) {}
+  /// A trial that passed the quick check has now had the full one, and may have failed it.
+  virtual void reconsider(const Trial& /*trial*/) {}
 
   /// The best route so far, where the search knows better than the lowest single time does.
   [[nodiscard]] virtual std::optional<std::string> incumbent() const { return std::nullopt; }
@@ -50,9 +50,9 @@ class Search {
 std::unique_ptr<Search> listed_search(SearchKind kind, const Expression& expression);
 
 struct AutoOptions {
-  bool paired = false;      // Whether trials are timed beside an anchor, which resolves differences far below the noise.
-  bool sites = false;       // Whether to ask for advice and descend over sites.
-  Route pinned;             // What no advice or hint may change.
+  bool paired = false;  // Whether trials are timed beside an anchor, which resolves differences far below the noise.
+  bool sites = false;   // Whether to ask for advice and descend over sites.
+  Route pinned;         // What no advice or hint may change.
   std::vector<Route> hints;  // Tried first.
   uint64_t seed = 0;
 };

@@ -13,9 +13,16 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "tune/workers/stopwatch.h"
 
 namespace pn::tune {
+
+namespace {
+
+std::string scratch_prefix(pid_t process) { return fmt::format("pacenote-trial-{}-", process); }
+
+}  // namespace
 
 pid_t spawn(const std::vector<std::string>& command, const SpawnOptions& options) {
   posix_spawn_file_actions_t actions;
@@ -56,6 +63,23 @@ int wait_for(pid_t process) {
 std::string describe_exit(int status) {
   if (!WIFSIGNALED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
   return fmt::format("was killed by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
+}
+
+ScratchFolder::ScratchFolder() : path_(fs::temp_directory_path() / (scratch_prefix(::getpid()) + "XXXXXX")) {
+  if (!::mkdtemp(path_.data()))
+    fail("Cannot create '{}': {}. Set TMPDIR to a writable folder.", path_, strerror(errno));
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+void ScratchFolder::remove_all_of(pid_t process) {
+  std::error_code error;
+  for (fs::directory_iterator entry(fs::temp_directory_path(error), error), end; entry != end; entry.increment(error)) {
+    if (entry->path().filename().string().starts_with(scratch_prefix(process))) fs::remove_all(entry->path(), error);
+  }
 }
 
 Channel::~Channel() { ::close(descriptor_); }
@@ -118,7 +142,9 @@ int Peer::stop(double grace_seconds) {
     if (::waitid(P_PID, process_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0) break;
   }
   ::kill(-process_, SIGKILL);
-  return wait_for(std::exchange(process_, 0));
+  const int status = wait_for(process_);
+  ScratchFolder::remove_all_of(std::exchange(process_, 0));
+  return status;
 }
 
 }  // namespace pn::tune

@@ -23,6 +23,21 @@ int wait_for(pid_t process);
 /// "exited with status 1" or "was killed by signal 11 (Segmentation fault)".
 std::string describe_exit(int status);
 
+/// A temporary folder. If this process is killed as a Peer, whoever killed it removes the folder.
+class ScratchFolder {
+ public:
+  ScratchFolder();
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder();
+
+  std::string operator/(const char* name) const { return path_ + "/" + name; }
+  static void remove_all_of(pid_t process);
+
+ private:
+  std::string path_;
+};
+
 /// One end of a socket, which it owns.
 class Channel {
  public:

@@ -1,10 +1,8 @@
 // Drives an outside builder through trtexec's child protocol, and takes nothing that it reports on trust.
 #include <sys/wait.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -14,25 +12,6 @@
 
 namespace pn::tune {
 namespace {
-
-class ScratchFolder {
- public:
-  ScratchFolder() {
-    std::string name = (fs::temp_directory_path() / "pacenote-trial-XXXXXX").string();
-    if (!::mkdtemp(name.data())) fail("Cannot create '{}': {}. Set TMPDIR to a writable folder.", name, strerror(errno));
-    path_ = name;
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-  std::string operator/(const char* name) const { return path_ / name; }
-
- private:
-  fs::path path_;
-};
 
 /// ": " and the last line of `text`, or nothing.
 std::string last_words(std::string_view text) {
@@ -105,7 +84,8 @@ class ProgramWorker final : public Worker {
     if (WEXITSTATUS(status) == 1) {
       result.message = ending;
     } else if (accuracy_failed || !std::isfinite(worst)) {
-      result.message = accuracy_failed ? "child reported an accuracy failure" : "child reported a loss that is not finite";
+      result.message =
+          accuracy_failed ? "child reported an accuracy failure" : "child reported a loss that is not finite";
     } else if (result.ms <= 0) {
       return crash("child reported no positive gpu_time_ms");
     } else if (!engine.empty() && !fs::is_regular_file(engine)) {

@@ -30,6 +30,7 @@ int adopt_input() {
     while (::poll(&watched, 1, -1) <= 0) {
     }
     while (!job_in_progress) ::usleep(50'000);
+    ScratchFolder::remove_all_of(::getpid());
     ::kill(::getpgrp() == ::getpid() ? 0 : ::getpid(), SIGKILL);
   }).detach();
   return ::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3);
