@@ -57,6 +57,10 @@ struct ModelDef {
 /// Throws Error for a cycle, and for a value that is written twice or never.
 void arrange(ModelDef& model);
 
+/// Drops unused weights, and transposes now each matrix that is only ever read transposed. Otherwise every lowered
+/// graph would hold a second copy of a linear layer's weights. `graph` is arranged.
+void settle_weights(GraphDef& graph);
+
 /// The element type with this number in ONNX. Throws Error, naming it, for one that is not supported.
 DType element_type(int64_t onnx_type);
 

@@ -17,6 +17,7 @@ std::shared_ptr<const ModelDef> checked_definition(ModelDef model) {
                   model.outputs.size() == model.graph.outputs.size());
   arrange(model);
   check_supported(model.graph);
+  settle_weights(model.graph);
   return std::make_shared<const ModelDef>(std::move(model));
 }
 

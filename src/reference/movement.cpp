@@ -33,10 +33,30 @@ void place_part(Tensor& whole, const Tensor& part, int64_t offset) {
               Walk({part.count()}, {1}), part.count());
 }
 
+/// In tiles that stay in the cache: the weights of every linear layer come this way.
+template <class Element>
+Tensor transposed_matrix(const Tensor& x) {
+  constexpr int64_t kTile = 16;
+  const int64_t rows = x.shape()[0];
+  const int64_t columns = x.shape()[1];
+  Tensor result(x.type(), {columns, rows});
+  const Element* source = x.as<Element>().data();
+  Element* target = result.as<Element>().data();
+  for (int64_t top = 0; top < rows; top += kTile) {
+    const int64_t bottom = std::min(top + kTile, rows);
+    for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t row = top; row < bottom; ++row) target[column * rows + row] = source[row * columns + column];
+    }
+  }
+  return result;
+}
+
 }  // namespace
 
 Tensor transposed(const Tensor& x, const Shape& order) {
   if (std::ranges::is_sorted(order)) return x;
+  if (order.size() == 2 && size_of(x.type()) == 4) return transposed_matrix<uint32_t>(x);
+  if (order.size() == 2 && size_of(x.type()) == 2) return transposed_matrix<uint16_t>(x);
   const Shape dense = dense_strides(x.shape());
   Shape shape;
   Shape strides;

@@ -141,7 +141,8 @@ def main() -> int:
     on_host = sum(outcome.detail == "tail" for outcome in outcomes)
     print(
         f"onnx {onnx.__version__}, {arguments.backend}: {counts['passed']} of {len(outcomes)} passed ({share:.1%}; "
-        f"{on_host} with a host tail), {counts['inexact']} inexact, {counts['refused']} refused, {counts['wrong']} wrong"
+        f"{on_host} with a host tail), "
+        f"{counts['inexact']} inexact, {counts['refused']} refused, {counts['wrong']} wrong"
     )
     return int(counts["wrong"] > 0 or share < 0.9)
 

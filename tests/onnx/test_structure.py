@@ -12,7 +12,8 @@ X = np.array([1, -2, 3, 0], "f4")
 
 def branching(then, otherwise):
     return parse(f"""g (float[4] x, bool c, int64 i) => (float[?] y) {{
-        y = If (c) <then_branch = a () => (float[?] p) {{ {then} }}, else_branch = b () => (float[?] q) {{ {otherwise} }}>
+        y = If (c) <then_branch = a () => (float[?] p) {{ {then} }},
+                    else_branch = b () => (float[?] q) {{ {otherwise} }}>
     }}""")
 
 
@@ -75,7 +76,9 @@ def test_only_what_follows_a_data_dependent_size_is_in_the_tail(runner):
 
 
 def test_local_functions_nest_and_pass_attributes(runner):
-    model = parse("""g (float[4] x) => (float[4] y, float[4] z) { y = local.Outer <slope = 0.5> (x) z = local.Outer (y) }
+    model = parse("""g (float[4] x) => (float[4] y, float[4] z) {
+            y = local.Outer <slope = 0.5> (x) z = local.Outer (y)
+        }
         <domain: "local", opset_import: ["": 18, "local": 1]>
         Outer <slope: float = 0.25> (a) => (y) { x = local.Inner <alpha: float = @slope> (a) y = Add (x, a) }
         <domain: "local", opset_import: ["": 18]>
@@ -88,6 +91,16 @@ def test_odd_names_and_unsorted_nodes(runner):
         "out/é 1" = Neg ("t@=") "t@=" = Relu ("a b:0")
     }""")
     assert_matches(runner, model, [X])
+
+
+@pytest.mark.parametrize(
+    "other", ["Neg (x)", "MatMul (x, w)", "Gemm <transB = 1> (u, u)", "Transpose <perm = [1, 0]> (u)"]
+)
+def test_weights_that_are_read_transposed_may_be_shared(runner, other):
+    model = parse(f"""g (float[2, 2] x) => (float[2, 2] y, float[2, 2] z)
+        <float[2, 2] w = {{1, 2, 3, 4}}, float[2, 2] u = {{5, 6, 7, 8}}>
+        {{ y = Gemm <transB = 1> (x, w) z = {other} }}""")
+    assert_matches(runner, model, [X.reshape(2, 2)])
 
 
 def test_sparse_initializer(runner):

@@ -101,11 +101,27 @@ class GraphConverter {
   }
 
  private:
-  void append(const onnx::NodeProto& proto, const Frame& frame, int depth, std::vector<NodeDef>& nodes) {
+  static void check_limits(int depth, int64_t nodes) {
     if (depth >= kMaxNesting) {
       fail("The model nests subgraphs or functions more than {} deep, or a function calls itself.", kMaxNesting);
     }
-    if (++node_count_ > kMaxNodes) fail("The model has more than {} nodes, which is the limit.", kMaxNodes);
+    if (nodes > kMaxNodes) fail("The model has more than {} nodes, which is the limit.", kMaxNodes);
+  }
+
+  /// Counted ahead, so that functions which double at each level are refused before they fill memory.
+  int64_t inlined_size(const onnx::FunctionProto& function, int depth) {
+    if (const auto known = inlined_sizes_.find(&function); known != inlined_sizes_.end()) return known->second;
+    int64_t size = 0;
+    for (const auto& node : function.node()) {
+      check_limits(depth, ++size);
+      const auto called = functions_.find(qualified(node.domain(), node.op_type()) + overload_of(node));
+      if (called != functions_.end()) size += inlined_size(*called->second, depth + 1);
+    }
+    return inlined_sizes_[&function] = size;
+  }
+
+  void append(const onnx::NodeProto& proto, const Frame& frame, int depth, std::vector<NodeDef>& nodes) {
+    check_limits(depth, ++node_count_);
     NodeDef node{.type = qualified(proto.domain(), proto.op_type())};
     node.name =
         frame.prefix + (proto.name().empty() ? fmt::format("{}_{}", proto.op_type(), node_count_ - 1) : proto.name());
@@ -120,6 +136,7 @@ class GraphConverter {
       }
     }
     if (const auto function = functions_.find(node.type + overload_of(proto)); function != functions_.end()) {
+      check_limits(depth, node_count_ + inlined_size(*function->second, depth + 1));
       return inline_call(*function->second, node, frame, depth + 1, nodes);
     }
     const auto opset = frame.opsets.find(plain_domain(proto.domain()));
@@ -176,6 +193,7 @@ class GraphConverter {
 
   TensorReader tensors_;
   std::map<std::string, const onnx::FunctionProto*> functions_;
+  std::map<const onnx::FunctionProto*, int64_t> inlined_sizes_;
   int64_t node_count_ = 0;
 };
 

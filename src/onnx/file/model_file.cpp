@@ -55,7 +55,11 @@ ModelFile decode_model(std::string_view bytes, const fs::path& folder, const std
   if (const std::string_view other = identify_other_file(bytes); !other.empty()) fail("{} {}", subject, other);
   check_outline(bytes, subject);
   onnx::ModelProto proto;
-  if (!proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                                static_cast<int>(bytes.size()));
+  stream.SetRecursionLimit(10 *
+                           kMaxNesting);  // A subgraph is three messages deep. Our own check has the better message.
+  if (!proto.ParseFromCodedStream(&stream) || !stream.ConsumedEntireMessage()) {
     fail("{} is damaged or truncated: it does not parse as ONNX. Copy or export it again.", subject);
   }
   ExternalData external(folder);

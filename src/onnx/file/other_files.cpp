@@ -37,6 +37,8 @@ std::string_view identify_other_file(std::string_view head) {
       {2, "\0\0{\""sv, "is a TensorRT engine exported by Ultralytics, not an ONNX model. Export with format=onnx."},
       {4, "\0\0\0\0{\""sv, "is a safetensors file, which holds weights but no graph. Export the model to ONNX."},
   });
+  // A model opens with its IR version and its producer's name, which could spell one of the signatures.
+  if (head.size() > 2 && head[0] == '\x08' && head[2] == '\x12') return "";
   for (const auto& [offset, bytes, meaning] : kSignatures) {
     if (head.size() >= offset && head.substr(offset).starts_with(bytes)) return meaning;
   }
