@@ -25,11 +25,14 @@ ENGINE_MODEL = """g (float[N, 2, 4, 4] x) => (float[N, 2, 2, 2] y, int64[4, ?] z
 
 
 def write_models(folder: Path) -> None:
-    for case in conformance.collect():
+    """One conformance case for each combination of operator, attributes and inputs."""
+    for case in conformance.collect("^(?!.*_expanded)"):
+        node = case.model.graph.node[0]
+        name = "-".join([node.op_type, str(len(node.input)), *(attribute.name for attribute in node.attribute)])
         inputs = [conformance.as_array(value) for value in case.data_sets[0][0]]
         content = conformance.with_constant_settings(case.model, inputs).SerializeToString()
         if len(content) < 3000:
-            (folder / case.name).write_bytes(content)
+            (folder / name).write_bytes(content)
 
 
 def write_engines(folder: Path) -> None:

@@ -17,7 +17,7 @@ PRETRAINED = Path(os.environ.get("PACENOTE_PRETRAINED", ROOT / "build" / "pretra
 
 def photo(height, width, scale=1 / 255, batch=1):
     cv2 = pytest.importorskip("cv2")
-    paths = sorted((SHARED / "coco128" / "images").rglob("*.jpg"))[:batch]
+    paths = sorted((SHARED / "coco128").rglob("*.jpg"))[:batch]
     if not paths:
         pytest.skip("there are no sample photographs")
     pixels = np.stack([cv2.resize(cv2.imread(str(path)), (width, height))[..., ::-1] for path in paths])
