@@ -149,6 +149,8 @@ INSTANTIATE_TEST_SUITE_P(
         ConvCase{"GemmInt8", "gemm", DType::I8, {2, 48, 12, 12}, {.channels = 128, .kernel = 3}},
         ConvCase{"GemmUnsigned", "gemm", DType::U8, {1, 40, 12, 2}, {.channels = 32, .kernel = 5}},
         ConvCase{"Stem", "stem1", DType::BF16, {2, 3, 37, 41}, {.channels = 24, .kernel = 3}},
+        ConvCase{
+            "TiledGroupsThreeAxes", "tiled", DType::F32, {2, 24, 5, 6, 7}, {.channels = 22, .kernel = 3, .groups = 2}},
         ConvCase{"Rows", "wgmma", DType::F16, {2, 96, 20, 21}, {.channels = 256}},
         ConvCase{"RowsUnsigned", "wgmma", DType::U8, {2, 64, 12, 12}, {.channels = 80}},
         ConvCase{"WindowsRagged", "wgmma.64", DType::F16, {2, 19, 9, 11}, {.channels = 37, .kernel = 3, .stride = 2}},
@@ -212,6 +214,19 @@ TEST(TensorCoreLibraries, FuseWhatTheyCanAndLeaveTheRestToAKernel) {
         net.check(family);
       }
     }
+  }
+}
+
+TEST(TensorCoreBatches, MultiplyComputedOperandsInEitherLayout) {
+  for (const bool transposed : {false, true}) {
+    StoredNet net(DType::F16);
+    const auto operand = [&](int64_t batch, int64_t rows, int64_t columns) {
+      return transposed ? net.alike(net.transpose(net.tokens({1, batch, columns, rows}), {0, 1, 3, 2}))
+                        : net.tokens({1, batch, rows, columns});
+    };
+    net.output(net.matmul(operand(3, 70, 136), operand(1, 136, 45)));
+    net.name_layer();
+    net.check("tiled");
   }
 }
 

@@ -3,8 +3,7 @@
 // occupies many warps. Each keeps a running maximum and sum; they are merged at the end.
 #pragma once
 
-#include "kernels/launch.cuh"
-#include "kernels/scalar.cuh"
+#include "kernels/product.cuh"
 
 template <class Spec>
 struct AttentionTile {
@@ -28,14 +27,6 @@ struct AttentionTile {
       if (item < kCount * kUnits) {
         copy_async(to + row * (kWidth + 8) + column, from + (bytes > 0 ? row * stride + column : 0), bytes);
       }
-    }
-  }
-
-  static PN_DEVICE void multiply(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-    if constexpr (kSame<T, f16>) {
-      mma_f16(c, a, b0, b1);
-    } else {
-      mma_bf16(c, a, b0, b1);
     }
   }
 
@@ -114,8 +105,8 @@ PN_DEVICE void attention(const Spec& spec) {
 #pragma unroll
       for (int j = 0; j < kKeyTiles; j += 2) {
         load_matrices(b, keys + (j * 8 + lane / 16 * 8 + lane % 8) * Tile::kKeyPitch + depth + lane / 8 % 2 * 8);
-        Tile::multiply(scores[j], a, b[0], b[1]);
-        Tile::multiply(scores[j + 1], a, b[2], b[3]);
+        multiply_fragments<T>(scores[j], a, b[0], b[1]);
+        multiply_fragments<T>(scores[j + 1], a, b[2], b[3]);
       }
     }
 
@@ -156,8 +147,8 @@ PN_DEVICE void attention(const Spec& spec) {
       for (int e = 0; e < kValueTiles; e += 2) {
         u32 b[4];
         load_matrices_transposed(b, values + (j * 8 + lane % 16) * Tile::kValuePitch + e * 8 + lane / 16 * 8);
-        Tile::multiply(sums[e], a, b[0], b[1]);
-        Tile::multiply(sums[e + 1], a, b[2], b[3]);
+        multiply_fragments<T>(sums[e], a, b[0], b[1]);
+        multiply_fragments<T>(sums[e + 1], a, b[2], b[3]);
       }
     }
   }

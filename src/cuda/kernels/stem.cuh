@@ -81,8 +81,7 @@ struct Stem {
 #pragma unroll
       for (int j = 0; j < Spec::kWarpColumns / 8; ++j) {
         const Vec<u32, 4>& b = weights[step][j / 2];
-        if constexpr (kSame<T, f16>) mma_f16(sums[j], a, b.at[j % 2 * 2], b.at[j % 2 * 2 + 1]);
-        if constexpr (kSame<T, bf16>) mma_bf16(sums[j], a, b.at[j % 2 * 2], b.at[j % 2 * 2 + 1]);
+        multiply_fragments<T>(sums[j], a, b.at[j % 2 * 2], b.at[j % 2 * 2 + 1]);
       }
     }
     const int channel = first_channel + lane % 4 * Spec::kVector;

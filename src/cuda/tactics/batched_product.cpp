@@ -1,0 +1,180 @@
+// Tiled products for what the other tactics leave: matrix products of two computed operands, and matrix products and
+// convolutions in exact FP32.
+#include <algorithm>
+#include <numeric>
+
+#include "cuda/lower/tactic.h"
+
+namespace pn::cuda {
+namespace {
+
+/// A product as matrices of rows x depth and depth x columns. A convolution has one for each group.
+class BatchedProduct {
+ public:
+  BatchedProduct(const Context& context, const Unit& unit)
+      : unit_(&unit),
+        conv_(unit.anchor->as<op::Conv>()),
+        left_(context.graph[unit.anchor->inputs[0]].shape),
+        right_(context.graph[unit.anchor->inputs[1]].shape),
+        result_(context.graph[unit.result].shape),
+        type_(context.graph[unit.anchor->inputs[1]].type) {
+    const int capability = context.device.capability;
+    tensor_cores_ = type_ == DType::F16 ||
+                    (capability >= 80 && (type_ == DType::BF16 || (type_ == DType::F32 && context.allow_tf32)));
+    if (!tensor_cores_) type_ = DType::F32;
+    if (conv_ != nullptr) {
+      matrices_ = conv_->groups;
+      rows_ = element_count(result_) / result_[1];
+      columns_ = result_[1] / matrices_;
+      depth_ = element_count(right_) / right_[0];
+    } else {
+      rows_ = result_.end()[-2];
+      columns_ = result_.back();
+      matrices_ = element_count(result_) / (rows_ * columns_);
+      depth_ = left_.back();
+    }
+  }
+
+  [[nodiscard]] bool is_worth_tiling() const { return depth_ >= 8 && rows_ >= 8 && columns_ >= 8; }
+
+  [[nodiscard]] double microseconds(const DeviceFacts& device, int64_t tile) const {
+    const double blocks =
+        ceil_div(matrices_ * ceil_div(rows_, tile) * ceil_div(columns_, tile), device.multiprocessors);
+    const double steps = ceil_div(depth_, step_depth());
+    const double work = tile * step_depth() * (0.16 + tile / (tensor_cores_ ? 500.0 : 70.0));
+    return kLaunchMicroseconds +
+           (700 + steps * std::max(600 + work, blocks * work * 1.3) + blocks * tile * tile * 0.15) / 1700;
+  }
+
+  void emit(Lowering& lowering, int64_t tile, const std::string& name) const {
+    const Node& node = *unit_->anchor;
+    if (conv_ != nullptr) {
+      lowering.allocate_image(unit_->result);
+    } else {
+      lowering.allocate(unit_->result, dense_order(std::ssize(result_)));
+    }
+    KernelWriter writer(lowering, "batched_product.cuh", "batched_product");
+    writer.alias("Element", type_);
+    writer.constant("kTensorCores", tensor_cores_ ? 1 : 0);
+    writer.constant("kTile", tile);
+    writer.constant("kDepth", step_depth());
+    writer.constant("kSteps", ceil_div(depth_, step_depth()));
+    writer.constant("kRowTiles", ceil_div(rows_, tile));
+    writer.constant("kColumnTiles", ceil_div(columns_, tile));
+    const auto innermost = [&](size_t input, const Shape& shape) {
+      return innermost_axis(lowering.memory_order(node.inputs[input]), shape);
+    };
+    write_operand(writer, 0, tile, conv_ ? innermost(0, left_) == 1 : innermost(0, left_) == std::ssize(left_) - 1);
+    write_operand(writer, 1, tile, conv_ != nullptr || innermost(1, right_) != std::ssize(right_) - 1);
+    write_finish(writer, tile);
+    writer.launch({.grid = {matrices_ * ceil_div(rows_, tile) * ceil_div(columns_, tile), 1, 1},
+                   .shared_bytes = 2 * tile * (step_depth() * size_of(type_) + 16),
+                   .blocks_per_multiprocessor = 3},
+                  name, {unit_, 1});
+  }
+
+ private:
+  [[nodiscard]] int64_t step_depth() const { return size_of(type_) == 2 && depth_ > 32 ? 64 : 32; }
+
+  [[nodiscard]] Coords in_result(const Index& row, const Index& column) const {
+    const Index matrix = Index::variable("matrix", matrices_);
+    if (conv_ == nullptr) {
+      Coords coords = unflatten(matrix, Shape(result_.begin(), result_.end() - 2));
+      coords.insert(coords.end(), {row, column});
+      return coords;
+    }
+    Shape pixels = result_;
+    pixels[1] = 1;
+    Coords coords = unflatten(row, pixels);
+    coords[1] = matrix * columns_ + column;
+    return coords;
+  }
+
+  /// Where an operand holds the element at `depth` of a row (the left one) or of a column (the right one).
+  [[nodiscard]] Coords in_operand(size_t side, const Index& line, const Index& depth) const {
+    Coords coords = side == 0 ? in_result(line, 0) : in_result(0, line);
+    if (conv_ == nullptr) {
+      const Shape& shape = side == 0 ? left_ : right_;
+      coords.erase(coords.begin(), coords.end() - std::ssize(shape));
+      for (size_t axis = 0; axis + 2 < shape.size(); ++axis) coords[axis] = shape[axis] > 1 ? coords[axis] : 0;
+      coords.end()[side == 0 ? -1 : -2] = depth;
+      return coords;
+    }
+    const Coords tap = unflatten(depth / right_[1], Shape(right_.begin() + 2, right_.end()));
+    const op::Window& window = conv_->window;
+    if (side == 1) coords[0] = coords[1];
+    coords[1] = depth % right_[1] + Index::variable("matrix", matrices_) * (side == 0 ? right_[1] : 0);
+    for (size_t i = 0; i < tap.size(); ++i) {
+      coords[i + 2] =
+          side == 1 ? tap[i] : coords[i + 2] * window.strides[i] + tap[i] * window.dilations[i] - window.pad_before[i];
+    }
+    return coords;
+  }
+
+  void write_operand(KernelWriter& writer, size_t side, int64_t tile, bool along_sum) const {
+    const int64_t lines = side == 0 ? rows_ : columns_;
+    const int64_t width = std::gcd(along_sum ? (conv_ ? right_[1] : depth_) : lines, 16 / size_of(type_));
+    const int64_t line_width = along_sum ? 1 : width;
+    const int64_t depth_width = along_sum ? width : 1;
+    const char* prefix = side == 0 ? "kLeft" : "kRight";
+    writer.constant(fmt::format("{}AlongSum", prefix), along_sum ? 1 : 0);
+    writer.constant(fmt::format("{}Width", prefix), width);
+    writer.function(
+        fmt::format("Vec<float, {}> {}(int matrix, int line, int depth)", width, side == 0 ? "left" : "right"));
+    if (lines % tile != 0) writer.code.line(fmt::format("if (line >= {}) return {{}};", lines / line_width));
+    if (depth_ % step_depth() != 0)
+      writer.code.line(fmt::format("if (depth >= {}) return {{}};", depth_ / depth_width));
+    const Index line = Index::variable("line", lines / line_width) * line_width;
+    const Index depth = Index::variable("depth", depth_ / depth_width) * depth_width;
+    Lanes lanes;
+    for (int64_t i = 0; i < width; ++i)
+      lanes.push_back(in_operand(side, line + (along_sum ? 0 : i), depth + (along_sum ? i : 0)));
+    writer.code.line(fmt::format(
+        "return {};", vector_of(DType::F32, writer.read_padded(unit_->anchor->inputs[side], lanes, "0.0F"))));
+    writer.code.close();
+  }
+
+  void write_finish(KernelWriter& writer, int64_t tile) const {
+    writer.function("void finish(int matrix, int row, int pair, const Vec<float, 2>& sums)");
+    writer.code.line(fmt::format("if (row >= {}) return;", rows_));
+    writer.within(
+        Index::variable("pair", round_up(columns_, tile) / 2) * 2, 2, columns_, [&](const Index& first, int64_t count) {
+          Lanes lanes;
+          Scalars values = elements_of("sums", count);
+          for (int64_t i = 0; i < count; ++i) {
+            lanes.push_back(in_result(Index::variable("row", rows_), first + i));
+            if (conv_ != nullptr)
+              values[i] =
+                  fmt::format("({} + {})", values[i], writer.read(unit_->anchor->inputs[2], {{lanes[i][1]}})[0]);
+          }
+          writer.finish(*unit_, lanes, values);
+        });
+    writer.code.close();
+  }
+
+  const Unit* unit_;
+  const op::Conv* conv_;
+  Shape left_, right_, result_;
+  DType type_;  // As multiplied.
+  bool tensor_cores_ = false;
+  int64_t matrices_ = 0, rows_ = 0, columns_ = 0, depth_ = 0;
+};
+
+void offer_batched_product(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
+  const Unit& unit = context.units.all()[position];
+  if (!unit.anchor->as<op::MatMul>() && !unit.anchor->as<op::Conv>()) return;
+  const DType type = context.graph[unit.anchor->inputs[0]].logical_type();
+  if (!is_float(type) || type == DType::F64) return;
+  const auto product = std::make_shared<const BatchedProduct>(context, unit);
+  if (!product->is_worth_tiling()) return;
+  for (const int64_t tile : {32, 64}) {
+    const std::string name = fmt::format("tiled.{}", tile);
+    candidates.push_back({name, product->microseconds(context.device, tile),
+                          [=](Lowering& lowering) { product->emit(lowering, tile, name); }});
+  }
+}
+
+const RegisterTactic kBatchedProduct(offer_batched_product);
+
+}  // namespace
+}  // namespace pn::cuda
