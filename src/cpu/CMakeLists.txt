@@ -1,4 +1,4 @@
-pacenote_module(cpu USES backend passes reference LIBRARIES ${CMAKE_DL_LIBS} EXCLUDE "kernels/isa/avx")
+pacenote_module(cpu USES backend passes reference LIBRARIES ${CMAKE_DL_LIBS} EXCLUDE "/cpu/(kernels/isa|onednn)/")
 
 # One file for each instruction set. They are optimised in every build type, since all tests run through them.
 function(pacenote_cpu_kernels name)
@@ -17,4 +17,20 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   pacenote_cpu_kernels(avx512 ${avx512})
   pacenote_cpu_kernels(avx512_vnni ${avx512} -mavx512vnni)
   pacenote_cpu_kernels(avx512_bf16 ${avx512} -mavx512vnni -mavx512bf16)
+endif()
+
+# oneDNN is loaded at run time, from where it is found now.
+set(onednn_hints ${PROJECT_SOURCE_DIR}/.deps/onednn)
+find_file(PACENOTE_ONEDNN_LIBRARY libdnnl.so.3 HINTS ${onednn_hints} PATH_SUFFIXES lib lib64 lib/${CMAKE_LIBRARY_ARCHITECTURE})
+find_path(PACENOTE_ONEDNN_HEADERS oneapi/dnnl/dnnl.h HINTS ${onednn_hints} PATH_SUFFIXES include)
+option(PACENOTE_ONEDNN "Offer oneDNN as a CPU tactic, if it is found" ON)
+if(PACENOTE_ONEDNN AND PACENOTE_ONEDNN_LIBRARY AND PACENOTE_ONEDNN_HEADERS)
+  message(STATUS "oneDNN: ${PACENOTE_ONEDNN_LIBRARY}")
+  set(onednn_sources onednn/library.cpp onednn/convolution.cpp)
+  target_sources(pn_cpu PRIVATE ${onednn_sources})
+  set_source_files_properties(${onednn_sources} PROPERTIES COMPILE_OPTIONS "-isystem;${PACENOTE_ONEDNN_HEADERS}"
+    COMPILE_DEFINITIONS PACENOTE_ONEDNN_LIBRARY="${PACENOTE_ONEDNN_LIBRARY}")
+else()
+  message(STATUS "oneDNN: not used (scripts/install-onednn adds it)")
+  target_sources(pn_cpu PRIVATE onednn/absent.cpp)
 endif()
