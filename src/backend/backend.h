@@ -48,6 +48,8 @@ class Session {
   virtual void write_input(size_t index, const void* data, size_t bytes, Memory where, Stream stream) = 0;
   virtual void enqueue(Stream stream) = 0;
   virtual void read_output(size_t index, void* data, Memory where, Stream stream) = 0;
+  /// Only the first `bytes` of it.
+  virtual void read_output_start(size_t index, void* data, size_t bytes, Memory where, Stream stream) = 0;
   /// Waits, and throws if the run failed or met an index out of range.
   virtual void synchronize(Stream stream) = 0;
 

@@ -118,7 +118,7 @@ Built build_engine(const Arguments& arguments, engine::BuildOptions options) {
     fail("--saveEngine names the model itself. Choose another file.");
   }
   if (arguments.has("saveEngine")) check_writable(destination);
-  if (!cache.empty()) check_writable(cache);
+  if (!cache.empty()) check_timing_cache(cache);
 
   const engine::Stopwatch clock;
   engine::Builder builder(std::move(options));

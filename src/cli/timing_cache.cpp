@@ -45,6 +45,11 @@ fs::path timing_cache_path(const Arguments& arguments) {
   return arguments.has("noBuilderCache") ? "" : arguments.text("timingCacheFile");
 }
 
+void check_timing_cache(const fs::path& cache) {
+  check_writable(cache);
+  read_timing_cache(cache);
+}
+
 std::optional<Route> recall_route(const fs::path& cache, engine::Builder& builder) {
   const auto routes = read_timing_cache(cache);
   const engine::BuildOptions& options = builder.options();

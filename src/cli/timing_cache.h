@@ -13,6 +13,7 @@ namespace pn::cli {
 fs::path timing_cache_path(const Arguments& arguments);
 
 /// These throw Error if the file exists and is no timing cache. It is then left alone.
+void check_timing_cache(const fs::path& cache);
 std::optional<Route> recall_route(const fs::path& cache, engine::Builder& builder);
 void remember_route(const fs::path& cache, const engine::Engine& engine);
 

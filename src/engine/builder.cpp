@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "base/log.h"
+#include "engine/padding.h"
 #include "engine/specializer.h"
 #include "engine/truth.h"
 
@@ -87,24 +88,39 @@ Builder::Builder(BuildOptions options) : options_(std::move(options)), model_(im
 
 Builder::~Builder() = default;
 
-void Builder::choose_other_shapes() {
-  const auto add = [&](const InputShapes& shapes) {
-    if (shapes != profiles_.front().opt && !std::ranges::count(other_shapes_, shapes, &OtherShapes::shapes)) {
-      other_shapes_.push_back({shapes});
-    }
-  };
-  for (const Profile& profile : profiles_) {
-    for (const InputShapes* shapes : {&profile.opt, &profile.min, &profile.max}) add(*shapes);
-    const auto whole_range = list_shapes(model_.inputs(), profile, kPrebuiltRange);
-    all_shapes_prebuilt_ &= whole_range.has_value();
-    for (const InputShapes& shapes : whole_range.value_or(std::vector<InputShapes>{})) {
+void Builder::add_other_shape(const InputShapes& shapes) {
+  if (shapes != profiles_.front().opt && !std::ranges::count(other_shapes_, shapes, &OtherShapes::shapes)) {
+    other_shapes_.push_back({shapes});
+  }
+}
+
+void Builder::cover_range(const Profile& profile) {
+  if (const auto whole_range = list_shapes(model_.inputs(), profile, kPrebuiltRange)) {
+    for (const InputShapes& shapes : *whole_range) {
       try {
-        (void)model_.lower(shapes);
-        add(shapes);
+        if (shapes != profiles_.front().opt) (void)model_.lower(shapes);
+        add_other_shape(shapes);
       } catch (const Error& error) {
         log::verbose("The model does not take ({}): {}", shapes_text(interface_.inputs, shapes), error.what());
       }
     }
+    return;
+  }
+  std::vector<InputShapes> exact{profiles_.front().opt};
+  for (const OtherShapes& other : other_shapes_) exact.push_back(other.shapes);
+  if (const std::optional<BatchPlan> batches = plan_batches(model_, profile, exact)) {
+    for (const InputShapes& shapes : batches->compiled) add_other_shape(shapes);
+    padded_shapes_.insert(padded_shapes_.end(), batches->padded.begin(), batches->padded.end());
+    return;
+  }
+  all_shapes_prebuilt_ = false;
+  log::info("In the range ({}), a shape other than min, opt, max and --prebuildShapes is compiled on first use.",
+            range_text(interface_.inputs, profile));
+}
+
+void Builder::choose_other_shapes() {
+  for (const Profile& profile : profiles_) {
+    for (const InputShapes* shapes : {&profile.opt, &profile.min, &profile.max}) add_other_shape(*shapes);
   }
   for (const NamedShapes& named : options_.prebuilt_shapes) {
     const InputShapes shapes = with_shapes(interface_.inputs, profiles_.front().opt, named);
@@ -112,8 +128,9 @@ void Builder::choose_other_shapes() {
       fail("--prebuildShapes gives ({}), which is outside the range ({}). Widen --minShapes and --maxShapes.",
            shapes_text(interface_.inputs, shapes), range_text(interface_.inputs, profiles_.front()));
     }
-    add(shapes);
+    add_other_shape(shapes);
   }
+  for (const Profile& profile : profiles_) cover_range(profile);
 }
 
 const accuracy::Gate& Builder::gate() {
@@ -196,6 +213,7 @@ void Builder::add_other_shapes(CheckedEngine& checked) {
     }
     checked.engine.add_prebuilt(compiled.variant);
   }
+  checked.engine.padded = padded_shapes_;
   if (!all_shapes_prebuilt_) Specializer::embed(checked.engine, model_, calibration_.get());
 }
 

@@ -62,6 +62,8 @@ class Builder {
  private:
   [[nodiscard]] Engine assemble(const Compiled& compiled) const;
   void choose_other_shapes();
+  void cover_range(const Profile& profile);
+  void add_other_shape(const InputShapes& shapes);
   void add_other_shapes(CheckedEngine& checked);
   [[nodiscard]] accuracy::Gate gate_for(const importer::Lowered& model) const;
 
@@ -81,6 +83,7 @@ class Builder {
   std::unique_ptr<Pipeline> pipeline_;
   std::optional<accuracy::Gate> gate_;
   std::vector<OtherShapes> other_shapes_;
+  std::vector<PaddedShapes> padded_shapes_;
   bool all_shapes_prebuilt_ = true;
 };
 

@@ -127,7 +127,7 @@ std::string engine_bytes(const Engine& engine) {
   const std::string blank_header(kHeaderSize, '\0');
   writer.raw(blank_header.data(), blank_header.size());
   writer(engine.backend, engine.target, engine.allow_tf32, engine.route, engine.precision, engine.model_hash,
-         engine.precision_notes, engine.profiles, engine.prebuilt.differences);
+         engine.precision_notes, engine.profiles, engine.prebuilt.differences, engine.padded);
   write_pairs(writer, engine.metadata);
   write_pairs(writer, engine.sections);
   if (engine.prebuilt.base) {
@@ -156,7 +156,7 @@ Engine parse_engine(std::string_view bytes, std::string_view name) {
   Reader reader(body);
   Engine engine;
   reader(engine.backend, engine.target, engine.allow_tf32, engine.route, engine.precision, engine.model_hash,
-         engine.precision_notes, engine.profiles, engine.prebuilt.differences);
+         engine.precision_notes, engine.profiles, engine.prebuilt.differences, engine.padded);
   engine.metadata = read_pairs(reader);
   engine.sections = read_pairs(reader);
   const std::string_view main_variant = reader.raw(reader.remaining());

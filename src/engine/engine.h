@@ -23,6 +23,13 @@ struct PackedVariants {
   std::vector<std::pair<InputShapes, std::string>> differences;
 };
 
+/// Shapes that have no plan of their own, and run at the start of the buffers of a larger batch's.
+struct PaddedShapes {
+  std::vector<Port> inputs, outputs;
+  InputShapes planned;
+  PN_FIELDS(inputs, outputs, planned)
+};
+
 /// Why a layer did not go as low as was asked.
 struct PrecisionNote {
   std::string node;
@@ -42,6 +49,7 @@ struct Engine {
   std::vector<Profile> profiles;                // At least one. In a fixed-shape engine, min equals max.
   Variant variant;                              // For the first profile's `opt`.
   PackedVariants prebuilt;
+  std::vector<PaddedShapes> padded;
   /// What other modules store, by name. A reader ignores those that it does not know.
   std::map<std::string, std::string> sections;
 

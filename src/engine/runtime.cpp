@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "engine/padding.h"
 #include "engine/specializer.h"
 
 namespace pn::engine {
 namespace {
 
-bool has_shapes(const Variant& variant, const InputShapes& shapes) {
+template <class WithInputs>
+bool has_shapes(const WithInputs& variant, const InputShapes& shapes) {
   return std::ranges::equal(variant.inputs, shapes, {}, &Port::shape);
 }
 
@@ -69,12 +71,32 @@ Context::Context(std::shared_ptr<const Runtime> runtime, SessionOptions options)
 }
 
 void Context::set_shapes(const InputShapes& shapes) {
+  if (!slots_.empty() && has_shapes(variant(), shapes)) return;
+  const std::vector<PaddedShapes>& listed = runtime_->engine().padded;
+  const auto found = std::ranges::find_if(listed, [&](const PaddedShapes& one) { return has_shapes(one, shapes); });
+  select_slot(found == listed.end() ? shapes : found->planned);
+  padded_.reset();
+  if (found == listed.end()) return;
+  const Variant& planned = slots_.front().loaded->variant;
+  padded_variant_ = {found->inputs, found->outputs, planned.plan};
+  padded_ = padded_session(*slots_.front().session, planned, *found);
+}
+
+void Context::select_slot(const InputShapes& shapes) {
   const auto found =
       std::ranges::find_if(slots_, [&](const Slot& slot) { return has_shapes(slot.loaded->variant, shapes); });
   if (found != slots_.end()) return slots_.splice(slots_.begin(), slots_, found);
   std::shared_ptr<const LoadedVariant> loaded = runtime_->variant_for(shapes);
   if (slots_.size() == kCachedShapes) slots_.pop_back();
   std::unique_ptr<Session> session = loaded->executable->create_session(options_);
+  if (!runtime_->engine().padded.empty()) {
+    // Padding is computed on too, so it must not hold rubbish.
+    for (size_t i = 0; const Port& port : loaded->variant.inputs) {
+      const Tensor zeros(port.type, port.shape);
+      session->write_input(i++, zeros.data(), zeros.byte_size(), Memory::Host, nullptr);
+      session->synchronize(nullptr);
+    }
+  }
   slots_.push_front({std::move(loaded), std::move(session)});
 }
 

@@ -50,13 +50,13 @@ class Context {
  public:
   explicit Context(std::shared_ptr<const Runtime> runtime, SessionOptions options = {});
 
-  /// Each set of shapes has a session, and so buffers, of its own.
+  /// Each plan has a session, and so buffers, of its own.
   void set_shapes(const InputShapes& shapes);
 
   [[nodiscard]] const Runtime& runtime() const { return *runtime_; }
   /// These two are for the present shapes.
-  [[nodiscard]] const Variant& variant() const { return slots_.front().loaded->variant; }
-  [[nodiscard]] Session& session() { return *slots_.front().session; }
+  [[nodiscard]] const Variant& variant() const { return padded_ ? padded_variant_ : slots_.front().loaded->variant; }
+  [[nodiscard]] Session& session() { return padded_ ? *padded_ : *slots_.front().session; }
 
   /// Checks the types, sets the shapes, copies the inputs in, and waits.
   void write_inputs(const std::vector<Tensor>& inputs);
@@ -71,9 +71,13 @@ class Context {
     std::unique_ptr<Session> session;
   };
 
+  void select_slot(const InputShapes& shapes);
+
   std::shared_ptr<const Runtime> runtime_;
   SessionOptions options_;
-  std::list<Slot> slots_;  // The present one first.
+  std::list<Slot> slots_;            // The present one first.
+  std::unique_ptr<Session> padded_;  // Over the present slot, if its plan is for a larger batch.
+  Variant padded_variant_;
 };
 
 }  // namespace pn::engine

@@ -33,7 +33,7 @@ TEST_F(Endurance, FourThreadsRunWhileAFifthLoads) {
       callers[thread] = std::jthread([&, thread] {
         Context context(shared);
         for (int call = 0; call < kCalls; ++call) {
-          const Tensor x = input(1 + (thread + call / 100) % 3, thread * kCalls + call);
+          const Tensor x = input(1 + (thread + call / 100) % 6, thread * kCalls + call);
           right += values(context.run({{"x", x}}).at("y")) == expected(x);
         }
       });

@@ -82,7 +82,7 @@ TEST_F(Library, WrongInputsAreNamedAndLeaveTheContextUsable) {
   EXPECT_EQ(values(context.run({{"x", x}}).at("y")), expected(x));
 }
 
-TEST_F(Library, ANarrowRangeNeverCompilesAndAWideOneSaysWhenItDoes) {
+TEST_F(Library, OnlyAVeryWideRangeOfBatchesCompilesAndItSaysSo) {
   const auto compiles = [&](int64_t most) {
     Context context(Engine::from_bytes(build(model, batches(most)).bytes()));
     int count = 0;
@@ -97,7 +97,8 @@ TEST_F(Library, ANarrowRangeNeverCompilesAndAWideOneSaysWhenItDoes) {
     return count;
   };
   EXPECT_EQ(compiles(16), 0);
-  EXPECT_EQ(compiles(20), 18);
+  EXPECT_EQ(compiles(40), 0) << "padded to a larger batch";
+  EXPECT_EQ(compiles(260), 258);
 }
 
 TEST_F(Library, AMetricOfTheCallersCanRefuseAnEngine) {

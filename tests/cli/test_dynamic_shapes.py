@@ -66,3 +66,15 @@ def test_steps_on_the_host_are_named_and_survive_saving():
     np.array([1, -1, 0, 2], "f").tofile("x.bin")
     pacenote("run", "a.plan", "--loadInputs=x:x.bin", "--exportOutput=o.json", *BRIEFLY)
     assert exported_output("o.json").tolist() == [[0, 3]]
+
+
+def test_a_wide_range_of_batches_never_compiles(model):
+    pacenote("build", model, "--saveEngine=a.plan", "--minShapes=x:0:1x4x8x8", "--maxShapes=x:0:40x4x8x8")
+    for batch in (5, 24, 25, 39):
+        assert not compiles_to_run(model, (batch, 4, 8, 8), "run", "a.plan")
+
+
+def test_a_model_that_mixes_its_batch_is_not_padded():
+    ports = [[helper.make_tensor_value_info(port, TensorProto.FLOAT, ["batch", 4])] for port in ("x:0", "y")]
+    model = write_model("mix.onnx", [helper.make_node("Softmax", ["x:0"], ["y"], axis=0)], *ports)
+    assert compiles_to_run(model, (5, 4), f"--onnx={model}", "--minShapes=x:0:1x4", "--maxShapes=x:0:40x4")

@@ -9,6 +9,7 @@
 #include "cli/sweep/options.h"
 #include "cli/sweep/progress_line.h"
 #include "cli/sweep/workers.h"
+#include "cli/timing_cache.h"
 #include "cli/verbs.h"
 
 namespace pn::cli {
@@ -44,9 +45,12 @@ int tune_verb(const Arguments& typed) {
     return 0;
   }
   tune::check_options(options);
+  const fs::path timing_cache = arguments.has("builder") || options.engine.empty() ? "" : timing_cache_path(arguments);
+  if (!timing_cache.empty()) check_timing_cache(timing_cache);
   const std::unique_ptr<tune::Pool> pool = worker_pool(arguments);
   const StopSignals signals;
   const tune::SweepResult result = run_sweep(*pool, options);
+  if (result.winner && !timing_cache.empty()) remember_route(timing_cache, engine::read_engine(options.engine));
   if (result.cancelled) return 128 + StopSignals::received();
   return result.winner ? 0 : 1;
 }

@@ -76,8 +76,11 @@ class CpuSession : public Session {
     if (bytes > 0 && data != input_buffer(index)) std::memcpy(input_buffer(index), data, bytes);
   }
 
-  void read_output(size_t index, void* data, Memory /*where*/, Stream /*stream*/) override {
-    const int64_t bytes = program_.buffers[program_.outputs.at(index)].bytes;
+  void read_output(size_t index, void* data, Memory where, Stream stream) override {
+    read_output_start(index, data, program_.buffers[program_.outputs.at(index)].bytes, where, stream);
+  }
+
+  void read_output_start(size_t index, void* data, size_t bytes, Memory /*where*/, Stream /*stream*/) override {
     if (bytes > 0 && data != output_buffer(index)) std::memcpy(data, output_buffer(index), bytes);
   }
 

@@ -61,7 +61,10 @@ class CudaSession final : public Session {
   }
 
   void read_output(size_t index, void* data, Memory where, Stream stream) override {
-    const int64_t bytes = program_.outputs.at(index).bytes();
+    read_output_start(index, data, program_.outputs.at(index).bytes(), where, stream);
+  }
+
+  void read_output_start(size_t index, void* data, size_t bytes, Memory where, Stream stream) override {
     if (bytes == 0 || data == output_buffer(index)) return;
     const DeviceScope scope(context_);
     const CUdeviceptr from = device_address(output_buffer(index));
