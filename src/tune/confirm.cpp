@@ -10,7 +10,11 @@ namespace pn::tune {
 namespace {
 
 constexpr int kLeastRounds = 3;
-constexpr int kMostRounds = 12;
+constexpr int kUsualRounds = 12;
+constexpr int kMostRounds = 24;
+constexpr double kGainWorthOvertime = 0.03;
+// Of a 95% interval. It is less than 0.025, as losers are dropped and the rounds end on what has been seen.
+constexpr double kFinalTail = 0.008;
 constexpr double kLeastRealGain = 0.002;
 
 /// Log times by route, then round, for the routes still in the contest.
@@ -67,7 +71,8 @@ class Contest {
     double squares = 0;
     for (int round = 0; round < rounds(); ++round) {
       std::vector<double> offsets(entrants_.size());
-      std::ranges::transform(entrants_, offsets.begin(), [&](size_t route) { return times_[route][round] - level(route); });
+      std::ranges::transform(entrants_, offsets.begin(),
+                             [&](size_t route) { return times_[route][round] - level(route); });
       const double drift = mean(offsets);
       for (const double offset : offsets) squares += (offset - drift) * (offset - drift);
     }
@@ -83,7 +88,8 @@ class Contest {
 
 Confirmation confirm(Crew& crew, const std::vector<std::string>& routes, const ConfirmOptions& options) {
   const double start = options.now();
-  const double seconds_a_turn = std::clamp(0.6 * options.seconds / (kMostRounds * static_cast<double>(routes.size())), 0.01, 0.15);
+  const double seconds_a_turn =
+      std::clamp(0.6 * options.seconds / (kUsualRounds * static_cast<double>(routes.size())), 0.01, 0.15);
   Contest contest(routes.size());
   for (int round = 0, failures = 0; round < kMostRounds && failures < 2 && contest.entrants().size() > 1; ++round) {
     CompareJob job{.objective = options.objective, .round = round, .seconds_a_turn = seconds_a_turn};
@@ -93,18 +99,24 @@ Confirmation confirm(Crew& crew, const std::vector<std::string>& routes, const C
     if (const auto* comparison = std::get_if<Comparison>(&reply)) contest.add_round(comparison->ms);
     failures += contest.rounds() == before;
     if (contest.rounds() < kLeastRounds || contest.entrants().size() < 2) continue;
-    if (options.now() > start + options.seconds) break;
-    if (options.keeps_engines) continue;
-    // Builds are dear, so a verdict beyond doubt ends it. The bar is high because it is looked at every round.
     contest.drop_losers();
-    const Gain sure = contest.gain(0.002);
+    // The bar for stopping early is high, because it is looked at after every round.
+    const Gain sure = contest.gain(kFinalTail / 5);
+    const double seconds = options.now() - start;
+    if (seconds > options.seconds || contest.rounds() >= kUsualRounds) {
+      // On a noisy machine a large gain may not be proven yet, and is worth more time than was set aside.
+      const bool promising = !contest.gain(kFinalTail / 2).significant && sure.estimate > kGainWorthOvertime;
+      if (!promising || seconds > 4 * options.seconds) break;
+    }
+    if (options.keeps_engines) continue;
+    // Builds are dear, so a verdict beyond doubt ends it.
     if ((sure.significant && contest.entrants().size() == 2) || sure.high < kLeastRealGain) break;
     if (sure.significant && (contest.rounds() >= 6 || sure.high - sure.low < kLeastRealGain)) break;
   }
   if (contest.entrants().size() < 2) return {};
   if (contest.rounds() < 2) return {.fastest = contest.entrants()[1]};
   const size_t fastest = contest.fastest();
-  return {fastest, contest.gain(0.025), std::exp(contest.level(0)), std::exp(contest.level(fastest))};
+  return {fastest, contest.gain(kFinalTail), std::exp(contest.level(0)), std::exp(contest.level(fastest))};
 }
 
 }  // namespace pn::tune

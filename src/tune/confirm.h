@@ -9,13 +9,13 @@ namespace pn::tune {
 
 struct ConfirmOptions {
   Objective objective = Objective::Latency;
-  bool keeps_engines = false;  // Otherwise each time costs a build, and clear losers are dropped.
-  double seconds = 0;          // Past the first few rounds, it stops when these are spent.
+  bool keeps_engines = false;  // Otherwise each time costs a build.
+  double seconds = 0;          // It overruns these only for the first few rounds, or to prove a large gain.
   std::function<double()> now;
 };
 
 struct Confirmation {
-  size_t fastest = 0;      // Of the finalists, so never 0 unless none could be timed.
+  size_t fastest = 0;        // Of the finalists, so never 0 unless none could be timed.
   std::optional<Gain> gain;  // Of that one. Absent if too few rounds finished.
   double default_ms = 0;
   double fastest_ms = 0;

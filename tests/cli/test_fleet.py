@@ -52,7 +52,7 @@ def test_the_check_notices_a_slower_engine(fleet, monkeypatch):
 
 
 def test_one_bad_model_does_not_hold_up_a_real_one():
-    write_manifest({"defaults": {"tuningTrials": 2}, "models": [{"onnx": "missing.onnx"}, {"onnx": "net.onnx"}]})
+    write_manifest({"defaults": {"tuningTrials": 2.0}, "models": [{"onnx": "missing.onnx"}, {"onnx": "net.onnx"}]})
     write_convnet("fleet/net.onnx")
     assert statuses(status=1) == {"missing": "failed", "net": "tuned"}
     assert statuses("--check", "--maxSlowdown=100", status=1) == {"missing": "failed", "net": "unchanged"}

@@ -69,7 +69,8 @@ std::vector<std::string> flag_words(const ManifestJson& flags) {
     const ManifestJson& value = flag.value();
     if (value.is_structured()) fail("\"{}\" must be a text, a number, true or false.", flag.key());
     if (value.is_null() || value == false) continue;
-    const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
+    std::string text = value.is_string() ? value.get<std::string>() : value.dump();
+    if (value.is_number() && text.ends_with(".0")) text.resize(text.size() - 2);
     words.push_back(value == true ? "--" + flag.key() : fmt::format("--{}={}", flag.key(), text));
   }
   return words;

@@ -71,8 +71,7 @@ std::vector<KnobEffect> knob_effects(const Expression& expression, const std::ve
   std::vector<KnobEffect> effects;
   if (mixes_knobs) effects = fitted_effects(expression, observations, measured);
   for (const auto& [settings, values] : ratios) {
-    const bool inert = std::ranges::count(values, 1.0) == std::ssize(values);
-    effects.push_back({settings, quantile(values, 0.5), inert ? "no change" : "changed alone"});
+    effects.push_back({settings, quantile(values, 0.5), "changed alone"});
   }
   for (const auto& [knob, gain] : site_gains) {
     effects.push_back({knob + " for single layers", gain.first, fmt::format("{} changes kept", gain.second)});

@@ -151,7 +151,12 @@ class Page {
     for (const KnobEffect& effect : found) largest = std::max(largest, std::abs(std::log(effect.ratio)));
     std::vector<std::string> rows;
     rows.reserve(found.size());
+    std::string inert;
     for (const auto& [settings, ratio, evidence] : found) {
+      if (std::abs(ratio - 1) < 1e-12) {
+        inert += settings + " ";
+        continue;
+      }
       rows.push_back(fmt::format(R"(<td><code>{}</code></td><td class="number">{:+.1f}%</td>{}<td>{}</td>)",
                                  html_escaped(settings), 100 * (ratio - 1),
                                  bar_cell(ratio < 1 ? "winner" : "rejected", std::abs(std::log(ratio)) / largest),
@@ -160,7 +165,11 @@ class Page {
     return "<h2>Each knob's effect</h2>\n" +
            (rows.empty()
                 ? "<p>No knob showed an effect.</p>\n"
-                : html_table(R"(<th>Setting</th><th class="number">Time</th><th></th><th>Evidence</th>)", rows));
+                : html_table(R"(<th>Setting</th><th class="number">Time</th><th></th><th>Evidence</th>)", rows)) +
+           (inert.empty()
+                ? ""
+                : fmt::format("<details><summary>Settings that changed nothing</summary><pre>{}</pre></details>\n",
+                              html_escaped(inert)));
   }
 
   [[nodiscard]] std::string rejections() const {

@@ -35,7 +35,8 @@ std::vector<std::string> closest_miss_lines(const SweepResult& result) {
   std::vector<std::string> lines = {"No route passed, so no engine was saved.",
                                     fmt::format("Closest miss: trial {}, '{}'", closest.index, abridged(closest.route)),
                                     "  " + closest.result.message};
-  for (const auto& [name, loss] : closest.result.losses) lines.push_back(fmt::format("  Loss of {}: {:.6g}", name, loss));
+  for (const auto& [name, loss] : closest.result.losses)
+    lines.push_back(fmt::format("  Loss of {}: {:.6g}", name, loss));
   return lines;
 }
 
@@ -47,9 +48,11 @@ std::string gain_line(const SweepResult& result) {
   const std::string interval = fmt::format("95% confidence interval {:.1f}% to {:.1f}%, {} interleaved rounds",
                                            100 * gain.low, 100 * gain.high, gain.rounds);
   if (gain.significant) {
-    return fmt::format("{:.1f}% less time, {:.2f}x as fast ({})", 100 * gain.estimate, 1 / (1 - gain.estimate), interval);
+    return fmt::format("{:.1f}% less time, {:.2f}x as fast ({})", 100 * gain.estimate, 1 / (1 - gain.estimate),
+                       interval);
   }
-  return fmt::format("no significant gain; the default route is kept (best finalist {:+.1f}%, {})", 100 * gain.estimate, interval);
+  return fmt::format("no significant gain; the default route is kept (the best finalist saves {:.1f}%, {})",
+                     100 * gain.estimate, interval);
 }
 
 }  // namespace
@@ -64,10 +67,10 @@ std::vector<std::string> summary_lines(const SweepResult& result) {
     const Measurement& baseline = result.baseline->result;
     default_line = baseline.passed() ? fmt::format("{:.4g} ms", result.default_ms) : "failed: " + baseline.message;
   }
-  const std::string objective = result.objective == Objective::Latency ? "" : fmt::format(" ({})", name_of(result.objective));
+  const std::string objective =
+      result.objective == Objective::Latency ? "" : fmt::format(" ({})", name_of(result.objective));
   const std::string& accuracy = result.winner->result.accuracy;
-  return {"Default route: " + default_line,
-          fmt::format("Winner:        {:.4g} ms{}", result.winner_ms, objective),
+  return {"Default route: " + default_line, fmt::format("Winner:        {:.4g} ms{}", result.winner_ms, objective),
           "Gain:          " + gain_line(result),
           "Route:         " + (result.changes.empty() ? "the default" : abridged(result.changes)),
           "Accuracy kept: " + (accuracy.empty() ? "passed" : accuracy)};
