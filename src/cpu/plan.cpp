@@ -38,7 +38,7 @@ class CpuPlan : public Plan {
     record_ = decisions.record();
     steps_ = std::move(program.infos);
     activation_bytes_ = program.arena_bytes;
-    for (const auto& step : program.steps) weight_bytes_ += step->packed_bytes();
+    for (const auto& step : program.steps) weight_bytes_ += step->packing().bytes;
     for (const Buffer& buffer : program.buffers)
       weight_bytes_ += buffer.constant && buffer.first_step >= 0 ? buffer.bytes : 0;
   }

@@ -29,6 +29,26 @@ void copy_rows(const Matrix& from, const Matrix& to, int64_t rows, int64_t bytes
   }
 }
 
+void repeat_floats(const Matrix& from, const Matrix& to, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const Floats repeated = splat(load<float>(address(from, row)));
+    auto* target = reinterpret_cast<float*>(address(to, row));
+    for_vectors(columns, [&](int64_t first, int64_t count) PN_LAMBDA { store(target + first, repeated, count); });
+  }
+}
+
+/// For 4-byte elements in rows that would leave most of a vector empty.
+void copy_thin(const Matrix& from, const Matrix& to, int64_t rows, int64_t columns) {
+  const int64_t from_stride = from.row_stride * 4;
+  const int64_t to_stride = to.row_stride * 4;
+  for (int64_t column = 0; column < columns; ++column) {
+    const std::byte* source = address(from, 0, column);
+    std::byte* target = address(to, 0, column);
+    for (int64_t row = 0; row < rows; ++row)
+      store(target + row * to_stride, load<uint32_t>(source + row * from_stride));
+  }
+}
+
 template <class Reader, class Writer>
 PN_INLINE void convert_rows(const Reader& reader, const Matrix& from, const Writer& writer, const Matrix& to,
                             int64_t rows, int64_t columns) {
@@ -113,6 +133,11 @@ void convert(const Matrix& source, const Matrix& target, int64_t rows, int64_t c
     const int64_t old_rows = rows;
     rows = columns;
     columns = old_rows;
+  }
+  const bool plain = from.encoding.storage == Storage::F32 && to.encoding.storage == Storage::F32;
+  if (plain && from.column_stride == 0 && to.column_stride == 1) return repeat_floats(from, to, rows, columns);
+  if (plain && columns > 1 && columns <= 4 && rows > 4 && (from.column_stride != 1 || to.column_stride != 1)) {
+    return copy_thin(from, to, rows, columns);
   }
   if (columns > 1 && (from.column_stride != 1 || to.column_stride != 1)) {
     return convert_by_squares(from, to, rows, columns);

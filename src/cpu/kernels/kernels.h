@@ -69,13 +69,16 @@ struct PanelProduct {
 
 enum class Fold : uint8_t { Sum, Max, Min };
 
-/// One row of a window that slides over channels-last FP32 pixels, which hold their padding.
+/// One row of a window that slides over channels-last FP32 pixels.
 struct WindowRow {
-  const float* source = nullptr;
+  const float* source = nullptr;  // Where the first window starts, which may be in the padding.
   int64_t source_row_stride = 0;  // Between the kernel's rows, with dilation.
-  int64_t channels = 0;           // Whole vectors; the distance between pixels in `source`, `weights` and `out`.
+  int64_t source_pixel_stride = 0;
+  int64_t first_inside = 0, end_inside = 0;  // Other pixels of `source` count as zero. Pooling reads them all.
+  int64_t channels = 0;                      // Whole vectors; also the distance between taps, and between outputs.
   int64_t kernel_height = 1, kernel_width = 1, stride = 1, dilation = 1;
-  const float* weights = nullptr;  // The bias, then each tap. Null for pooling.
+  const float* bias = nullptr;
+  const float* weights = nullptr;
   float* out = nullptr;
   int64_t width = 0;
 };
@@ -128,6 +131,9 @@ enum class VectorFn : uint8_t {
   Less,
   LessEqual,
   Select,
+  Quantize,    // (x, scale, zero) -> round(x / scale) + zero
+  Dequantize,  // (q, scale, zero)
+  Saturate,    // (x, low, high) -> x between them, without its fraction; NaN becomes 0.
   Count
 };
 

@@ -57,6 +57,10 @@ Kernels kernel_table() {
   PN_LOOP(Less, a < b ? splat(1) : Floats{});
   PN_LOOP(LessEqual, a <= b ? splat(1) : Floats{});
   PN_LOOP(Select, a != 0 ? b : c);
+  PN_LOOP(Quantize, round_even(a / b) + c);
+  PN_LOOP(Dequantize, ((a - c) * b));
+  PN_LOOP(Saturate,
+          replace_nan(at_most(at_least(with_sign_of(round_down(magnitude(a)), a) + 0.0F, b), c), a, Floats{}));
 #undef PN_LOOP
   return table;
 }

@@ -9,37 +9,52 @@ namespace {
 constexpr int kWindowPixels = 8;
 
 /// With a kernel width that is known here, each input is loaded once for all the outputs of the row that use it.
-template <int Pixels, int Width, int Stride>
-PN_INLINE void depthwise_pixels(const WindowRow& row, int64_t x, int64_t channel) {
+template <int Pixels, int Width, int Stride, bool AtBorder>
+PN_INLINE void depthwise_channels(const WindowRow& row, int64_t x) {
   const int64_t channels = row.channels;
-  const float* weights = row.weights + channel;
-  const float* source = row.source + x * row.stride * channels + channel;
-  Floats sums[Pixels];
-  PN_UNROLL for (int p = 0; p < Pixels; ++p) sums[p] = load(weights);
-  for (int64_t y = 0; y < row.kernel_height; ++y, source += row.source_row_stride) {
-    if constexpr (Width == 0) {
-      for (int64_t tap = 0; tap < row.kernel_width; ++tap) {
-        const Floats weight = load(weights += channels);
-        PN_UNROLL for (int p = 0; p < Pixels; ++p) {
-          sums[p] += weight * load(source + (p * row.stride + tap * row.dilation) * channels);
+  const int64_t pitch = row.source_pixel_stride;
+  const int64_t first = row.first_inside - x * row.stride;
+  const int64_t end = row.end_inside - x * row.stride;
+  const auto read = [&](const float* pixel, int64_t i)
+                        PN_LAMBDA { return !AtBorder || (i >= first && i < end) ? load(pixel) : Floats{}; };
+  for (int64_t channel = 0; channel < channels; channel += kLanes) {
+    const float* weights = row.weights + channel;
+    const float* source = row.source + x * row.stride * pitch + channel;
+    Floats sums[Pixels];
+    PN_UNROLL for (int p = 0; p < Pixels; ++p) sums[p] = load(row.bias + channel);
+    for (int64_t y = 0; y < row.kernel_height; ++y, source += row.source_row_stride) {
+      if constexpr (Width == 0) {
+        for (int64_t tap = 0; tap < row.kernel_width; ++tap, weights += channels) {
+          PN_UNROLL for (int p = 0; p < Pixels; ++p) {
+            const int64_t i = p * row.stride + tap * row.dilation;
+            sums[p] += load(weights) * read(source + i * pitch, i);
+          }
         }
-      }
-    } else {
-      Floats taps[Width];
-      PN_UNROLL for (int tap = 0; tap < Width; ++tap) taps[tap] = load(weights += channels);
-      const float* pixel = source;
-      PN_UNROLL for (int i = 0; i < (Pixels - 1) * Stride + Width; ++i, pixel += channels) {
-        const Floats input = load(pixel);
-        PN_UNROLL for (int tap = 0; tap < Width; ++tap) {
-          if (i >= tap && (i - tap) % Stride == 0 && (i - tap) / Stride < Pixels) {
-            sums[(i - tap) / Stride] += input * taps[tap];
+      } else {
+        Floats taps[Width];
+        PN_UNROLL for (int tap = 0; tap < Width; ++tap, weights += channels) taps[tap] = load(weights);
+        const float* pixel = source;
+        PN_UNROLL for (int i = 0; i < (Pixels - 1) * Stride + Width; ++i, pixel += pitch) {
+          asm("" : "+r"(pixel));  // One running address; the compiler would spill one for each input.
+          const Floats input = read(pixel, i);
+          PN_UNROLL for (int tap = 0; tap < Width; ++tap) {
+            if (i >= tap && (i - tap) % Stride == 0 && (i - tap) / Stride < Pixels)
+              sums[(i - tap) / Stride] += input * taps[tap];
           }
         }
       }
     }
+    float* out = row.out + x * channels + channel;
+    PN_UNROLL for (int p = 0; p < Pixels; ++p) store(out + p * channels, sums[p]);
   }
-  float* out = row.out + x * channels + channel;
-  PN_UNROLL for (int p = 0; p < Pixels; ++p) store(out + p * channels, sums[p]);
+}
+
+template <int Pixels, int Width, int Stride>
+PN_INLINE void depthwise_pixels(const WindowRow& row, int64_t x) {
+  const int64_t last = (x + Pixels - 1) * row.stride + (row.kernel_width - 1) * row.dilation;
+  if (x * row.stride >= row.first_inside && last < row.end_inside)
+    return depthwise_channels<Pixels, Width, Stride, false>(row, x);
+  depthwise_channels<Pixels, Width, Stride, true>(row, x);
 }
 
 template <int Width, int Stride>
@@ -49,14 +64,14 @@ void depthwise_row(const WindowRow& given) {
     const int64_t left = row.width - x;
     if (row.width >= kWindowPixels && left > 4) {
       x = smaller(x, row.width - kWindowPixels);  // The last tile overlaps the one before it.
-      for (int64_t c = 0; c < row.channels; c += kLanes) depthwise_pixels<kWindowPixels, Width, Stride>(row, x, c);
+      depthwise_pixels<kWindowPixels, Width, Stride>(row, x);
       x += kWindowPixels;
     } else if (row.width >= 4) {
       x = smaller(x, row.width - 4);
-      for (int64_t c = 0; c < row.channels; c += kLanes) depthwise_pixels<4, Width, Stride>(row, x, c);
+      depthwise_pixels<4, Width, Stride>(row, x);
       x += 4;
     } else {
-      for (int64_t c = 0; c < row.channels; c += kLanes) depthwise_pixels<1, 0, 0>(row, x, c);
+      depthwise_pixels<1, 0, 0>(row, x);
       ++x;
     }
   }

@@ -170,7 +170,8 @@ Operand Lowering::dense(const Operand& operand) {
 }
 
 void Lowering::emit(const StepLabel& label, std::unique_ptr<Step> step, const std::vector<Operand>& touched) {
-  StepInfo info{present_nodes_[0], label.tactic, label.type, present_nodes_, label.multiply_adds, step->packed_bytes()};
+  StepInfo info{present_nodes_[0], label.tactic,        label.type,
+                present_nodes_,    label.multiply_adds, step->packing().bytes};
   for (const Operand& operand : touched) {
     if (!operand) continue;
     Buffer& buffer = program_.buffers[operand.buffer];

@@ -33,13 +33,19 @@ class OneDnnStep : public Step {
   [[nodiscard]] int64_t scratch_bytes() const override {
     return stage_.bytes() + bytes_of(dnnl_query_dst_md) + bytes_of(dnnl_query_scratchpad_md);
   }
-  [[nodiscard]] int64_t packed_bytes() const override { return bytes_of(dnnl_query_weights_md) + filters_ * 4; }
+  [[nodiscard]] Packing packing() const override { return {bytes_of(dnnl_query_weights_md) + filters_ * 4}; }
 
-  void pack(const Frame& frame, std::byte* packed) override {
+  void prepare(const std::byte* packed) override {
     const onednn::SingleThread alone;
-    packed_ = packed;
+    packed_ = const_cast<std::byte*>(packed);
     primitive_ = create(dnnl_.primitive_create, dnnl_.primitive_destroy, description_.get());
-    if (conv_.bias) frame.kernels.convert(frame.matrix(conv_.bias, 0, 0, conv_.bias.stride(0)), {bias()}, 1, filters_);
+  }
+
+  void pack(const Frame& frame, std::byte* packed) const override {
+    const onednn::SingleThread alone;
+    if (conv_.bias)
+      frame.kernels.convert(frame.matrix(conv_.bias, 0, 0, conv_.bias.stride(0)),
+                            {packed + bytes_of(dnnl_query_weights_md)}, 1, filters_);
     const Operand& weights = conv_.weights;
     const int64_t matrix = filters_ * conv_.x.extent(0);
     std::vector<float> plain(weights.count());

@@ -11,4 +11,7 @@ namespace pn::cpu {
 /// Throws Error if memory runs out.
 std::shared_ptr<std::byte> allocate_pages(int64_t bytes);
 
+/// A part of such a block, which keeps it mapped, and returns its own whole pages to the system when it is freed.
+std::shared_ptr<std::byte> part_of_pages(const std::shared_ptr<std::byte>& block, int64_t offset, int64_t bytes);
+
 }  // namespace pn::cpu

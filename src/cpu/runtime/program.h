@@ -87,6 +87,13 @@ struct Frame {
   }
 };
 
+/// A step's constants in their fast layout.
+struct Packing {
+  int64_t bytes = 0;
+  std::vector<Operand> sources;  // Unset ones are skipped.
+  std::string recipe;            // Equal recipes make equal bytes of equal sources. Empty: never shared.
+};
+
 /// Making a step is cheap and touches no weights, since most lowerings are never run.
 class Step {
  public:
@@ -94,10 +101,11 @@ class Step {
 
   /// For each worker.
   [[nodiscard]] virtual int64_t scratch_bytes() const { return 0; }
-  /// The room that pack() needs for the step's constants in their fast layout.
-  [[nodiscard]] virtual int64_t packed_bytes() const { return 0; }
-  /// Called once, when only constants have memory. `packed` is zeroed, and outlives the step.
-  virtual void pack(const Frame& /*frame*/, std::byte* /*packed*/) {}
+  [[nodiscard]] virtual Packing packing() const { return {}; }
+  /// Fills zeroed memory, when only constants have addresses. Skipped if another step has packed the same.
+  virtual void pack(const Frame& /*frame*/, std::byte* /*packed*/) const {}
+  /// Called once before any run. `packed` outlives the step.
+  virtual void prepare(const std::byte* /*packed*/) {}
   /// May run for several sessions at once. Allocates nothing, unless its tactic is "reference".
   virtual void run(const Frame& frame) const = 0;
 };

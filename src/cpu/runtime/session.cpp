@@ -1,6 +1,7 @@
 // Loads a program, and runs it on the calling thread and a borrowed team.
 #include <chrono>
 
+#include "cpu/runtime/packing.h"
 #include "cpu/runtime/pages.h"
 #include "cpu/runtime/program.h"
 
@@ -25,17 +26,11 @@ std::vector<std::byte*> constant_addresses(const Program& program) {
 class CpuExecutable : public Executable, public std::enable_shared_from_this<CpuExecutable> {
  public:
   CpuExecutable(Program lowered, const Kernels& table) : program(std::move(lowered)), kernels(table) {
-    int64_t bytes = 0;
-    for (const auto& step : program.steps) bytes += round_up(step->packed_bytes(), 64);
-    packed_ = allocate_pages(bytes);
     const BorrowedTeam team(program.threads);
     const std::vector<std::byte*> addresses = constant_addresses(program);
     std::vector<Worker> workers(program.threads);
-    std::byte* next = packed_.get();
-    for (const auto& step : program.steps) {
-      step->pack({kernels, *team, addresses, workers}, next);
-      next += round_up(step->packed_bytes(), 64);
-    }
+    packed_ = pack_constants(program, {kernels, *team, addresses, workers});
+    for (size_t i = 0; i < packed_.size(); ++i) program.steps[i]->prepare(packed_[i].get());
     for (Buffer& buffer : program.buffers) {
       if (buffer.first_step < 0) buffer.constant.reset();
     }
@@ -47,7 +42,7 @@ class CpuExecutable : public Executable, public std::enable_shared_from_this<Cpu
   const Kernels& kernels;
 
  private:
-  std::shared_ptr<std::byte> packed_;
+  std::vector<std::shared_ptr<std::byte>> packed_;
 };
 
 class CpuSession : public Session {

@@ -31,7 +31,7 @@ class AttentionStep : public Step {
            (queries_.depth + keys_ * (at_.mask ? 2 : 1) + features_ + 1) * queries_.width * 4;
   }
 
-  void pack(const Frame& /*frame*/, std::byte* /*packed*/) override {
+  void prepare(const std::byte* /*packed*/) override {
     key_rows_ = even_offsets(keys_, queries_.depth * 4);
     key_depth_ = even_offsets(queries_.depth, 4);
     value_rows_ = even_offsets(features_, numbers_ == 1 ? 4 : value_pitch_ * 4);

@@ -5,6 +5,10 @@
 namespace pn::cpu {
 namespace {
 
+const Knob kPrefetch({.name = "cpu:prefetch",
+                      .values = {"on", "inputs", "outputs", "off"},
+                      .help = "Fetch a large layer's next inputs and outputs into the cache while it multiplies."});
+
 /// [N, C, ...] as one group's [C, D, H, W].
 Operand as_image(const Operand& operand, int64_t groups, bool batch_as_depth) {
   if (!operand) return operand;
@@ -57,6 +61,28 @@ Convolution sliding_window(const Operand& x, const Operand& out, const Operand& 
     }
   }
   return result;
+}
+
+Fetches choose_fetches(Lowering& lowering, const Convolution& convolution) {
+  constexpr int64_t kCachedBytes = 256 << 10;  // For each thread.
+  const std::string choice = lowering.decisions.get(kPrefetch);
+  const auto is_large = [&](const Operand& image) {
+    return image.count() * image.format.bytes() * std::ssize(convolution.items) > kCachedBytes * lowering.threads();
+  };
+  return {(choice == "on" || choice == "inputs") && is_large(convolution.x),
+          (choice == "on" || choice == "outputs") && is_large(convolution.out)};
+}
+
+Region share_of(Region region, int64_t share, int64_t shares) {
+  if (region.rows >= shares) {
+    const int64_t first = region.rows * share / shares;
+    region.data += first * region.row_stride;
+    region.rows = region.rows * (share + 1) / shares - first;
+  } else if (region.rows > 0) {
+    region.row_bytes = ceil_div(region.row_bytes, shares);
+    region.data += share * region.row_bytes;
+  }
+  return region;
 }
 
 Operand output_with_adjacent(Lowering& lowering, ValueId result, int64_t channel_axis) {

@@ -57,6 +57,14 @@ inline int64_t pixel_offset(const Operand& image, const Triple& at) {
   return at[0] * image.stride(kDepth) + at[1] * image.stride(kHeight) + at[2] * image.stride(kWidth);
 }
 
+/// What a step fetches into the cache ahead of need.
+struct Fetches {
+  bool inputs = false, outputs = false;
+};
+Fetches choose_fetches(Lowering& lowering, const Convolution& convolution);
+/// One of `shares` parts of a region.
+Region share_of(Region region, int64_t share, int64_t shares);
+
 /// A way to run a convolution, under the name that routes use for it.
 struct Tactic {
   std::string name;

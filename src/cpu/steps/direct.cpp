@@ -12,12 +12,6 @@ constexpr int64_t kChunkBytes =
 constexpr int64_t kCachedWeights =
     160 << 10;  // Up to here, reading all the weights again for each block costs nothing.
 
-constexpr int64_t kCachedImage = 256 << 10;  // For each thread.
-
-const Knob kPrefetch({.name = "cpu:prefetch",
-                      .values = {"on", "inputs", "outputs", "off"},
-                      .help = "Fetch a large layer's next inputs and outputs into the cache while it multiplies."});
-
 class DirectStep : public Step {
  public:
   DirectStep(Lowering& lowering, const Convolution& convolution, int64_t panel_width, int64_t block_pixels)
@@ -42,12 +36,7 @@ class DirectStep : public Step {
       stage_ = Stage(conv_, format_, height_, width_, planar_ ? x.extent(0) : round_up(x.extent(0), numbers_), planar_);
     if (stage_.bytes() > INT32_MAX)
       fail("A convolution's window spans more than 2 GiB of its input, which is the limit.");
-    const std::string prefetch = lowering.decisions.get(kPrefetch);
-    const auto is_large = [&](const Operand& image) {
-      return image.count() * image.format.bytes() * std::ssize(conv_.items) > kCachedImage * lowering.threads();
-    };
-    fetches_inputs_ = (prefetch == "on" || prefetch == "inputs") && is_large(x);
-    fetches_outputs_ = (prefetch == "on" || prefetch == "outputs") && is_large(conv_.out);
+    fetches_ = choose_fetches(lowering, conv_);
     if (!lowering.is_constant(conv_.weights) || (conv_.bias && !lowering.is_constant(conv_.bias))) {
       workspace_ = lowering.workspace(std::ssize(conv_.sets) * set_bytes());
     }
@@ -61,12 +50,21 @@ class DirectStep : public Step {
   [[nodiscard]] int64_t scratch_bytes() const override {
     return stage_.bytes() + (chunk_depth_ < panels_.depth ? height_ * width_ * panels_.width * 4 : 0);
   }
-  [[nodiscard]] int64_t packed_bytes() const override { return workspace_ ? 0 : std::ssize(conv_.sets) * set_bytes(); }
 
-  void pack(const Frame& frame, std::byte* packed) override {
+  [[nodiscard]] Packing packing() const override {
+    if (workspace_) return {};
+    Writer recipe;
+    recipe(std::string("direct"), conv_.arithmetic, panels_.width, panels_.lanes, planar_, format_.scale,
+           format_.zero_point, conv_.weight_scales);
+    for (const Convolution::WeightSet& set : conv_.sets) recipe(set.weights, set.bias, set.scales);
+    return {std::ssize(conv_.sets) * set_bytes(), {conv_.weights, conv_.bias}, recipe.take()};
+  }
+
+  void pack(const Frame& frame, std::byte* packed) const override { pack_weights(frame, packed); }
+
+  void prepare(const std::byte* packed) override {
     list_offsets();
     packed_ = packed;
-    if (!workspace_) pack_weights(frame, packed);
   }
 
   void run(const Frame& frame) const override {
@@ -80,9 +78,10 @@ class DirectStep : public Step {
       }
       const int64_t first = task % shares * task_panels_;
       const Region next =
-          fetches_inputs_ && task / shares + 1 < blocks() ? inputs_of(frame, block_at(task / shares + 1)) : Region{};
+          fetches_.inputs && task / shares + 1 < blocks() ? inputs_of(frame, block_at(task / shares + 1)) : Region{};
       for (int64_t panel = first; panel < std::min(panels_.count(), first + task_panels_); ++panel) {
-        multiply(frame, block, packed + block.item.set * set_bytes(), panel, share_of(next, panel), worker.scratch);
+        multiply(frame, block, packed + block.item.set * set_bytes(), panel, share_of(next, panel, panels_.count()),
+                 worker.scratch);
       }
     });
   }
@@ -108,10 +107,8 @@ class DirectStep : public Step {
     const auto rows_join = [&](const Operand& image) {
       return !image || image.stride(kHeight) == width * image.stride(kWidth);
     };
-    // Threads share out the pixels, unless the weights are the larger part and can be shared out instead.
-    const bool by_panels = panels_.count() >= 2 * threads && panels_.columns > height * width * images();
     const bool tiny = conv_.multiply_adds() < 100'000 * numbers_;
-    const int64_t parts = by_panels || tiny ? 1 : ceil_div(threads, images());
+    const int64_t parts = tiny ? 1 : ceil_div(pixel_shares(panels_, height * width * images(), threads), images());
     if (height > 1 && pixels >= width && rows_join(conv_.out) && rows_join(conv_.residual)) {
       height_ = even_share(height, pixels / width, parts);
       width_ = width;
@@ -156,19 +153,6 @@ class DirectStep : public Step {
     if (conv_.kernel[1] < conv_.strides[1]) return {};
     if (x.stride(kWidth) == x.extent(0)) return {data, rows, pixels * x.extent(0) * size, x.stride(kHeight) * size};
     return {data, rows_join ? rows * pixels : pixels, x.extent(0) * size, x.stride(kWidth) * size};
-  }
-
-  /// The part of a region that is fetched during one panel.
-  [[nodiscard]] Region share_of(Region region, int64_t panel) const {
-    if (region.rows >= panels_.count()) {
-      const int64_t first = region.rows * panel / panels_.count();
-      region.data += first * region.row_stride;
-      region.rows = region.rows * (panel + 1) / panels_.count() - first;
-    } else if (region.rows > 0) {
-      region.row_bytes = ceil_div(region.row_bytes, panels_.count());
-      region.data += panel * region.row_bytes;
-    }
-    return region;
   }
 
   /// The depth is made of runs of adjacent numbers: the channels of a tap, or if planar the taps of a kernel row.
@@ -261,7 +245,7 @@ class DirectStep : public Step {
       if (done + product.depth == panels_.depth) {
         product.finish = &finish;
         product.next_source = next;
-        product.fetches_outputs = fetches_outputs_;
+        product.fetches_outputs = fetches_.outputs;
         if (conv_.arithmetic == Arithmetic::Int8) {
           product.scales = start + panels_.padded_columns();
           product.bias = start + 2 * panels_.padded_columns();
@@ -277,7 +261,8 @@ class DirectStep : public Step {
   Convolution conv_;
   int64_t numbers_;
   Format format_;  // Of the pixels as they are multiplied.
-  bool planar_ = false, staged_ = false, fetches_inputs_ = false, fetches_outputs_ = false;
+  bool planar_ = false, staged_ = false;
+  Fetches fetches_;
   int64_t run_length_ = 0, chunk_depth_ = 0;
   int64_t height_ = 1, width_ = 1, blocks_down_ = 1, blocks_across_ = 1, task_panels_ = 1;
   Panels panels_;

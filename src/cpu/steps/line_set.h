@@ -23,9 +23,10 @@ class LineSet {
       return set.sweep_.offset(operand, block) + line * set.sweep_.column_stride(operand);
     }
     /// One line a row.
-    [[nodiscard]] Matrix matrix(const Frame& frame, size_t operand) const {
+    [[nodiscard]] Matrix matrix(const Frame& frame, size_t operand, int64_t first_line = 0) const {
       const Operand& whole = set.operands[operand];
-      return frame.matrix(whole, offset(operand), set.sweep_.column_stride(operand), whole.view.strides.back());
+      return frame.matrix(whole, offset(operand, first_line), set.sweep_.column_stride(operand),
+                          whole.view.strides.back());
     }
   };
 

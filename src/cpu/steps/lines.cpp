@@ -40,6 +40,36 @@ class LineStep : public Step {
   Transform transform_;
 };
 
+/// A softmax with a line in each lane: for short lines, and those that lie side by side.
+class SoftmaxAcrossStep : public Step {
+ public:
+  explicit SoftmaxAcrossStep(LineSet lines) : lines_(std::move(lines)) {}
+
+  [[nodiscard]] int64_t scratch_bytes() const override { return (lines_.length() + 1) * 4 * kWideTiles.lanes * 4; }
+
+  void run(const Frame& frame) const override {
+    const Kernels& kernels = frame.kernels;
+    const int64_t length = lines_.length();
+    const int64_t most = int64_t{4} * kernels.tiles.lanes;
+    lines_.for_groups(frame, [&](const LineSet::Group& group, std::byte* scratch) {
+      for (int64_t first = 0; first < group.lines(); first += most) {
+        const int64_t count = std::min(most, group.lines() - first);
+        const int64_t width = round_up(count, kernels.tiles.lanes);
+        auto* powers = reinterpret_cast<float*>(scratch);
+        float* factors = powers + length * width;
+        kernels.convert(group.matrix(frame, 0, first), {powers, 1, width}, count, length);
+        kernels.column_softmax({.scores = powers, .rows = length, .width = width, .factors = factors});
+        for (float* row = powers; row < factors; row += width)
+          kernels.loops[int(VectorFn::Mul)](row, row, factors, factors, width);
+        kernels.convert({powers, 1, width}, group.matrix(frame, 1, first), count, length);
+      }
+    });
+  }
+
+ private:
+  LineSet lines_;
+};
+
 class ReduceStep : public Step {
  public:
   ReduceStep(LineSet lines, op::Combine combine)
@@ -140,9 +170,7 @@ class LineLowering {
       : lowering_(lowering), node_(node), result_(result) {}
 
   template <class Transform>
-  void emit_transform(const char* tactic, const Shape& axes, Transform transform,
-                      const std::vector<Operand>& more = {}) {
-    LineSet set = lines(axes);
+  void emit_transform(const char* tactic, LineSet set, Transform transform, const std::vector<Operand>& more = {}) {
     touched_.insert(touched_.end(), more.begin(), more.end());
     emit(tactic, std::make_unique<LineStep<Transform>>(std::move(set), std::move(transform)));
   }
@@ -154,6 +182,18 @@ class LineLowering {
 
   void emit(const char* tactic, std::unique_ptr<Step> step) {
     lowering_.emit({tactic, lowering_.graph[result_].type}, std::move(step), touched_);
+  }
+
+  void lower_softmax(const op::Softmax& softmax) {
+    LineSet set = lines({softmax.axis});
+    const bool many = set.operands[0].count() >= 8 * set.length();
+    if (!softmax.log && many && set.length() <= (set.stride() == 1 ? 48 : 1024)) {
+      return emit("softmax_across", std::make_unique<SoftmaxAcrossStep>(std::move(set)));
+    }
+    emit_transform("softmax", std::move(set),
+                   [log = softmax.log](const Frame& frame, const float* in, float* out, int64_t length) {
+                     frame.kernels.softmax(in, out, length, log);
+                   });
   }
 
   void lower_normalize(const op::Normalize& normalize, const Epilogue& epilogue) {
@@ -172,7 +212,7 @@ class LineLowering {
       frame.kernels.normalize(in, out, length, static_cast<float>(normalize.epsilon), normalize.centred, numbers(gain),
                               numbers(shift));
     };
-    emit_transform("normalize", axes, transform, {gain, shift});
+    emit_transform("normalize", lines(axes), transform, {gain, shift});
   }
 
  private:
@@ -199,16 +239,13 @@ bool lower_lines(Lowering& lowering, const Node& node, const Epilogue& epilogue,
   }
   if (!has_real_operands(lowering.graph, node)) return false;
   if (const auto* softmax = node.as<op::Softmax>()) {
-    lines.emit_transform("softmax", {softmax->axis},
-                         [log = softmax->log](const Frame& frame, const float* in, float* out, int64_t length) {
-                           frame.kernels.softmax(in, out, length, log);
-                         });
+    lines.lower_softmax(*softmax);
   } else if (const auto* normalize = node.as<op::Normalize>()) {
     lines.lower_normalize(*normalize, epilogue);
   } else if (reduce && reduce->combine != op::Combine::Product) {
     lines.emit("reduce", std::make_unique<ReduceStep>(lines.lines(reduce->axes), reduce->combine));
   } else if (accumulate) {
-    lines.emit_transform("accumulate", {accumulate->axis},
+    lines.emit_transform("accumulate", lines.lines({accumulate->axis}),
                          [how = *accumulate](const Frame&, const float* in, float* out, int64_t length) {
                            const bool multiplies = how.combine == op::Combine::Product;
                            double total = multiplies ? 1 : 0;

@@ -29,17 +29,20 @@ class MapStep : public Step {
 
   void run(const Frame& frame) const override {
     frame.parallel(sweep_.tasks(), [&](int64_t task, Worker& worker) {
-      if (std::exchange(worker.holds, 0) != 0) fill_constants(worker.scratch);
+      if (std::exchange(worker.holds, 0) != 0) fill_constants(frame, worker.scratch);
       sweep_.for_blocks(task, [&](const Sweep::Block& block) { run_block(frame, block, worker.scratch); });
     });
   }
 
  private:
-  void fill_constants(std::byte* scratch) const {
+  void fill_constants(const Frame& frame, std::byte* scratch) const {
     const int64_t count = std::min(kMapBlock, operands_[0].count());
     for (const BlockOperation& operation : code_.operations) {
       void* slot = scratch + operation.slot * kSlotBytes;
-      if (operation.kind == Kind::FillReals) std::fill_n(static_cast<float*>(slot), count, operation.real);
+      float real = operation.real;
+      if (operation.kind == Kind::FillReals) frame.kernels.convert({&real, 0, 0}, {slot}, 1, count);
+      if (operation.kind == Kind::FillInput)
+        frame.kernels.convert(frame.matrix(operands_[operation.integer + 1], 0, 0, 0), {slot}, 1, count);
       if (operation.kind == Kind::FillIntegers) std::fill_n(static_cast<int64_t*>(slot), count, operation.integer);
     }
   }
@@ -119,6 +122,7 @@ class MapStep : public Step {
         frame.kernels.convert({reals(0)}, narrow, 1, count);
         return frame.kernels.convert(narrow, {result}, 1, count);
       }
+      case Kind::FillInput:
       case Kind::FillReals:
       case Kind::FillIntegers:
         return;
@@ -136,16 +140,15 @@ bool lower_map(Lowering& lowering, const Node& node) {
   const auto* map = node.as<op::Map>();
   if (!map) return false;
   const Value& result = lowering.graph[node.outputs[0]];
-  std::vector<Operand> operands(1);
-  std::vector<Format> formats;
+  std::vector<Operand> operands;
+  operands.reserve(node.inputs.size() + 1);
   for (const ValueId id : node.inputs) {
     const Operand input = lowering.input(id);
     operands.push_back(input.with(broadcast_to(input.view, result.shape)));
-    formats.push_back(input.format);
   }
-  std::optional<MapCode> code = compile_map(map->expr, formats, Format::of(result));
+  std::optional<MapCode> code = compile_map(map->expr, operands, Format::of(result));
   if (!code) return false;
-  operands[0] = lowering.output(node.outputs[0]);
+  operands.insert(operands.begin(), lowering.output(node.outputs[0]));
   lowering.emit({"map", result.type}, std::make_unique<MapStep>(std::move(*code), operands), operands);
   return true;
 }

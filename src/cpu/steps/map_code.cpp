@@ -1,6 +1,7 @@
 #include "cpu/steps/map_code.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "cpu/steps/scalars.h"
 
@@ -26,7 +27,7 @@ bool is_byte(DType type) { return type == DType::U8 || type == DType::I8 || type
 
 class MapCompiler {
  public:
-  MapCompiler(const Expr& expr, const std::vector<Format>& inputs) : expr_(expr), inputs_(inputs) {}
+  MapCompiler(const Expr& expr, const std::vector<Operand>& inputs) : expr_(expr), inputs_(inputs) {}
 
   std::optional<MapCode> compile(const Format& output) {
     for (const Instruction& step : expr_.code) {
@@ -36,6 +37,7 @@ class MapCompiler {
     }
     const int32_t last = static_cast<int32_t>(results_.size()) - 1;
     code_.result = output.is_real() ? reals(last) : is_byte(output.type) ? results_[last] : integers(last);
+    drop_unused();
     assign_slots();
     return std::move(code_);
   }
@@ -56,6 +58,7 @@ class MapCompiler {
   int32_t reals(int32_t instruction) {
     const BlockOperation source = code_.operations[results_[instruction]];
     if (source.kind == Kind::FillIntegers) return fill(static_cast<float>(source.integer));
+    if (source.kind == Kind::ToIntegers) return saturated(source.operands[0], source.type);
     return source.gives_integers() ? add({Kind::ToReals, {results_[instruction], kNone, kNone}})
                                    : results_[instruction];
   }
@@ -68,10 +71,16 @@ class MapCompiler {
     const auto [a, b, c] = step.operands;
     switch (step.function) {
       case Fn::Input: {
-        const Format& format = inputs_[step.integer];
+        const auto& [buffer, view, format] = inputs_[step.integer];
         const bool as_reals = format.is_real() || (is_byte(format.type) && !format.quantized);
         if (!as_reals && (format.quantized || !fits_int64(format.type))) return kNone;
-        return add({.kind = as_reals ? Kind::LoadReals : Kind::LoadIntegers, .integer = step.integer});
+        bool uniform = as_reals;
+        for (size_t axis = 0; axis < view.shape.size(); ++axis)
+          uniform = uniform && (view.shape[axis] == 1 || view.strides[axis] == 0);
+        return add({.kind = uniform    ? Kind::FillInput
+                            : as_reals ? Kind::LoadReals
+                                       : Kind::LoadIntegers,
+                    .integer = step.integer});
       }
       case Fn::Constant:
         if (is_float(step.type)) return fill(static_cast<float>(step.real));
@@ -80,7 +89,7 @@ class MapCompiler {
         return cast(a, step.type);
       case Fn::Dequantize:
         if (!is_byte(expr_.code[a].type) && expr_.code[a].type != DType::I32) return kNone;
-        return vector(VectorFn::Mul, operation_on(VectorFn::Sub, a, c), reals(b));
+        return vector_of(VectorFn::Dequantize, step);
       case Fn::Quantize:
         return quantize(step);
       default:
@@ -88,29 +97,33 @@ class MapCompiler {
     }
   }
 
-  int32_t operation_on(VectorFn function, int32_t a, int32_t b) {
-    const int32_t left = reals(a);
-    return vector(function, left, reals(b));
+  int32_t vector_of(VectorFn function, const Instruction& step) {
+    const int32_t a = reals(step.operands[0]);
+    const int32_t b = reals(step.operands[1]);
+    return vector(function, a, b, reals(step.operands[2]));
+  }
+
+  /// What a round trip through an integer type leaves of some floats.
+  int32_t saturated(int32_t operation, DType type) {
+    const float infinities[] = {-INFINITY, INFINITY};
+    int64_t limits[2];
+    reals_to_integers(type, infinities, 2, limits);
+    const int32_t low = fill(static_cast<float>(limits[0]));
+    return vector(VectorFn::Saturate, operation, low, fill(static_cast<float>(limits[1])));
   }
 
   int32_t cast(int32_t from, DType type) {
     if (type == DType::F32) return reals(from);
     if (is_float(type)) return add({.kind = Kind::RoundTo, .operands = {reals(from), kNone, kNone}, .type = type});
     if (!is_float(expr_.code[from].type)) return add({Kind::Integers, {integers(from), kNone, kNone}, Fn::Cast, type});
-    if (type != DType::Bool) return integers(from, type);
+    if (type != DType::Bool) return is_byte(type) ? saturated(reals(from), type) : integers(from, type);
     const int32_t zero = fill(0);
     return vector(VectorFn::Equal, vector(VectorFn::Equal, reals(from), zero), zero);
   }
 
   int32_t quantize(const Instruction& step) {
     if (step.type != DType::U8 && step.type != DType::I8) return kNone;
-    const float lowest = step.type == DType::I8 ? -128 : 0;
-    int32_t x = vector(VectorFn::Round, operation_on(VectorFn::Div, step.operands[0], step.operands[1]));
-    x = vector(VectorFn::Add, x, reals(step.operands[2]));
-    x = vector(VectorFn::Max, x, fill(lowest));
-    x = vector(VectorFn::Min, x, fill(lowest + 255));
-    const int32_t is_number = vector(VectorFn::Equal, x, x);
-    return vector(VectorFn::Select, is_number, x, fill(0));
+    return saturated(vector_of(VectorFn::Quantize, step), step.type);
   }
 
   int32_t arithmetic(const Instruction& step) {
@@ -137,6 +150,23 @@ class MapCompiler {
     return apply_to_reals(step.function, nullptr, nullptr, nullptr, 0) ? add(operation) : kNone;
   }
 
+  void drop_unused() {
+    std::vector<BlockOperation> all = std::exchange(code_.operations, {});
+    std::vector<int32_t> places(all.size(), kNone);
+    places[code_.result] = 0;
+    for (size_t i = all.size(); i-- > 0;) {
+      for (const int32_t operand : all[i].operands) {
+        if (places[i] != kNone && operand != kNone) places[operand] = 0;
+      }
+    }
+    for (size_t i = 0; i < all.size(); ++i) {
+      if (places[i] == kNone) continue;
+      for (int32_t& operand : all[i].operands) operand = operand == kNone ? kNone : places[operand];
+      places[i] = add(all[i]);
+    }
+    code_.result = places[code_.result];
+  }
+
   void assign_slots() {
     std::vector<BlockOperation>& operations = code_.operations;
     std::vector<size_t> last_uses(operations.size());
@@ -160,14 +190,14 @@ class MapCompiler {
   }
 
   const Expr& expr_;
-  const std::vector<Format>& inputs_;
+  const std::vector<Operand>& inputs_;
   std::vector<int32_t> results_;  // By instruction: the operation that gives it.
   MapCode code_;
 };
 
 }  // namespace
 
-std::optional<MapCode> compile_map(const Expr& expr, const std::vector<Format>& inputs, const Format& output) {
+std::optional<MapCode> compile_map(const Expr& expr, const std::vector<Operand>& inputs, const Format& output) {
   if (!output.is_real() && (output.quantized || !fits_int64(output.type))) return std::nullopt;
   return MapCompiler(expr, inputs).compile(output);
 }

@@ -10,6 +10,7 @@ struct BlockOperation {
   enum class Kind : uint8_t {
     LoadReals,  // From the input number `integer`.
     LoadIntegers,
+    FillInput,     // With the one element of that input.
     FillReals,     // With `real`.
     FillIntegers,  // With `integer`.
     Vector,        // The VectorFn `integer`.
@@ -28,7 +29,9 @@ struct BlockOperation {
   int64_t integer = 0;
   int32_t slot = 0;  // Where its register lies. Fills keep theirs; the others' are reused.
 
-  [[nodiscard]] bool is_fill() const { return kind == Kind::FillReals || kind == Kind::FillIntegers; }
+  [[nodiscard]] bool is_fill() const {
+    return kind == Kind::FillInput || kind == Kind::FillReals || kind == Kind::FillIntegers;
+  }
   [[nodiscard]] bool gives_integers() const {
     return kind == Kind::LoadIntegers || kind == Kind::FillIntegers || kind == Kind::Integers ||
            kind == Kind::ToIntegers;
@@ -41,7 +44,7 @@ struct MapCode {
   int32_t slots = 0;
 };
 
-/// Nothing if the expression needs FP64, FP8 or uint64.
-std::optional<MapCode> compile_map(const Expr& expr, const std::vector<Format>& inputs, const Format& output);
+/// The inputs are broadcast already. Nothing if the expression needs FP64, FP8 or uint64.
+std::optional<MapCode> compile_map(const Expr& expr, const std::vector<Operand>& inputs, const Format& output);
 
 }  // namespace pn::cpu

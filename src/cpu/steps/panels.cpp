@@ -19,6 +19,14 @@ std::vector<int64_t> panel_widths(const Tiles& tiles, int64_t columns) {
   return widths;
 }
 
+int64_t pixel_shares(const Panels& panels, int64_t pixels, int threads) {
+  if (panels.columns <= pixels) return threads;
+  int64_t shares = 1;
+  const auto is_even = [&] { return round_up(shares * panels.count(), threads) * 10 <= shares * panels.count() * 11; };
+  while (!is_even() && (shares + 1) * 8 <= pixels) ++shares;
+  return shares;
+}
+
 std::byte* pack_steps(const Kernels& kernels, Arithmetic arithmetic, Matrix source, int64_t length, int64_t columns,
                       std::byte* panel, int32_t* column_sums) {
   const int64_t width = round_up(columns, kernels.tiles.lanes);

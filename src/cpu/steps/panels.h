@@ -28,6 +28,10 @@ struct Panels {
 /// The panel widths worth trying for this many columns, the most promising first.
 std::vector<int64_t> panel_widths(const Tiles& tiles, int64_t columns);
 
+/// Threads share out the pixels, unless the weights are the larger part: then the pixels are divided only as far as
+/// is needed to give each thread as many panels as the next.
+int64_t pixel_shares(const Panels& panels, int64_t pixels, int threads);
+
 /// Packs `length` rows of `source`, padded with zeros to whole steps, and returns the end of what it wrote.
 /// For Int8, adds each column's sum to `column_sums`.
 std::byte* pack_steps(const Kernels& kernels, Arithmetic arithmetic, Matrix source, int64_t length, int64_t columns,

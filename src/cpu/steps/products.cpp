@@ -181,6 +181,18 @@ class ProductLowering {
     if (has_narrow_kernels && lowering_.isa.bf16 && weights.type == DType::BF16) arithmetic_ = Arithmetic::BF16;
   }
 
+  /// An image that is one pixel wide, as TensorFlow states a sequence, runs faster as one that is one pixel high.
+  static void turn_columns(Convolution& convolution) {
+    if (convolution.x.extent(kWidth) != 1 || convolution.out.extent(kWidth) != 1 || convolution.kernel[2] != 1) return;
+    for (Operand* operand : {&convolution.x, &convolution.out, &convolution.residual, &convolution.weights}) {
+      if (!*operand) continue;
+      for (Shape* axes : {&operand->view.shape, &operand->view.strides}) std::swap(axes->back(), axes->end()[-2]);
+    }
+    for (Triple* axes : {&convolution.kernel, &convolution.strides, &convolution.dilations, &convolution.pads}) {
+      std::swap((*axes)[1], (*axes)[2]);
+    }
+  }
+
   /// The pixels of a 1x1 convolution are one long row wherever their strides allow it.
   static void join_rows(Convolution& convolution) {
     if (convolution.taps() != 1 || convolution.strides != Triple{1, 1, 1} || convolution.pads != Triple{} ||
@@ -212,6 +224,7 @@ class ProductLowering {
     convolution.arithmetic = arithmetic_;
     convolution.weight_scales = weight_scales_;
     convolution.epilogue = epilogue_;
+    turn_columns(convolution);
     join_rows(convolution);
     std::vector<Tactic> tactics = (depthwise ? depthwise_tactics : direct_tactics)(lowering_, convolution);
     if (!depthwise) {

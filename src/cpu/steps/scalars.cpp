@@ -42,8 +42,11 @@ bool fits_int64(DType type) { return !is_float(type) && type != DType::U64; }
 
 void load_integers(DType type, const std::byte* from, int64_t stride, int64_t count, int64_t* to) {
   with_integer(type, [&]<class Integer>(Integer) {
+    const auto* numbers = reinterpret_cast<const Integer*>(from);
+    if (stride == 0) return void(std::fill_n(to, count, *numbers));
+    if (stride == 1) return void(std::copy_n(numbers, count, to));
     // NOLINTNEXTLINE(bugprone-signed-char-misuse): these bytes are numbers.
-    for (int64_t i = 0; i < count; ++i) to[i] = reinterpret_cast<const Integer*>(from)[i * stride];
+    for (int64_t i = 0; i < count; ++i) to[i] = numbers[i * stride];
   });
 }
 

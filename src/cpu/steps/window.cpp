@@ -25,6 +25,7 @@ class WindowStep : public Step {
     slices_ = ceil_div(out.extent(0), block_.channels);
     stage_ = stage_for(block_.channels);
     last_stage_ = stage_for(round_up(out.extent(0) - (slices_ - 1) * block_.channels, lanes_));
+    reads_in_place_ = !combine_ && conv_.x.format == Format{} && conv_.x.stride(0) == 1 && out.extent(0) % lanes_ == 0;
     if (!combine_ && (!lowering.is_constant(conv_.weights) || !lowering.is_constant(conv_.bias))) {
       workspace_ = lowering.workspace(weight_bytes());
     }
@@ -36,16 +37,16 @@ class WindowStep : public Step {
   }
 
   [[nodiscard]] int64_t scratch_bytes() const override { return stage_.bytes() + block_.width * block_.channels * 4; }
-  [[nodiscard]] int64_t packed_bytes() const override { return combine_ || workspace_ ? 0 : weight_bytes(); }
+  [[nodiscard]] Packing packing() const override { return {combine_ || workspace_ ? 0 : weight_bytes()}; }
 
-  void pack(const Frame& frame, std::byte* packed) override {
-    packed_ = reinterpret_cast<float*>(packed);
-    if (packed_bytes() > 0) pack_weights(frame, packed_);
+  void pack(const Frame& frame, std::byte* packed) const override {
+    pack_weights(frame, reinterpret_cast<float*>(packed));
   }
+  void prepare(const std::byte* packed) override { packed_ = packed; }
 
   void run(const Frame& frame) const override {
-    float* weights = workspace_ ? reinterpret_cast<float*>(frame.address(workspace_)) : packed_;
-    if (workspace_) pack_weights(frame, weights);
+    if (workspace_) pack(frame, frame.address(workspace_));
+    const auto* weights = reinterpret_cast<const float*>(workspace_ ? frame.address(workspace_) : packed_);
     const int64_t across = ceil_div(conv_.out.extent(kWidth), block_.width);
     const int64_t down = ceil_div(conv_.out.extent(kHeight), block_.height);
     frame.parallel(conv_.out.extent(kDepth) * down * across * slices_, [&](int64_t task, Worker& worker) {
@@ -91,18 +92,24 @@ class WindowStep : public Step {
     const int64_t channels = channels_of(slice);
     const int64_t height = std::min(block_.height, conv_.out.extent(kHeight) - at[1]);
     WindowRow row{.source_row_stride = stage.tap_rows * stage.row_bytes / 4,
+                  .source_pixel_stride = stage.pixel_bytes / 4,
+                  .end_inside = INT32_MAX,
                   .channels = stage.pixel_bytes / 4,
                   .kernel_height = conv_.kernel[1],
                   .kernel_width = conv_.kernel[2],
                   .stride = conv_.strides[2],
                   .dilation = conv_.dilations[2],
-                  .weights = combine_ ? nullptr : weights + slice * slice_floats(),
                   .out = reinterpret_cast<float*>(scratch + stage_.bytes()),
                   .width = std::min(block_.width, conv_.out.extent(kWidth) - at[2])};
-    stage.fill(frame, conv_, first * conv_.x.stride(0), channels, at, height, row.width, scratch);
+    if (!combine_) {
+      row.bias = weights + slice * slice_floats();
+      row.weights = row.bias + row.channels;
+    }
+    if (!reads_in_place_) stage.fill(frame, conv_, first * conv_.x.stride(0), channels, at, height, row.width, scratch);
     Finish finish = conv_.finish(frame, conv_.items[0], first, at);
     for (int64_t y = 0; y < height; ++y, ++at[1], conv_.move_down(finish)) {
       row.source = reinterpret_cast<const float*>(scratch + stage.output_offset(y, 0));
+      if (reads_in_place_) aim_at_image(frame, at, first, row);
       if (combine_) {
         frame.kernels.pool(combine_ == op::Combine::Max ? Fold::Max : Fold::Sum, row);
       } else {
@@ -113,12 +120,28 @@ class WindowStep : public Step {
     }
   }
 
+  /// Leaves out the kernel's rows that lie in the padding.
+  void aim_at_image(const Frame& frame, const Triple& at, int64_t channel, WindowRow& row) const {
+    const Operand& x = conv_.x;
+    const int64_t skipped = taps_before(1, at[1], 0);
+    const int64_t top = at[1] * conv_.strides[1] - conv_.pads[1] + skipped * conv_.dilations[1];
+    const int64_t left = at[2] * conv_.strides[2] - conv_.pads[2];
+    row.source = reinterpret_cast<const float*>(frame.address(x, channel + pixel_offset(x, {at[0], top, left})));
+    row.source_row_stride = conv_.dilations[1] * x.stride(kHeight);
+    row.source_pixel_stride = x.stride(kWidth);
+    row.first_inside = -left;
+    row.end_inside = x.extent(kWidth) - left;
+    row.kernel_height = taps_inside(1, at[1]);
+    row.weights = row.bias + (1 + skipped * row.kernel_width) * row.channels;
+  }
+
+  /// The taps of an output's window that lie before the input position `limit`.
+  [[nodiscard]] int64_t taps_before(size_t axis, int64_t output, int64_t limit) const {
+    const int64_t room = std::max<int64_t>(limit - output * conv_.strides[axis] + conv_.pads[axis], 0);
+    return std::min(conv_.kernel[axis], conv_.dilations[axis] == 1 ? room : ceil_div(room, conv_.dilations[axis]));
+  }
   [[nodiscard]] int64_t taps_inside(size_t axis, int64_t output) const {
-    const int64_t start = output * conv_.strides[axis] - conv_.pads[axis];
-    const auto taps_below = [&](int64_t limit) {
-      return std::min(conv_.kernel[axis], ceil_div(std::max<int64_t>(limit - start, 0), conv_.dilations[axis]));
-    };
-    return taps_below(conv_.x.extent(axis + 1)) - taps_below(0);
+    return taps_before(axis, output, conv_.x.extent(axis + 1)) - taps_before(axis, output, 0);
   }
 
   void divide_by_counts(const WindowRow& row, const Triple& at) const {
@@ -136,9 +159,10 @@ class WindowStep : public Step {
   int64_t lanes_;
   WindowBlocking block_{};
   int64_t slices_ = 0;
+  bool reads_in_place_ = false;
   Stage stage_, last_stage_;
   Operand workspace_;
-  float* packed_ = nullptr;
+  const std::byte* packed_ = nullptr;
 };
 
 void emit_window(Lowering& lowering, const Convolution& convolution, std::optional<op::Combine> combine,

@@ -24,15 +24,14 @@ int64_t tile_count(const Convolution& convolution, int64_t tile) {
 
 class WinogradStep : public Step {
  public:
-  WinogradStep(const Lowering& lowering, const Convolution& convolution, int64_t tile, int64_t block_tiles)
+  WinogradStep(Lowering& lowering, const Convolution& convolution, int64_t tile, int64_t block_tiles)
       : conv_(convolution), tile_(tile), planes_((tile + 2) * (tile + 2)), tiles_(tile_count(conv_, tile)) {
     const int64_t channels = conv_.x.extent(0);
     const int64_t columns = conv_.out.extent(0);
     const Tiles& registers = lowering.isa.kernels.tiles;
     pitch_ = round_up(channels, registers.lanes);
     panels_ = {columns, planes_ * channels, panel_widths(registers, columns)[0], registers.lanes};
-    const bool by_panels = panels_.count() >= lowering.threads() && columns > 2 * tiles_;
-    block_tiles_ = even_share(tiles_, block_tiles, by_panels ? 1 : lowering.threads());
+    block_tiles_ = even_share(tiles_, block_tiles, pixel_shares(panels_, tiles_, lowering.threads()));
     // Odd numbers of cache lines, so that a tile's planes fall into different cache sets.
     input_plane_ = round_up(block_tiles_ * pitch_, 16) | 16;
     output_plane_ = round_up(block_tiles_ * panels_.width, 16) | 16;
@@ -40,6 +39,7 @@ class WinogradStep : public Step {
     down_ = ceil_div(conv_.out.extent(kHeight), tile);
     longest_run_ = std::clamp<int64_t>(256 / std::max(pitch_, panels_.width), 1, across_);
     stage_ = Stage(conv_, {}, tile, tile * longest_run_, pitch_);
+    fetches_ = choose_fetches(lowering, conv_);
     reads_in_place_ = conv_.x.format == Format{} && conv_.x.stride(0) == 1;
   }
 
@@ -47,12 +47,20 @@ class WinogradStep : public Step {
     return stage_.bytes() +
            (planes_ * (input_plane_ + output_plane_) + tile_ * tile_ * longest_run_ * panels_.width) * 4;
   }
-  [[nodiscard]] int64_t packed_bytes() const override { return panels_.bytes() + panels_.padded_columns() * 4; }
 
-  void pack(const Frame& frame, std::byte* packed) override {
+  [[nodiscard]] Packing packing() const override {
+    return {panels_.bytes() + panels_.padded_columns() * 4,
+            {conv_.weights, conv_.bias},
+            fmt::format("winograd {} {} {}", tile_, panels_.width, panels_.lanes)};
+  }
+
+  void prepare(const std::byte* packed) override {
     packed_ = packed;
     row_offsets_ = even_offsets(block_tiles_, pitch_ * 4);
     depth_offsets_ = even_offsets(conv_.x.extent(0), 4);
+  }
+
+  void pack(const Frame& frame, std::byte* packed) const override {
     frame.kernels.convert(frame.matrix(conv_.bias, 0, 0, conv_.bias.stride(0)), {packed + panels_.bytes()}, 1,
                           panels_.columns);
     frame.parallel(panels_.count(), [&](int64_t panel, Worker&) {
@@ -74,7 +82,7 @@ class WinogradStep : public Step {
         });
       }
       const int64_t panel = task % panels_.count();
-      multiply_planes(frame, panel, count, inputs, outputs);
+      multiply_planes(frame, panel, first, count, inputs, outputs);
       for_runs(first, count, [&](const Triple& at, int64_t done, int64_t run) {
         finish_run(frame, at, run, panel, outputs + done * panels_.width, outputs + planes_ * output_plane_);
       });
@@ -90,6 +98,29 @@ class WinogradStep : public Step {
       const int64_t column = (first + done) % across_;
       run = std::min({longest_run_, count - done, across_ - column});
       visit(Triple{row / down_, row % down_ * tile_, column * tile_}, done, run);
+    }
+  }
+
+  struct Upcoming {
+    std::array<Region, 36> regions;
+    int64_t count = 0;
+  };
+
+  /// Adds the pixels of some tiles, `lower` rows further down, as far as there is room.
+  void list_rows(const Frame& frame, const Operand& image, int64_t first, int64_t count, int64_t lower, int64_t channel,
+                 int64_t channels, Upcoming& upcoming) const {
+    const int64_t size = image.format.bytes();
+    for (int64_t run = 0; count > 0; first += run, count -= run) {
+      run = std::min(count, across_ - first % across_);
+      const Triple at{first / across_ / down_, first / across_ % down_ * tile_ + lower, first % across_ * tile_};
+      const std::byte* data = frame.address(image, pixel_offset(image, at) + channel);
+      const int64_t pixel = image.stride(kWidth) * size;
+      const int64_t line = image.stride(kHeight) * size;
+      const bool dense = image.stride(kWidth) == channels;
+      for (int64_t y = 0; y < (dense ? 1 : tile_) && upcoming.count < planes_; ++y) {
+        upcoming.regions[upcoming.count++] = dense ? Region{data, tile_, run * tile_ * pixel, line}
+                                                   : Region{data + y * line, run * tile_, channels * size, pixel};
+      }
     }
   }
 
@@ -157,13 +188,27 @@ class WinogradStep : public Step {
     transform(end_inside, run, false);
   }
 
-  void multiply_planes(const Frame& frame, int64_t panel, int64_t tiles, const float* inputs, float* outputs) const {
+  void multiply_planes(const Frame& frame, int64_t panel, int64_t first, int64_t tiles, const float* inputs,
+                       float* outputs) const {
     PanelProduct product{nullptr, row_offsets_.data(), depth_offsets_.data(),
                          tiles,   conv_.x.extent(0),   panels_.columns_of(panel)};
     product.upcoming = packed_ + panels_.offset(panel);
     product.upcoming_bytes = product.depth * panels_.step_bytes(panel);
     product.sums_stride = panels_.width;
+    // Meanwhile, fetch these tiles' outputs and the next block's inputs.
+    Upcoming upcoming;
+    const int64_t next = first + tiles;
+    if (fetches_.outputs)
+      list_rows(frame, conv_.out, first, tiles, 0, panel * panels_.width, product.columns, upcoming);
+    if (fetches_.inputs && panel + 1 == panels_.count() && conv_.x.stride(0) == 1) {
+      list_rows(frame, conv_.x, next, std::min(block_tiles_, tiles_ - next), 2 - conv_.pads[1], 0, conv_.x.extent(0),
+                upcoming);
+    }
+    const int64_t shares = std::max<int64_t>(1, planes_ / std::max<int64_t>(upcoming.count, 1));
     for (int64_t plane = 0; plane < planes_; ++plane) {
+      product.next_source = plane / shares < upcoming.count
+                                ? share_of(upcoming.regions[plane / shares], plane % shares, shares)
+                                : Region{};
       product.source = reinterpret_cast<const std::byte*>(inputs + plane * input_plane_);
       product.sums = outputs + plane * output_plane_;
       product.panel = std::exchange(product.upcoming, product.upcoming + product.upcoming_bytes);
@@ -192,6 +237,7 @@ class WinogradStep : public Step {
   int64_t across_ = 0, down_ = 0, longest_run_ = 0;
   Panels panels_;
   Stage stage_;
+  Fetches fetches_;
   bool reads_in_place_ = false;
   const std::byte* packed_ = nullptr;
   std::vector<int32_t> row_offsets_, depth_offsets_;
