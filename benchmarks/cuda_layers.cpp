@@ -11,7 +11,9 @@
 #include <random>
 
 #include "base/log.h"
+#include "cuda/lower/selection.h"
 #include "cuda/runtime/plan.h"
+#include "cuda/tactics/product.h"
 #include "onnx/import.h"
 #include "precision/calibration.h"
 #include "precision/precision.h"
@@ -78,6 +80,18 @@ void print_profile(const Plan& plan, Session& session) {
   }
 }
 
+/// What the cost models know of each product, to go with the survey's times.
+void print_products(const Graph& graph) {
+  Choices choices;
+  cuda::BuildCache cache;
+  const cuda::DeviceFacts device = cuda::device_facts(0);
+  const cuda::Context context(graph, choices, device, true, cache);
+  for (const cuda::Unit& unit : context.units.all()) {
+    if (const auto product = cuda::Product::of(context, unit))
+      fmt::print("Product {} {}\n", cuda::tactic_option(unit), product->key());
+  }
+}
+
 void study(const std::vector<std::string>& arguments) {
   const auto backend = find_backend("cuda").create({});
   Graph graph = importer::Model::load(arguments[0]).lower().graph;
@@ -110,6 +124,7 @@ void study(const std::vector<std::string>& arguments) {
     std::fflush(stdout);
   };
   report("default", {}, true);
+  print_products(graph);
   log::set_level(log::Level::Verbose);
   const Advice advice = backend->advise(graph, {}, std::stod(arguments[2]));
   log::set_level(log::Level::Info);

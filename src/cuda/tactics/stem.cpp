@@ -46,8 +46,8 @@ struct StemPlan {
   [[nodiscard]] double microseconds(const DeviceFacts& device) const {
     const double tiles_each = ceil_div(tiles(), device.multiprocessors);
     const double together = std::min<double>(resident(device), tiles_each);
-    const double tasks = ceil_div(tile_height() * tile_width(), 16) * columns() / warp_columns();
-    const double task = steps() * warp_columns() / 8 * 1.7 + warp_columns() / 8.0 * product.epilogue_work + 8;
+    const double tasks = ceil_div(tile_height() * tile_width(), 16) * ceil_div(columns(), warp_columns());
+    const double task = steps() * warp_columns() / 8.0 * 1.7 + warp_columns() / 8.0 * product.epilogue_work + 8;
     const double work =
         tasks * task + patch_height() * patch_width() * 0.3 + (pooling ? height * width * columns() * 0.17 : 0);
     const double latency =
