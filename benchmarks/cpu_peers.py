@@ -99,7 +99,7 @@ def serve_peer(name: str, model: Path, samples: list[Sample], pipe: Connection) 
     infer = load_peer(name, model, samples[0])
     pipe.send([np.array(infer(sample)) for sample in samples])
     while seconds := pipe.recv():
-        times = []
+        times: list[float] = []
         for limit in (0.1, seconds):  # The first pass warms up.
             times = []
             end = time.perf_counter() + limit

@@ -6,6 +6,7 @@ static and dynamic shapes, because each writes the same network differently.
 """
 
 import argparse
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ TEXT = {"input_ids": (1, 128), "attention_mask": (1, 128), "token_type_ids": (1,
 class Export:
     repository: str
     loader: str
-    inputs: dict[str, tuple[int, ...]]
+    inputs: Mapping[str, tuple[int, ...]]
     outputs: tuple[str, ...]
     dynamo: bool
     dynamic_axes: tuple[str, ...] = ()

@@ -184,7 +184,7 @@ class NodeWorker:
         if self.process is None or self.process.poll() is not None:
             ours, theirs = socket.socketpair()
             with ours, theirs:
-                self.process = subprocess.Popen(self.command, stdin=theirs, start_new_session=True)
+                self.process = subprocess.Popen(self.command, stdin=theirs.fileno(), start_new_session=True)
                 self.channel = ours.makefile("rwb")
         engine = self.folder / f"engine-{os.getpid()}"
         if order["job"].get("engine"):

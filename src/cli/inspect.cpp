@@ -52,7 +52,7 @@ void print_summary(const engine::Engine& built) {
     return fmt::format("{}: {} {}", port.name, name_of(port.type), shape_text(port.shape));
   };
   print_field("Target",
-              fmt::format("{} {}, built on {}", built.backend, built.target.architecture, built.target.device_name));
+              fmt::format("{} {}, built for {}", built.backend, built.target.architecture, built.target.device_name));
   print_field("Model", "SHA-256 " + built.model_hash);
   for (const Port& input : main.inputs) print_field("Input", port_text(input));
   if (main.tail) {

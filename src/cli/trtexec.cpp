@@ -40,6 +40,14 @@ void warn_of_idle_flags(const Arguments& arguments) {
     const Flag* flag = find_flag(given.name);
     if (flag && flag->help.starts_with("No effect")) log::warning("--{} is ignored. {}", given.name, flag->help);
   }
+  for (const char* flag : {"precision", "fp16", "bf16", "int8", "best", "minShapes", "optShapes", "maxShapes",
+                           "maxMapDrop", "minTop1Agreement", "minCosine", "maxRelativeError", "preprocess"}) {
+    if (arguments.has("loadEngine") && arguments.has(flag))
+      log::warning("--{} is ignored: it applies to a build, and this engine is loaded.", flag);
+  }
+  if (arguments.has("loadEngine") && arguments.has("accuracyThreshold") && !arguments.has("loadRefOutputs")) {
+    log::warning("--accuracyThreshold is ignored: a loaded engine is compared only with --loadRefOutputs.");
+  }
   if (arguments.has("streams")) log::warning("--streams is deprecated. Use --infStreams.");
 }
 
@@ -165,7 +173,7 @@ int run_as_trtexec(const Arguments& arguments) {
   bool runs = !arguments.has("skipInference");
   if (arguments.has("loadEngine")) {
     built = load_engine(arguments);
-    log::info("Loaded a {} engine, built on {}.", built.backend, built.target.device_name);
+    log::info("Loaded a {} engine, built for {}.", built.backend, built.target.device_name);
   } else {
     Built fresh = build_for_run(arguments);
     built = std::move(fresh.checked.engine);

@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "engine/padding.h"
+#include "engine/shape_hints.h"
 #include "engine/specializer.h"
 #include "engine/truth.h"
 
@@ -19,6 +20,17 @@ std::vector<Port> model_outputs(std::vector<Port> graph_outputs, const std::opti
   std::vector<Port> ports;
   for (const auto& output : tail->outputs()) ports.push_back({output.name, output.type, output.shape(0)});
   return ports;
+}
+
+importer::Lowered lower_at(const importer::Model& model, const InputShapes& shapes) try {
+  return model.lower(shapes);
+} catch (const Error& error) {
+  if (std::ranges::all_of(model.inputs(), &importer::Declaration::is_static)) throw;
+  std::string text;
+  for (size_t i = 0; i < shapes.size(); ++i)
+    text += fmt::format("{}{}:{}", i ? "," : "", model.inputs()[i].name, shape_text(shapes[i]));
+  fail("{} The input shapes were {}. If they do not suit the model, set others with --shapes or --minShapes.",
+       error.what(), text);
 }
 
 bool is_quantized(const Graph& graph) {
@@ -59,8 +71,8 @@ Builder::Builder(BuildOptions options) : options_(std::move(options)), model_(im
   log::info("Back end: {} ({}, {}){}", entry.name, backend_->target().device_name, backend_->target().architecture,
             fell_back ? ", because there is no usable GPU" : "");
 
-  profiles_ = resolve_profiles(model_.inputs(), options_.profiles, options_.shapes);
-  importer::Lowered lowered = model_.lower(profiles_.front().opt);
+  profiles_ = resolve_profiles(model_.inputs(), options_.profiles, with_hinted_shapes(model_, options_));
+  importer::Lowered lowered = lower_at(model_, profiles_.front().opt);
   if (lowered.tail) {
     std::string names;
     for (const std::string& name : lowered.tail->node_names()) names += (names.empty() ? "" : ", ") + name;
@@ -133,9 +145,21 @@ void Builder::choose_other_shapes() {
   for (const Profile& profile : profiles_) cover_range(profile);
 }
 
+accuracy::Runner Builder::truth(const importer::Lowered& model, const accuracy::Samples& samples) {
+  const bool is_made_up = samples.origin() != accuracy::Samples::Origin::User;
+  return [run = exact_runner(model, samples.size()), is_made_up](const std::vector<Tensor>& inputs) {
+    try {
+      return run(inputs);
+    } catch (const Error& error) {
+      fail("The FP32 model itself fails on {}. {}{}", is_made_up ? "made-up inputs" : "a sample", error.what(),
+           is_made_up ? " Give real ones with --data or --loadInputs." : "");
+    }
+  };
+}
+
 const accuracy::Gate& Builder::gate() {
   if (!gate_) {
-    gate_.emplace(interface_, gate_samples_, exact_runner(pipeline_->model(), gate_samples_.size()), options_.gate);
+    gate_.emplace(interface_, gate_samples_, truth(pipeline_->model(), gate_samples_), options_.gate);
   }
   return *gate_;
 }
@@ -154,7 +178,7 @@ accuracy::Gate Builder::gate_for(const importer::Lowered& model) const {
   limits.expected.clear();
   limits.screen_only = true;
   samples = samples.spread(kSamplesAtOtherShapes);
-  return {interface, samples, exact_runner(model, samples.size()), limits};
+  return {interface, samples, truth(model, samples), limits};
 }
 
 Engine Builder::assemble(const Compiled& compiled) const {
@@ -200,7 +224,11 @@ void Builder::add_other_shapes(CheckedEngine& checked) {
   for (OtherShapes& other : other_shapes_) {
     const std::string text = shapes_text(interface_.inputs, other.shapes);
     log::verbose("Building for ({})", text);
-    Pipeline pipeline(model_.lower(other.shapes), *backend_, options_.precision, calibration_.get());
+    if (other.passed && other.passed->first == route) {
+      checked.engine.add_prebuilt(other.passed->second);
+      continue;
+    }
+    Pipeline pipeline(lower_at(model_, other.shapes), *backend_, options_.precision, calibration_.get());
     const Compiled compiled = pipeline.compile(route);
     if (can_run_) {
       if (!other.gate) other.gate = gate_for(pipeline.model());
@@ -211,6 +239,7 @@ void Builder::add_other_shapes(CheckedEngine& checked) {
         return;
       }
     }
+    other.passed.emplace(route, compiled.variant);
     checked.engine.add_prebuilt(compiled.variant);
   }
   checked.engine.padded = padded_shapes_;

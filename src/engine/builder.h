@@ -61,6 +61,7 @@ class Builder {
 
  private:
   [[nodiscard]] Engine assemble(const Compiled& compiled) const;
+  static accuracy::Runner truth(const importer::Lowered& model, const accuracy::Samples& samples);
   void choose_other_shapes();
   void cover_range(const Profile& profile);
   void add_other_shape(const InputShapes& shapes);
@@ -70,6 +71,7 @@ class Builder {
   struct OtherShapes {
     InputShapes shapes;
     std::optional<accuracy::Gate> gate;
+    std::optional<std::pair<Route, Variant>> passed;  // The latest: most trials change only the tuned shape's tactics.
   };
 
   BuildOptions options_;

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from program import BRIEFLY, assert_close, exported_output, pacenote, refusal, write_convnet, write_model, write_sample
-
 from onnx import TensorProto, helper
+from program import BRIEFLY, assert_close, exported_output, pacenote, refusal, write_convnet, write_model, write_sample
 
 WIDE = ("--minShapes=x:0:1x4x4x4", "--optShapes=x:0:2x4x8x8", "--maxShapes=x:0:4x4x32x32")
 
@@ -78,3 +77,9 @@ def test_a_model_that_mixes_its_batch_is_not_padded():
     ports = [[helper.make_tensor_value_info(port, TensorProto.FLOAT, ["batch", 4])] for port in ("x:0", "y")]
     model = write_model("mix.onnx", [helper.make_node("Softmax", ["x:0"], ["y"], axis=0)], *ports)
     assert compiles_to_run(model, (5, 4), f"--onnx={model}", "--minShapes=x:0:1x4", "--maxShapes=x:0:40x4")
+
+
+def test_unset_shapes_come_from_the_data(model):
+    np.save("stack.npy", np.random.default_rng(0).normal(size=(6, 4, 5, 7)).astype("f"))
+    text = pacenote("build", model, "--data=stack.npy", "--saveEngine=a.plan").stdout
+    assert "built as 1x4x5x7" in text and "on 6 samples" in text

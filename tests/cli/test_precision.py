@@ -2,9 +2,8 @@ import re
 
 import numpy as np
 import pytest
-from program import pacenote, strict_json, write_model
-
 from onnx import TensorProto, helper
+from program import pacenote, strict_json, write_model
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 from program import (
     BRIEFLY,
     assert_close,
@@ -17,8 +18,6 @@ from program import (
     write_model,
     write_sample,
 )
-
-from onnx import TensorProto, helper
 
 NUMBER = r"[0-9.e+-]+"
 
