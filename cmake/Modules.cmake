@@ -5,7 +5,9 @@ target_include_directories(pacenote_options INTERFACE ${PROJECT_SOURCE_DIR}/src 
 target_compile_options(pacenote_options INTERFACE
   -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers $<$<BOOL:${PACENOTE_WERROR}>:-Werror>
   # GCC 12 reports these falsely inside std::string, std::optional and std::variant.
-  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized>)
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized>
+  # A unity build makes every source look like a header.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 
 # pacenote_module(<name> [USES <module>...] [LIBRARIES <target>...] [EXCLUDE <regex>])
 #
