@@ -100,6 +100,7 @@ GraphDef GraphDef::read(Reader& reader) {
   Reader::require(depth <= kMaxNesting + 1);
   GraphDef graph;
   reader(graph.inputs, graph.outputs, graph.initializers, graph.nodes, graph.declared_outputs);
+  Reader::require(graph.declared_outputs.size() == graph.outputs.size());
   return graph;
 }
 

@@ -46,7 +46,7 @@ class TailBuilder {
   HostTail finish(const ModelDef& model) {
     for (const std::string& name : model.graph.outputs) provide(name);
     tail_.graph.outputs = model.graph.outputs;
-    tail_.outputs = model.outputs;
+    tail_.outputs = tail_.graph.declared_outputs = model.outputs;
     return {checked_definition(std::move(tail_)), reason_};
   }
 

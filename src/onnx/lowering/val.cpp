@@ -1,5 +1,7 @@
 #include "onnx/lowering/val.h"
 
+#include <cmath>
+
 #include "onnx/lowering/emitter.h"
 
 namespace pn::importer {
@@ -85,6 +87,7 @@ Val apply(Fn function, std::initializer_list<Operand> operands) {
   std::array<int32_t, 3> read{-1, -1, -1};
   auto next = read.begin();
   for (const Operand& operand : operands) {
+    require(is_float(type) || std::fabs(operand.number) < 0x1p63, "float inputs");
     *next++ =
         operand.is_number ? expr.constant(operand.number, type) : expr.input(std::ssize(inputs), operand.tensor.type());
     if (!operand.is_number) inputs.push_back(operand.tensor);

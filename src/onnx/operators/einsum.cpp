@@ -32,7 +32,7 @@ struct Term {
 std::string with_ellipsis_spelled(std::string letters, int64_t axes) {
   if (const size_t dots = letters.find("..."); dots != std::string::npos) {
     letters.erase(dots, 3);
-    for (char code = 1; code <= axes; ++code) letters.insert(dots, 1, code);
+    for (int64_t code = 1; code <= axes; ++code) letters.insert(dots, 1, static_cast<char>(code));
   }
   require(letters.find('.') == std::string::npos, "at most one ellipsis in each term");
   return letters;
