@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "cli/build_flags.h"
 #include "cli/reports.h"
+#include "cli/sweep/workers.h"
 #include "cli/timing_cache.h"
 #include "cli/verbs.h"
 #include "engine/precision_search.h"
@@ -77,10 +78,9 @@ int build_verb(const Arguments& arguments) {
 int print_knobs(const Arguments& arguments) {
   const std::string backend = arguments.has("backend") ? arguments.choice("backend", {"cpu", "cuda"}) : "";
   const std::string knob = arguments.text("helpBuildRoute");
-  const KnobDatabase knobs = knob.empty()
-                                 ? KnobDatabase::declared(engine::choose_backend(backend, arguments.text("arch")))
-                                 : KnobDatabase::declared(backend).only(knob);
-  fmt::print("{}\n", knobs.json());
+  const KnobDatabase knobs =
+      knob.empty() || arguments.has("builder") ? builder_knobs(arguments) : KnobDatabase::declared(backend);
+  fmt::print("{}\n", (knob.empty() ? knobs : knobs.only(knob)).json());
   return 0;
 }
 

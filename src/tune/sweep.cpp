@@ -136,7 +136,7 @@ class Sweep {
   bool post_next() {
     if (!may_search()) return false;
     std::optional<Search::Request> request = search_->ask(budget_.left(started()));
-    exhausted_ = !request;
+    exhausted_ = !request && !crew_.has_work();
     if (!request) return false;
     if (auto* advise = std::get_if<AdviseJob>(&*request)) {
       crew_.post(kAdviceTicket, std::move(*advise));
@@ -268,7 +268,10 @@ class Sweep {
       if (!trial || !trial->result.passed() || chosen.size() == skipped + kFinalists) return;
       const std::string& engine = trial->result.fingerprint;
       const auto same = [&](const Trial* other) {
-        return other == trial || (!engine.empty() && other->result.fingerprint == engine);
+        if (other == trial) return true;
+        // An outside builder's engines cannot be compared, but times that agree to the last digit are no coincidence.
+        return engine.empty() ? other->result.passed() && other->result.ms == trial->result.ms
+                              : other->result.fingerprint == engine;
       };
       if (std::ranges::none_of(chosen, same)) chosen.push_back(trial);
     };

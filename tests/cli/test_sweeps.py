@@ -67,6 +67,11 @@ def test_the_builder_gets_its_own_flags_untouched():
     ]
 
 
+def test_the_builders_knobs_can_be_listed():
+    knobs = json.loads(pacenote("--helpBuildRoute=tile", f"--builder={scripted_builder()}").stdout)["tuner_options"]
+    assert [knob["allowed_values"] for knob in knobs] == ["-tile=[16|32|64]"]
+
+
 def test_all_engines_are_kept_under_their_own_numbers():
     pacenote(*sweep_flags(ROUTES, "--tuningSearch=mixed", "--saveAllEngines"))
     assert len(rows()) == 7

@@ -187,6 +187,29 @@ TEST_F(SweepTest, TheReportKeepsNamesAsText) {
   EXPECT_THAT(page, HasSubstr("<code>-b=1</code></td><td class=\"number\">-20.0%"));
 }
 
+TEST_F(SweepTest, EachFaultInAWorkerProcessCostsOnlyItsTrial) {
+  options.search = SearchKind::Fast;
+  options.trial_seconds = 2;
+  std::vector<std::string> messages;
+  for (const Trial& trial : sweep(*process_pool({{FAULTY_WORKER}}), options).trials)
+    messages.push_back(trial.result.message);
+  EXPECT_THAT(messages, testing::ElementsAre("", HasSubstr("signal 6"), HasSubstr("timed out"), "Out of host memory.",
+                                             "The context is poisoned.", "This route cannot be built.", ""));
+  EXPECT_EQ(read_file(options.engine), "-a=1 -fault=none");
+}
+
+TEST_F(SweepTest, ContinuesACacheOfFormatOne) {
+  write_file(options.cache, read_file("tests/tune/cache_v1.jsonl"));
+  options.resume = true;
+  const SweepResult result = run();
+  EXPECT_EQ(result.trials.at(1).result.message, "This route cannot be built.");
+  EXPECT_EQ(result.changes, "-b=1");
+  EXPECT_EQ(result.winner_ms, 0.8);
+  EXPECT_TRUE(result.gain.value().significant);
+  EXPECT_EQ(script.runs, 0);
+  EXPECT_EQ(read_file(options.engine), "-a=0 -b=1");
+}
+
 class ManyWorkers : public SweepTest {
  protected:
   void hire(double slowness, const char* hardware = "scripted") {

@@ -131,7 +131,10 @@ class ManifestReader {
         ManifestJson entry = flags;
         entry.update(object_at(targets, target));
         if (!shapes.empty()) entry["shapes"] = shapes;
-        add_entry(file_safe(name + (shapes.empty() ? "" : "-" + shapes) + (target.empty() ? "" : "-" + target)), entry);
+        std::string whole_name = name;
+        if (!shapes.empty()) whole_name.append("-").append(shapes);
+        if (!target.empty()) whole_name.append("-").append(target);
+        add_entry(file_safe(std::move(whole_name)), entry);
       }
     }
   }

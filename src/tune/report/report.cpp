@@ -133,8 +133,8 @@ class Page {
     history.lines = {best};
     if (default_ms > 0) history.lines.push_back({"default", {{0, default_ms}, {last, default_ms}}});
     const auto is_ordinary = [](const Mark& mark) { return mark.style != "winner" && mark.style != "default"; };
-    std::ranges::stable_partition(history.marks, is_ordinary);
-    std::ranges::stable_partition(losses.marks, is_ordinary);
+    std::stable_partition(history.marks.begin(), history.marks.end(), is_ordinary);
+    std::stable_partition(losses.marks.begin(), losses.marks.end(), is_ordinary);
     return fmt::format(
         "<div class=\"pair\"><section><h2>Time against trial</h2>{}</section>\n<section><h2>Speed against "
         "loss</h2>{}</section></div>\n"
