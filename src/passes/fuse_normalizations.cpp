@@ -47,7 +47,8 @@ ValueId reciprocal_of(const Rewriter& graph, ValueId value) {
 /// Applies Normalize over any axes, by moving them to the end and back.
 ValueId normalize_over(Rewriter& graph, ValueId x, const Shape& axes, double epsilon, bool centred) {
   Shape order = identity_order(graph[x].rank());
-  std::ranges::stable_partition(order, [&](int64_t axis) { return !std::ranges::binary_search(axes, axis); });
+  std::stable_partition(order.begin(), order.end(),
+                        [&](int64_t axis) { return !std::ranges::binary_search(axes, axis); });
   const op::Normalize normalize{graph[x].rank() - std::ssize(axes), epsilon, centred};
   if (std::ranges::is_sorted(order)) return graph.add(normalize, {x});
   const ValueId moved = graph.add(op::Transpose{order}, {x});

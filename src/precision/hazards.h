@@ -16,6 +16,7 @@ class Hazards {
   [[nodiscard]] std::string against_factor(ValueId value, DType type) const;
   /// Whether an owner that no layer multiplies may be stored in `type`.
   [[nodiscard]] bool allow_storage(ValueId owner, DType type) const;
+  [[nodiscard]] bool must_be_exact(ValueId owner) const { return exact_[owner]; }
 
  private:
   void mark_unbounded();

@@ -89,6 +89,16 @@ TEST(Half, WithoutDataLongSumsAndPositionsStayWide) {
   EXPECT_THAT(typed.report.warnings, ElementsAre(HasSubstr("--data")));
 }
 
+TEST(Half, APositionStaysExactThoughALayerReadsIt) {
+  Net net;
+  const ValueId position = net.times(net.input({4, 8}), net.scalar(3000));
+  net.output(net.linear(position, 4));
+  net.output(net.apply(Fn::Floor, {position}));
+  const Typed typed(net, Mode::Fp16);
+  EXPECT_EQ(typed.layers(), "fp16");
+  EXPECT_EQ(typed[position].type, DType::F32);
+}
+
 TEST(Half, TheExpectationOverBinsStaysFp32) {
   Net net;
   const ValueId bins = net.add(op::Softmax{1}, {net.conv(net.input({1, 4, 4, 9}), {.channels = 16})});
