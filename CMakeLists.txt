@@ -23,14 +23,10 @@ include(cmake/Modules.cmake)
 
 # Lowest layer first: a module may use only those before it.
 foreach(module base route graph vision accuracy reference onnx passes precision backend cpu cuda engine detector tune api cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${module}/CMakeLists.txt)
-    add_subdirectory(src/${module})
-  endif()
+  add_subdirectory(src/${module})
 endforeach()
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)
-  add_subdirectory(python)
-endif()
+add_subdirectory(python)
 
 if(NOT SKBUILD)
   include(cmake/Install.cmake)

@@ -1,10 +1,4 @@
-set(uses engine)
-foreach(module detector tune)
-  if(TARGET pn_${module})
-    list(APPEND uses ${module})
-  endif()
-endforeach()
-pacenote_module(api USES ${uses} EXCLUDE "/version\\.cpp$")
+pacenote_module(api USES engine detector tune EXCLUDE "/version\\.cpp$")
 
 # libpacenote: every module's objects, with only include/pacenote visible.
 add_library(pacenote SHARED version.cpp)
