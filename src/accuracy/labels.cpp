@@ -132,7 +132,7 @@ void Labels::read_coco(const fs::path& path, const std::vector<std::string>& cla
       if (label == labels.end()) fail("{} uses a category that it does not list.", path.string());
       const Json crowd = annotation.value("iscrowd", Json(0));
       by_id[annotation.at("image_id").dump()].push_back(
-          {{x, y, x + width, y + height, 1, label->second}, crowd == 1 || crowd == true});
+          {{x, y, x + width, y + height, 1, label->second}, crowd.is_boolean() ? crowd.get<bool>() : crowd == 1});
     }
     for (const Json& image : file.at("images")) {
       std::string name = image.at("file_name");

@@ -84,6 +84,21 @@ TEST(Preprocessing, ItsTextReadsBackAndBadSettingsAreNamed) {
   }
 }
 
+TEST(ImageSettings, AreReadAsEnginesStoreThem) {
+  Interface model = model_of({1, 3, 64, 64}, {1, 84, 7});
+  model.metadata = {{"pacenote.preprocess", "fit:crop,order:bgr,pad:7,mean:1/2/3.5,std:4"},
+                    {"pacenote.head", "yolov5"},
+                    {"pacenote.classes", "cat\nbig dog\n"}};
+  const Preprocessing preprocessing = preprocessing_of(model).value_or(Preprocessing());
+  EXPECT_EQ(preprocessing.fit, Fit::Crop);
+  EXPECT_TRUE(preprocessing.bgr);
+  EXPECT_EQ(preprocessing.pad, 7);
+  EXPECT_THAT(preprocessing.mean, ElementsAre(1, 2, 3.5));
+  EXPECT_THAT(preprocessing.deviation, ElementsAre(4, 4, 4));
+  EXPECT_EQ(head_of(model).value_or(Head()).kind, HeadKind::YoloV5);
+  EXPECT_THAT(class_names_of(model), ElementsAre("cat", "big dog"));
+}
+
 TEST(Heads, AreRecognisedByShape) {
   const auto kind = [](const Shape& output) {
     const auto head = head_of(model_of({1, 3, 640, 640}, output));
