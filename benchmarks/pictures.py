@@ -21,6 +21,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import onnx.parser
 
 
 def median_ms(call: Callable[[], object]) -> float:
@@ -57,7 +58,7 @@ def time_frame(pacenote: Any, engine: Any, frame: Any) -> None:
 
 
 def time_calls(engine: Any, call_time: Path, engine_path: Path) -> None:
-    arrays = [np.zeros(info.shape, info.dtype) for info in engine.inputs]
+    arrays = [np.full(info.shape, 0, info.dtype) for info in engine.inputs]
     calls = {"NumPy": lambda: engine(*arrays)}
     if engine.backend == "cuda" and importlib.util.find_spec("torch"):
         import torch
@@ -100,6 +101,14 @@ def main() -> None:
         print("Folder:", output_of(*detect, f"{scratch}/folder").splitlines()[-1].partition("[I] ")[2])
     time_frame(pacenote, engine, frame)
     time_calls(engine, arguments.build / "call_time", arguments.engine)
+
+    print("The same for one small layer, where copies and their noise do not hide the difference:")
+    pacenote.set_log_level("warning")
+    with tempfile.TemporaryDirectory() as scratch:
+        text = '<ir_version: 8, opset_import: ["" : 17]> m (float[64] x) => (float[64] y) { y = Relu(x) }'
+        onnx.save(onnx.parser.parse_model(text), f"{scratch}/small.onnx")
+        small = pacenote.build(f"{scratch}/small.onnx", backend=engine.backend, save_engine=f"{scratch}/small.plan")
+        time_calls(small, arguments.build / "call_time", Path(scratch, "small.plan"))
 
 
 if __name__ == "__main__":

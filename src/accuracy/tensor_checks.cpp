@@ -11,6 +11,9 @@ namespace {
 // judged apart, with limits this many times wider.
 constexpr double kLocalLeeway = 12;
 constexpr double kLeastFieldSize = 1e-3;  // Fields with a smaller root mean square count as this large.
+// An output of probabilities counts as holding at least one this large, among each so many elements.
+constexpr double kFaintProbability = 0.05;
+constexpr double kElementsPerProbability = 1000;
 constexpr double kMaxScoreShift = 0.1;
 
 /// An output as vectors: along the channels of an image, else along the last axis.
@@ -67,11 +70,16 @@ class RelativeErrorCheck final : public OutputCheck {
     // A sample whose output is nearly empty is judged on the scale of the others.
     double typical = 0;
     for (const Energy& sample : samples_) typical += sample.signal / static_cast<double>(samples_.size());
+    // Probabilities that are all faint change by large factors when their logits round, and mean the same.
+    const double faint = least_value_ >= 0 && peak_value_ <= 1 ? kFaintProbability : 0;
     double worst = 0;
-    for (const Energy& sample : samples_) worst = std::max(worst, sample.ratio(typical));
+    for (const Energy& sample : samples_) {
+      const double least_signal = faint * faint * std::max(1.0, sample.count / kElementsPerProbability);
+      worst = std::max(worst, sample.ratio(std::max(typical, least_signal)));
+    }
     record(verdict, output_.name, "relative error", worst, limit_);
     record(verdict, output_.name + "/peak", "largest error over largest value",
-           peak_error_ == 0 ? 0 : peak_error_ / std::max(peak_value_, 1e-300), limit_ * kLocalLeeway);
+           peak_error_ == 0 ? 0 : peak_error_ / std::max({peak_value_, faint, 1e-300}), limit_ * kLocalLeeway);
     if (fields_.size() < 2) return;
     worst = 0;
     for (const Energy& field : fields_) {
@@ -107,6 +115,7 @@ class RelativeErrorCheck final : public OutputCheck {
     Energy energy{.count = static_cast<double>(count)};
     double peak_error = peak_error_;
     double peak_value = peak_value_;
+    double least_value = least_value_;
     for (int64_t i = 0; i < count; ++i) {
       const double wanted = reference[i];
       if (!std::isfinite(wanted)) continue;
@@ -115,14 +124,16 @@ class RelativeErrorCheck final : public OutputCheck {
       energy.signal += wanted * wanted;
       peak_error = std::max(peak_error, std::abs(gap));
       peak_value = std::max(peak_value, std::abs(wanted));
+      least_value = std::min(least_value, wanted);
     }
     peak_error_ = peak_error;
     peak_value_ = peak_value;
+    least_value_ = least_value;
     return energy;
   }
 
   std::vector<Energy> samples_, fields_;
-  double peak_error_ = 0, peak_value_ = 0;
+  double peak_error_ = 0, peak_value_ = 0, least_value_ = 0;
 };
 
 class MismatchCheck final : public OutputCheck {

@@ -51,7 +51,8 @@ void compare_builds(const engine::Engine& a, const engine::Engine& b, size_t mos
     return route.find(setting.option) ? *route.find(setting.option) : "-";
   };
   std::erase_if(settings, [&](const Setting& one) { return value(first, one) == value(second, one); });
-  std::ranges::stable_partition(settings, [](const Setting& one) { return one.option.find('@') == std::string::npos; });
+  std::stable_partition(settings.begin(), settings.end(),
+                        [](const Setting& one) { return one.option.find('@') == std::string::npos; });
   fmt::print("\nRoute: {}\n", settings.empty() ? "the same" : fmt::format("differs in {} setting(s)", settings.size()));
   for (const Setting& setting : std::span(settings).first(std::min(settings.size(), most_listed))) {
     print_row(setting.option, value(first, setting), value(second, setting));

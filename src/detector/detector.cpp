@@ -9,7 +9,7 @@ namespace pn::detector {
 namespace {
 
 constexpr int kDeviceLanes = 4;  // Enough to keep copies and kernels overlapping.
-constexpr int kMostCopyHelpers = 5;
+constexpr int kMostCopyHelpers = 7;
 
 void check_frame(const vision::Frame& frame) {
   if (!frame.pixels || frame.width < 1 || frame.height < 1) fail("The frame is empty.");

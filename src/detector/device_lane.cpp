@@ -68,7 +68,9 @@ class DeviceLane final : public Lane {
     std::map<int, Packing> packings;  // By slot.
   };
 
-  [[nodiscard]] int64_t table_bytes() const { return Packing::table_rows(input_) * int64_t{sizeof(vision::Tap)}; }
+  [[nodiscard]] int64_t table_bytes() const {
+    return Packing::kFields * Packing::table_length(input_) * int64_t{sizeof(int32_t)};
+  }
 
   void upload(Frames frames, Receiver& to, CopyCrew& crew) {
     const auto send = [&](size_t input, const std::byte* pinned, int64_t start, int64_t bytes) {
@@ -131,19 +133,19 @@ class DeviceLane final : public Lane {
 DevicePipeline compile_pipeline(const Recipe& recipe, const Accelerator& accelerator) {
   const engine::Variant& model = recipe.runtime->engine().main();
   const auto backend = find_backend(accelerator.backend).create({.device = recipe.runtime->device()});
-  const auto compile = [&](Graph graph) {
-    Choices choices;
-    backend->optimize(graph, choices);
-    return backend->lower(graph, choices);
-  };
+  Choices choices;
   DevicePipeline pipeline{.accelerator = &accelerator, .result = model.outputs[0], .result_head = recipe.head};
-  pipeline.stages = {compile(preprocessing_graph(recipe.preprocessing, model.inputs[0])), model.plan};
+  // The passes would store its sums of positions, which cost less to work out again for each channel.
+  const Graph preprocessing = preprocessing_graph(recipe.preprocessing, model.inputs[0]);
+  pipeline.stages = {backend->lower(preprocessing, choices), model.plan};
   std::shared_ptr<const Plan> whole = accelerator.chain(*pipeline.stages[0], *model.plan);
   if (recipe.head.kind != vision::HeadKind::EndToEnd) {
-    const Graph decoding = decoding_graph(recipe.head, model.outputs[0], recipe.decode.max_overlap);
+    Graph decoding = decoding_graph(recipe.head, model.outputs[0], recipe.decode.max_overlap);
     pipeline.result = decoding.output_ports()[0];
     pipeline.result_head = {.rows = pipeline.result.shape[1]};
-    pipeline.stages.push_back(compile(decoding));
+    choices = Choices();
+    backend->optimize(decoding, choices);
+    pipeline.stages.push_back(backend->lower(decoding, choices));
     whole = accelerator.chain(*whole, *pipeline.stages[2]);
   }
   pipeline.whole = whole->load(recipe.runtime->device());

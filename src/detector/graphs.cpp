@@ -5,7 +5,7 @@
 namespace pn::detector {
 namespace {
 
-/// Writes formulas as nodes. The back end's passes fuse them.
+/// Writes formulas as nodes. The back end fuses them.
 class Formulas {
  public:
   Graph graph;
@@ -50,21 +50,19 @@ class Formulas {
 ValueId resized_pixels(Formulas& f, const vision::Preprocessing& input) {
   const int64_t batch = input.batch;
   const ValueId pixels = f.graph.add_input("pixels", DType::U8, {batch * Packing::capacity(input)});
-  const ValueId table = f.graph.add_input("table", DType::I32, {batch, Packing::table_rows(input), 4});
+  const ValueId table = f.graph.add_input("table", DType::I32, {batch, Packing::kFields, Packing::table_length(input)});
   const auto along = [&](size_t axis, ValueId values) {
     Shape shape{batch, 1, 1, 1};
     shape[axis] = f.graph[values].count() / batch;
     return f.reshape(values, shape);
   };
   const size_t y_axis = input.channels_last ? 1 : 2;
-  const auto of_rows = [&](int field) {
-    return along(y_axis, f.slice(f.slice(table, 1, 0, input.height), 2, field, 1));
+  const auto entries = [&](int field, int64_t start, int64_t count) {
+    return f.slice(f.slice(table, 1, field, 1), 2, start, count);
   };
-  const auto of_columns = [&](int field) {
-    return along(y_axis + 1, f.slice(f.slice(table, 1, input.height, input.width), 2, field, 1));
-  };
-  const ValueId channels =
-      along(input.channels_last ? 3 : 1, f.slice(f.slice(table, 1, input.height + input.width, 1), 2, 0, 3));
+  const auto of_rows = [&](int field) { return along(y_axis, entries(field, input.width, input.height)); };
+  const auto of_columns = [&](int field) { return along(y_axis + 1, entries(field, 0, input.width)); };
+  const ValueId channels = along(input.channels_last ? 3 : 1, entries(0, input.width + input.height, 3));
 
   const auto weighted_pixel = [&](int row, int column) {
     Expr sum;
@@ -72,16 +70,16 @@ ValueId resized_pixels(Formulas& f, const vision::Preprocessing& input) {
     const int32_t pixel_start = sum.apply(Fn::Add, row_start, sum.input(1, DType::I32));
     sum.apply(Fn::Add, pixel_start, sum.input(2, DType::I32));
     const ValueId index = f.graph.add(op::Map{sum}, {of_rows(row), of_columns(column), channels});
-    return f.multiply(f.cast(f.graph.add(op::Gather{0}, {pixels, index}), DType::I32), of_columns(2 + column));
+    return f.multiply(f.cast(f.graph.add(op::Gather{0}, {pixels, index}), DType::I32),
+                      of_columns(Packing::kFirstWeight + column));
   };
   const auto weighted_row = [&](int row) {
     const ValueId widened = f.with(Fn::ShiftRight, f.add(weighted_pixel(row, 0), weighted_pixel(row, 1)), 4);
-    return f.with(Fn::ShiftRight, f.multiply(widened, of_rows(2 + row)), 16);
+    return f.with(Fn::ShiftRight, f.multiply(widened, of_rows(Packing::kFirstWeight + row)), 16);
   };
   const ValueId blended = f.with(Fn::ShiftRight, f.with(Fn::Add, f.add(weighted_row(0), weighted_row(1)), 2), 2);
   // In the padding the weights are 0, and so is the blend.
-  const ValueId weight = f.multiply(f.add(of_rows(2), of_rows(3)), f.add(of_columns(2), of_columns(3)));
-  return f.add(blended, f.with(Fn::Mul, f.cast(f.with(Fn::Equal, weight, 0), DType::I32), input.pad));
+  return f.apply(Fn::Max, f.apply(Fn::Max, blended, of_rows(Packing::kPadding)), of_columns(Packing::kPadding));
 }
 
 /// Centres and sizes, as [B, K, 2] each, from the first four fields of the rows at `positions`.

@@ -1,9 +1,26 @@
 #include "detector/packing.h"
 
 #include <algorithm>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 namespace pn::detector {
 namespace {
+
+/// Only the device reads `to`, so the cache need neither fetch it first nor keep it afterwards.
+void copy_past_cache(std::byte* to, const uint8_t* from, int64_t bytes) {
+  int64_t done = 0;
+#ifdef __SSE2__
+  done = std::min(bytes, static_cast<int64_t>(-reinterpret_cast<uintptr_t>(to) % 64));
+  std::memcpy(to, from, done);
+  for (const int64_t end = done + (bytes - done) / 64 * 64; done < end; done += 16) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + done),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done)));
+  }
+#endif
+  std::memcpy(to + done, from + done, bytes - done);
+}
 
 /// Gives the positions that `taps` read, and renumbers the taps to count only those.
 std::vector<int32_t> keep_used(std::vector<vision::Tap>& taps) {
@@ -25,21 +42,27 @@ std::vector<int32_t> keep_used(std::vector<vision::Tap>& taps) {
 
 Packing::Packing(const vision::Preprocessing& input, const vision::Frame& frame, int slot) : frame_(frame) {
   const vision::Placement place = input.place(frame.width, frame.height);
-  table_ = vision::taps_for(input.height, place.top, place.height, frame.height);
+  std::vector<vision::Tap> rows = vision::taps_for(input.height, place.top, place.height, frame.height);
   std::vector<vision::Tap> columns = vision::taps_for(input.width, place.left, place.width, frame.width);
-  rows_ = keep_used(table_);
-  if (rows() * frame.width * 3 > capacity(input)) columns_ = keep_used(columns);
+  rows_ = keep_used(rows);
+  if (std::ssize(rows_) * frame.width * 3 > capacity(input)) columns_ = keep_used(columns);
   row_bytes_ = 3 * (columns_.empty() ? frame.width : std::ssize(columns_));
 
-  for (vision::Tap& tap : table_) {
-    for (int32_t* row : {&tap.first, &tap.second})
-      *row = static_cast<int32_t>(slot * capacity(input) + *row * row_bytes_);
-  }
-  for (const vision::Tap& tap : columns) {
-    table_.push_back({tap.first * 3, tap.second * 3, tap.first_weight, tap.second_weight});
-  }
+  const int64_t length = table_length(input);
+  table_.resize(kFields * length);
+  int32_t* entry = table_.data();
+  const auto append = [&](const vision::Tap& tap, int64_t start, int64_t step) {
+    entry[kFirst * length] = static_cast<int32_t>(start + tap.first * step);
+    entry[kSecond * length] = static_cast<int32_t>(start + tap.second * step);
+    entry[kFirstWeight * length] = tap.first_weight;
+    entry[kSecondWeight * length] = tap.second_weight;
+    entry[kPadding * length] = tap.first_weight + tap.second_weight == 0 ? input.pad : 0;
+    ++entry;
+  };
+  for (const vision::Tap& tap : columns) append(tap, 0, 3);
+  for (const vision::Tap& tap : rows) append(tap, slot * capacity(input), row_bytes_);
   const bool reversed = frame.bgr != (input.bgr && input.channels == 3);
-  table_.push_back({reversed ? 2 : 0, 1, reversed ? 0 : 2, 0});
+  for (int channel = 0; channel < 3; ++channel) entry[channel] = reversed ? 2 - channel : channel;
 }
 
 bool Packing::suits(const vision::Frame& frame) const {
@@ -50,12 +73,15 @@ void Packing::pack(const vision::Frame& frame, int64_t first, int64_t end, std::
   for (int64_t row = first; row < end; ++row) {
     const uint8_t* from = frame.pixels + rows_[row] * frame.row_bytes;
     std::byte* to = target + row * row_bytes_;
-    if (columns_.empty()) std::memcpy(to, from, row_bytes_);
+    if (columns_.empty()) copy_past_cache(to, from, row_bytes_);
     for (const int32_t column : columns_) {
       std::memcpy(to, from + int64_t{3} * column, 3);
       to += 3;
     }
   }
+#ifdef __SSE2__
+  _mm_sfence();
+#endif
 }
 
 }  // namespace pn::detector

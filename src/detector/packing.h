@@ -8,17 +8,22 @@ namespace pn::detector {
 
 class Packing {
  public:
-  /// The bytes of pixels and the rows of the table that one frame may take.
+  /// The table's lines. The last is the padding's colour where there is padding, else 0.
+  enum Field : uint8_t { kFirst, kSecond, kFirstWeight, kSecondWeight, kPadding, kFields };
+
+  /// The bytes of pixels that one frame may take, and the length of each line of its table.
   static int64_t capacity(const vision::Preprocessing& input) { return int64_t{12} * input.width * input.height; }
-  static int64_t table_rows(const vision::Preprocessing& input) { return input.height + input.width + 1; }
+  static int64_t table_length(const vision::Preprocessing& input) {
+    return round_up(input.width + input.height + 3, 4);
+  }
 
   /// For every frame with the size and colour order of `frame`, as entry `slot` of a batch.
   Packing(const vision::Preprocessing& input, const vision::Frame& frame, int slot);
 
   [[nodiscard]] bool suits(const vision::Frame& frame) const;
-  /// A tap for each of the model's rows and then each of its columns, in bytes from the batch's start. The last entry
-  /// holds the place of each channel within a pixel.
-  [[nodiscard]] const std::vector<vision::Tap>& table() const { return table_; }
+  /// Each line holds one field of the taps for the model's columns and then its rows, with positions in bytes from the
+  /// batch's start. The first line goes on with the place of each channel within a pixel.
+  [[nodiscard]] const std::vector<int32_t>& table() const { return table_; }
 
   [[nodiscard]] int64_t rows() const { return static_cast<int64_t>(rows_.size()); }
   [[nodiscard]] int64_t row_bytes() const { return row_bytes_; }
@@ -30,7 +35,7 @@ class Packing {
   std::vector<int32_t> rows_;
   std::vector<int32_t> columns_;  // Empty where whole rows fit.
   int64_t row_bytes_ = 0;
-  std::vector<vision::Tap> table_;
+  std::vector<int32_t> table_;
 };
 
 }  // namespace pn::detector

@@ -162,6 +162,19 @@ TEST(TensorGate, JudgesTheWholeAndItsParts) {
               HasSubstr("element 3 of 'y' is inf"));
 }
 
+TEST(TensorGate, FaintProbabilitiesAreJudgedByTheirMeaning) {
+  const vision::Interface model{{{"x", DType::F32, {1}}}, {{"y", DType::F32, {5000}}}};
+  const auto map = [](double background, double spot) -> Runner {
+    Tensor values = Tensor::filled(DType::F32, {5000}, background);
+    values.set_real(7, spot);
+    return [values](auto&) { return std::vector{values}; };
+  };
+  const Gate empty(model, Samples::seeded(model.inputs), map(1e-8, 1e-6));
+  EXPECT_EQ(empty.judge(map(1.2e-8, 0)).reason, "");
+  EXPECT_FALSE(empty.judge(map(1e-8, 0.05)).passed());
+  EXPECT_FALSE(Gate(model, Samples::seeded(model.inputs), map(0, 0.1)).judge(map(0, 0.06)).passed());
+}
+
 TEST(TensorGate, BudgetsReplaceTheDefault) {
   const auto scaled = [](double factor) { return [factor](int64_t, double x) { return x * factor; }; };
   const auto first_wins = [](int64_t i, double x) { return i % 10 == 0 ? 2 : x; };

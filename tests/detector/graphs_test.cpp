@@ -23,7 +23,7 @@ TEST(PreprocessingGraph, EqualsTheHostForAnyFrame) {
                     how.channels_last ? Shape{2, 9, 12, how.channels} : Shape{2, how.channels, 9, 12}};
     Tensor expected(port.type, port.shape);
     Tensor pixels(DType::U8, {2 * Packing::capacity(how)});
-    Tensor table(DType::I32, {2, Packing::table_rows(how), 4});
+    Tensor table(DType::I32, {2, Packing::kFields, Packing::table_length(how)});
     for (int slot = 0; slot < 2; ++slot) {
       const auto side = [&] { return static_cast<int>(random.integer(1, random.chance(0.5) ? 14 : 150)); };
       vision::Frame frame{.width = side(), .height = side(), .bgr = random.chance(0.5)};
