@@ -6,11 +6,12 @@
 namespace pn::cuda {
 namespace {
 
-const Knob kLaunchTrigger({.name = "cuda:launch_trigger",
-                           .values = {"wait", "exit", "start"},
-                           .per_site = true,
-                           .help = "When a kernel lets its dependent launches begin: after its own wait, as it "
-                                   "exits, or as it starts."});
+const Knob kLaunchTrigger(
+    {.name = "cuda:launch_trigger",
+     .values = {"auto", "wait", "exit", "start"},
+     .per_site = true,
+     .help = "When a kernel lets its dependent launches begin: after its own wait, as it exits, or as it starts. With "
+             "auto, a large layer does so as it exits and a small one after its wait."});
 
 int64_t multiply_adds_of(const Graph& graph, const Node& node) {
   const int64_t results = graph[node.outputs[0]].count();
@@ -120,9 +121,11 @@ void KernelWriter::launch(const Geometry& geometry, StepInfo info) {
     step.launch.arguments.push_back(member.argument);
   }
   const Context& context = lowering_.context();
-  const std::string trigger = context.device.capability < 90 ? "exit"
-                              : info.nodes.empty()           ? context.choices.get(kLaunchTrigger)
-                                                             : context.choices.get(kLaunchTrigger, info.nodes[0]);
+  std::string trigger = context.device.capability < 90 ? "exit"
+                        : info.nodes.empty()           ? context.choices.get(kLaunchTrigger)
+                                                       : context.choices.get(kLaunchTrigger, info.nodes[0]);
+  // Blocks that start early crowd onto the multiprocessors that are free first, which costs large layers dearly.
+  if (trigger == "auto") trigger = info.multiply_adds > 800'000'000 || info.bytes > 12'000'000 ? "exit" : "wait";
   step.kernel.entry = function_ + "_kernel";
   step.kernel.source = fmt::format(
       "#include \"kernels/launch.cuh\"\n#include \"kernels/scalar.cuh\"\n#include \"kernels/{}\"\n"

@@ -8,6 +8,7 @@ namespace {
 
 constexpr int64_t kMostStages = 24;
 constexpr size_t kMostTiles = 40;
+constexpr double kLongMicroseconds = 7;
 
 /// Arranges the tile's squares of 8 x 8 pixels so that the fewest tiles cover an image.
 bool shape_patch(const Product& product, WarpgroupTile& tile) {
@@ -62,9 +63,14 @@ bool size_stages(const Product& product, int64_t budget, WarpgroupTile& tile) {
   return true;
 }
 
+/// A cluster lies within one group of multiprocessors, and what does not fill a cluster there stays idle.
+int64_t usable_multiprocessors(const DeviceFacts& device, const WarpgroupTile& tile) {
+  return tile.splits > 2 ? device.multiprocessors * 10 / 11 : device.multiprocessors;
+}
+
 double estimate(const Product& product, const DeviceFacts& device, const WarpgroupTile& tile) {
   const int64_t grid = tile.column_tiles * tile.workers * tile.splits;
-  const double together = ceil_div(grid, device.multiprocessors);
+  const double together = ceil_div(grid, usable_multiprocessors(device, tile));
   const double tiles = ceil_div(tile.row_tiles, tile.workers);
   const double busy = std::min(1.0, double(grid) / device.multiprocessors);
   const double lines = tile.input_steps * (tile.patch ? product.taps() : 1);
@@ -74,7 +80,7 @@ double estimate(const Product& product, const DeviceFacts& device, const Warpgro
       lines * tile.row_bytes / 32 * tile.groups * tile.slabs * std::max(tile.columns / 2.0, 18 + tile.columns / 4.0);
   const double weights = lines * tile.columns * tile.row_bytes;
   const double inputs = tile.input_steps * tile.copied_bytes * std::max(1.0, 64.0 / tile.row_bytes);
-  const double rate = std::min(60.0, 38 / busy);
+  const double rate = std::min(70.0, 48 / busy);
   const double loads = (inputs + (tile.weights_stay ? 0 : weights)) / rate;
   const double stores =
       elements / tile.splits * (product.result_size + product.operand_size) / std::min(32.0, 22 / busy);
@@ -85,11 +91,11 @@ double estimate(const Product& product, const DeviceFacts& device, const Warpgro
   const double alone = std::max(main, lines * 50) + epilogue + 250;
   const double shared = together * std::max({main, epilogue, loads + stores}) + 0.2 * std::min(main, epilogue);
   const double cycles = 1100 + tiles * std::max(alone, shared) + (together > 1 ? std::min(main, epilogue) : 0);
-  const double memory = product.bytes() / (product.bytes() > 30e6 ? 2.6e6 : 4.5e6);
+  const double memory = product.bytes() / std::clamp(7.2e6 - 0.07 * product.bytes(), 2.9e6, 5.5e6);
   // A kernel that fills the multiprocessor cannot fetch its weights while its neighbours run.
   const bool crowds = together * (tile.shared_bytes + 1024) > device.shared_bytes_per_multiprocessor / 2;
-  return kLaunchMicroseconds + (crowds ? 0.9 : 0) + std::max(cycles / 1700, memory) +
-         0.15 * std::min(cycles / 1700, memory);
+  return kLaunchMicroseconds + (crowds ? 0.6 : 0) + std::max(cycles / 1850, memory) +
+         0.15 * std::min(cycles / 1850, memory);
 }
 
 bool complete(const Product& product, const DeviceFacts& device, WarpgroupTile& tile) {
@@ -106,7 +112,7 @@ bool complete(const Product& product, const DeviceFacts& device, WarpgroupTile& 
   if (tile.input_steps * (tile.splits - 1) >= steps) return false;
 
   const int64_t all_tiles = tile.row_tiles * tile.column_tiles * tile.splits;
-  const int64_t slots = device.multiprocessors * tile.blocks;
+  const int64_t slots = usable_multiprocessors(device, tile) * tile.blocks;
   if (tile.splits > 1 ? all_tiles > slots : tile.blocks > 2 && all_tiles <= slots - device.multiprocessors)
     return false;
   const int64_t rounds = ceil_div(tile.row_tiles, std::max<int64_t>(1, slots / (tile.column_tiles * tile.splits)));
@@ -121,6 +127,12 @@ bool complete(const Product& product, const DeviceFacts& device, WarpgroupTile& 
 
   if (!size_stages(product, device.shared_bytes_per_multiprocessor / tile.blocks - 1024, tile)) return false;
   tile.microseconds = estimate(product, device, tile);
+  // Blocks that start early take any room that they find, so a long kernel asks for too much to fit an extra block.
+  if (tile.microseconds > kLongMicroseconds) {
+    const int64_t together =
+        ceil_div(tile.column_tiles * tile.workers * tile.splits, usable_multiprocessors(device, tile));
+    tile.shared_bytes = std::max(tile.shared_bytes, device.shared_bytes_per_multiprocessor / (together + 1) - 512);
+  }
   return true;
 }
 
