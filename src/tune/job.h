@@ -53,7 +53,7 @@ struct Measurement {
   double error = 0;      // The standard error of log(ms / anchor_ms).
   int64_t device_bytes = 0;
   std::string fingerprint;  // Empty if unknown.
-  bool repeated = false;  // The same engine as an earlier route's, so not measured again.
+  bool repeated = false;    // The same engine as an earlier route's, so not measured again.
 
   [[nodiscard]] bool passed() const { return status == Status::Passed; }
 };
@@ -62,7 +62,7 @@ struct Measurement {
 struct CompareJob {
   std::vector<std::string> routes;
   Objective objective = Objective::Latency;
-  int round = 0;  // Rounds differ in their order.
+  int round = 0;              // Rounds differ in their order.
   double seconds_a_turn = 0;  // Ignored where each turn is a new build.
 };
 
@@ -73,6 +73,7 @@ struct Comparison {
 struct AdviseJob {
   std::string route;
   double seconds = 0;
+  bool openings = false;  // Builder::openings, in place of Builder::advise.
 };
 
 struct ProfileJob {

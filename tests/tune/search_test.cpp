@@ -94,6 +94,12 @@ TEST_F(Searches, AdviceComesFirstAndRespectsPins) {
   for (const Trial& trial : result.trials) EXPECT_THAT(trial.route, testing::StartsWith("-fuse=off -tile@conv0=3"));
 }
 
+TEST_F(Searches, AdviceBuildsOnTheBestOpening) {
+  script.openings = {Route::parse("-b=1"), Route::parse("-b=2")};
+  script.advice.routes = {Route::parse("-a=1")};
+  EXPECT_EQ(run().trials.at(3).route, "-a=1 -b=1");
+}
+
 TEST_F(Searches, AKnobThatOutlawsAnOverrideIsTriedWithoutIt) {
   script.knobs.knobs.push_back({"-tile", {"auto"}, "auto", "", "", true});
   script.advice.routes = {Route::parse("-tile@stem=wide")};

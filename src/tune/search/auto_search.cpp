@@ -12,8 +12,11 @@ namespace {
 constexpr size_t kMostSettingsToTryAlone = 96;
 constexpr size_t kNearMissesToPair = 6;
 constexpr size_t kRescueDraws = 200;
+constexpr double kOpeningsShare = 0.2;  // Of the time left.
+constexpr double kAdviceShare = 0.45;
+constexpr double kLongestAdvice = 300;
 
-enum class Move : uint8_t { Glance, Advice, Knobs, KnobPairs, Sites };
+enum class Move : uint8_t { Openings, Advice, Knobs, KnobPairs, Sites };
 
 struct Stage {
   Move move;
@@ -21,12 +24,11 @@ struct Stage {
   size_t depth = 0;  // How many values of each site.
 };
 
-// A glance is advice that takes no timings. It settles such things as the precision before layers are surveyed in it.
 // Advice comes again wherever model-wide knobs may have changed, since they change the sites.
 constexpr auto kCycle = std::to_array<Stage>({
-    {Move::Glance},
+    {Move::Openings},
     {Move::Advice},
-    {Move::Knobs, 0.5},
+    {Move::Knobs, 0.35},
     {Move::Advice},
     {Move::Sites, 0.7, 3},
     {Move::Knobs, 0.6},
@@ -69,7 +71,8 @@ class AutoSearch final : public Search {
     --outstanding_;
     sites_ = advice.sites;
     if (!descent_) return;
-    for (const Route& route : advice.routes) descent_->offer_whole(descent_->route().with(permitted(route)));
+    const Route base = advised_.value_or(descent_->route());
+    for (const Route& route : advice.routes) descent_->offer_whole(base.with(permitted(route)));
   }
 
   void recall(const std::vector<Trial>& trials) override {
@@ -174,11 +177,13 @@ class AutoSearch final : public Search {
   }
 
   std::optional<Request> descend(Descent& descent, const Allowance& left) {
+    if (outstanding_ == 0 && hurried_below_) {
+      advice_was_hurried_ = left.seconds < *hurried_below_;
+      hurried_below_.reset();
+    }
     while (true) {
-      if (left.seconds < stage_end_.seconds || left.trials < stage_end_.trials) {
-        descent.drop_queue();
-        cut_short_ = true;
-      }
+      const bool stage_is_over = left.seconds < stage_end_.seconds || left.trials < stage_end_.trials;
+      if (stage_is_over && descent.drop_unprepared()) cut_short_ = true;
       if (std::optional<Proposal> proposal = descent.ask()) return std::move(*proposal);
       if (outstanding_ > 0) return std::nullopt;
       if (next_stage_ == kCycle.size()) {
@@ -195,13 +200,23 @@ class AutoSearch final : public Search {
       if (stage.move == Move::Knobs) offer_knobs(descent);
       if (stage.move == Move::KnobPairs) offer_knob_pairs(descent);
       if (stage.move == Move::Sites) offer_sites(descent, stage.depth);
-      if (stage.move == Move::Glance && options_.sites && !advised_knobs_) return AdviseJob{descent.route().text(), 0};
-      if (stage.move != Move::Advice || !options_.sites) continue;
-      if (Route knobs = model_wide_part(descent.route()); knobs != advised_knobs_) {
-        advised_knobs_ = std::move(knobs);
-        return AdviseJob{descent.route().text(), std::min(0.3 * left.seconds, 120.0)};
+      if (!options_.sites) continue;
+      if (stage.move == Move::Openings && !advised_) {
+        return AdviseJob{descent.route().text(), std::min(kOpeningsShare * left.seconds, kLongestAdvice), true};
       }
+      if (stage.move != Move::Advice) continue;
+      if (std::optional<AdviseJob> job = advice_job(descent.route(), left)) return std::move(*job);
     }
+  }
+
+  /// Advice holds until a model-wide knob changes. Advice that used up its time is asked to go on.
+  std::optional<AdviseJob> advice_job(const Route& incumbent, const Allowance& left) {
+    const bool holds = advised_ && model_wide_part(*advised_) == model_wide_part(incumbent);
+    if (holds && !advice_was_hurried_) return std::nullopt;
+    if (!holds) advised_ = incumbent;
+    const double seconds = std::min(kAdviceShare * left.seconds, kLongestAdvice);
+    hurried_below_ = left.seconds - 0.6 * seconds;
+    return AdviseJob{advised_.value_or(incumbent).text(), seconds};
   }
 
   void offer_knobs(Descent& descent) const {
@@ -263,7 +278,9 @@ class AutoSearch final : public Search {
   bool cut_short_ = false;
   size_t gains_before_cycle_ = 0;
   int cycles_ = 0;
-  std::optional<Route> advised_knobs_;
+  std::optional<Route> advised_;         // The route that the advice is about.
+  std::optional<double> hurried_below_;  // The seconds left, if the advice in flight takes most of its time.
+  bool advice_was_hurried_ = false;
   std::vector<Site> sites_;
 };
 

@@ -7,6 +7,7 @@ namespace {
 
 constexpr size_t kSitesAhead = 48;  // Each costs about one kernel.
 constexpr size_t kRoutesAhead = 3;  // Each may cost a whole model's kernels.
+constexpr double kNearMiss = 1.06;
 constexpr double kLeastGain = 2e-4;
 
 bool is_site_setting(const Setting& setting) { return setting.option.find('@') != std::string::npos; }
@@ -26,6 +27,10 @@ void Descent::offer(Route changes) {
 }
 
 void Descent::offer_whole(Route route) { queue_.push_back({std::move(route), true}); }
+
+bool Descent::drop_unprepared() {
+  return std::erase_if(queue_, [](const Move& move) { return !move.prefetched; }) > 0;
+}
 
 std::optional<Proposal> Descent::ask() {
   while (!queue_.empty()) {
@@ -137,7 +142,8 @@ std::vector<Route> Descent::near_misses(size_t count) const {
   std::vector<std::pair<double, std::string>> ranked;
   for (const auto& [text, ratio] : knob_ratios_) {
     // A ratio of exactly 1 is a knob that changed nothing.
-    if (ratio != 1 && route().with(Route::parse(text)) != route()) ranked.emplace_back(ratio, text);
+    if (ratio != 1 && ratio < kNearMiss && route().with(Route::parse(text)) != route())
+      ranked.emplace_back(ratio, text);
   }
   std::ranges::sort(ranked);
   std::vector<Route> moves(std::min(count, ranked.size()));

@@ -18,7 +18,8 @@ class Descent {
   void offer(Route changes);
   /// Queues a whole route.
   void offer_whole(Route route);
-  void drop_queue() { queue_.clear(); }
+  /// Drops the queued moves, except those whose kernels are already compiled. True if it dropped any.
+  bool drop_unprepared();
   /// Lets every move be offered again.
   void forget() { tried_.clear(); }
 

@@ -158,7 +158,10 @@ class BuilderWorker final : public Worker {
     return comparison;
   }
 
-  Advice perform(const AdviseJob& job) { return builder_->advise(Route::parse(job.route), job.seconds); }
+  Advice perform(const AdviseJob& job) {
+    const Route route = Route::parse(job.route);
+    return job.openings ? Advice{builder_->openings(route, job.seconds)} : builder_->advise(route, job.seconds);
+  }
   Profile perform(const ProfileJob& job) { return {engine_for(job.route)->profile()}; }
 
   std::unique_ptr<Builder> builder_;

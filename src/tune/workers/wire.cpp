@@ -12,9 +12,9 @@ using WireJson = nlohmann::json;
 
 // Each message lists its members once, for both directions.
 #define PN_MEMBER(name) visit(#name, message.name);
-#define PN_MESSAGE(Type, ...)                                     \
-  template <class Visit>                                          \
-  void visit_members(Type& message, const Visit& visit) {         \
+#define PN_MESSAGE(Type, ...)                                         \
+  template <class Visit>                                              \
+  void visit_members(Type& message, const Visit& visit) {             \
     NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(PN_MEMBER, __VA_ARGS__)) \
   }
 
@@ -24,7 +24,7 @@ PN_MESSAGE(Timing, warm_up_ms, seconds, iterations)
 PN_MESSAGE(TrialJob, route, check, objective, max_device_bytes, fixed_timing, timing, paired, anchor, ratio_to_beat,
            timed, engine, upcoming)
 PN_MESSAGE(CompareJob, routes, objective, round, seconds_a_turn)
-PN_MESSAGE(AdviseJob, route, seconds)
+PN_MESSAGE(AdviseJob, route, seconds, openings)
 PN_MESSAGE(ProfileJob, route)
 PN_MESSAGE(KnobEntry, option, values, default_value, help, type, per_site)
 PN_MESSAGE(KnobDatabase, version, knobs)
