@@ -159,7 +159,8 @@ class EngineBuilder final : public tune::Builder {
   Advice advise(const Route& route, double seconds) override {
     Advice advice = builder_.pipeline().advise(route, seconds);
     if (builder_.options().precision != precision::Mode::Fp32 && !std::exchange(precisions_advised_, true)) {
-      const std::vector<Route> precisions = engine::accurate_precisions(builder_, engine::shape_independent(route));
+      const std::vector<Route> precisions =
+          engine::accurate_precisions(builder_, engine::shape_independent(route), seconds);
       advice.routes.insert(advice.routes.begin(), precisions.begin(), precisions.end());
     }
     return advice;

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "base/log.h"
+#include "engine/stopwatch.h"
 
 namespace pn::engine {
 namespace {
@@ -26,19 +27,36 @@ bool passes_screen(Builder& builder, const Route& route) {
   return verdict.passed();
 }
 
-/// From the first rung that passes the screen, found by bisection.
-std::span<const Route> screened_rungs(Builder& builder, const Route& base, std::span<const Route> rungs) {
-  const auto fails = [&](const Route& rung) { return !passes_screen(builder, base.with(rung)); };
-  return {std::ranges::partition_point(rungs, fails), rungs.end()};
+/// From the first rung that passes the screen, found by bisection. If `in_time` turns false, from the lowest that is
+/// known to pass.
+template <class InTime>
+std::span<const Route> screened_rungs(Builder& builder, const Route& base, std::span<const Route> rungs,
+                                      const InTime& in_time) {
+  size_t low = 0;
+  size_t passing = rungs.size();
+  // The first rung comes first: it needs no ranking of the layers.
+  for (size_t probe = 0; low < passing && in_time(); probe = (low + passing) / 2) {
+    if (passes_screen(builder, base.with(rungs[probe]))) {
+      passing = probe;
+    } else {
+      low = probe + 1;
+    }
+  }
+  return rungs.subspan(passing);
 }
 
 }  // namespace
 
-std::vector<Route> accurate_precisions(Builder& builder, const Route& base) {
+std::vector<Route> accurate_precisions(Builder& builder, const Route& base, double seconds) {
+  const Stopwatch clock;
+  std::vector<std::vector<Route>> types = rungs_by_type(builder);
+  // The higher types are the likelier to pass, so they get the time first.
+  std::ranges::reverse(types);
   std::vector<Route> routes;
-  for (const std::vector<Route>& rungs : rungs_by_type(builder)) {
+  for (const std::vector<Route>& rungs : types) {
+    if (rungs.size() == 1) continue;  // The tuner tries every single value of a knob by itself.
     // The screen is looser than the gate, so the next rung comes along in case the first fails later.
-    const auto passing = screened_rungs(builder, base, rungs);
+    const auto passing = screened_rungs(builder, base, rungs, [&] { return clock.seconds() < seconds; });
     routes.insert(routes.end(), passing.begin(), passing.begin() + std::min<size_t>(passing.size(), 2));
   }
   return routes;
@@ -50,7 +68,7 @@ SettledEngine build_accurate(Builder& builder) {
   log::info("The default route misses the accuracy budget, so layers are raised until it holds. {}",
             plain.verdict.reason);
   for (const std::vector<Route>& rungs : rungs_by_type(builder)) {
-    for (const Route& rung : screened_rungs(builder, {}, rungs)) {
+    for (const Route& rung : screened_rungs(builder, {}, rungs, [] { return true; })) {
       CheckedEngine raised = builder.build(rung);
       if (!raised.verdict.passed()) continue;
       raised.warnings.push_back(fmt::format(

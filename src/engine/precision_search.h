@@ -5,9 +5,10 @@
 
 namespace pn::engine {
 
-/// For each allowed type, from the lowest: the settings that put the most work in it and still pass the gate's
-/// screen, on top of `base`. A type of which no share passes is left out.
-std::vector<Route> accurate_precisions(Builder& builder, const Route& base);
+/// For each type that layers can take by degrees: the settings that put the most work in it and still pass the gate's
+/// screen, on top of `base`. A type of which no share passes is left out. It starts no
+/// build after `seconds`.
+std::vector<Route> accurate_precisions(Builder& builder, const Route& base, double seconds);
 
 struct SettledEngine {
   CheckedEngine checked;

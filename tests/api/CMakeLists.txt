@@ -1,2 +1,2 @@
 # Through the shared library, as an application would.
-pacenote_test(api LIBRARIES pacenote pn_onnx_schema Threads::Threads)
+pacenote_test(api LIBRARIES pacenote::pacenote  pn_onnx_schema Threads::Threads)
