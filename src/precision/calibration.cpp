@@ -1,7 +1,6 @@
 #include "precision/calibration.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/files.h"
 #include "base/hash.h"
@@ -19,8 +18,6 @@ constexpr size_t kChecksumSize = 64;
 
 /// One run keeps this many elements alive at most. A larger model is measured in several parts.
 constexpr int64_t kMostElementsAtOnce = int64_t{1} << 25;
-/// Measuring harm runs the model once for each layer, so it makes do with few samples.
-constexpr size_t kHarmSamples = 4;
 
 fs::path cache_path(const std::string& key) { return cache_folder() / "calibration" / sha256(key); }
 
@@ -47,22 +44,6 @@ std::vector<ValueId> measurable_values(const Graph& graph) {
     if (wanted[id] && graph[id].type == DType::F32 && !graph[id].constant) values.push_back(id);
   }
   return values;
-}
-
-double relative_squared_error(const Tensor& actual, const Tensor& expected) {
-  const std::span<const float> got = actual.as<float>();
-  const std::span<const float> want = expected.as<float>();
-  double sum = 0;
-  double squares = 0;
-  double errors = 0;
-  for (size_t i = 0; i < want.size(); ++i) {
-    if (!std::isfinite(want[i])) continue;
-    sum += want[i];
-    squares += double{want[i]} * want[i];
-    errors += std::isfinite(got[i]) ? (double{got[i]} - want[i]) * (double{got[i]} - want[i]) : 1e30;
-  }
-  const double spread = std::max(squares - sum * sum / std::max<double>(want.size(), 1), squares * 1e-4);
-  return errors / std::max(spread, 1e-30);
 }
 
 }  // namespace
@@ -100,41 +81,6 @@ void Calibration::run_samples(const Graph& graph, const std::vector<ValueId>& va
     parallel_for(std::ssize(values), [&](int64_t i) { statistics[i].add(results[i]); });
   }
   for (size_t i = 0; i < values.size(); ++i) known_.emplace(graph[values[i]].name, std::move(statistics[i]));
-}
-
-std::vector<double> Calibration::harm(const Graph& graph, const std::vector<ValueId>& probes,
-                                      const std::vector<std::string>& trials, const Damage& damage) {
-  load_cache();
-  const auto is_known = [&](const std::string& trial) { return harms_.contains(trial); };
-  if (!std::ranges::all_of(trials, is_known) && has_samples_for(graph)) {
-    const Runner exact = runner_for(graph, probes);
-    std::vector<std::pair<std::vector<Tensor>, std::vector<Tensor>>> truths;
-    const int64_t batch = graph[probes[0]].rank() > 2 ? std::max<int64_t>(graph[probes[0]].shape[0], 1) : 1;
-    const size_t count = std::min<size_t>(data_.count, ceil_div(kHarmSamples, batch));
-    for (size_t i = 0; i < count; ++i) {
-      auto& [inputs, outputs] = truths.emplace_back(data_.load(i * data_.count / count), std::vector<Tensor>());
-      for (const Tensor& output : exact(inputs)) {
-        outputs.push_back(Tensor::from_bytes(output.type(), output.shape(), output.bytes()));
-      }
-    }
-    for (size_t trial = 0; trial < trials.size(); ++trial) {
-      if (is_known(trials[trial])) continue;
-      Graph damaged = graph;
-      damage(damaged, trial);
-      const Runner run = runner_for(std::move(damaged), probes);
-      double total = 0;
-      for (const auto& [inputs, expected] : truths) {
-        const std::vector<Tensor> results = run(inputs);
-        for (size_t i = 0; i < probes.size(); ++i) total += relative_squared_error(results[i], expected[i]);
-      }
-      harms_[trials[trial]] = total / static_cast<double>(count);
-    }
-    save_cache();
-  }
-  std::vector<double> harms;
-  harms.reserve(trials.size());
-  for (const std::string& trial : trials) harms.push_back(is_known(trial) ? harms_[trial] : 0);
-  return harms;
 }
 
 bool Calibration::has_samples_for(const Graph& graph) const {

@@ -35,12 +35,16 @@ class Calibration {
   /// that only a layer's epilogue reads. Valid as long as this object.
   std::vector<const Statistics*> measure(const Graph& graph);
 
+  struct Trial {
+    std::string name;  // It is known by this from then on.
+    NodeId layer = kNone;
+  };
   /// Changes one layer of a copy of the graph, which stays FP32.
-  using Damage = std::function<void(Graph&, size_t trial)>;
-  /// For each trial, how far its damage moves the `probes`: their squared error relative to their variance, summed.
-  /// A trial is known by its name from then on. Zero where there are no samples to tell.
-  std::vector<double> harm(const Graph& graph, const std::vector<ValueId>& probes,
-                           const std::vector<std::string>& trials, const Damage& damage);
+  using Damage = std::function<void(Graph&, Node& layer)>;
+  /// For each trial, in the graph's order, how far damage to its layer moves the `probes`: their squared error
+  /// relative to their variance, summed. Zero where there are no samples to tell.
+  std::vector<double> harm(const Graph& graph, const std::vector<ValueId>& probes, const std::vector<Trial>& trials,
+                           const Damage& damage);
 
   /// All that was measured, without the samples.
   void write(Writer& writer) const;
@@ -52,6 +56,8 @@ class Calibration {
   [[nodiscard]] bool has_samples_for(const Graph& graph) const;
   /// A runner whose outputs are `values`.
   [[nodiscard]] Runner runner_for(Graph graph, const std::vector<ValueId>& values) const;
+  void run_trials(const Graph& graph, const std::vector<ValueId>& probes, const std::vector<Trial>& trials,
+                  const Damage& damage);
   void run_samples(const Graph& graph, const std::vector<ValueId>& values);
 
   CalibrationData data_;

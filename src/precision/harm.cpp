@@ -54,13 +54,12 @@ std::vector<double> measure_harm(const Graph& graph, const std::vector<NodeId>& 
   // Always the default calibrator, so that one measurement serves every route.
   const EightBitSettings settings{.zero_points = zero_points};
   const DType storage = settings.input_type(type);
-  std::vector<std::string> trials;
+  std::vector<Calibration::Trial> trials;
   trials.reserve(layers.size());
   for (const NodeId id : layers) {
-    trials.push_back(fmt::format("{} {}", name_of(storage), graph[graph.nodes[id].outputs[0]].name));
+    trials.push_back({fmt::format("{} {}", name_of(storage), graph[graph.nodes[id].outputs[0]].name), id});
   }
-  return calibration.harm(graph, probes, trials, [&](Graph& damaged, size_t trial) {
-    Node& layer = damaged.nodes[layers[trial]];
+  return calibration.harm(graph, probes, trials, [&](Graph& damaged, Node& layer) {
     if (!is_eight_bit(type)) return round_factors(damaged, layer, type);
     const Statistics& input = *measured[layer.inputs[0]];
     quantize_weights(damaged, layer, type, &input, true);

@@ -102,7 +102,40 @@ TEST_F(CalibrationCache, Version1StaysReadable) {
   EXPECT_EQ(statistics->lowest, -1.5);
   EXPECT_EQ(statistics->highest, 3);
   EXPECT_THAT(statistics->channel_sums, ::testing::ElementsAre(-1.5, 3));
-  EXPECT_THAT(calibration.harm(net, {0}, {"uint8 layer"}, {}), ::testing::ElementsAre(0.25));
+  EXPECT_THAT(calibration.harm(net, {0}, {{"uint8 layer"}}, {}), ::testing::ElementsAre(0.25));
+}
+
+TEST(Harm, IsTheErrorOfTheWholeModelThoughOnlyItsEndRuns) {
+  Net net;
+  const ValueId x = net.input({2, 6, 8});
+  const ValueId early = net.matmul(x, net.weights({8, 8}));
+  const ValueId middle = net.relu(net.matmul(net.plus(x, early), net.weights({8, 8})));
+  const ValueId late = net.matmul(net.plus(middle, x), net.weights({8, 4}));
+  net.output(early);
+  net.output(late);
+  const auto halve_input = [](Graph& graph, Node& layer) {
+    layer.inputs[0] = graph.apply(Fn::Mul, {layer.inputs[0], graph.add_constant(Tensor::from_floats({}, {0.5}))});
+  };
+  const std::vector<precision::Calibration::Trial> trials{{"first", 0}, {"second", 2}, {"third", 5}};
+  const std::vector<double> harms = calibrated(net).harm(net, {early, late}, trials, halve_input);
+  for (size_t i = 0; i < trials.size(); ++i) {
+    Graph damaged = net;
+    halve_input(damaged, damaged.nodes[trials[i].layer]);
+    damaged.tidy();
+    const std::vector<Tensor> got = reference::evaluate(damaged, random_inputs(net, 10));
+    const std::vector<Tensor> want = reference::evaluate(net, random_inputs(net, 10));
+    double expected = 0;
+    for (size_t output = 0; output < want.size(); ++output) {
+      double errors = 0, sum = 0, squares = 0;
+      for (int64_t j = 0; j < want[output].count(); ++j) {
+        errors += std::pow(got[output].real(j) - want[output].real(j), 2);
+        sum += want[output].real(j);
+        squares += std::pow(want[output].real(j), 2);
+      }
+      expected += errors / (squares - sum * sum / want[output].count());
+    }
+    EXPECT_NEAR(harms[i], expected, 1e-5) << trials[i].name;
+  }
 }
 
 TEST(Statistics, GrowWithoutLosingCounts) {

@@ -1,0 +1,135 @@
+// Runs the trials of Calibration::harm. The exact model advances from one damaged layer to the next, so that each trial
+// runs only what comes after its layer.
+#include <algorithm>
+#include <cmath>
+
+#include "precision/calibration.h"
+
+namespace pn::precision {
+namespace {
+
+/// There is a run for each layer, so they make do with few pictures or sentences.
+constexpr int64_t kHarmSamples = 2;
+
+/// Exact values on one sample.
+using Snapshot = std::map<ValueId, Tensor>;
+
+double relative_squared_error(const Tensor& actual, const Tensor& expected) {
+  const std::span<const float> got = actual.as<float>();
+  const std::span<const float> want = expected.as<float>();
+  double sum = 0;
+  double squares = 0;
+  double errors = 0;
+  for (size_t i = 0; i < want.size(); ++i) {
+    if (!std::isfinite(want[i])) continue;
+    sum += want[i];
+    squares += double{want[i]} * want[i];
+    errors += std::isfinite(got[i]) ? (double{got[i]} - want[i]) * (double{got[i]} - want[i]) : 1e30;
+  }
+  const double spread = std::max(squares - sum * sum / std::max<double>(want.size(), 1), squares * 1e-4);
+  return errors / std::max(spread, 1e-30);
+}
+
+/// A runner may write its next results into the same memory.
+void remember(Snapshot& snapshot, const std::vector<ValueId>& values, const std::vector<Tensor>& results) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    snapshot[values[i]] = Tensor::from_bytes(results[i].type(), results[i].shape(), results[i].bytes());
+  }
+}
+
+std::vector<Tensor> tensors_of(const Snapshot& snapshot, const std::vector<ValueId>& values) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(values.size());
+  for (const ValueId id : values) tensors.push_back(snapshot.at(id));
+  return tensors;
+}
+
+/// What the nodes from `first` on read, and do not make themselves.
+std::vector<ValueId> live_at(const Graph& graph, const Uses& uses, NodeId first) {
+  std::vector<ValueId> live;
+  for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
+    const std::vector<NodeId>& readers = uses.readers(id);
+    if (!graph[id].constant && uses.producer(id) < first && !readers.empty() && readers.back() >= first) {
+      live.push_back(id);
+    }
+  }
+  return live;
+}
+
+Graph starting_at(Graph graph, NodeId first, const std::vector<ValueId>& live) {
+  graph.nodes.erase(graph.nodes.begin(), graph.nodes.begin() + first);
+  graph.inputs.clear();
+  for (const ValueId id : live) graph.inputs.push_back({std::to_string(id), id});
+  return graph;
+}
+
+std::vector<ValueId> probes_after(const Graph& graph, NodeId layer, std::vector<ValueId> probes) {
+  std::vector<bool> reached(graph.values.size());
+  for (NodeId id = layer; id < std::ssize(graph.nodes); ++id) {
+    const Node& node = graph.nodes[id];
+    const bool follows = id == layer || std::ranges::any_of(node.inputs, [&](ValueId input) { return reached[input]; });
+    for (const ValueId output : node.outputs) reached[output] = follows;
+  }
+  std::erase_if(probes, [&](ValueId probe) { return !reached[probe]; });
+  return probes;
+}
+
+}  // namespace
+
+std::vector<double> Calibration::harm(const Graph& graph, const std::vector<ValueId>& probes,
+                                      const std::vector<Trial>& trials, const Damage& damage) {
+  load_cache();
+  std::vector<Trial> unknown = trials;
+  std::erase_if(unknown, [&](const Trial& trial) { return harms_.contains(trial.name); });
+  if (!unknown.empty() && has_samples_for(graph)) {
+    run_trials(graph, probes, unknown, damage);
+    save_cache();
+  }
+  std::vector<double> harms;
+  harms.reserve(trials.size());
+  for (const Trial& trial : trials) harms.push_back(harms_.contains(trial.name) ? harms_[trial.name] : 0);
+  return harms;
+}
+
+void Calibration::run_trials(const Graph& graph, const std::vector<ValueId>& probes, const std::vector<Trial>& trials,
+                             const Damage& damage) {
+  const int64_t batch = graph[probes[0]].rank() > 1 ? std::max<int64_t>(graph[probes[0]].shape[0], 1) : 1;
+  const size_t count = std::min<size_t>(data_.count, ceil_div(kHarmSamples, batch));
+  std::vector<ValueId> live;
+  live.reserve(graph.inputs.size());
+  for (const Terminal& input : graph.inputs) live.push_back(input.value);
+  std::vector<Snapshot> truths(count);
+  std::vector<Snapshot> states(count);
+  const Runner exact = runner_for(graph, probes);
+  for (size_t i = 0; i < count; ++i) {
+    remember(states[i], live, data_.load(i * data_.count / count));
+    remember(truths[i], probes, exact(tensors_of(states[i], live)));
+  }
+
+  const Uses uses(graph);
+  NodeId position = 0;
+  for (const auto& [name, layer] : trials) {
+    const std::vector<ValueId> next = live_at(graph, uses, layer);
+    const Runner advance = runner_for(starting_at(graph, position, live), next);
+    for (Snapshot& state : states) {
+      const std::vector<Tensor> results = advance(tensors_of(state, live));
+      state.clear();
+      remember(state, next, results);
+    }
+    live = next;
+    position = layer;
+
+    const std::vector<ValueId> moved = probes_after(graph, layer, probes);
+    double total = 0;
+    Graph damaged = starting_at(graph, layer, live);
+    damage(damaged, damaged.nodes.front());
+    const Runner run = runner_for(std::move(damaged), moved);
+    for (size_t i = 0; i < count && !moved.empty(); ++i) {
+      const std::vector<Tensor> results = run(tensors_of(states[i], live));
+      for (size_t j = 0; j < moved.size(); ++j) total += relative_squared_error(results[j], truths[i].at(moved[j]));
+    }
+    harms_[name] = total / static_cast<double>(count);
+  }
+}
+
+}  // namespace pn::precision
