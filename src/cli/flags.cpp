@@ -42,7 +42,7 @@ Number parse_within(std::string_view flag, std::string_view text, Number least, 
 
 }  // namespace
 
-RegisterFlags::RegisterFlags(std::string_view title, std::vector<Flag> flags) {
+RegisterFlags::RegisterFlags(std::string_view title, const std::vector<Flag>& flags) {
   auto& groups = flag_registry();
   auto group = std::ranges::find(groups, title, &FlagGroup::title);
   if (group == groups.end()) group = groups.insert(groups.end(), {title, {}});

@@ -24,7 +24,7 @@ struct FlagGroup {
 };
 
 struct RegisterFlags {
-  RegisterFlags(std::string_view title, std::vector<Flag> flags);
+  RegisterFlags(std::string_view title, const std::vector<Flag>& flags);
 };
 
 const std::vector<FlagGroup>& flag_groups();

@@ -122,7 +122,8 @@ Advice advise(const Graph& graph, const InstructionSet& isa, const Choices& choi
   std::ranges::stable_sort(sites, std::greater(), &RankedSite::promise);
   for (RankedSite& ranked : sites) advice.sites.push_back(std::move(ranked.site));
   // A layer's type matters more than any of this back end's own switches.
-  std::ranges::stable_partition(others, [](const Site& site) { return site.option.starts_with("-precision@"); });
+  std::stable_partition(others.begin(), others.end(),
+                        [](const Site& site) { return site.option.starts_with("-precision@"); });
   advice.sites.insert(advice.sites.end(), others.begin(), others.end());
   return advice;
 }
