@@ -55,7 +55,7 @@ struct StemPlan {
     const double cycles = 900 + tiles_each * std::max(work * 1.15, latency / together);
     const double bytes = 4.0 * product.images * product.depth * product.y.input * product.x.input +
                          product.images * pool_y.output * pool_x.output * product.channels * product.result_size;
-    return std::max(kLaunchMicroseconds + cycles / 1700, streaming_microseconds(device, bytes) + 0.15 * cycles / 1700);
+    return std::max(kLaunchMicroseconds + cycles / 1700, streaming_microseconds(device, bytes) + 0.4 * cycles / 1700);
   }
 };
 

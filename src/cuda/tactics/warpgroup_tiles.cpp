@@ -68,6 +68,7 @@ int64_t usable_multiprocessors(const DeviceFacts& device, const WarpgroupTile& t
   return tile.splits > 2 ? device.multiprocessors * 10 / 11 : device.multiprocessors;
 }
 
+/// The constants are fitted to layers timed alone on an H100 (benchmarks/cuda_layers.cpp).
 double estimate(const Product& product, const DeviceFacts& device, const WarpgroupTile& tile) {
   const int64_t grid = tile.column_tiles * tile.workers * tile.splits;
   const double together = ceil_div(grid, usable_multiprocessors(device, tile));
@@ -79,22 +80,22 @@ double estimate(const Product& product, const DeviceFacts& device, const Warpgro
   const double products =
       lines * tile.row_bytes / 32 * tile.groups * tile.slabs * std::max(tile.columns / 2.0, 18 + tile.columns / 4.0);
   const double weights = lines * tile.columns * tile.row_bytes;
-  const double inputs = tile.input_steps * tile.copied_bytes * std::max(1.0, 64.0 / tile.row_bytes);
-  const double rate = std::min(70.0, 48 / busy);
+  const double inputs = tile.input_steps * tile.copied_bytes * std::max(1.0, 140.0 / tile.row_bytes);
+  const double rate = std::min(70.0, 52 / busy);
   const double loads = (inputs + (tile.weights_stay ? 0 : weights)) / rate;
   const double stores =
-      elements / tile.splits * (product.result_size + product.operand_size) / std::min(32.0, 22 / busy);
+      elements / tile.splits * (product.result_size + product.operand_size) / std::min(34.0, 25 / busy);
   const double epilogue =
-      std::max(stores, elements / tile.splits * product.epilogue_work / (tile.groups * together > 1 ? 110 : 70)) +
-      (tile.splits > 1 ? 700 + elements / 6 : 0);
-  const double main = std::max(products, loads) + 0.15 * std::min(products, loads);
-  const double alone = std::max(main, lines * 50) + epilogue + 250;
-  const double shared = together * std::max({main, epilogue, loads + stores}) + 0.2 * std::min(main, epilogue);
-  const double cycles = 1100 + tiles * std::max(alone, shared) + (together > 1 ? std::min(main, epilogue) : 0);
+      std::max(stores, elements / tile.splits * product.epilogue_work / (tile.groups * together > 1 ? 60 : 52)) +
+      (tile.splits > 1 ? 400 + elements / 3 : 0);
+  const double main = std::max(products, loads) + 0.1 * std::min(products, loads);
+  const double alone = std::max(main, lines * 50) + epilogue + 200;
+  const double shared = together * std::max({main, epilogue, loads + stores}) + 0.28 * std::min(main, epilogue);
+  const double cycles = 600 + tiles * std::max(alone, shared) + (together > 1 ? std::min(main, epilogue) : 0);
   const double memory = product.bytes() / std::clamp(7.2e6 - 0.07 * product.bytes(), 2.9e6, 5.5e6);
   // A kernel that fills the multiprocessor cannot fetch its weights while its neighbours run.
   const bool crowds = together * (tile.shared_bytes + 1024) > device.shared_bytes_per_multiprocessor / 2;
-  return kLaunchMicroseconds + (crowds ? 0.6 : 0) + std::max(cycles / 1850, memory) +
+  return kLaunchMicroseconds + (crowds ? 0.5 : 0) + std::max(cycles / 1850, memory) +
          0.15 * std::min(cycles / 1850, memory);
 }
 
