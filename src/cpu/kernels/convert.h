@@ -6,27 +6,25 @@
 namespace pn::cpu {
 namespace {
 
-void copy_rows(const Matrix& from, const Matrix& to, int64_t rows, int64_t bytes) {
-  const int64_t width = width_of(to.encoding.storage);
-  const int64_t from_stride = from.row_stride * width;
-  const int64_t to_stride = to.row_stride * width;
+/// False if a row is shorter than a piece. A row's last piece may overlap the one before it.
+template <class Piece>
+PN_INLINE bool copy_in_pieces(const Matrix& from, const Matrix& to, int64_t rows, int64_t bytes) {
+  constexpr int64_t kSize = sizeof(Piece);
+  if (bytes < kSize) return false;
+  const int64_t from_stride = from.row_stride * width_of(to.encoding.storage);
+  const int64_t to_stride = to.row_stride * width_of(to.encoding.storage);
   const std::byte* source = address(from, 0);
-  std::byte* target = address(to, 0);
-  for (int64_t row = 0; row < rows; ++row, source += from_stride, target += to_stride) {
-#if defined(__AVX512F__)
-    int64_t at = 0;
-    for (; at + 64 <= bytes; at += 64) store(target + at, load(source + at));
-    if (at == bytes) continue;
-    const __mmask64 mask = (uint64_t{1} << (bytes - at)) - 1;
-    _mm512_mask_storeu_epi8(target + at, mask, _mm512_maskz_loadu_epi8(mask, source + at));
-#else
-    if (bytes % sizeof(Floats) != 0) {
-      __builtin_memcpy(target, source, bytes);
-      continue;
-    }
-    for (int64_t at = 0; at < bytes; at += sizeof(Floats)) store(target + at, load(source + at));
-#endif
+  for (std::byte* target = address(to, 0); rows > 0; --rows, source += from_stride, target += to_stride) {
+    for (int64_t at = 0; at + kSize < bytes; at += kSize) store(target + at, load<Piece>(source + at));
+    store(target + bytes - kSize, load<Piece>(source + bytes - kSize));
   }
+  return true;
+}
+
+void copy_rows(const Matrix& from, const Matrix& to, int64_t rows, int64_t bytes) {
+  using FourWords = uint32_t __attribute__((vector_size(16)));
+  if (copy_in_pieces<Words>(from, to, rows, bytes) || copy_in_pieces<FourWords>(from, to, rows, bytes)) return;
+  if (!copy_in_pieces<uint32_t>(from, to, rows, bytes)) copy_in_pieces<uint8_t>(from, to, rows, bytes);
 }
 
 void repeat_floats(const Matrix& from, const Matrix& to, int64_t rows, int64_t columns) {

@@ -53,6 +53,27 @@ PN_INLINE Floats exp(Floats x) {
   return times_power_of_two(exp2_fraction<false>(rest * kLog2E), whole);
 }
 
+/// log((1 + s) / (1 - s)), for |s| <= 1/3.
+PN_INLINE Floats log_of_ratio(Floats s) {
+  return s * polynomial(s * s, 2.0F / 13, 2.0F / 11, 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3, 2.0F);
+}
+
+PN_INLINE Floats log(Floats x) {
+  const Ints is_tiny = x < 0x1p-126F;
+  const auto bits = Words(is_tiny ? x * 0x1p24F : x);
+  const Ints exponent = Ints(bits - 0x3f3504f3U) >> 23;  // Leaves a fraction between the roots of 1/2 and of 2.
+  const auto fraction = Floats(bits - (Words(exponent) << 23));
+  const Floats result =
+      to_floats(exponent - (is_tiny & 24)) * 0.693147181F + log_of_ratio((fraction - 1) / (fraction + 1));
+  const Floats special = x == 0 ? splat(-kInfinity) : x < 0 ? splat(__builtin_nanf("")) : x;
+  return (x > 0) & (x < kInfinity) ? result : special;
+}
+
+PN_INLINE Floats softplus(Floats x) {
+  const Floats power = exp(-magnitude(x));
+  return at_least(x, Floats{}) + log_of_ratio(power / (power + 2));
+}
+
 template <bool Rough>
 PN_INLINE Floats quotient(Floats a, Floats b) {
 #if defined(__AVX512F__)

@@ -104,6 +104,11 @@ class Codec {
     const Ints codes = Ints(steps) + static_cast<int32_t>(zero_);
 #if defined(__AVX512F__)
     store(to, Bytes(_mm512_cvtepi32_epi8(__m512i(codes))) ^ kFlip, count);
+#elif defined(__AVX2__)
+    const __m256i low_bytes = _mm256_shuffle_epi8(__m256i(codes), _mm256_set1_epi32(0x0c080400));
+    const __m128i joined =
+        _mm_unpacklo_epi32(_mm256_castsi256_si128(low_bytes), _mm256_extracti128_si256(low_bytes, 1));
+    store(to, __builtin_bit_cast(Bytes, _mm_cvtsi128_si64(joined)) ^ kFlip, count);
 #else
     store(to, __builtin_convertvector(codes, Bytes) ^ kFlip, count);
 #endif

@@ -39,6 +39,9 @@ Kernels kernel_table() {
   PN_LOOP(Round, round_even(a));
   PN_LOOP(Sqrt, square_root(a));
   PN_LOOP(Exp, exp(a));
+  PN_LOOP(Log, log(a));
+  PN_LOOP(Softplus, softplus(a));
+  PN_LOOP(IsNan, replace_nan(Floats{}, a, splat(1)));
   PN_LOOP(Erf, erf(a));
   PN_LOOP(Tanh, tanh(a));
   PN_LOOP(Relu, at_least(a, Floats{}));

@@ -81,6 +81,11 @@ PN_INLINE void store(void* to, Vector vector, int64_t count) {
   if constexpr (sizeof(Vector) == 32) _mm256_mask_storeu_epi16(to, mask, __m256i(vector));
   if constexpr (sizeof(Vector) == 16) _mm_mask_storeu_epi8(to, mask, __m128i(vector));
 #else
+#if defined(__AVX2__)
+  if constexpr (sizeof(Vector) == 32) {
+    return _mm256_maskstore_ps(static_cast<float*>(to), __m256i(lane_numbers() < int32_t(count)), __m256(vector));
+  }
+#endif
   __builtin_memcpy(to, &vector, (count & (kLanes - 1)) * sizeof vector[0]);
 #endif
 }

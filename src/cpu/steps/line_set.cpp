@@ -42,7 +42,7 @@ LineSet::LineSet(std::vector<Operand> lines)
   starts.reserve(operands.size());
   for (const Operand& operand : operands)
     starts.push_back(part_of(operand.view, std::ssize(operand.view.shape) - 1, 0, 1));
-  sweep_ = Sweep(starts, group_lines_);
+  sweep_ = Sweep(starts, group_lines_, 16);
 }
 
 }  // namespace pn::cpu

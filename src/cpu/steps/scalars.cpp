@@ -116,7 +116,6 @@ bool apply_to_integers(Fn function, DType type, int64_t* out, const int64_t* as,
 bool apply_to_reals(Fn function, float* out, const float* as, const float* bs, int64_t count) {
   switch (function) {
     PN_SCALAR(Sign, a > 0 ? 1 : a < 0 ? -1 : a);
-    PN_SCALAR(Log, std::log(a));
     PN_SCALAR(Sin, std::sin(a));
     PN_SCALAR(Cos, std::cos(a));
     PN_SCALAR(Tan, std::tan(a));
@@ -128,8 +127,6 @@ bool apply_to_reals(Fn function, float* out, const float* as, const float* bs, i
     PN_SCALAR(Asinh, std::asinh(a));
     PN_SCALAR(Acosh, std::acosh(a));
     PN_SCALAR(Atanh, std::atanh(a));
-    PN_SCALAR(Softplus, std::max(a, 0.0F) + std::log1p(std::exp(-std::fabs(a))));
-    PN_SCALAR(IsNan, std::isnan(a));
     PN_SCALAR(IsInf, std::isinf(a));
     PN_SCALAR(Mod, floored(std::fmod(a, b), b));
     PN_SCALAR(Rem, std::fmod(a, b));

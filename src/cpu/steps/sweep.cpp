@@ -4,7 +4,7 @@
 
 namespace pn::cpu {
 
-Sweep::Sweep(const std::vector<View>& views, int64_t block_size) {
+Sweep::Sweep(const std::vector<View>& views, int64_t block_size, int64_t least_columns) {
   const Shape order = views[0].axis_order();
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
     Axis next{views[0].shape[*axis]};
@@ -38,6 +38,7 @@ Sweep::Sweep(const std::vector<View>& views, int64_t block_size) {
     if (transposes || (too_short && outer_[position].extent > outer_[row_axis].extent)) row_axis = position;
   }
   rows_ = take(row_axis);
+  if (columns_.extent < std::min(least_columns, rows_.extent)) std::swap(rows_, columns_);
   block_columns_ = std::min(columns_.extent, transposes && block_size >= 1024 ? block_size / 16 : block_size);
   block_rows_ = block_size / block_columns_;
   block_rows_ = std::min(rows_.extent, block_rows_ >= 16 ? block_rows_ / 16 * 16 : block_rows_);

@@ -13,7 +13,8 @@ class Sweep {
 
   Sweep() = default;
   /// A block has at most `block_size` elements.
-  Sweep(const std::vector<View>& views, int64_t block_size);
+  /// Rows and columns change places if that makes the rows longer, and they are shorter than `least_columns`.
+  Sweep(const std::vector<View>& views, int64_t block_size, int64_t least_columns = 1);
 
   [[nodiscard]] int64_t blocks() const { return blocks_; }
   [[nodiscard]] Block block(int64_t index) const;
