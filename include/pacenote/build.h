@@ -35,7 +35,8 @@ class PACENOTE_API BuilderConfig {
 
   Shapes shapes;  // For dynamic inputs that have no range.
   std::vector<Profile> profiles;
-  std::vector<Shapes> prebuilt_shapes;  // Shapes of a wide range to compile now, not on first use.
+  std::vector<Shapes> prebuilt_shapes;  // Shapes of a wide range that get specialised kernels too.
+  bool compile_new_shapes = false;      // So does any other, on first use. It takes seconds, and needs NVRTC.
 
   std::filesystem::path data;                 // Images, or .npy and .npz files, for calibration and checks.
   std::vector<Tensors> samples;               // The same, in memory.

@@ -72,6 +72,7 @@ engine::BuildOptions build_options(const fs::path& model, const pacenote::Builde
                                .samples = {.data = config.data},
                                .gate = gate_of(config.accuracy)};
   for (const auto& [min, opt, max] : config.profiles) options.profiles.push_back({named(min), named(opt), named(max)});
+  options.compile_new_shapes = config.compile_new_shapes;
   for (const pacenote::Shapes& shapes : config.prebuilt_shapes) options.prebuilt_shapes.push_back(named(shapes));
   if (!config.samples.empty() || config.accuracy.metric) add_named_parts(options, config);
   return options;

@@ -123,6 +123,12 @@ class Backend {
     lower(graph, choices);
     return {.sites = choices.sites()};
   }
+
+  /// Machine code with which a back end of this target lowers any graph without a compiler, for an engine to store.
+  /// Empty if it never needs one.
+  virtual std::string general_code() { return {}; }
+  /// From now on lower() keeps to that code.
+  virtual void use_general_code(std::string_view /*code*/) {}
 };
 
 /// What a back end registers, as a constant in one of its files.

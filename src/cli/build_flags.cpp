@@ -38,8 +38,11 @@ const RegisterFlags kShapeFlags(
         {.name = "useProfile", .value = "N", .fallback = "0", .help = "The range to run in."},
         {.name = "prebuildShapes",
          .value = "SHAPES",
-         .help = "Compile these shapes of a wide range now, not on first use. May be repeated.",
+         .help = "Give these shapes of a wide range specialised kernels too. May be repeated.",
          .repeatable = true},
+        {.name = "compileNewShapes",
+         .help = "Let the engine compile specialised GPU kernels for any other shape on first use, which takes seconds "
+                 "and needs NVRTC. Without it, they run on slower general kernels."},
     });
 
 const RegisterFlags kSampleFlags(
@@ -181,6 +184,7 @@ engine::BuildOptions build_options(const Arguments& arguments) {
       .gate = gate_options(arguments),
       .session = session_options(arguments),
   };
+  options.compile_new_shapes = arguments.has("compileNewShapes");
   for (const GivenFlag& flag : arguments.given) {
     if (flag.name == "prebuildShapes")
       options.prebuilt_shapes.push_back(engine::parse_named_shapes(flag.value, flag.name));

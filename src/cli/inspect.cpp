@@ -41,7 +41,7 @@ void print_shapes(const engine::Engine& built) {
   print_field("Prebuilt", engine::shapes_text(inputs, engine::shapes_of(inputs)));
   for (const auto& other : built.prebuilt.differences) print_field("", engine::shapes_text(inputs, other.first));
   if (!built.padded.empty()) print_field("", "Other batches run with the plan of the next larger one.");
-  if (engine::Specializer::is_embedded(built)) print_field("", "Other shapes in range are compiled on first use.");
+  if (engine::Specializer::is_embedded(built)) print_field("", "Other shapes in range are planned on first use.");
 }
 
 void print_summary(const engine::Engine& built) {

@@ -1,13 +1,21 @@
 // The CUDA back end: passes, then a kernel for each run of units, then a schedule, then machine code.
+#include <algorithm>
 #include <unordered_set>
 
+#include "cuda/general/kernels.h"
+#include "cuda/general/lower.h"
 #include "cuda/lower/schedule.h"
+#include "cuda/lower/spread_reductions.h"
 #include "cuda/lower/survey.h"
 #include "cuda/runtime/plan.h"
 #include "passes/passes.h"
 
 namespace pn::cuda {
 namespace {
+
+const Knob kKernels({.name = "cuda:kernels",
+                     .values = {"specialised", "general"},
+                     .help = "Kernels generated for each layer's shape, or the slower ones that take any shape."});
 
 class CudaBackend : public Backend {
  public:
@@ -16,8 +24,7 @@ class CudaBackend : public Backend {
         device_(options.architecture.empty() ? device_facts(options.device) : facts_for(options.architecture)),
         can_time_(options.architecture.empty() && device_.name != "Emulated GPU"),
         target_{device_.architecture, device_.name, {DType::F16}},
-        compiler_(device_.architecture),
-        survey_(compiler_, options.device) {
+        survey_(options.device) {
     if (device_.capability >= 80) target_.fast_types.push_back(DType::BF16);
     target_.fast_types.insert(target_.fast_types.end(), {DType::I8, DType::U8});
     if (device_.capability == 90) target_.fast_types.push_back(DType::F8E4M3);
@@ -30,7 +37,13 @@ class CudaBackend : public Backend {
 
   std::shared_ptr<const Plan> lower(const Graph& graph, Choices& choices) override {
     Program program = program_for(graph, choices);
-    compiler_.compile(program.kernels);
+    if (general_kernels_.empty()) compiler().compile(program.kernels);
+    for (Kernel& kernel : program.kernels) {
+      if (kernel.cubin) continue;
+      const auto stored = std::ranges::find(general_kernels_, kernel.entry, &Kernel::entry);
+      Reader::require(stored != general_kernels_.end());
+      kernel = *stored;
+    }
     return make_plan(std::move(program));
   }
 
@@ -46,26 +59,43 @@ class CudaBackend : public Backend {
         continue;  // The route's own build reports it.
       }
     }
-    compiler_.compile(kernels);
+    compiler().compile(kernels);
   }
 
   Advice advise(const Graph& graph, Choices choices, double seconds) override {
-    const Context context(graph, choices, device_, allow_tf32_, cache_);
+    const std::optional<Graph> spread = spread_reductions(graph, choices);
+    const Context context(spread ? *spread : graph, choices, device_, allow_tf32_, cache_);
+    if (is_general(choices)) return {.sites = choices.sites()};
     lower_units(context);
-    return survey_.advise(context, choices.sites(), can_time_ ? seconds : 0);
+    return survey_.advise(context, compiler(), choices.sites(), can_time_ ? seconds : 0);
   }
+
+  std::string general_code() override {
+    std::vector<Kernel> kernels = any_shape::all_kernels(device_);
+    compiler().compile(kernels);
+    return any_shape::write_kernels(kernels);
+  }
+
+  void use_general_code(std::string_view code) override { general_kernels_ = any_shape::read_kernels(code); }
 
  private:
   Program program_for(const Graph& graph, Choices& choices) {
-    const Context context(graph, choices, device_, allow_tf32_, cache_);
-    return schedule(lower_units(context));
+    const std::optional<Graph> spread = spread_reductions(graph, choices);
+    const Context context(spread ? *spread : graph, choices, device_, allow_tf32_, cache_);
+    return schedule(is_general(choices) ? any_shape::lower(context) : lower_units(context));
   }
+
+  bool is_general(Choices& choices) const { return !general_kernels_.empty() || choices.get(kKernels) == "general"; }
+
+  /// Made on first use, since the general code needs no NVRTC.
+  const KernelCompiler& compiler() { return compiler_ ? *compiler_ : compiler_.emplace(device_.architecture); }
 
   bool allow_tf32_;
   DeviceFacts device_;
   bool can_time_;
   Target target_;
-  KernelCompiler compiler_;
+  std::optional<KernelCompiler> compiler_;
+  std::vector<Kernel> general_kernels_;
   Survey survey_;
   BuildCache cache_;
 };

@@ -126,7 +126,7 @@ void Builder::cover_range(const Profile& profile) {
     return;
   }
   all_shapes_prebuilt_ = false;
-  log::info("In the range ({}), a shape other than min, opt, max and --prebuildShapes is compiled on first use.",
+  log::info("In the range ({}), a shape other than min, opt, max and --prebuildShapes is planned on first use.",
             range_text(interface_.inputs, profile));
 }
 
@@ -243,7 +243,9 @@ void Builder::add_other_shapes(CheckedEngine& checked) {
     checked.engine.add_prebuilt(compiled.variant);
   }
   checked.engine.padded = padded_shapes_;
-  if (!all_shapes_prebuilt_) Specializer::embed(checked.engine, model_, calibration_.get());
+  if (all_shapes_prebuilt_) return;
+  Specializer::embed(checked.engine, model_, calibration_.get(),
+                     options_.compile_new_shapes ? "" : backend_->general_code());
 }
 
 vision::Interface interface_of(const Engine& engine) {

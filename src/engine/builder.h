@@ -16,6 +16,7 @@ struct BuildOptions {
   std::vector<NamedProfile> profiles;
   NamedShapes shapes;                        // For inputs that have no range.
   std::vector<NamedShapes> prebuilt_shapes;  // To compile now, beyond those that the ranges bring.
+  bool compile_new_shapes = false;           // On first use, in place of running the back end's general code.
   vision::ImageOptions image;
   accuracy::SampleOptions samples;
   accuracy::GateOptions gate;

@@ -54,7 +54,8 @@ std::shared_ptr<const LoadedVariant> Runtime::variant_for(const InputShapes& sha
     if (!Specializer::is_embedded(engine_)) {
       fail("The shapes ({}) do not fit the model: make the dimensions that its inputs share equal.", text);
     }
-    log::info("The engine holds no plan for ({}), so one is compiled now. --prebuildShapes avoids this wait.", text);
+    log::info("The engine holds no plan for ({}), so one is made now{}. --prebuildShapes stores one.", text,
+              Specializer::has_general_code(engine_) ? ", from its general kernels" : "");
     if (!specializer_) specializer_ = std::make_unique<Specializer>(engine_, device_);
     variant = specializer_->compile(shapes);
   }

@@ -9,10 +9,14 @@ namespace pn::engine {
 /// Not thread-safe.
 class Specializer {
  public:
-  /// Stores in `engine` all that the constructor needs. `calibration` may be null.
-  static void embed(Engine& engine, const importer::Model& model, const precision::Calibration* calibration);
+  /// Stores in `engine` all that the constructor needs. `calibration` may be null. Without `general_code`
+  /// (see Backend), each new shape gets machine code of its own.
+  static void embed(Engine& engine, const importer::Model& model, const precision::Calibration* calibration,
+                    std::string general_code);
   /// Whether the engine can compile shapes that it holds no plan for.
   static bool is_embedded(const Engine& engine);
+  /// Whether it does so with the general code that it holds.
+  static bool has_general_code(const Engine& engine);
 
   Specializer(const Engine& engine, int device);
 

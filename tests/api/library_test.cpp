@@ -87,7 +87,7 @@ TEST_F(Library, OnlyAVeryWideRangeOfBatchesCompilesAndItSaysSo) {
     Context context(Engine::from_bytes(build(model, batches(most)).bytes()));
     int count = 0;
     set_log_level(LogLevel::Info);
-    set_log_sink([&](LogLevel, std::string_view line) { count += line.find("compiled now") != line.npos; });
+    set_log_sink([&](LogLevel, std::string_view line) { count += line.find("made now") != line.npos; });
     for (int64_t batch = 1; batch <= most; ++batch) {
       for (const int seed : {1, 2}) {
         EXPECT_EQ(values(context.run({{"x", input(batch, seed)}}).at("y")), expected(input(batch, seed)));

@@ -21,7 +21,7 @@ def compiles_to_run(model, shape, *source):
     text = "x".join(map(str, shape))
     result = pacenote(*source, f"--shapes=x:0:{text}", "--loadInputs=x:0:a.in", "--exportOutput=o.json", *BRIEFLY)
     assert_close(exported_output("o.json"), expected)
-    return "compiled now" in result.stdout
+    return "made now" in result.stdout
 
 
 def test_a_wide_range_needs_no_model_file(model):
@@ -32,7 +32,7 @@ def test_a_wide_range_needs_no_model_file(model):
         assert not compiles_to_run(model, shape, "run", "a.plan")
     assert compiles_to_run(model, (3, 4, 17, 5), "run", "a.plan")
     assert "x:0: 1x4x4x4 to 4x4x32x32" in refusal("run", "a.plan", "--shapes=x:0:5x4x8x8")
-    assert "compiled on first use" in pacenote("inspect", "a.plan").stdout
+    assert "planned on first use" in pacenote("inspect", "a.plan").stdout
 
 
 def test_building_and_running_at_another_shape_in_one_command(model):

@@ -138,7 +138,8 @@ VERIFY(Gather, Elements) {
 }
 
 VERIFY(Scatter, WithRepeatedIndices) {
-  const std::vector<ValueId> operands{net.input({5, 6}), net.input_within({9, 4}, -5, 4, DType::I64), net.input({9, 4})};
+  const std::vector<ValueId> operands{net.input({5, 6}), net.input_within({9, 4}, -5, 4, DType::I64),
+                                      net.input({9, 4})};
   for (const Combine combine : {Combine::Replace, Combine::Sum, Combine::Product, Combine::Max, Combine::Min}) {
     net.output(net.add(op::Scatter{0, combine}, operands));
   }
@@ -157,6 +158,13 @@ VERIFY(Reduce, LongRowsAndColumns) {
   net.output(net.add(op::Reduce{Combine::Sum, {1}}, {x}));
   net.output(net.add(op::Reduce{Combine::Mean, {0, 1}}, {x}));
   net.output(net.add(op::Reduce{Combine::Max, {0}}, {net.reshape(x, {5003, 3})}));
+}
+
+VERIFY(Reduce, FewRowsOfLargeImages) {
+  const ValueId x = net.features({1, 24, 60, 52});
+  net.output(net.add(op::Reduce{Combine::Mean, {2, 3}}, {x}));
+  net.output(net.add(op::Reduce{Combine::Max, {1}}, {net.reshape(x, {2, 37440})}));
+  net.output_through_layer(net.reshape(net.add(op::Normalize{2}, {net.reshape(x, {1, 3, 24960})}), {1, 24, 60, 52}));
 }
 
 VERIFY(Reduce, ArgExtremeWithTies) {

@@ -11,12 +11,34 @@ struct Pooling {};
 
 template <class Spec>
 struct Pyramid {
-  using Values = Vec<float, Spec::kChannels>;
+  using Floats = Vec<float, Spec::kChannels>;
+  /// Floats, or with kHalves pairs of halves.
+  using Values = Vec<u32, Spec::kChannels / (Spec::kHalves ? 2 : 1)>;
   static constexpr int kPixels = Spec::kHeight * Spec::kWidth;
 
   /// Plane -1 holds the result of the pass over rows.
   static PN_DEVICE Values* plane(int number) {
     return reinterpret_cast<Values*>(shared_memory()) + (number + 1) * kPixels;
+  }
+
+  static PN_DEVICE Values pack(const Floats& floats) {
+    Values values;
+    if constexpr (Spec::kHalves) store(reinterpret_cast<f16*>(&values), floats);
+    if constexpr (!Spec::kHalves) memcpy(&values, &floats, sizeof values);
+    return values;
+  }
+
+  static PN_DEVICE Floats unpack(const Values& values) {
+    Floats floats;
+#pragma unroll
+    for (int i = 0; i < Spec::kChannels; ++i) {
+      floats.at[i] = Spec::kHalves ? half_to_float(values.at[i / 2] >> i % 2 * 16) : __uint_as_float(values.at[i]);
+    }
+    return floats;
+  }
+
+  static PN_DEVICE u32 larger(u32 a, u32 b) {
+    return Spec::kHalves ? max_halves(a, b) : __float_as_uint(fn::max(__uint_as_float(a), __uint_as_float(b)));
   }
 
   /// Taps outside the image repeat its edge, which leaves a maximum as it is.
@@ -27,7 +49,7 @@ struct Pyramid {
     for (int tap = 1; tap < kTaps; ++tap) {
       const Values next = line[clamp_index(first + tap, kExtent) * kStride];
 #pragma unroll
-      for (int i = 0; i < Spec::kChannels; ++i) best.at[i] = fn::max(best.at[i], next.at[i]);
+      for (int i = 0; i < sizeof(Values) / 4; ++i) best.at[i] = larger(best.at[i], next.at[i]);
     }
     return best;
   }
@@ -44,7 +66,7 @@ struct Pyramid {
       const int y = quot(pixel, Spec::kWidth);
       const Values best = largest<kTapsY, Spec::kHeight, Spec::kWidth>(plane(-1) + pixel - y * Spec::kWidth, y - kPadY);
       plane(kTo)[pixel] = best;
-      spec.store(pooling, blockIdx.x, pixel, best);
+      spec.store(pooling, blockIdx.x, pixel, unpack(best));
     }
   }
 };
@@ -53,7 +75,7 @@ template <class Spec>
 PN_DEVICE void pool_pyramid(const Spec& spec) {
   await_inputs<Spec>();
   for (int pixel = threadIdx.x; pixel < Pyramid<Spec>::kPixels; pixel += Spec::kThreads) {
-    Pyramid<Spec>::plane(0)[pixel] = spec.load(blockIdx.x, pixel);
+    Pyramid<Spec>::plane(0)[pixel] = Pyramid<Spec>::pack(spec.load(blockIdx.x, pixel));
   }
   spec.template run_all<Pyramid<Spec>>();
 }

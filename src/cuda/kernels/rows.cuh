@@ -71,29 +71,35 @@ PN_DEVICE void reduce(const Spec& spec) {
   if (part.exists && part.sharer == 0) spec.finish(part.row, total);
 }
 
+template <class T>
+struct Extreme {
+  T value{};
+  int position = -1;  // Negative for none yet.
+};
+
+/// NaN wins either way.
+template <class T>
+PN_DEVICE Extreme<T> better(Extreme<T> a, Extreme<T> b, bool largest, bool last_of_ties) {
+  if (a.position < 0 || b.position < 0) return a.position < 0 ? b : a;
+  const bool a_nan = a.value != a.value;
+  const bool b_nan = b.value != b.value;
+  if (a.value == b.value || (a_nan && b_nan)) return (a.position > b.position) == last_of_ties ? a : b;
+  return a_nan || (!b_nan && (a.value > b.value) == largest) ? a : b;
+}
+
 template <class Spec>
 PN_DEVICE void arg_extreme(const Spec& spec) {
-  using T = typename Spec::Element;
-  struct Best {
-    T value;
-    int position;  // Negative for none yet.
-  };
-  const auto better = [](Best a, Best b) {
-    if (a.position < 0 || b.position < 0) return a.position < 0 ? b : a;
-    const bool a_nan = a.value != a.value;
-    const bool b_nan = b.value != b.value;
-    if (a.value == b.value || (a_nan && b_nan)) return (a.position > b.position) == (Spec::kLastOfTies != 0) ? a : b;
-    return a_nan || (!b_nan && (a.value > b.value) == (Spec::kLargest != 0)) ? a : b;
-  };
+  using Best = Extreme<typename Spec::Element>;
+  const auto choose = [](Best a, Best b) { return better(a, b, Spec::kLargest != 0, Spec::kLastOfTies != 0); };
   const RowPart<Spec> part;
   await_inputs<Spec>();
-  Best best{T{}, -1};
+  Best best;
   part.each([&](int, int vector) {
     const auto values = spec.load(part.row, vector);
 #pragma unroll
-    for (int i = 0; i < Spec::kWidth; ++i) best = better(best, Best{values.at[i], vector * Spec::kWidth + i});
+    for (int i = 0; i < Spec::kWidth; ++i) best = choose(best, Best{values.at[i], vector * Spec::kWidth + i});
   });
-  best = part.share(best, better);
+  best = part.share(best, choose);
   if (part.exists && part.sharer == 0) spec.finish(part.row, best.position);
 }
 

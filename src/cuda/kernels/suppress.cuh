@@ -19,7 +19,8 @@ PN_DEVICE bool overlaps(const Box& a, const Box& b, float limit) {
 
 template <class Spec>
 PN_DEVICE void suppress(const Spec& spec) {
-  constexpr int kGroups = (Spec::kCount + 31) / 32;
+  const int count = spec.count();
+  const int groups = (count + 31) / 32;
   constexpr int kWarps = Spec::kThreads / 32;
   Box* group = reinterpret_cast<Box*>(shared_memory());
   u32* rivals = reinterpret_cast<u32*>(group + 32);  // For each box of the group, the earlier ones that overlap it.
@@ -27,13 +28,13 @@ PN_DEVICE void suppress(const Spec& spec) {
   const int image = blockIdx.x;
   const int lane = threadIdx.x % 32;
   const int warp = threadIdx.x / 32;
-  const auto box_at = [&](int position) { return spec.box(image, position < Spec::kCount ? position : 0); };
-  for (int i = threadIdx.x; i < kGroups; i += Spec::kThreads) {
-    alive[i] = i < Spec::kCount / 32 ? ~0U : (1U << Spec::kCount % 32) - 1;
+  const auto box_at = [&](int position) { return spec.box(image, position < count ? position : 0); };
+  for (int i = threadIdx.x; i < groups; i += Spec::kThreads) {
+    alive[i] = i < count / 32 ? ~0U : (1U << count % 32) - 1;
   }
   await_inputs<Spec>();
 
-  for (int first = 0; first < kGroups; ++first) {
+  for (int first = 0; first < groups; ++first) {
     if (warp == 0) group[lane] = box_at(first * 32 + lane);
     sync_block();
     for (int i = warp; i < 32; i += kWarps) {
@@ -48,8 +49,8 @@ PN_DEVICE void suppress(const Spec& spec) {
       before = kept;
       kept = entered & ballot((rivals[lane] & before) == 0);
     }
-    if (warp == 0 && first * 32 + lane < Spec::kCount) spec.finish(image, first * 32 + lane, (kept >> lane & 1) != 0);
-    for (int later = first + 1 + warp; later < kGroups && kept != 0; later += kWarps) {
+    if (warp == 0 && first * 32 + lane < count) spec.finish(image, first * 32 + lane, (kept >> lane & 1) != 0);
+    for (int later = first + 1 + warp; later < groups && kept != 0; later += kWarps) {
       const Box box = box_at(later * 32 + lane);
       bool struck = false;
 #pragma unroll 8

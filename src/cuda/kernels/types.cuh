@@ -2,6 +2,7 @@
 #pragma once
 
 #define PN_DEVICE __device__ __forceinline__
+#define PN_OUTLINED __device__ __noinline__
 
 using i8 = signed char;
 using i16 = short;

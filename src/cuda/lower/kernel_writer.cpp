@@ -62,6 +62,10 @@ void KernelWriter::alias(std::string_view name, DType type) {
   code.line(fmt::format("using {} = {};", name, storage_name(type)));
 }
 
+void KernelWriter::getter(std::string_view declaration, std::string_view value) {
+  code.line(fmt::format("PN_DEVICE {}() const {{ return {}; }}", declaration, value));
+}
+
 void KernelWriter::function(std::string_view signature) { code.open(fmt::format("PN_DEVICE {} const", signature)); }
 
 void KernelWriter::touch(BufferId buffer, Access access) {

@@ -37,6 +37,8 @@ class KernelWriter {
   void constant(std::string_view name, int64_t value);
   /// `using name = <storage type>;`
   void alias(std::string_view name, DType type);
+  /// `<declaration>() const { return value; }`, where the declaration is such as "float limit".
+  void getter(std::string_view declaration, std::string_view value);
   /// Starts `PN_DEVICE <signature> const {`. End it with code.close().
   void function(std::string_view signature);
 

@@ -80,9 +80,11 @@ class Lowering {
   Placement allocate(ValueId value, const Shape& order);
   /// Channels-last, as convolutions like it, unless the route says otherwise.
   Placement allocate_image(ValueId value);
-  /// Workspace in the arena.
+  /// Workspace in the arena, with rows padded to 16 bytes.
+  Placement make_room(const Shape& shape, const Shape& order, DType type);
   BufferId add_scratch(int64_t bytes);
   BufferId add_constant(const Tensor& tensor);
+  [[nodiscard]] BufferId output_buffer(size_t index) const { return output_buffers_[index]; }
   [[nodiscard]] BufferId fault_flag() const { return 0; }
 
   /// Copies whatever outputs are not yet in their buffers.
@@ -93,7 +95,6 @@ class Lowering {
 
  private:
   BufferId add_buffer(Pointer::Space space, int32_t index, int64_t bytes);
-  Placement make_room(const Shape& shape, const Shape& order, DType type);
 
   const Context* context_;
   std::unordered_map<ValueId, Placement> placements_;

@@ -39,7 +39,8 @@ Route route_of(const Context& context, const Selection& selection) {
 
 }  // namespace
 
-void Survey::measure(const Context& context, const Selection& estimates, std::span<Trial> trials) {
+void Survey::measure(const Context& context, const KernelCompiler& compiler, const Selection& estimates,
+                     std::span<Trial> trials) {
   std::ranges::stable_sort(trials, {}, &Trial::position);
   Program program{.architecture = context.device.architecture,
                   .inputs = context.graph.input_ports(),
@@ -58,19 +59,19 @@ void Survey::measure(const Context& context, const Selection& estimates, std::sp
     for (const Step& step : attempt.steps) {
       const Launch& launch = step.launch;
       const std::string& key = trial.kernels.emplace_back(fmt::format(
-          "{} {} {} {}", compiler_.key_of(step.kernel.source), launch.grid[0], launch.grid[1], launch.grid[2]));
+          "{} {} {} {}", compiler.key_of(step.kernel.source), launch.grid[0], launch.grid[1], launch.grid[2]));
       if (!microseconds_.emplace(key, kUnmeasured).second) continue;
       keys.push_back(key);
       add_trial_launch(attempt, step, program);
     }
   }
   if (keys.empty()) return;
-  compiler_.compile(program.kernels);
+  compiler.compile(program.kernels);
   const std::vector<double> times = time_alone(program, device_);
   for (size_t i = 0; i < keys.size(); ++i) microseconds_[keys[i]] = std::min(times[i], kUnmeasured);
 }
 
-Advice Survey::advise(const Context& context, std::vector<Site> sites, double seconds) {
+Advice Survey::advise(const Context& context, const KernelCompiler& compiler, std::vector<Site> sites, double seconds) {
   const auto start = std::chrono::steady_clock::now();
   const auto elapsed = [&] { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(); };
   const Selection estimates(allowed_candidates(context));
@@ -96,7 +97,7 @@ Advice Survey::advise(const Context& context, std::vector<Site> sites, double se
   for (double batch_seconds = 0; done < trials.size() && seconds > 0 && elapsed() + batch_seconds < seconds;) {
     const double before = elapsed();
     const size_t count = std::min<size_t>(trials.size() - done, std::max(64, usable_cores() * 12));
-    measure(context, estimates, std::span(trials).subspan(done, count));
+    measure(context, compiler, estimates, std::span(trials).subspan(done, count));
     done += count;
     batch_seconds = elapsed() - before;
   }

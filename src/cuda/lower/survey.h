@@ -9,10 +9,10 @@ namespace pn::cuda {
 /// Remembers its timings by kernel, so that later surveys of the model measure only what is new.
 class Survey {
  public:
-  Survey(const KernelCompiler& compiler, int device) : compiler_(compiler), device_(device) {}
+  explicit Survey(int device) : device_(device) {}
 
   /// `sites` are those of the build of context.choices. With no time to spend, it needs no GPU.
-  Advice advise(const Context& context, std::vector<Site> sites, double seconds);
+  Advice advise(const Context& context, const KernelCompiler& compiler, std::vector<Site> sites, double seconds);
 
  private:
   struct Trial {
@@ -21,9 +21,9 @@ class Survey {
     std::vector<std::string> kernels;  // Keys in microseconds_.
   };
 
-  void measure(const Context& context, const Selection& estimates, std::span<Trial> trials);
+  void measure(const Context& context, const KernelCompiler& compiler, const Selection& estimates,
+               std::span<Trial> trials);
 
-  const KernelCompiler& compiler_;
   int device_;
   std::unordered_map<std::string, double> microseconds_;
 };

@@ -1,7 +1,6 @@
 #include "cuda/lower/units.h"
 
 #include <algorithm>
-#include <ranges>
 
 namespace pn::cuda {
 namespace {
@@ -136,7 +135,8 @@ void Units::choose_lazy(const Graph& graph, const Uses& uses, Choices& choices, 
   // How often each element is read, roughly: a lazy value is computed that many times.
   std::vector<double> reads(graph.values.size());
   for (const Terminal& output : graph.outputs) reads[output.value] += 1;
-  for (const Node& node : graph.nodes | std::views::reverse) {
+  for (size_t id = graph.nodes.size(); id-- > 0;) {
+    const Node& node = graph.nodes[id];
     const Value& result = graph[node.outputs[0]];
     const bool moves = is_view(node.op) || node.as<op::Upsample>();
     const bool selects = node.as<op::Gather>() || node.as<op::GatherElements>();
@@ -181,8 +181,8 @@ void Units::trace_readers(const Graph& graph, const std::vector<NodeId>& order) 
       }
     }
   }
-  for (const NodeId id : order | std::views::reverse) {
-    const Node& node = graph.nodes[id];
+  for (auto id = order.rbegin(); id != order.rend(); ++id) {
+    const Node& node = graph.nodes[*id];
     const ValueId result = node.outputs[0];
     if (lazy_[result] == nullptr) continue;
     const bool keeps_axes = !node.as<op::Reshape>() && !node.as<op::Transpose>();

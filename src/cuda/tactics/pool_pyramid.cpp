@@ -19,6 +19,11 @@ bool keeps_size(const Graph& graph, const Unit& unit) {
          window.strides == Shape{1, 1} && window.dilations == Shape{1, 1} && touches_image(0) && touches_image(1);
 }
 
+/// The bytes of one pixel in shared memory.
+int64_t pixel_bytes(const Value& input, int64_t channels) {
+  return channels * (input.type == DType::F16 && channels > 1 ? 2 : 4);
+}
+
 /// `planes` is the input, then each unit's result.
 void emit_pyramid(Lowering& lowering, std::span<const Unit> units, const std::vector<ValueId>& planes, int64_t channels,
                   const std::string& name) {
@@ -33,6 +38,8 @@ void emit_pyramid(Lowering& lowering, std::span<const Unit> units, const std::ve
   writer.constant("kHeight", shape[2]);
   writer.constant("kWidth", shape[3]);
   writer.constant("kChannels", channels);
+  const int64_t bytes = pixel_bytes(lowering.graph()[planes[0]], channels);
+  writer.constant("kHalves", bytes == channels * 2 ? 1 : 0);
   writer.function("auto load(int block, int pixel)");
   writer.code.line(fmt::format("return {};", vector_of(DType::F32, writer.read(planes[0], lanes))));
   writer.code.close();
@@ -54,7 +61,7 @@ void emit_pyramid(Lowering& lowering, std::span<const Unit> units, const std::ve
   writer.code.close();
   writer.launch({.grid = {blocks.items(), 1, 1},
                  .threads = round_up(ceil_div(pixels, ceil_div(pixels, 512)), 32),
-                 .shared_bytes = (std::ssize(planes) + 1) * pixels * channels * 4},
+                 .shared_bytes = (std::ssize(planes) + 1) * pixels * bytes},
                 name, units);
 }
 
@@ -68,15 +75,19 @@ const RegisterTactic kPoolPyramid([](const Context& context, int64_t position, s
     taps += double(unit.anchor->as<op::Pool>()->kernel[0] + unit.anchor->as<op::Pool>()->kernel[1]);
     const Value& result = context.graph[unit.result];
     const auto run = units.first(planes.size() - 1);
-    for (const int64_t channels : {1, 2, 4, 8}) {
-      const int64_t bytes = (std::ssize(planes) + 1) * result.shape[2] * result.shape[3] * channels * 4;
-      if (result.shape[1] % channels != 0 || bytes > context.device.shared_bytes_per_block) continue;
-      const auto waves = double(ceil_div(result.shape[0] * result.shape[1] / channels, context.device.multiprocessors));
-      // A narrow block uses little of each 32-byte sector that it moves.
-      const double cycles = waves * double(result.shape[2] * result.shape[3]) *
-                            (taps * double(channels + 1) / 32 + 1.2 * double(planes.size()));
+    const int64_t pixels = result.shape[2] * result.shape[3];
+    for (const int64_t channels : {1, 2, 4, 8, 16}) {
+      const int64_t bytes = pixel_bytes(context.graph[planes[0]], channels);
+      if (result.shape[1] % channels != 0 ||
+          (std::ssize(planes) + 1) * pixels * bytes > context.device.shared_bytes_per_block)
+        continue;
+      const int64_t blocks = result.shape[0] * result.shape[1] / channels;
+      const auto waves = double(ceil_div(blocks, context.device.multiprocessors));
+      // Each access to memory costs a whole sector, however few channels it moves.
+      const double accesses = double(pixels * std::ssize(planes)) * (waves + double(blocks) / 36);
+      const double cycles = waves * double(pixels) * taps * double(bytes + 4) / 128 + accesses;
       const std::string name = fmt::format("pyramid{}.{}", run.size(), channels);
-      candidates.push_back({name, kLaunchMicroseconds + 0.3 + cycles / 2500,
+      candidates.push_back({name, kLaunchMicroseconds + 0.3 + cycles / 2200,
                             [=](Lowering& lowering) { emit_pyramid(lowering, run, planes, channels, name); },
                             std::ssize(run)});
     }

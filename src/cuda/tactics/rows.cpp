@@ -1,4 +1,5 @@
-// Reduce, ArgExtreme, Softmax and Normalize on kernels/rows.cuh.
+#include "cuda/tactics/rows.h"
+
 #include <algorithm>
 #include <bit>
 
@@ -7,15 +8,6 @@
 
 namespace pn::cuda {
 namespace {
-
-Shape row_axes(const Node& node, int64_t rank) {
-  if (const auto* reduce = node.as<op::Reduce>()) return reduce->axes;
-  if (const auto* extreme = node.as<op::ArgExtreme>()) return {extreme->axis};
-  if (const auto* softmax = node.as<op::Softmax>()) return {softmax->axis};
-  Shape axes = dense_order(rank);
-  axes.erase(axes.begin(), axes.begin() + node.as<op::Normalize>()->first_axis);
-  return axes;
-}
 
 /// The input as rows, and how the threads share them.
 struct RowLayout {
@@ -160,4 +152,14 @@ const RegisterTactic kRows([](const Context& context, int64_t position, std::vec
 });
 
 }  // namespace
+
+Shape row_axes(const Node& node, int64_t rank) {
+  if (const auto* reduce = node.as<op::Reduce>()) return reduce->axes;
+  if (const auto* extreme = node.as<op::ArgExtreme>()) return {extreme->axis};
+  if (const auto* softmax = node.as<op::Softmax>()) return {softmax->axis};
+  Shape axes = dense_order(rank);
+  axes.erase(axes.begin(), axes.begin() + node.as<op::Normalize>()->first_axis);
+  return axes;
+}
+
 }  // namespace pn::cuda

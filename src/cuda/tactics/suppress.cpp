@@ -1,4 +1,5 @@
-// Suppress on kernels/suppress.cuh.
+#include "cuda/tactics/suppress.h"
+
 #include <algorithm>
 
 #include "cuda/tactics/sweep.h"
@@ -9,21 +10,13 @@ namespace {
 void emit_suppress(Lowering& lowering, const Unit& unit) {
   const Node& node = *unit.anchor;
   const Shape& shape = lowering.graph()[unit.result].shape;
-  const int64_t shared_bytes = 32 * (24 + 4) + ceil_div(shape[1], 32) * 4;
-  if (shared_bytes > lowering.context().device.shared_bytes_per_block) {
-    fail(
-        "'{}' suppresses among {} boxes, too many for this GPU. Keep the best few thousand first, or use "
-        "--backend=cpu.",
-        node.name, shape[1]);
-  }
   for (const ValueId input : node.inputs) lowering.require(input);
   lowering.allocate(unit.result, {0, 1});
   const Coords at{Index::variable("image", shape[0]), Index::variable("position", shape[1])};
 
   KernelWriter writer(lowering, "suppress.cuh", "suppress");
-  writer.constant("kCount", shape[1]);
-  writer.code.line(
-      fmt::format("PN_DEVICE float limit() const {{ return {}; }}", literal(node.as<op::Suppress>()->iou, DType::F32)));
+  writer.getter("int count", std::to_string(shape[1]));
+  writer.getter("float limit", literal(node.as<op::Suppress>()->iou, DType::F32));
   writer.function("Box box(int image, int position)");
   const Scalars corners = writer.read(node.inputs[0], lanes_along({at[0], at[1], 0}, 2, 4));
   writer.code.line(fmt::format("return {{float({}), i64({})}};", joined(corners, "), float("),
@@ -32,10 +25,7 @@ void emit_suppress(Lowering& lowering, const Unit& unit) {
   writer.function("void finish(int image, int position, bool kept)");
   writer.write(unit.result, {at}, {"kept"});
   writer.code.close();
-  writer.launch({.grid = {shape[0], 1, 1},
-                 .threads = std::clamp<int64_t>(round_up(shape[1], 32), 128, 1024),
-                 .shared_bytes = shared_bytes},
-                "suppress", {&unit, 1});
+  writer.launch(suppress_geometry(lowering.context().device, node, shape), "suppress", {&unit, 1});
 }
 
 const RegisterTactic kSuppress([](const Context& context, int64_t position, std::vector<Candidate>& candidates) {
@@ -45,4 +35,16 @@ const RegisterTactic kSuppress([](const Context& context, int64_t position, std:
 });
 
 }  // namespace
+
+Geometry suppress_geometry(const DeviceFacts& device, const Node& node, const Shape& shape) {
+  const int64_t shared_bytes = 32 * (24 + 4) + ceil_div(shape[1], 32) * 4;
+  if (shared_bytes > device.shared_bytes_per_block) {
+    fail(
+        "'{}' suppresses among {} boxes, too many for this GPU. Keep the best few thousand first, or use "
+        "--backend=cpu.",
+        node.name, shape[1]);
+  }
+  return {{shape[0], 1, 1}, std::clamp<int64_t>(round_up(shape[1], 32), 128, 1024), shared_bytes};
+}
+
 }  // namespace pn::cuda

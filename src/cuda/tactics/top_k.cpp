@@ -1,7 +1,9 @@
-// TopK on kernels/top_k.cuh.
+#include "cuda/tactics/top_k.h"
+
 #include <algorithm>
 #include <bit>
 
+#include "cuda/kernels/general_descriptors.cuh"
 #include "cuda/tactics/sweep.h"
 
 namespace pn::cuda {
@@ -21,24 +23,21 @@ void emit_top_k(Lowering& lowering, const Unit& unit, int64_t most_threads, bool
   const int64_t count = std::exchange(others[top.axis], 1);
   const Sweep rows(others, dense_order(source.rank()), -1, 1);
   const int64_t width = count % 4 == 0 && count >= 4 * most_threads ? 4 : 1;
-  const int64_t entry_bytes = size_of(type) == 8 ? 16 : 8;
-  const int64_t capacity =
-      std::min({count, std::max<int64_t>(top.k * 2, 3072), (device.shared_bytes_per_block - 256) / (2 * entry_bytes)});
-  const bool gathers = top.k <= capacity;
-  const int64_t threads =
-      gathers ? std::clamp<int64_t>(std::bit_floor<uint64_t>(count / width), 32, most_threads) : 256;
-  const int64_t spare = std::max<int64_t>(device.multiprocessors / 2 / rows.items(), 1);
-  const int64_t blocks_per_row =
-      gathers ? std::min(spare, ceil_div(std::min(count, top.k * 4), threads / 32)) : ceil_div(count, threads);
+  const int64_t wanted = std::clamp<int64_t>(std::bit_floor<uint64_t>(count / width), 32, most_threads);
+  const auto [capacity, geometry] = top_k_geometry(device, rows.items(), count, top.k, type, wanted);
+  const int64_t turns = ceil_div(count / width, geometry.threads);
 
-  KernelWriter writer(lowering, "top_k.cuh", gathers ? "top_k" : "rank_all");
+  KernelWriter writer(lowering, "top_k.cuh", capacity > 0 ? "top_k" : "rank_all");
   writer.code.line(fmt::format("using Element = {};", register_name(type)));
-  writer.constant("kCount", count);
-  writer.constant("kK", top.k);
-  writer.constant("kLargest", top.largest ? 1 : 0);
   writer.constant("kWidth", width);
-  writer.constant("kCapacity", capacity);
-  writer.constant("kBlocksPerRow", blocks_per_row);
+  writer.constant("kSpareEntries", general::kSpareTopEntries);
+  writer.constant(
+      "kHeldTurns",
+      turns * width * std::max(size_of(type), 4) * geometry.threads <= 128 * 1024 && turns * width <= 64 ? turns : 0);
+  writer.getter("int count", std::to_string(count));
+  writer.getter("int capacity", std::to_string(capacity));
+  writer.getter("int k", std::to_string(top.k));
+  writer.getter("bool largest", top.largest ? "true" : "false");
   const auto at = [&](const Index& position) {
     Coords coords = rows.lanes("row")[0];
     coords[top.axis] = position;
@@ -55,10 +54,7 @@ void emit_top_k(Lowering& lowering, const Unit& unit, int64_t most_threads, bool
   writer.write(node.outputs[0], {at(Index::variable("rank", top.k))}, {"value"});
   writer.write(node.outputs[1], {at(Index::variable("rank", top.k))}, {"position"});
   writer.code.close();
-  writer.launch({.grid = {rows.items() * blocks_per_row, 1, 1},
-                 .threads = threads,
-                 .shared_bytes = gathers ? 256 + 2 * capacity * entry_bytes : 0},
-                name, {&unit, 1});
+  writer.launch(geometry, name, {&unit, 1});
 }
 
 const RegisterTactic kTopK([](const Context& context, int64_t position, std::vector<Candidate>& candidates) {
@@ -71,7 +67,7 @@ const RegisterTactic kTopK([](const Context& context, int64_t position, std::vec
     if (threads < 1024 && count < 1024) continue;
     for (const bool store_input : {true, false}) {
       if (!store_input && lazy == nullptr) continue;
-      // Every block of a row reads all of it, so a long lazy input is better computed once.
+      // One block reads the whole row, so a long lazy input is better computed once.
       const double time = 4 + (threads < 1024 ? 0.2 : 0) + (store_input ? kLaunchMicroseconds : double(count) * 2e-4);
       const std::string name = fmt::format("topk.{}{}", threads, store_input ? "" : ".inline");
       candidates.push_back(
@@ -81,4 +77,17 @@ const RegisterTactic kTopK([](const Context& context, int64_t position, std::vec
 });
 
 }  // namespace
+
+TopKGeometry top_k_geometry(const DeviceFacts& device, int64_t rows, int64_t count, int64_t k, DType type,
+                            int64_t threads) {
+  const int64_t entry_bytes = size_of(type) == 8 ? 16 : 8;
+  const int64_t fixed_bytes = 256 + threads * 8;
+  const int64_t sorted = std::min(k + general::kSpareTopEntries, count);
+  const int64_t room =
+      (device.shared_bytes_per_block - fixed_bytes - int64_t{sizeof(general::Rows)} - 32) / entry_bytes - sorted;
+  const int64_t capacity = std::min({count, room, sorted + 6 * threads});
+  if (capacity < sorted) return {0, {{rows * ceil_div(count, threads), 1, 1}, threads}};
+  return {capacity, {{rows, 1, 1}, threads, fixed_bytes + (capacity + sorted) * entry_bytes}};
+}
+
 }  // namespace pn::cuda

@@ -32,9 +32,9 @@ enum Term : uint8_t {
 };
 using Terms = std::array<double, kTermCount>;
 
-/// Cycles for one unit of each term.
-constexpr Terms kCycles = {1500, 700,   120,   300,  350,  0.03, 0.015, 0.04, 30,
-                           0.02, 0.004, 0.018, 0.01, 0.75, 0.75, 0.6,   0.6,  8};
+/// Cycles for one unit of each term, from benchmarks/fit_chain_estimate.py on Hopper.
+constexpr Terms kCycles = {1350,  380,   0,     380,   650,  0.115, 0.014, 0.025, 16,
+                           0.012, 0.001, 0.005, 0.032, 0.86, 0.9,   0.25,  0.75,  18};
 constexpr double kCyclesPerMicrosecond = 1750;
 
 /// What the busiest multiprocessor has to do.

@@ -1,0 +1,97 @@
+#include "cuda/lower/spread_reductions.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cuda/lower/code.h"
+#include "cuda/tactics/rows.h"
+
+namespace pn::cuda {
+namespace {
+
+const Knob kSpreadReductions({.name = "cuda:spread_reductions",
+                              .per_site = true,
+                              .help = "Reduce a few long rows in two steps, so that the whole GPU takes part."});
+
+/// The largest divisor that is at most the square root.
+int64_t middle_divisor(int64_t extent) {
+  auto divisor = static_cast<int64_t>(std::sqrt(static_cast<double>(extent)));
+  while (extent % divisor != 0) --divisor;
+  return divisor;
+}
+
+void store_as(Graph& graph, ValueId value, ValueId model) {
+  graph[value].type = graph[model].type;
+  graph[value].quantization = graph[model].quantization;
+}
+
+ValueId add_in_fp32(Graph& graph, const Op& op, const std::vector<ValueId>& operands, const std::string& name) {
+  const ValueId result = graph.add(op, operands, name);
+  graph[result].type = DType::F32;
+  graph[result].quantization.reset();
+  return result;
+}
+
+/// Reduces the longest axis, or a factor of it, and then the rest. The parts are equal, so a mean of means is the mean.
+ValueId reduce_in_steps(Graph& graph, ValueId input, const op::Reduce& reduce, const std::string& name) {
+  const Shape shape = graph[input].shape;
+  const int64_t axis = std::ranges::max(reduce.axes, {}, [&](int64_t each) { return shape[each]; });
+  const int64_t factor = shape[axis] > 1024 ? middle_divisor(shape[axis]) : 1;
+  if (factor < 16) {
+    const ValueId partial = add_in_fp32(graph, op::Reduce{reduce.combine, {axis}}, {input}, name + "/parts");
+    return add_in_fp32(graph, reduce, {partial}, name + "/whole");
+  }
+  Shape split = shape;
+  split[axis] /= factor;
+  Shape parts = shape;
+  parts[axis] = factor;
+  split.insert(split.begin() + axis, factor);
+  const ValueId folded = graph.add(op::Reshape{split}, {input});
+  store_as(graph, folded, input);
+  const ValueId partial = add_in_fp32(graph, op::Reduce{reduce.combine, {axis + 1}}, {folded}, name + "/parts");
+  return add_in_fp32(graph, reduce, {graph.add(op::Reshape{parts}, {partial})}, name + "/whole");
+}
+
+ValueId normalize_in_steps(Graph& graph, const Node& node, const Shape& axes) {
+  const op::Normalize& normalize = *node.as<op::Normalize>();
+  const op::Reduce mean{op::Combine::Mean, axes};
+  std::vector<ValueId> operands = node.inputs;
+  if (normalize.centred) operands.push_back(reduce_in_steps(graph, operands[0], mean, node.name + "/mean"));
+  // Each Map finds the deviation itself, which is cheaper than storing it.
+  Expr square;
+  int32_t deviation = square.input(0, DType::F32);
+  if (normalize.centred) deviation = square.apply(Fn::Sub, deviation, square.input(1, DType::F32));
+  Expr scaled = square;
+  square.apply(Fn::Mul, deviation, deviation);
+  const ValueId squares = add_in_fp32(graph, op::Map{square}, operands, node.name + "/squares");
+  const int32_t variance = scaled.input(std::ssize(operands), DType::F32);
+  const int32_t padded = scaled.apply(Fn::Add, variance, scaled.constant(normalize.epsilon, DType::F32));
+  scaled.apply(Fn::Div, deviation, scaled.apply(Fn::Sqrt, padded));
+  operands.push_back(reduce_in_steps(graph, squares, mean, node.name + "/variance"));
+  return add_in_fp32(graph, op::Map{scaled}, operands, node.name + "/scaled");
+}
+
+}  // namespace
+
+std::optional<Graph> spread_reductions(const Graph& graph, Choices& choices) {
+  std::optional<Graph> spread;
+  for (const Node& node : graph.nodes) {
+    const auto* reduce = node.as<op::Reduce>();
+    if (reduce == nullptr && !node.as<op::Normalize>()) continue;
+    const Value& input = graph[node.inputs[0]];
+    const Shape axes = row_axes(node, input.rank());
+    int64_t length = 1;
+    for (const int64_t axis : axes) length *= input.shape[axis];
+    if (length < (reduce ? 3000 : 12000) || input.count() / length > 1024 || input.count() < 65536) continue;
+    if (register_name(input.logical_type()) != "f32" || !choices.on(kSpreadReductions, node.name)) continue;
+    Graph& changed = spread ? *spread : spread.emplace(graph);
+    const ValueId result =
+        reduce ? reduce_in_steps(changed, node.inputs[0], *reduce, node.name) : normalize_in_steps(changed, node, axes);
+    store_as(changed, result, node.outputs[0]);
+    changed.replace(node.outputs[0], result);
+  }
+  if (spread) spread->tidy();
+  return spread;
+}
+
+}  // namespace pn::cuda
