@@ -78,7 +78,7 @@ double estimate(const Product& product, const DeviceFacts& device, const Warpgro
   const double elements = tile.rows() * tile.columns;
   // Cycles of one multiprocessor, for one tile.
   const double products =
-      lines * tile.row_bytes / 32 * tile.groups * tile.slabs * std::max(tile.columns / 2.0, 18 + tile.columns / 4.0);
+      lines * tile.row_bytes / 32.0 * tile.groups * tile.slabs * std::max(tile.columns / 2.0, 18 + tile.columns / 4.0);
   const double weights = lines * tile.columns * tile.row_bytes;
   const double inputs = tile.input_steps * tile.copied_bytes * std::max(1.0, 140.0 / tile.row_bytes);
   const double rate = std::min(70.0, 52 / busy);
@@ -94,7 +94,7 @@ double estimate(const Product& product, const DeviceFacts& device, const Warpgro
   const double cycles = 600 + tiles * std::max(alone, shared) + (together > 1 ? std::min(main, epilogue) : 0);
   const double memory = product.bytes() / std::clamp(7.2e6 - 0.07 * product.bytes(), 2.9e6, 5.5e6);
   // A kernel that fills the multiprocessor cannot fetch its weights while its neighbours run.
-  const bool crowds = together * (tile.shared_bytes + 1024) > device.shared_bytes_per_multiprocessor / 2;
+  const bool crowds = together * (tile.shared_bytes + 1024) > device.shared_bytes_per_multiprocessor / 2.0;
   return kLaunchMicroseconds + (crowds ? 0.5 : 0) + std::max(cycles / 1850, memory) +
          0.15 * std::min(cycles / 1850, memory);
 }
