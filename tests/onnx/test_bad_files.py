@@ -1,4 +1,4 @@
-"""Each bad model gets its own message and exit code 1 from the program, in little memory."""
+"""Model files through the program. Each bad one gets its own message and exit code 1, in little memory."""
 
 import json
 import subprocess
@@ -158,3 +158,21 @@ def test_external_weights_are_read_from_their_offset(path):
     ]
     subprocess.run([PACENOTE, f"--loadEngine={path.parent}/e.plan", *flags], check=True, capture_output=True)
     assert json.loads((path.parent / "y.json").read_text())[0]["values"] == [0, 2, 4, 6]
+
+
+def test_external_weights_may_be_links_in_a_hugging_face_cache(tmp_path):
+    folder = tmp_path / "snapshots" / "0a1b" / "onnx"
+    folder.mkdir(parents=True)
+    (tmp_path / "blobs").mkdir()
+    for name, content in {"w.bin": WEIGHTS.tobytes(), "m.onnx": external(location="w.bin").SerializeToString()}.items():
+        (tmp_path / "blobs" / name[0]).write_bytes(content)
+        (folder / name).symlink_to(f"../../../blobs/{name[0]}")
+    assert build(folder / "m.onnx").returncode == 0
+
+
+def test_the_host_tail_is_named_in_the_log_and_by_inspect(path):
+    path.write_bytes(parse("g (float[4] x) => (int64[1, ?] y) { r = Relu (x) y = NonZero (r) }").SerializeToString())
+    built = build(path)
+    assert "'NonZero_1' (NonZero) has an output whose size depends on data" in built.stdout + built.stderr
+    shown = subprocess.run([PACENOTE, "inspect", path.parent / "e.plan"], check=True, capture_output=True, text=True)
+    assert "NonZero_1 (NonZero)" in shown.stdout

@@ -113,6 +113,16 @@ def recurrent():
     return one_node(operator, fed, weights + rest, 1 + states, direction=direction, hidden_size=2, **settings), fed
 
 
+def quantized_lstm():
+    fed, grid = [floats(4, 1, 5)], (2, 8)[: 1 + flip()]
+    weights = [np.array(ints(2 * rows * 8, 0, 255), "u1").reshape(2, rows, 8) for rows in (5, 2)]
+    grids = [part for _ in weights for part in (abs(floats(*grid)) / 100, np.full(grid, 128, "u1"))]
+    constants = [*weights, floats(2, 16), None, None, None, None, *grids]
+    return one_node(
+        "com.microsoft::DynamicQuantizeLSTM", fed, constants, 3, direction="bidirectional", hidden_size=2
+    ), fed
+
+
 def einsum():
     extents = dict(zip("abcde", ints(5, 1, 4)))
     terms = ["".join(random.choices("abcde", k=random.randint(1, 3))) for _ in range(random.randint(1, 3))]
@@ -178,7 +188,7 @@ def fused_by_runtime():
     "make",
     [
         *(conv, conv_transpose, max_pool, average_pool, resize, old_resize, pad, strided_slice, constant_gather),
-        *(recurrent, einsum, grid_sample, roi_align, old_softmax, integer_products, fused_by_runtime),
+        *(recurrent, quantized_lstm, einsum, grid_sample, roi_align, old_softmax, integer_products, fused_by_runtime),
     ],
 )
 def test_random_settings(runner, make):

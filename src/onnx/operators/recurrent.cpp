@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "onnx/lowering/operator.h"
+#include "onnx/operators/quantization.h"
 
 namespace pn::importer {
 namespace {
@@ -43,6 +43,22 @@ std::vector<Gate> gate_functions(const Call& call, const std::vector<std::string
   return gates;
 }
 
+bool has_quantized_weights(const Call& call) { return call.type().ends_with("DynamicQuantizeLSTM"); }
+
+/// One direction of input 1 or 2, as [inputs, gates * hidden].
+Val layer_weights(const Call& call, size_t input, int64_t direction) {
+  const Val weights = element(call[input].of_rank(3), 0, direction);
+  if (!has_quantized_weights(call)) return transposed(weights);
+  return apply(Fn::Dequantize,
+               {weights, element(call[6 + 2 * input], 0, direction), element(call[7 + 2 * input], 0, direction)});
+}
+
+Val layer_product(const Call& call, const Val& x, const Val& weights) {
+  if (!has_quantized_weights(call)) return matmul(x, weights);
+  const Vals quantized = quantize_dynamically(x);
+  return matmul(apply(Fn::Dequantize, {quantized[0], quantized[1], quantized[2]}), weights);
+}
+
 /// One direction of a layer.
 struct Cell {
   const Call& call;
@@ -81,7 +97,7 @@ Vals gru_step(const Cell& cell, const Val& x, const Vals& state) {
 }
 
 Vals lstm_step(const Cell& cell, const Val& x, const Vals& state) {
-  const Val gates = matmul(state[0], cell.recurrence) + x;
+  const Val gates = layer_product(cell.call, state[0], cell.recurrence) + x;
   const auto gate = [&](int64_t which, const Val& seen) {
     const Val total = cell.part(gates, which);
     return cell.activate(0, cell.peepholes ? total + cell.part(cell.peepholes, which) * seen : total);
@@ -105,10 +121,12 @@ Vals run_direction(const Call& call, const LayerKind& kind, int64_t direction, b
   const int64_t batch_axis = call.flag("layout") ? 0 : 1;
   const Val x = move_axis(call[0].of_rank(3), batch_axis, 1);
   const auto own = [&](const Val& both) { return both ? element(both, 0, direction) : Val(); };
-  Cell cell{call, call[2].dim(2), transposed(own(call[2].of_rank(3))), {}, own(call[7]), functions};
-  require(call[1].of_rank(3).dim(1) == kind.gates * cell.hidden && cell.recurrence.dim(1) == kind.gates * cell.hidden,
+  const Val weights = layer_weights(call, 1, direction);
+  const Val recurrence = layer_weights(call, 2, direction);
+  Cell cell{call, recurrence.dim(0), recurrence, {}, own(call[7]), functions};
+  require(weights.dim(1) == kind.gates * cell.hidden && cell.recurrence.dim(1) == kind.gates * cell.hidden,
           "weights for each of its gates");
-  Val projected = matmul(x, transposed(own(call[1])));
+  Val projected = layer_product(call, x, weights);
   if (call[3]) {
     Val second = cell.part(own(call[3]), kind.gates, kind.gates);
     if (call.flag("linear_before_reset")) {
@@ -163,6 +181,8 @@ Vals lower_layer(const Call& call, const LayerKind& kind) {
   return results;
 }
 
+Vals lower_lstm(const Call& call) { return lower_layer(call, {lstm_step, 4, 2, {"Sigmoid", "Tanh", "Tanh"}}); }
+
 const Family kRecurrent{
     "Recurrent layers",
     {
@@ -172,9 +192,9 @@ const Family kRecurrent{
          },
          "Unrolled."},
         {"LSTM", "activation_alpha activation_beta activations clip direction hidden_size input_forget layout",
-         [](const Call& call) {
-           return lower_layer(call, {lstm_step, 4, 2, {"Sigmoid", "Tanh", "Tanh"}});
-         },
+         lower_lstm, "Unrolled."},
+        {"com.microsoft::DynamicQuantizeLSTM",
+         "activation_alpha activation_beta activations clip direction hidden_size input_forget", lower_lstm,
          "Unrolled."},
         {"RNN", "activation_alpha activation_beta activations clip direction hidden_size layout",
          [](const Call& call) {
