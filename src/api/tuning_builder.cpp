@@ -8,11 +8,13 @@
 #include "engine/specializer.h"
 #include "engine/stopwatch.h"
 #include "engine/timing.h"
+#include "tune/workers/stopwatch.h"
 
 namespace pn::api {
 namespace {
 
 constexpr int kProfileRuns = 20;
+constexpr double kSlowerBeyondHope = 0.03;  // A type that is this much slower throughout is not tried in part.
 
 tune::Verdict for_tuner(const accuracy::Verdict& verdict) {
   tune::Verdict result{verdict.passed(), verdict.reason, {}, verdict.strain(), verdict.kept};
@@ -155,16 +157,18 @@ class EngineBuilder final : public tune::Builder {
 
   void prefetch(const std::vector<Route>& routes) override { builder_.pipeline().prefetch(routes); }
 
-  /// The precision changes every tactic, so its settings are advised first.
-  Advice advise(const Route& route, double seconds) override {
-    Advice advice = builder_.pipeline().advise(route, seconds);
-    if (builder_.options().precision != precision::Mode::Fp32 && !std::exchange(precisions_advised_, true)) {
-      const std::vector<Route> precisions =
-          engine::accurate_precisions(builder_, engine::shape_independent(route), seconds);
-      advice.routes.insert(advice.routes.begin(), precisions.begin(), precisions.end());
-    }
-    return advice;
+  std::vector<Route> openings(const Route& route, double seconds) override {
+    if (builder_.options().precision == precision::Mode::Fp32) return {};
+    const Route base = engine::shape_independent(route);
+    const auto is_faster = [&](const Route& rung) {
+      const auto lower = build(base.with(rung));
+      const auto present = build(base);
+      return tune::time_paired(*lower, *present, tune::Objective::Latency, 1).log_ratio.value < kSlowerBeyondHope;
+    };
+    return engine::accurate_precisions(builder_, base, seconds, is_faster);
   }
+
+  Advice advise(const Route& route, double seconds) override { return builder_.pipeline().advise(route, seconds); }
 
   /// A poisoned device fails whatever runs on it, so the default route shows whether it still works.
   bool healthy() override {
@@ -180,7 +184,6 @@ class EngineBuilder final : public tune::Builder {
  private:
   engine::Builder builder_;
   std::vector<Tensor> timing_inputs_;
-  bool precisions_advised_ = false;
 };
 
 }  // namespace

@@ -47,7 +47,8 @@ std::span<const Route> screened_rungs(Builder& builder, const Route& base, std::
 
 }  // namespace
 
-std::vector<Route> accurate_precisions(Builder& builder, const Route& base, double seconds) {
+std::vector<Route> accurate_precisions(Builder& builder, const Route& base, double seconds,
+                                       const std::function<bool(const Route&)>& is_worthwhile) {
   const Stopwatch clock;
   std::vector<std::vector<Route>> types = rungs_by_type(builder);
   // The higher types are the likelier to pass, so they get the time first.
@@ -55,6 +56,7 @@ std::vector<Route> accurate_precisions(Builder& builder, const Route& base, doub
   std::vector<Route> routes;
   for (const std::vector<Route>& rungs : types) {
     if (rungs.size() == 1) continue;  // The tuner tries every single value of a knob by itself.
+    if (clock.seconds() >= seconds || !is_worthwhile(rungs.front())) continue;
     // The screen is looser than the gate, so the next rung comes along in case the first fails later.
     const auto passing = screened_rungs(builder, base, rungs, [&] { return clock.seconds() < seconds; });
     routes.insert(routes.end(), passing.begin(), passing.begin() + std::min<size_t>(passing.size(), 2));

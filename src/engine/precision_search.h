@@ -7,8 +7,9 @@ namespace pn::engine {
 
 /// For each type that layers can take by degrees: the settings that put the most work in it and still pass the gate's
 /// screen, on top of `base`. A type of which no share passes is left out. It starts no
-/// build after `seconds`.
-std::vector<Route> accurate_precisions(Builder& builder, const Route& base, double seconds);
+/// build after `seconds`, and passes over a type unless `is_worthwhile` holds for its lowest rung.
+std::vector<Route> accurate_precisions(Builder& builder, const Route& base, double seconds,
+                                       const std::function<bool(const Route&)>& is_worthwhile);
 
 struct SettledEngine {
   CheckedEngine checked;
