@@ -131,7 +131,7 @@ class Ours:
         self.name, self.program, self.scratch = name, program, scratch
         self.engine = scratch / f"{command[0]}.plan"
         start = time.perf_counter()
-        self.call(*command, "--backend=cpu", "--skipInference", f"--saveEngine={self.engine}")
+        self.call(*command, "--backend=cpu", f"--saveEngine={self.engine}")
         self.build_seconds = time.perf_counter() - start
         report = scratch / "report.json"
         self.call("inspect", self.engine, "--skipInference", f"--exportLayerInfo={report}")
@@ -204,7 +204,8 @@ def contest(kind: str, model: Path, options: argparse.Namespace, peaks: dict[str
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         samples, flags = prepare(kind, model, options.images, scratch)
-        ours = [Ours("Pacenote FP32", options.program, ["build", str(model), flags[0]], samples, scratch)]
+        command = ["build", str(model), flags[0], "--skipInference"]
+        ours = [Ours("Pacenote FP32", options.program, command, samples, scratch)]
         if options.tuning_seconds > 0:
             command = ["tune", str(model), *flags, f"--tuningTimeOut={options.tuning_seconds}"]
             ours.append(Ours("Pacenote tuned", options.program, command, samples, scratch))

@@ -23,7 +23,8 @@ PN_INLINE bool copy_in_pieces(const Matrix& from, const Matrix& to, int64_t rows
 
 void copy_rows(const Matrix& from, const Matrix& to, int64_t rows, int64_t bytes) {
   using FourWords = uint32_t __attribute__((vector_size(16)));
-  if (copy_in_pieces<Words>(from, to, rows, bytes) || copy_in_pieces<FourWords>(from, to, rows, bytes)) return;
+  if (copy_in_pieces<Words>(from, to, rows, bytes)) return;
+  if (copy_in_pieces<FourWords>(from, to, rows, bytes)) return;
   if (!copy_in_pieces<uint32_t>(from, to, rows, bytes)) copy_in_pieces<uint8_t>(from, to, rows, bytes);
 }
 
