@@ -70,7 +70,7 @@ def call_ms(*arguments: object) -> float:
 
 
 def launch_costs(scratch: Path) -> tuple[float, float]:
-    """The milliseconds of a call that launches nothing, and of each further dependent kernel that does next to nothing."""
+    """The milliseconds of a call that launches nothing, and of each further dependent kernel that does little."""
     times = []
     for count in (1, 101):
         nodes = [helper.make_node("Softmax", [f"v{i}"], [f"v{i + 1}"]) for i in range(count)]
@@ -146,7 +146,9 @@ def main() -> None:
     parser.add_argument("--no-peer", action="store_true")
     options = parser.parse_args()
     options.models.mkdir(parents=True, exist_ok=True)
-    print("| Workload | torch.compile | Default | Tuned | Against the peer | Tuning's gain | Build, s | Tune, s ", end="")
+    print(
+        "| Workload | torch.compile | Default | Tuned | Against the peer | Tuning's gain | Build, s | Tune, s ", end=""
+    )
     print("| Kernels | Floors: launches / bytes / arithmetic |\n" + "|---" * 10 + "|")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["PACENOTE_CACHE"] = str(Path(folder) / "cache")

@@ -107,7 +107,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         text = '<ir_version: 8, opset_import: ["" : 17]> m (float[64] x) => (float[64] y) { y = Relu(x) }'
         onnx.save(onnx.parser.parse_model(text), f"{scratch}/small.onnx")
-        small = pacenote.build(f"{scratch}/small.onnx", backend=engine.backend, save_engine=f"{scratch}/small.plan")
+        small = pacenote.build(
+            f"{scratch}/small.onnx",
+            backend="cuda" if engine.backend == "cuda" else "cpu",
+            save_engine=f"{scratch}/small.plan",
+        )
         time_calls(small, arguments.build / "call_time", Path(scratch, "small.plan"))
 
 

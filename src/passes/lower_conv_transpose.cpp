@@ -1,5 +1,6 @@
 // A ConvTranspose of stride s is a plain convolution with s times the filters, one set for each phase of the output,
-// and a shuffle of depth into space. Output position q s + r, before cropping, is the sum over j of x[q - j] w[j s + r].
+// and a shuffle of depth into space. Output position q s + r, before cropping, is the sum over j of x[q - j] w[j s +
+// r].
 #include <algorithm>
 
 #include "passes/passes.h"
@@ -58,7 +59,8 @@ bool can_lower(const Rewriter& graph, const Node& node) {
   return is_float(result.type) && result.count() > 0 && std::ranges::max(conv->window.dilations) == 1 &&
          std::ranges::all_of(identity_order(std::ssize(weights) - 2), [&](int64_t axis) {
            const int64_t crop = std::max(conv->window.pad_before[axis], conv->window.pad_after[axis]);
-           return conv->window.pad_before[axis] >= 0 && crop < weights[axis + 2] && conv->window.strides[axis] <= weights[axis + 2];
+           return conv->window.pad_before[axis] >= 0 && crop < weights[axis + 2] &&
+                  conv->window.strides[axis] <= weights[axis + 2];
          });
 }
 
@@ -89,7 +91,8 @@ ValueId lower_to_conv(Rewriter& graph, const Node& node) {
 
 bool lower_conv_transpose(Graph& graph, Choices& choices) {
   return Rewriter::sweep(graph, "phased", [&](Rewriter& rewriter, const Node& node) {
-    return can_lower(rewriter, node) && choices.on(kLowerConvTranspose, node.name) ? lower_to_conv(rewriter, node) : kNone;
+    return can_lower(rewriter, node) && choices.on(kLowerConvTranspose, node.name) ? lower_to_conv(rewriter, node)
+                                                                                   : kNone;
   });
 }
 

@@ -43,7 +43,9 @@ bool allows(const KnobEntry& knob, const std::string& value) {
   return std::ranges::find(knob.values, value) != knob.values.end();
 }
 
-std::string choices_hint(const KnobEntry& knob) { return fmt::format("Choose from: {}.", fmt::join(knob.values, ", ")); }
+std::string choices_hint(const KnobEntry& knob) {
+  return fmt::format("Choose from: {}.", fmt::join(knob.values, ", "));
+}
 
 Term variable_term(std::string option, std::vector<std::string> values, const std::string& default_value) {
   Term term{.option = std::move(option), .values = std::move(values)};

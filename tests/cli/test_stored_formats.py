@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from program import BRIEFLY, assert_close, exported_output, pacenote, write_sample
 
@@ -26,3 +27,9 @@ def test_a_timing_cache_of_format_1_keeps_its_entries(model):
     shutil.copy(FIXTURES / "format1.timing", "timing")
     pacenote("tune", model, "--saveEngine=a.plan", "--tuningTrials=1", "--timingCacheFile=timing")
     assert set(Path("timing").read_text().splitlines()) > set((FIXTURES / "format1.timing").read_text().splitlines())
+
+
+def test_a_host_tail_of_format_1_runs():
+    np.array([1, -1, 0, 2], "f").tofile("x.bin")
+    pacenote("run", FIXTURES / "format1_host_tail.plan", "--loadInputs=x:x.bin", "--exportOutput=o.json", *BRIEFLY)
+    assert exported_output("o.json").tolist() == [[0, 3]]  # NonZero(Relu(x))

@@ -56,7 +56,8 @@ inline ValueId token_attention(Net& net, ValueId x, int64_t heads, ValueId mask 
 inline ValueId image_attention(Net& net, ValueId x, int64_t heads) {
   const Shape shape = net.shape(x);
   const int64_t width = shape[1] / heads;
-  const ValueId all = net.reshape(net.conv(x, {.channels = 2 * shape[1]}), {shape[0], heads, 2 * width, shape[2] * shape[3]});
+  const ValueId all =
+      net.reshape(net.conv(x, {.channels = 2 * shape[1]}), {shape[0], heads, 2 * width, shape[2] * shape[3]});
   const ValueId queries = net.transpose(net.slice(all, 2, 0, width / 2), {0, 1, 3, 2});
   const ValueId values = net.slice(all, 2, width, width);
   const ValueId products = net.matmul(queries, net.slice(all, 2, width / 2, width / 2));
@@ -70,7 +71,8 @@ inline ValueId image_attention(Net& net, ValueId x, int64_t heads) {
 inline ValueId decode_boxes(Net& net, ValueId head) {
   const Shape shape = net.shape(head);
   const ValueId anchors = net.weights({1, 2, shape[2]}, 0, 80);
-  const ValueId corners = net.concat({net.minus(anchors, net.slice(head, 1, 0, 2)), net.plus(anchors, net.slice(head, 1, 2, 2))});
+  const ValueId corners =
+      net.concat({net.minus(anchors, net.slice(head, 1, 0, 2)), net.plus(anchors, net.slice(head, 1, 2, 2))});
   const ValueId boxes = net.times(corners, net.weights({1, shape[2]}, 8, 32));
   return net.transpose(net.concat({boxes, net.sigmoid(net.slice(head, 1, 4, shape[1] - 4))}), {0, 2, 1});
 }
@@ -81,7 +83,8 @@ inline ValueId best_detections(Net& net, ValueId decoded, int64_t count) {
   const int64_t classes = net.shape(decoded)[2] - 4;
   const auto rows = [&](ValueId table, ValueId positions) {
     const ValueId column = net.reshape(positions, {batch, count, 1});
-    return net.add(op::GatherElements{1}, {table, net.add(op::Broadcast{{batch, count, net.shape(table)[2]}}, {column})});
+    return net.add(op::GatherElements{1},
+                   {table, net.add(op::Broadcast{{batch, count, net.shape(table)[2]}}, {column})});
   };
   const ValueId scores = net.slice(decoded, 2, 4, classes);
   const ValueId best = net.add(op::Reduce{op::Combine::Max, {2}}, {scores});

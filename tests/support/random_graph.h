@@ -10,7 +10,8 @@ class RandomGraph {
  public:
   static void fill(Net& net, uint64_t seed) {
     RandomGraph maker(net, seed);
-    const ValueId first = net.input({maker.among({1, 1, 2}), maker.channels(), maker.among({4, 6, 7, 10}), maker.among({4, 5, 8, 9})});
+    const ValueId first =
+        net.input({maker.among({1, 1, 2}), maker.channels(), maker.among({4, 6, 7, 10}), maker.among({4, 5, 8, 9})});
     maker.pool_.push_back(first);
     for (int64_t steps = maker.random_.integer(4, 12); steps > 0; --steps) {
       const ValueId made = maker.step(maker.recent());
@@ -117,7 +118,8 @@ class RandomGraph {
         return net_.pool(x, combine, kernel, among({1, 1, 2}));
       }
       case 7:
-        return net_.times(x, net_.sigmoid(net_.add(op::Reduce{op::Combine::Mean, axis == 1 ? Shape{2, 3} : Shape{1}}, {x})));
+        return net_.times(
+            x, net_.sigmoid(net_.add(op::Reduce{op::Combine::Mean, axis == 1 ? Shape{2, 3} : Shape{1}}, {x})));
       case 8:
         return token_layer(x);
       default:

@@ -72,7 +72,8 @@ VERIFY(Block, UpsampleAndJoin) {
 
 VERIFY(Block, Focus) {
   const ValueId image = net.input_within({1, 3, 20, 24}, 0, 255);
-  net.output_through_layer(unit(net, space_to_depth(net, net.over(image, net.scalar(255))), {.channels = 16, .kernel = 3}));
+  net.output_through_layer(
+      unit(net, space_to_depth(net, net.over(image, net.scalar(255))), {.channels = 16, .kernel = 3}));
 }
 
 VERIFY(Block, ImageAttention) { net.output(image_attention(net, net.features({1, 128, 7, 6}), 2)); }

@@ -46,7 +46,7 @@ const std::map<std::string, std::function<void(Case&)>>& all_cases();
 
 }  // namespace pn::test
 
-#define VERIFY(Suite, Name)                                                                       \
-  void state_##Suite##Name(::pn::test::Case& net);                                                \
+#define VERIFY(Suite, Name)                                                                  \
+  void state_##Suite##Name(::pn::test::Case& net);                                           \
   const bool kAdded##Suite##Name = ::pn::test::add_case(#Suite, #Name, state_##Suite##Name); \
   void state_##Suite##Name(::pn::test::Case& net)

@@ -23,7 +23,9 @@ VERIFY(Conv, Unpadded) { inner_conv(net, {1, 16, 9, 12}, {.channels = 24, .kerne
 VERIFY(Conv, PointwiseButPadded) { inner_conv(net, {1, 16, 5, 6}, {.channels = 16, .pad = 2}); }
 VERIFY(Conv, Grouped) { inner_conv(net, {2, 24, 7, 6}, {.channels = 36, .kernel = 3, .groups = 3}); }
 VERIFY(Conv, Depthwise) { inner_conv(net, {2, 80, 9, 10}, {.channels = 80, .kernel = 3, .groups = 80}); }
-VERIFY(Conv, DepthwiseOdd) { inner_conv(net, {1, 13, 11, 9}, {.channels = 13, .kernel = 5, .stride = 2, .groups = 13}); }
+VERIFY(Conv, DepthwiseOdd) {
+  inner_conv(net, {1, 13, 11, 9}, {.channels = 13, .kernel = 5, .stride = 2, .groups = 13});
+}
 VERIFY(Conv, DepthwiseDoubling) { inner_conv(net, {1, 8, 7, 7}, {.channels = 16, .kernel = 3, .groups = 8}); }
 VERIFY(Conv, OneAxis) { inner_conv(net, {2, 16, 45}, {.channels = 24, .kernel = 5, .stride = 2}); }
 VERIFY(Conv, ThreeAxes) { inner_conv(net, {1, 8, 4, 5, 6}, {.channels = 12, .kernel = 3}); }

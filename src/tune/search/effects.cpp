@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kMostEffects = 64;
 constexpr size_t kShortlist = 8;
-constexpr int kPatience = 5;         // Steps past the best model, since several effects may only show together.
+constexpr int kPatience = 5;          // Steps past the best model, since several effects may only show together.
 constexpr double kLeastNoise = 5e-4;  // Keeps noise-free times from being fitted to the last digit.
 
 /// An effect, with the observations that it applies to as bits.
@@ -60,7 +60,8 @@ class StepwiseFit {
       : centre_(centre), observations_(observations), count_(static_cast<double>(observations.size())) {
     for (size_t term = 0; term < centre.size(); ++term) {
       first_literal_.push_back(literals_.size());
-      for (size_t value = 0; value < expression.terms()[term].values.size(); ++value) literals_.push_back({term, value});
+      for (size_t value = 0; value < expression.terms()[term].values.size(); ++value)
+        literals_.push_back({term, value});
     }
     for (const Observation& observation : observations) {
       sum_ += observation.log_ms;
@@ -176,7 +177,8 @@ class StepwiseFit {
     score_splits(residuals, nullptr, scored);
     for (const Literal& literal : known) score_splits(residuals, &literal, scored);
     const double variance = solution.squares / count_;
-    for (auto& [score, effect] : scored) score = score / variance - 6 * effect.is_pair() - 7 * !active[effect.second.term];
+    for (auto& [score, effect] : scored)
+      score = score / variance - 6 * effect.is_pair() - 7 * !active[effect.second.term];
     const size_t kept = std::min(scored.size(), kShortlist);
     std::ranges::partial_sort(scored, scored.begin() + kept, std::greater(), &std::pair<double, Effect>::first);
     std::vector<Effect> effects(kept);
@@ -234,7 +236,8 @@ double Effects::predict(const Point& point) const {
 }
 
 bool Effects::involves(size_t term) const {
-  return std::ranges::any_of(effects, [&](const Effect& one) { return one.first.term == term || one.second.term == term; });
+  return std::ranges::any_of(effects,
+                             [&](const Effect& one) { return one.first.term == term || one.second.term == term; });
 }
 
 }  // namespace pn::tune

@@ -91,7 +91,8 @@ Point Screen::descend(Point point) const {
       double least = model_.predict(point);
       for (const size_t value : cleared_values(term)) {
         point[term] = value;
-        if (const double predicted = model_.predict(point); predicted < least - 1e-9) std::tie(best, least) = std::pair(value, predicted);
+        if (const double predicted = model_.predict(point); predicted < least - 1e-9)
+          std::tie(best, least) = std::pair(value, predicted);
       }
       point[term] = best;
       moved = moved || best != before;
@@ -186,7 +187,8 @@ std::vector<Point> Screen::best(size_t count) const {
   }
   std::ranges::sort(ranked);
   std::vector<Point> points;
-  for (size_t i = 0; i < std::min(count, ranked.size()) && !model_.effects.empty(); ++i) points.push_back(*ranked[i].second);
+  for (size_t i = 0; i < std::min(count, ranked.size()) && !model_.effects.empty(); ++i)
+    points.push_back(*ranked[i].second);
   return points;
 }
 

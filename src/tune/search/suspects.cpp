@@ -57,7 +57,9 @@ void Suspects::weigh() {
   for (const auto& [suspect, value] : odds) guilty += chance_of(value);
   for (const auto& values : risks_) judged += static_cast<double>(std::ranges::count(values, 0.0) - 1);
   prior_ = std::clamp((1 + guilty) / (50 + std::max(judged, 0.0) + static_cast<double>(odds.size())), 0.005, 0.3);
-  for (auto& values : risks_) std::ranges::replace_if(values, [](double risk) { return risk > 0; }, prior_);
+  for (auto& values : risks_)
+    std::ranges::replace_if(
+        values, [](double risk) { return risk > 0; }, prior_);
   for (const auto& [suspect, value] : odds) risks_[suspect.term][suspect.value] = chance_of(value);
 }
 

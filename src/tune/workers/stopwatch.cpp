@@ -71,7 +71,9 @@ double steady_seconds() {
 }
 
 double time_fixed(Candidate& engine, Objective objective, const Timing& timing) {
-  const auto run = [&] { return checked_ms(objective == Objective::Throughput ? engine.time_queued(8) : engine.time_one()); };
+  const auto run = [&] {
+    return checked_ms(objective == Objective::Throughput ? engine.time_queued(8) : engine.time_one());
+  };
   const int runs_a_sample = objective == Objective::Throughput ? 8 : 1;
   const auto cost = [&](double ms) { return std::max(ms, kShortestMs) * runs_a_sample; };
   for (double spent = 0; spent < timing.warm_up_ms;) spent += cost(run());
