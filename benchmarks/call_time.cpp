@@ -4,6 +4,7 @@
 //
 // Prints the median microseconds from host to host and, on a GPU, from device to device with a synchronise.
 #include <cstdio>
+#include <cstring>
 
 #include "api/bridge.h"
 #include "engine/stopwatch.h"
@@ -28,7 +29,11 @@ int main(int argc, char** argv) try {
   const auto engine = pacenote::Engine::load(argv[1]);
   pacenote::Context context(engine);
   pacenote::Tensors inputs;
-  for (const auto& input : engine.inputs()) inputs[input.name] = {input.type, input.shape};
+  for (const auto& input : engine.inputs()) {
+    pacenote::Tensor& tensor = inputs[input.name] = {input.type, input.shape};
+    // Pages that were never written all map to one, which copies faster than any real input.
+    std::memset(tensor.data(), 0, input.bytes());
+  }
   std::printf("%.2f\n", median_microseconds([&] { context.run(inputs); }));
   if (engine.backend() == "cpu") return 0;
 

@@ -32,7 +32,7 @@ void check_routes(const nlohmann::json& known, const Expression& expression) {
 void check_count(const nlohmann::json& known, const Expression& expression) {
   const bool full = known["search"] == "full";
   const std::vector<Point> scan = expression.single_changes();
-  EXPECT_EQ(full ? expression.combination_count() : std::to_string(scan.size()), known["count"]);
+  EXPECT_EQ(full ? expression.combination_count() : std::to_string(scan.size()), known["count"].get<std::string>());
   for (const auto& entry : known["indexed"].items()) {
     std::optional<Point> point = full ? expression.combination(entry.key()) : std::nullopt;
     if (!full && std::stoul(entry.key()) < scan.size()) point = scan[std::stoul(entry.key())];

@@ -8,7 +8,7 @@ namespace {
 
 const Knob kLaunchTrigger(
     {.name = "cuda:launch_trigger",
-     .values = {"auto", "wait", "exit", "start"},
+     .values = {"wait", "auto", "exit", "start"},
      .per_site = true,
      .help = "When a kernel lets its dependent launches begin: after its own wait, as it exits, or as it starts. With "
              "auto, a large layer does so as it exits and a small one after its wait."});

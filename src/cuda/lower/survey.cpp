@@ -24,14 +24,16 @@ std::string_view family_of(const Candidate& candidate) {
   return std::string_view(candidate.name).substr(0, candidate.name.find('.'));
 }
 
-Route route_of(const Context& context, const Selection& selection) {
+/// Names only the candidates that the estimates would not choose.
+Route route_of(const Context& context, const Selection& estimates, const Selection& selection) {
   Route route;
   for (const Setting& setting : context.choices.route().settings()) {
     if (!setting.option.starts_with("-cuda:tactic@")) route.set(setting.option, setting.value);
   }
   for (int64_t position = 0; position < std::ssize(selection.candidates());) {
     const Candidate& best = *selection.ranked(position)[0];
-    if (selection.candidates()[position].size() > 1) route.set(tactic_option(context.units.all()[position]), best.name);
+    if (best.name != estimates.ranked(position)[0]->name)
+      route.set(tactic_option(context.units.all()[position]), best.name);
     position += best.units;
   }
   return route;
@@ -123,7 +125,7 @@ Advice Survey::advise(const Context& context, const KernelCompiler& compiler, st
     for (auto& list : biased) {
       for (Candidate& candidate : list) candidate.microseconds += per_launch;
     }
-    Route route = route_of(context, Selection(std::move(biased)));
+    Route route = route_of(context, estimates, Selection(std::move(biased)));
     if (std::ranges::count(advice.routes, route) == 0) advice.routes.push_back(std::move(route));
   }
 
