@@ -70,7 +70,7 @@ SettledEngine build_accurate(Builder& builder) {
   log::info("The default route misses the accuracy budget, so layers are raised until it holds. {}",
             plain.verdict.reason);
   for (const std::vector<Route>& rungs : rungs_by_type(builder)) {
-    const std::vector<Route> screened = screened_rungs(builder, {}, rungs, [] { return true; });
+    const std::span<const Route> screened = screened_rungs(builder, {}, rungs, [] { return true; });
     for (const Route& rung : screened) {
       CheckedEngine raised = builder.build(rung);
       if (!raised.verdict.passed()) continue;
