@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Makes the table of docs/performance.md: PyTorch, the default route and the tuned route, in one run on one GPU.
 
-    gpu_table.py --shared=../shared --models=/tmp/models [WORKLOAD...]
+    gpu_table.py --shared=../shared --work=build/table [WORKLOAD...]
 
 Every engine passes its accuracy check against the FP32 model before it is timed. The kernel cache starts empty.
 """
@@ -12,8 +12,8 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +25,19 @@ PROGRAM = os.environ.get("PACENOTE", str(Path(__file__).parents[1] / "build" / "
 # NVIDIA's published figures for the H100 SXM: dense FP16 products, and memory bandwidth.
 MULTIPLY_ADDS_PER_MS = 989e9 / 2
 BYTES_PER_MS = 3.35e9
+
+# Runs the peer as it is, but holds its timing until a line arrives.
+PAUSING_PEER = """
+import torch_peer
+measure = torch_peer.measure
+def paused(call):
+    torch_peer.torch.cuda.synchronize()
+    print("ready", flush=True)
+    input()
+    return measure(call)
+torch_peer.measure = paused
+torch_peer.main()
+"""
 
 
 @dataclass(frozen=True)
@@ -65,7 +78,7 @@ def timed(*arguments: object) -> float:
 
 
 def call_ms(*arguments: object) -> float:
-    log = pacenote(*arguments, "--warmUp=100", "--duration=0.3")
+    log = pacenote(*arguments, "--warmUp=100", "--duration=0.2")
     return float(re.findall(r"Call and Wait: .*median = ([\d.e-]+)", log)[0])
 
 
@@ -75,7 +88,12 @@ def launch_costs(scratch: Path) -> tuple[float, float]:
     for count in (1, 101):
         nodes = [helper.make_node("Softmax", [f"v{i}"], [f"v{i + 1}"]) for i in range(count)]
         first, last = (helper.make_tensor_value_info(f"v{i}", TensorProto.FLOAT, [1, 2]) for i in (0, count))
-        onnx.save(helper.make_model(helper.make_graph(nodes, "launches", [first], [last])), scratch / "launches.onnx")
+        onnx.save(
+            helper.make_model(
+                helper.make_graph(nodes, "launches", [first], [last]), opset_imports=[helper.make_opsetid("", 17)]
+            ),
+            scratch / "launches.onnx",
+        )
         times.append(call_ms(f"--onnx={scratch / 'launches.onnx'}"))
     each = (times[1] - times[0]) / 100
     return times[0] - each, each
@@ -97,67 +115,113 @@ def model_of(name: str, shared: Path, models: Path) -> Path:
     return path
 
 
-def peer_ms(workload: Workload, model: Path, shared: Path) -> float | None:
-    """torch.compile in a CUDA graph; None if it cannot run the model."""
-    command = [sys.executable, str(shared / "tools" / "torch_peer.py"), *(workload.native or [str(model)])]
-    result = subprocess.run([*command, "--modes=compile"], capture_output=True, text=True, check=False)
-    if result.returncode != 0:
-        print(f"The peer does not run {workload.title}: {result.stderr.splitlines()[-1]}", file=sys.stderr)
+def peer_times(models: dict[str, Path], shared: Path) -> dict[str, float]:
+    """torch.compile in a CUDA graph, for the models that it runs. They compile side by side and are timed in turn."""
+    peers = {
+        name: subprocess.Popen(
+            [sys.executable, "-c", PAUSING_PEER, *(WORKLOADS[name].native or [str(model)]), "--modes=compile"],
+            env=os.environ | {"PYTHONPATH": str(shared / "tools")},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+        )
+        for name, model in models.items()
+    }
+    ready = [name for name, peer in peers.items() if peer.stdout and "ready\n" in peer.stdout]
+    times = {}
+    for name in ready:
+        if found := re.search(r'"call_ms": ([\d.]+)', peers[name].communicate("\n")[0]):
+            times[name] = float(found[1])
+    return times
+
+
+@dataclass
+class Built:
+    seconds: float
+    ms: float
+    steps: list[dict[str, int]]
+    without_replay_ms: float | None
+
+
+def build(name: str, model: Path, options: argparse.Namespace, verb: str, *flags: str) -> Built | None:
+    engine, layers = (options.work / f"{name}.{verb}.{suffix}" for suffix in ("plan", "json"))
+    is_main = name == "yolo26n"
+    data = [f"--data={options.shared / 'coco128' / 'images'}"] if is_main else []
+    try:
+        seconds = timed(verb, model, "--fp16", *data, *flags, f"--saveEngine={engine}")
+        ms = call_ms("run", engine, f"--exportLayerInfo={layers}", "--profilingVerbosity=detailed")
+        plain = call_ms("run", engine, "--noCudaGraph") if is_main else None
+    except RuntimeError as error:
+        print(f"{name}, {verb}: {error}", file=sys.stderr)
         return None
-    return float(json.loads(result.stdout.splitlines()[-1])["call_ms"])
+    print(f"{name}, {verb}: {ms:.4f} ms after {seconds:.1f} s", file=sys.stderr)
+    return Built(seconds, ms, json.loads(layers.read_text())["Layers"], plain)
 
 
-def measure(name: str, options: argparse.Namespace, scratch: Path, launches: tuple[float, float]) -> list[str]:
-    workload = WORKLOADS[name]
-    model = model_of(name, options.shared, options.models)
-    default, tuned, layers = (scratch / f"{name}.{suffix}" for suffix in ("default", "tuned", "json"))
-    flags = ["--fp16"] + ([f"--data={options.shared / 'coco128' / 'images'}"] if name == "yolo26n" else [])
-    peer = None if options.no_peer else peer_ms(workload, model, options.shared)
-    build_seconds = timed("build", model, *flags, f"--saveEngine={default}")
-    tune_seconds = timed("tune", model, *flags, f"--saveEngine={tuned}", f"--tuningTimeOut={options.seconds}")
-    default_ms = call_ms("run", default)
-    tuned_ms = call_ms("run", tuned, f"--exportLayerInfo={layers}", "--profilingVerbosity=detailed")
-    steps = json.loads(layers.read_text())["Layers"]
+def print_row(
+    name: str, peer: float | None, default: Built, tuned: Built | None, launches: tuple[float, float]
+) -> None:
+    best = tuned or default
     floors = (
-        launches[0] + launches[1] * len(steps),
-        sum(step["Bytes"] for step in steps) / BYTES_PER_MS,
-        sum(step["MultiplyAdds"] for step in steps) / MULTIPLY_ADDS_PER_MS,
+        launches[0] + launches[1] * len(best.steps),
+        sum(step["Bytes"] for step in best.steps) / BYTES_PER_MS,
+        sum(step["MultiplyAdds"] for step in best.steps) / MULTIPLY_ADDS_PER_MS,
     )
-    rows = [
-        f"| {workload.title} | {f'{peer:.3f}' if peer else 'not run'} | {default_ms:.3f} | {tuned_ms:.3f} "
-        f"| {f'{peer / tuned_ms:.2f}x' if peer else ''} | {default_ms / tuned_ms:.2f}x | {build_seconds:.0f} "
-        f"| {tune_seconds:.0f} | {len(steps)} | {' / '.join(f'{floor:.3f}' for floor in floors)} |"
+    cells = [
+        WORKLOADS[name].title,
+        f"{peer:.3f}" if peer else "not run",
+        f"{default.ms:.3f}",
+        f"{tuned.ms:.3f}" if tuned else "not run",
+        f"{peer / best.ms:.2f}x" if peer else "",
+        f"{default.ms / tuned.ms:.2f}x" if tuned else "",
+        f"{default.seconds:.1f}",
+        f"{tuned.seconds:.0f}" if tuned else "",
+        str(len(best.steps)),
+        " / ".join(f"{floor:.3f}" for floor in floors),
     ]
-    if name == "yolo26n":
-        plain = [call_ms("run", engine, "--noCudaGraph") for engine in (default, tuned)]
-        rows.append(f"| The same, without graph replay | | {plain[0]:.3f} | {plain[1]:.3f} | | | | | | |")
-    if options.keep:
-        tuned.replace(options.keep / f"{name}.plan")
-    return rows
+    print("|", " | ".join(cells), "|")
+    if default.without_replay_ms:
+        plain = " | ".join(f"{built.without_replay_ms:.3f}" if built else "" for built in (default, tuned))
+        print(f"| The same, without graph replay | | {plain} | | | | | | |")
 
 
 def main() -> None:
+    start = time.monotonic()
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
     parser.add_argument("--shared", type=Path, required=True, help="the folder with models/, coco128/ and tools/")
-    parser.add_argument("--models", type=Path, required=True, help="where to keep the models that are written")
-    parser.add_argument("--seconds", type=int, default=15, help="each tune's budget")
-    parser.add_argument("--keep", type=Path, help="a folder for the tuned engines")
-    parser.add_argument("--no-peer", action="store_true")
+    parser.add_argument("--work", type=Path, required=True, help="a new folder for the models, engines and kernels")
+    parser.add_argument("--seconds", type=int, default=60, help="each tune's budget")
+    parser.add_argument("--deadline", type=int, default=3600, help="seconds after which no further tune starts")
+    parser.add_argument(
+        "--peers-at-once", action="store_true", help="quicker, but they may disturb each other's tuning"
+    )
     options = parser.parse_args()
-    options.models.mkdir(parents=True, exist_ok=True)
+    options.work.mkdir(parents=True)
+    os.environ["PACENOTE_CACHE"] = str(options.work / "cache")
+
+    with ThreadPoolExecutor() as pool:
+        paths = {name: pool.submit(model_of, name, options.shared, options.work) for name in options.workloads}
+        # The peer builds its native modules itself, so it waits only for the files that it reads.
+        read = {name: Path() if WORKLOADS[name].native else path.result() for name, path in paths.items()}
+        groups = [read] if options.peers_at_once else [{name: path} for name, path in read.items()]
+        peers = {name: ms for group in groups for name, ms in peer_times(group, options.shared).items()}
+    print(f"torch.compile: {peers}", file=sys.stderr)
+    models = {name: path.result() for name, path in paths.items() if not path.exception()}
+    launches = launch_costs(options.work)
+    defaults = {name: built for name, model in models.items() if (built := build(name, model, options, "build"))}
+    tuned = {
+        name: build(name, models[name], options, "tune", f"--tuningTimeOut={options.seconds}")
+        for name in defaults
+        if time.monotonic() - start < options.deadline
+    }
     print(
         "| Workload | torch.compile | Default | Tuned | Against the peer | Tuning's gain | Build, s | Tune, s ", end=""
     )
     print("| Kernels | Floors: launches / bytes / arithmetic |\n" + "|---" * 10 + "|")
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["PACENOTE_CACHE"] = str(Path(folder) / "cache")
-        launches = launch_costs(Path(folder))
-        for name in options.workloads:
-            try:
-                print(*measure(name, options, Path(folder), launches), sep="\n", flush=True)
-            except RuntimeError as error:
-                print(f"| {WORKLOADS[name].title} | failed: {' '.join(str(error).split())} |", flush=True)
+    for name, default in defaults.items():
+        print_row(name, peers.get(name), default, tuned.get(name), launches)
     print(f"\nA call takes {launches[0] * 1000:.1f} us, and each dependent launch {launches[1] * 1000:.2f} us more.")
 
 
