@@ -242,7 +242,7 @@ def main() -> None:
     parser.add_argument("models", nargs="+", metavar="KIND=MODEL", help="ultralytics, yolox, imagenet or tokens")
     parser.add_argument("--images", type=Path, required=True, help="a folder of photographs")
     parser.add_argument("--program", type=Path, default=Path(os.environ.get("PACENOTE", "build/pacenote")))
-    parser.add_argument("--tuning-seconds", type=int, default=25, help="for each model; 0 skips tuning")
+    parser.add_argument("--tuning-seconds", type=int, default=60, help="for each model; 0 skips tuning")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.4, help="of each turn")
     options = parser.parse_args()

@@ -19,24 +19,26 @@ std::vector<std::vector<Route>> rungs_by_type(Builder& builder) {
   return types;
 }
 
-bool passes_screen(Builder& builder, const Route& route) {
+bool passes_gate(Builder& builder, const Route& route) {
   const accuracy::Gate& gate = builder.gate();
   Context context = builder.load(builder.pipeline().compile(route));
-  const accuracy::Verdict verdict = gate.screen(runner_of(context));
+  // The screen is quick but lenient: a search that built on a rung that fails later would lose its work.
+  accuracy::Verdict verdict = gate.screen(runner_of(context));
+  if (verdict.passed()) verdict = gate.judge(runner_of(context));
   log::verbose("{}: {}", route.text(), verdict.passed() ? verdict.kept : verdict.reason);
   return verdict.passed();
 }
 
-/// From the first rung that passes the screen, found by bisection. If `in_time` turns false, from the lowest that is
+/// From the first rung that passes the gate, found by bisection. If `in_time` turns false, from the lowest that is
 /// known to pass.
 template <class InTime>
-std::span<const Route> screened_rungs(Builder& builder, const Route& base, std::span<const Route> rungs,
-                                      const InTime& in_time) {
+std::span<const Route> passing_rungs(Builder& builder, const Route& base, std::span<const Route> rungs,
+                                     const InTime& in_time) {
   size_t low = 0;
   size_t passing = rungs.size();
   // The first rung comes first: it needs no ranking of the layers.
   for (size_t probe = 0; low < passing && in_time(); probe = (low + passing) / 2) {
-    if (passes_screen(builder, base.with(rungs[probe]))) {
+    if (passes_gate(builder, base.with(rungs[probe]))) {
       passing = probe;
     } else {
       low = probe + 1;
@@ -57,9 +59,8 @@ std::vector<Route> accurate_precisions(Builder& builder, const Route& base, doub
   for (const std::vector<Route>& rungs : types) {
     if (rungs.size() == 1) continue;  // The tuner tries every single value of a knob by itself.
     if (clock.seconds() >= seconds || !is_worthwhile(rungs.front())) continue;
-    // The screen is looser than the gate, so the next rung comes along in case the first fails later.
-    const auto passing = screened_rungs(builder, base, rungs, [&] { return clock.seconds() < seconds; });
-    routes.insert(routes.end(), passing.begin(), passing.begin() + std::min<size_t>(passing.size(), 2));
+    const auto passing = passing_rungs(builder, base, rungs, [&] { return clock.seconds() < seconds; });
+    if (!passing.empty()) routes.push_back(passing.front());
   }
   return routes;
 }
@@ -70,8 +71,8 @@ SettledEngine build_accurate(Builder& builder) {
   log::info("The default route misses the accuracy budget, so layers are raised until it holds. {}",
             plain.verdict.reason);
   for (const std::vector<Route>& rungs : rungs_by_type(builder)) {
-    const std::span<const Route> screened = screened_rungs(builder, {}, rungs, [] { return true; });
-    for (const Route& rung : screened) {
+    const std::span<const Route> passing = passing_rungs(builder, {}, rungs, [] { return true; });
+    for (const Route& rung : passing) {
       CheckedEngine raised = builder.build(rung);
       if (!raised.verdict.passed()) continue;
       raised.warnings.push_back(fmt::format(

@@ -80,13 +80,13 @@ def test_it_goes_on_after_the_driver_and_then_a_node_die(cluster):
         wait_until(lambda: len(built_routes()) == 9)
         second_node.stdin.close()
         second_node.wait()
+        wait_until(lambda: "A worker was lost" in Path("sweep.log").read_text())
         Path("open").touch()
         assert sweep.wait(90) == 0, Path("sweep.log").read_text()
     assert rows()[: len(finished)] == finished
     times = sorted((row["build_route"], round(row["gpu_time"], 9)) for row in rows())
     assert times == sorted((row["build_route"], round(row["gpu_time"], 9)) for row in rows("local.json"))
     assert Path("best.plan").read_text() == BEST
-    assert "A worker was lost" in Path("sweep.log").read_text()
 
 
 def test_local_starts_its_own_instance():

@@ -104,6 +104,7 @@ def test_tune_takes_a_metric_and_passes_its_exception_on(square):
 
 
 def test_ctrl_c_ends_a_search(square):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
     calls = []
 
     def interrupt(progress):

@@ -27,6 +27,10 @@ from runner import TYPES, Result, Runner, mismatch
 
 NOT_NUMERIC = re.compile(r"STRING|COMPLEX|INT[24]$|FLOAT[46]E")
 OUT_OF_SCOPE = re.compile(r"Random|Bernoulli|Multinomial|Optional|ImageDecoder|String")
+# Before onnx 1.24 these expect values that 1.24 corrected, and that ONNX Runtime does not give either.
+MISTAKEN = re.compile(
+    r"test_maxunpool_export_with_output_shape|test_resize_downsample_scales_(cubic|linear)_align_corners$"
+)
 
 
 @dataclass
@@ -108,7 +112,9 @@ def run_case(runner: Runner, case: Any) -> Outcome:
 def collect(pattern: str = "") -> list[Any]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return [case for case in collect_testcases(None) if in_scope(case) and re.search(pattern, case.name)]
+        cases = [case for case in collect_testcases(None) if in_scope(case) and re.search(pattern, case.name)]
+    corrected = tuple(map(int, onnx.__version__.split(".")[:2])) >= (1, 24)
+    return [case for case in cases if corrected or not MISTAKEN.match(case.name)]
 
 
 def run_all(backend: str, cases: list[Any], jobs: int) -> list[Outcome]:

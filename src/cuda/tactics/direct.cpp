@@ -228,7 +228,7 @@ const RegisterTactic kDirect([](const Context& context, int64_t position, std::v
     const double per_thread = steps * (8 + double(width) * (node.as<op::Pool>() ? 3 : 4)) + 12.0 * double(width) + 40;
     const double latency = per_thread * 1e-3 + (steps > 27 ? steps * 0.03 : 0);
     const double time =
-        streaming_microseconds(context.device, bytes, per_thread * double(result.count() / width)) + latency;
+        streaming_microseconds(context.device, bytes, per_thread * double(result.count()) / double(width)) + latency;
     const std::string name = fmt::format("direct.{}", width);
     candidates.push_back(
         {name, time, [&unit, width, name](Lowering& lowering) { emit_direct(lowering, unit, width, name); }});

@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kMostSettingsToTryAlone = 96;
 constexpr size_t kNearMissesToPair = 6;
 constexpr size_t kRescueDraws = 200;
-constexpr double kOpeningsShare = 0.2;  // Of the time left.
+constexpr double kOpeningsShare = 0.6;  // Of the time left.
 constexpr double kAdviceShare = 0.45;
 constexpr double kLongestAdvice = 300;
 

@@ -12,7 +12,7 @@ namespace pn::tune {
 struct Literal {
   size_t term = 0;
   size_t value = 0;
-  auto operator<=>(const Literal&) const = default;
+  auto operator<=>(const Literal&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm of Clang 14
 };
 
 struct Effect {
