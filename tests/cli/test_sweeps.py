@@ -11,7 +11,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from program import BRIEFLY, PROGRAM, assert_close, exported_output, pacenote, refusal, write_sample
+from program import BRIEFLY, PROGRAM, assert_close, exported_output, pacenote, refusal, write_convnet, write_sample
 from scripted_builder import FAULTS
 from sweeping import (
     BEST,
@@ -241,7 +241,8 @@ def test_a_trtexec_sweep_holds_every_pair_to_the_threshold(model, builder):
     assert_engine_is_right(expected)
 
 
-def test_a_worker_that_dies_is_replaced(model):
+def test_a_worker_that_dies_is_replaced():
+    model = write_convnet(Path("large.onnx"), (4, 4, 512, 512))  # So that the sweep outlasts the wait below.
     cache = "best.plan.tuning.jsonl"
     flags = ["--saveEngine=best.plan", "--tuningSearch=fast", "--tuningTrials=6", "--duration=0.1", "--warmUp=0"]
     with running("tune", str(model), *flags) as sweep:
