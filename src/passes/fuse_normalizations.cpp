@@ -1,8 +1,10 @@
 // Recognises normalisations that are spelled out:
 //
 //   RMSNorm    c / sqrt(mean(c * c) + epsilon)
-//   LayerNorm  the same, with c = x - mean(x)
+//   LayerNorm  the same, with c = x - mean(x). The variance may be max(mean(x * x) - mean(x) * mean(x), 0).
 //   Softmax    e / sum(e), with e = exp(x) or exp(x - max(x))
+//
+// TensorFlow and Flax multiply the gain into s = 1 / sqrt(...) first, and TensorFlow writes x * s + (b - mean(x) * s).
 #include <algorithm>
 
 #include "passes/passes.h"
@@ -55,19 +57,116 @@ ValueId normalize_over(Rewriter& graph, ValueId x, const Shape& axes, double eps
   return graph.add(op::Transpose{inverse_order(order)}, {graph.add(normalize, {moved})});
 }
 
-/// For numerator / sqrt(radicand).
-ValueId fuse_normalize(Rewriter& graph, ValueId numerator, ValueId radicand) {
-  const WithScalar variance = with_scalar(graph, radicand, Fn::Add).value_or(WithScalar{radicand, 0});
-  const auto mean = as_reduction(graph, variance.operand, op::Combine::Mean);
-  const Node* square = mean ? graph.made_by(mean->input, Fn::Mul) : nullptr;
-  if (!mean || !square || mean->axes.empty() || square->inputs != std::vector{numerator, numerator}) return kNone;
-  const ValueId uncentred = shifted_by_own(graph, numerator, op::Combine::Mean, mean->axes);
-  return normalize_over(graph, uncentred == kNone ? numerator : uncentred, mean->axes, variance.number,
-                        uncentred != kNone);
+/// The x of x * x, or kNone.
+ValueId squared(const Rewriter& graph, ValueId value) {
+  const Node* product = graph.made_by(value, Fn::Mul);
+  return product && product->inputs[0] == product->inputs[1] ? product->inputs[0] : kNone;
 }
 
+bool is_mean_of(const Rewriter& graph, ValueId value, const Reduction& wanted) {
+  const auto mean = as_reduction(graph, value, op::Combine::Mean);
+  return mean && mean->input == wanted.input && mean->axes == wanted.axes;
+}
+
+/// sqrt(epsilon + the mean square of `input`, about its mean if `centred`).
+struct Deviation : Reduction {
+  bool centred = false;
+  double epsilon = 0;
+};
+
+std::optional<Deviation> as_deviation(const Rewriter& graph, ValueId radicand) {
+  const WithScalar variance = with_scalar(graph, radicand, Fn::Add).value_or(WithScalar{radicand, 0});
+  const Node* clamp = graph.made_by(variance.operand, Fn::Relu);
+  const ValueId unclamped = clamp ? clamp->inputs[0] : variance.operand;
+  const Node* difference = graph.made_by(unclamped, Fn::Sub);
+  const auto mean = as_reduction(graph, difference ? difference->inputs[0] : unclamped, op::Combine::Mean);
+  if (!mean || mean->axes.empty()) return std::nullopt;
+  Deviation deviation{{squared(graph, mean->input), mean->axes}, difference != nullptr, variance.number};
+  if (deviation.input == kNone) return std::nullopt;
+  if (difference) {
+    const ValueId own_mean = squared(graph, difference->inputs[1]);
+    if (own_mean == kNone || !is_mean_of(graph, own_mean, deviation)) return std::nullopt;
+  }
+  if (const ValueId x = shifted_by_own(graph, deviation.input, op::Combine::Mean, deviation.axes); x != kNone) {
+    deviation.input = x;
+    deviation.centred = true;
+  }
+  return deviation;
+}
+
+/// The deviation in sqrt(...).
+std::optional<Deviation> as_root(const Rewriter& graph, ValueId value) {
+  const Node* root = graph.made_by(value, Fn::Sqrt);
+  return root ? as_deviation(graph, root->inputs[0]) : std::nullopt;
+}
+
+/// The deviation in 1 / sqrt(...).
+std::optional<Deviation> as_inverse_root(const Rewriter& graph, ValueId value) {
+  if (const ValueId divisor = reciprocal_of(graph, value); divisor != kNone) return as_root(graph, divisor);
+  const auto power = with_scalar(graph, value, Fn::Pow);
+  return power && power->number == -0.5 ? as_deviation(graph, power->operand) : std::nullopt;
+}
+
+/// gain / deviation, where the gain may be kNone.
+struct Scale {
+  Deviation deviation;
+  ValueId gain = kNone;
+};
+
+std::optional<Scale> as_scale(const Rewriter& graph, ValueId value) {
+  if (const auto deviation = as_inverse_root(graph, value)) return Scale{*deviation};
+  const Node* product = graph.made_by(value, Fn::Mul);
+  for (int side = 0; product && side < 2; ++side) {
+    const auto deviation = as_inverse_root(graph, product->inputs[side]);
+    if (deviation && graph.constant(product->inputs[1 - side])) return Scale{*deviation, product->inputs[1 - side]};
+  }
+  return std::nullopt;
+}
+
+ValueId normalize(Rewriter& graph, const Scale& scale) {
+  const Deviation& by = scale.deviation;
+  const ValueId normal = normalize_over(graph, by.input, by.axes, by.epsilon, by.centred);
+  return scale.gain == kNone ? normal : graph.apply(Fn::Mul, {normal, scale.gain});
+}
+
+/// For numerator * scale.
+ValueId fuse_scaled(Rewriter& graph, ValueId numerator, const Scale& scale) {
+  const Deviation& by = scale.deviation;
+  const ValueId x = by.centred ? shifted_by_own(graph, numerator, op::Combine::Mean, by.axes) : numerator;
+  return x == by.input ? normalize(graph, scale) : kNone;
+}
+
+/// What `product` multiplies `factor` by, or kNone.
+ValueId other_factor(const Rewriter& graph, ValueId product, ValueId factor) {
+  const Node* node = graph.made_by(product, Fn::Mul);
+  if (!node || std::ranges::count(node->inputs, factor) == 0) return kNone;
+  return node->inputs[node->inputs[0] == factor ? 1 : 0];
+}
+
+/// For x * s + offset, where the offset is b - mean(x) * s, or -mean(x) * s with or without + b.
+ValueId fuse_offset(Rewriter& graph, ValueId x, ValueId s, ValueId offset) {
+  const auto scale = as_scale(graph, s);
+  if (!scale || !scale->deviation.centred || scale->deviation.input != x) return kNone;
+  const auto is_scaled_mean = [&](ValueId product, bool negated) {
+    const ValueId factor = other_factor(graph, product, s);
+    const Node* negation = factor == kNone ? nullptr : graph.made_by(factor, Fn::Neg);
+    return factor != kNone && negated == (negation != nullptr) &&
+           is_mean_of(graph, negation ? negation->inputs[0] : factor, scale->deviation);
+  };
+  if (is_scaled_mean(offset, true)) return normalize(graph, *scale);
+  const Node* sum = graph.made_by(offset, Fn::Add);
+  const Node* both = sum ? sum : graph.made_by(offset, Fn::Sub);
+  for (int side = sum ? 0 : 1; both && side < 2; ++side) {
+    const ValueId shift = both->inputs[1 - side];
+    if (is_scaled_mean(both->inputs[side], sum != nullptr))
+      return graph.apply(Fn::Add, {normalize(graph, *scale), shift});
+  }
+  return kNone;
+}
+
+/// For numerator / divisor.
 ValueId fuse_quotient(Rewriter& graph, ValueId numerator, ValueId divisor) {
-  if (const Node* root = graph.made_by(divisor, Fn::Sqrt)) return fuse_normalize(graph, numerator, root->inputs[0]);
+  if (const auto deviation = as_root(graph, divisor)) return fuse_scaled(graph, numerator, {*deviation});
   const Node* exponential = graph.made_by(numerator, Fn::Exp);
   const auto sum = as_reduction(graph, divisor, op::Combine::Sum);
   if (!exponential || !sum || sum->input != numerator || sum->axes.size() != 1) return kNone;
@@ -75,20 +174,33 @@ ValueId fuse_quotient(Rewriter& graph, ValueId numerator, ValueId divisor) {
   return graph.add(op::Softmax{sum->axes[0]}, {unshifted == kNone ? exponential->inputs[0] : unshifted});
 }
 
+/// For numerator * factor.
+ValueId fuse_product(Rewriter& graph, ValueId numerator, ValueId factor) {
+  if (const auto scale = as_scale(graph, factor)) return fuse_scaled(graph, numerator, *scale);
+  const ValueId divisor = reciprocal_of(graph, factor);
+  return divisor == kNone ? kNone : fuse_quotient(graph, numerator, divisor);
+}
+
+/// For term + offset.
+ValueId fuse_sum(Rewriter& graph, ValueId term, ValueId offset) {
+  const Node* product = graph.made_by(term, Fn::Mul);
+  for (int side = 0; product && side < 2; ++side) {
+    const ValueId x = product->inputs[side];
+    if (graph.shape(x) != graph.shape(term)) continue;
+    if (const ValueId fused = fuse_offset(graph, x, product->inputs[1 - side], offset); fused != kNone) return fused;
+  }
+  return kNone;
+}
+
 ValueId fuse_normalization(Rewriter& graph, const Node& node) {
   const Fn function = function_of(node);
   const Value& result = graph[node.outputs[0]];
-  if ((function != Fn::Div && function != Fn::Mul) || !is_float(result.type) || result.count() == 0) return kNone;
-  for (int side = 0; side < (function == Fn::Mul ? 2 : 1); ++side) {
-    const ValueId numerator = node.inputs[side];
-    const ValueId other = node.inputs[1 - side];
-    if (graph.shape(numerator) != result.shape) continue;
-    const ValueId divisor = function == Fn::Div ? other : reciprocal_of(graph, other);
-    ValueId fused = divisor == kNone ? kNone : fuse_quotient(graph, numerator, divisor);
-    if (const auto power = with_scalar(graph, other, Fn::Pow); power && power->number == -0.5 && function == Fn::Mul) {
-      fused = fuse_normalize(graph, numerator, power->operand);
-    }
-    if (fused != kNone) return fused;
+  const bool may_end_one = function == Fn::Div || function == Fn::Mul || function == Fn::Add;
+  if (!may_end_one || !is_float(result.type) || result.count() == 0) return kNone;
+  const auto fuse = function == Fn::Div ? fuse_quotient : function == Fn::Mul ? fuse_product : fuse_sum;
+  for (int side = 0; side < (commutes(function) ? 2 : 1); ++side) {
+    if (graph.shape(node.inputs[side]) != result.shape) continue;
+    if (const ValueId fused = fuse(graph, node.inputs[side], node.inputs[1 - side]); fused != kNone) return fused;
   }
   return kNone;
 }

@@ -38,6 +38,7 @@ bool fuse_attention(Graph& graph, Choices& choices);
 bool fold_pads(Graph& graph, Choices& choices);
 bool fold_space_to_depth(Graph& graph, Choices& choices);
 bool fold_affine(Graph& graph, Choices& choices);
+bool trim_filters(Graph& graph, Choices& choices);
 bool lower_conv_transpose(Graph& graph, Choices& choices);
 bool delay_monotonic(Graph& graph, Choices& choices);
 bool widen_pools(Graph& graph, Choices& choices);

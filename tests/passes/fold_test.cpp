@@ -33,6 +33,29 @@ TEST(Pads, OnlyZerosFold) {
   }
 }
 
+TEST(Filters, LoseTheTapsThatStayInThePadding) {
+  Net net;
+  net.output(net.conv(net.input({1, 4, 6, 7}), {.channels = 3, .kernel = 3, .dilation = 6}));
+  const Graph graph = optimized(net);
+  ASSERT_EQ(outline(graph), "Conv");
+  EXPECT_EQ(graph[graph.nodes[0].inputs[1]].shape, (Shape{3, 4, 1, 3}));
+}
+
+TEST(Filters, EveryWindowKeepsItsResult) {
+  int trimmed = 0;
+  for (int64_t form = 0; form < 4 * 3 * 3 * 3 * 6 * 6; ++form) {
+    const int64_t kernel = 1 + form % 4;
+    const int64_t extent = 1 + form / 4 % 3;
+    const op::Window window{{1 + form / 12 % 3}, {1 + form / 36 % 3}, {form / 108 % 6}, {form / 648}};
+    if (extent + window.pad_before[0] + window.pad_after[0] <= (kernel - 1) * window.dilations[0]) continue;
+    Net net;
+    net.output(net.add(op::Conv{window}, {net.input({1, 2, extent}), net.weights({2, 2, kernel}), net.weights({2})}));
+    const Graph graph = optimized(net);
+    trimmed += graph[graph.nodes[0].inputs[1]].shape[2] < kernel;
+  }
+  EXPECT_GT(trimmed, 500);
+}
+
 TEST(SpaceToDepth, BecomesAStridedConvolution) {
   for (const int64_t stride : {1, 2}) {
     Net net;

@@ -61,6 +61,65 @@ TEST(Normalizations, AreRecognised) {
             "Softmax");
 }
 
+/// gain / sqrt(variance + epsilon)
+ValueId scale_by(Net& n, ValueId variance) {
+  return n.times(n.over(n.scalar(1), n.apply(Fn::Sqrt, {n.plus(variance, n.scalar(1e-3))})), n.weights({6}, 0.5, 1.5));
+}
+
+ValueId centred(Net& n, ValueId x) { return n.minus(x, n.mean_of_last(x)); }
+ValueId mean_square(Net& n, ValueId x) { return n.mean_of_last(n.times(x, x)); }
+
+/// The variance of `x`, if `other` is the same.
+ValueId moment_difference(Net& n, ValueId x, ValueId other) {
+  const ValueId mean = n.mean_of_last(other);
+  return n.apply(Fn::Max, {n.minus(mean_square(n, x), n.times(mean, mean)), n.scalar(0)});
+}
+
+TEST(Normalizations, AreRecognisedWithTheGainInTheScale) {
+  EXPECT_EQ(
+      recognised([](Net& n, ValueId x) { return n.times(centred(n, x), scale_by(n, moment_difference(n, x, x))); }),
+      "Normalize mul($0, $1)");
+  EXPECT_EQ(recognised([](Net& n, ValueId x) {
+              const ValueId c = centred(n, x);
+              return n.times(scale_by(n, moment_difference(n, c, c)), c);
+            }),
+            "Normalize mul($0, $1)");
+  EXPECT_EQ(recognised([](Net& n, ValueId x) { return n.times(x, scale_by(n, mean_square(n, x))); }),
+            "Normalize mul($0, $1)");
+}
+
+TEST(Normalizations, AreRecognisedWithTheMeanInTheOffset) {
+  EXPECT_EQ(recognised([](Net& n, ValueId x) {
+              const ValueId s = scale_by(n, mean_square(n, centred(n, x)));
+              return n.plus(n.times(x, s), n.minus(n.weights({6}), n.times(n.mean_of_last(x), s)));
+            }),
+            "Normalize add(mul($0, $1), $2)");
+  EXPECT_EQ(recognised([](Net& n, ValueId x) {
+              const ValueId s = scale_by(n, moment_difference(n, x, x));
+              const ValueId offset = n.times(n.apply(Fn::Neg, {n.mean_of_last(x)}), s);
+              return n.plus(n.plus(offset, n.weights({6})), n.times(s, x));
+            }),
+            "Normalize add(mul($0, $1), $2)");
+}
+
+TEST(Normalizations, LookalikesAreLeftAlone) {
+  using Spell = ValueId (*)(Net&, ValueId);
+  for (const Spell spell : std::initializer_list<Spell>{
+           [](Net&n, ValueId x) { return n.times(x, scale_by(n, moment_difference(n, x, x))); },
+           [](Net&n, ValueId x) { return n.times(centred(n, x), scale_by(n, mean_square(n, x))); },
+           [](Net&n, ValueId x) { return n.times(centred(n, x), scale_by(n, moment_difference(n, x, n.relu(x)))); },
+           [](Net&n, ValueId x) {
+             const ValueId s = scale_by(n, moment_difference(n, x, x));
+             return n.plus(n.times(x, s), n.minus(n.times(n.mean_of_last(x), s), n.weights({6})));
+           },
+           [](Net&n, ValueId x) {
+             const ValueId s = scale_by(n, moment_difference(n, x, x));
+             return n.plus(n.times(x, s), n.plus(n.times(n.mean_of_last(x), s), n.weights({6})));
+           }}) {
+    EXPECT_THAT(recognised(spell), ::testing::Not(HasSubstr("Normalize")));
+  }
+}
+
 TEST(Normalizations, AMeanOverOtherAxesIsNotAbsorbed) {
   EXPECT_EQ(recognised([](Net& n, ValueId x) {
               const ValueId centred = n.minus(x, n.add(op::Reduce{op::Combine::Mean, {1}}, {x}));
