@@ -56,6 +56,7 @@ BuilderConfig config_from(const nb::dict& options) {
   read_option(options, "shapes", config.shapes);
   read_option(options, "profiles", profiles);
   read_option(options, "prebuilt_shapes", config.prebuilt_shapes);
+  read_option(options, "compile_new_shapes", config.compile_new_shapes);
   read_option(options, "data", config.data);
   read_option(options, "preprocess", config.preprocess);
   read_option(options, "head", config.head);

@@ -48,6 +48,7 @@ class BuildOptions(TypedDict, total=False):
     shapes: Shapes
     profiles: Sequence[Profile]
     prebuilt_shapes: Sequence[Shapes]
+    compile_new_shapes: bool
     #: A folder or file, an array of samples, or samples that are each an array or a dict of arrays by input.
     data: Path | Iterable[Any]
     preprocess: str

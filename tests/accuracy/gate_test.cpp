@@ -2,8 +2,8 @@
 
 #include "accuracy/output_store.h"
 #include "support/tensors.h"
+#include "vision/gradient.h"
 #include "vision/head.h"
-#include "vision/scratch.h"
 
 namespace pn::accuracy {
 namespace {

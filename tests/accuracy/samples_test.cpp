@@ -2,7 +2,7 @@
 
 #include "accuracy/labels.h"
 #include "support/tensors.h"
-#include "vision/scratch.h"
+#include "vision/gradient.h"
 
 namespace pn::accuracy {
 namespace {

@@ -1,6 +1,6 @@
 #include "support/tensors.h"
+#include "vision/gradient.h"
 #include "vision/head.h"
-#include "vision/scratch.h"
 
 namespace pn::vision {
 namespace {

@@ -12,9 +12,12 @@
 #include "base/parallel.h"
 #include "cuda/runtime/compile_workers.h"
 #include "cuda/runtime/embedded.h"
+#include "cuda/runtime/kernel_store.h"
 
 namespace pn::cuda {
 namespace {
+
+constexpr int64_t kMostStoredBytes = int64_t{1} << 30;
 
 using Cubin = std::shared_ptr<const std::string>;
 
@@ -67,34 +70,7 @@ class CubinCache {
   std::unordered_map<std::string, Cubin> cubins_;
 };
 
-fs::path cubin_path(const std::string& key) { return cache_folder() / "kernels-1" / key; }
-
-/// An entry is a checksum and then the code. One that is damaged counts as absent.
-Cubin read_cached_cubin(const std::string& key) {
-  std::error_code ignored;
-  if (!fs::exists(cubin_path(key), ignored)) return nullptr;
-  try {
-    const std::string entry = read_file(cubin_path(key));
-    std::string code = entry.substr(std::min<size_t>(entry.size(), 64));
-    if (entry.starts_with(sha256(key + code))) return std::make_shared<const std::string>(std::move(code));
-  } catch (const Error& error) {
-    log::verbose("{}", error.what());
-  }
-  return nullptr;
-}
-
-void write_cached_cubin(const std::string& key, const std::string& code) {
-  std::error_code ignored;
-  fs::create_directories(cubin_path(key).parent_path(), ignored);
-  try {
-    write_file(cubin_path(key), sha256(key + code) + code, Durability::Cached);
-  } catch (const Error& error) {
-    static std::once_flag once;
-    std::call_once(once, [&] { log::warning("Kernels are not being cached. {} See PACENOTE_CACHE.", error.what()); });
-  }
-}
-
-Cubin compile_kernel(const Kernel& kernel, const std::vector<std::string>& options) {
+std::string compile_kernel(const Kernel& kernel, const std::vector<std::string>& options) {
   std::vector<std::string> request{kernel.source, ""};
   for (const std::string& option : options) request[1].append(option).push_back('\0');
   for (const std::string_view name : includes_of(kernel.source)) {
@@ -104,7 +80,7 @@ Cubin compile_kernel(const Kernel& kernel, const std::vector<std::string>& optio
   std::vector<std::string> reply = run_nvrtc(request);
   if (reply[0].empty()) PN_BUG("kernel {} does not compile:\n{}\n{}", kernel.entry, reply[1].c_str(), kernel.source);
   if (reply[1].size() > 1) log::verbose("Compiling {}: {}", kernel.entry, reply[1].c_str());
-  return std::make_shared<const std::string>(std::move(reply[0]));
+  return std::move(reply[0]);
 }
 
 }  // namespace
@@ -129,6 +105,7 @@ std::string KernelCompiler::key_of(std::string_view source) const {
 
 void KernelCompiler::compile(std::span<Kernel> kernels) const {
   static CubinCache cache;
+  static KernelStore store(cache_folder() / "kernels-1", kMostStoredBytes);
   std::vector<const Kernel*> misses;
   std::set<std::string_view> missing_keys;
   for (Kernel& kernel : kernels) {
@@ -140,12 +117,12 @@ void KernelCompiler::compile(std::span<Kernel> kernels) const {
   std::ranges::stable_sort(misses, std::greater(), [](const Kernel* kernel) { return kernel->source.size(); });
   parallel_for(std::ssize(misses), [&](int64_t i) {
     const Kernel& kernel = *misses[i];
-    Cubin cubin = read_cached_cubin(kernel.key);
-    if (!cubin) {
-      cubin = compile_kernel(kernel, options_);
-      write_cached_cubin(kernel.key, *cubin);
+    std::optional<std::string> code = store.read(kernel.key);
+    if (!code) {
+      code = compile_kernel(kernel, options_);
+      store.write(kernel.key, *code);
     }
-    cache.insert(kernel.key, cubin);
+    cache.insert(kernel.key, std::make_shared<const std::string>(std::move(*code)));
   });
   for (Kernel& kernel : kernels) kernel.cubin = cache.find(kernel.key);
 }

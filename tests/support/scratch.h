@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "vision/image.h"
 
 #define EXPECT_REFUSAL(statement, words) \
   EXPECT_THAT([&] { (void)(statement); }, ::testing::ThrowsMessage<::pn::Error>(::testing::HasSubstr(words)))
@@ -34,13 +33,5 @@ class ScratchFolder {
 
   fs::path path;
 };
-
-inline vision::Image gradient_image(int width, int height, int blue = 0) {
-  vision::Image image{width, height};
-  for (int i = 0; i < width * height; ++i) {
-    for (const int value : {i % width * 255 / width, i / width * 255 / height, blue}) image.pixels.push_back(value);
-  }
-  return image;
-}
 
 }  // namespace pn::test
