@@ -93,7 +93,7 @@ Builder::Builder(BuildOptions options) : options_(std::move(options)), model_(im
         precision::CalibrationData{
             count, [samples = seen](size_t index) { return samples.inputs(index); },
             sha256(model_.hash() + shapes_text(interface_.inputs, profiles_.front().opt) + seen.hash())},
-        [count](const Graph& graph) { return exact_runner(graph, count); });
+        [count](const Graph& graph) { return lending_runner(graph, count); });
   }
   pipeline_ = std::make_unique<Pipeline>(std::move(lowered), *backend_, options_.precision, calibration_.get());
 }

@@ -32,18 +32,43 @@ double work_of(const Graph& graph) {
 
 bool has_cpu_backend() { return std::ranges::count(registered_backends(), "cpu", &BackendEntry::name) > 0; }
 
-}  // namespace
-
-accuracy::Runner exact_runner(const Graph& graph, size_t runs) {
-  if (work_of(graph) * runs <= kLittleWork || !has_cpu_backend()) {
-    return [graph](const std::vector<Tensor>& inputs) { return reference::evaluate(graph, inputs); };
-  }
+/// Null where the reference evaluator should run the graph.
+std::shared_ptr<Context> cpu_context(const Graph& graph, size_t runs) {
+  if (work_of(graph) * runs <= kLittleWork || !has_cpu_backend()) return nullptr;
   Choices choices;
   const InputShapes shapes = shapes_of(graph.input_ports());
   Engine engine{.backend = "cpu", .profiles = {{shapes, shapes, shapes}}};
   engine.variant = {graph.input_ports(), graph.output_ports(), find_backend("cpu").create({})->lower(graph, choices)};
-  auto context = std::make_shared<Context>(std::make_shared<Runtime>(std::move(engine)));
+  return std::make_shared<Context>(std::make_shared<Runtime>(std::move(engine)));
+}
+
+accuracy::Runner reference_runner(const Graph& graph) {
+  return [graph](const std::vector<Tensor>& inputs) { return reference::evaluate(graph, inputs); };
+}
+
+}  // namespace
+
+accuracy::Runner exact_runner(const Graph& graph, size_t runs) {
+  const std::shared_ptr<Context> context = cpu_context(graph, runs);
+  if (!context) return reference_runner(graph);
   return [context](const std::vector<Tensor>& inputs) { return context->run(inputs); };
+}
+
+accuracy::Runner lending_runner(const Graph& graph, size_t runs) {
+  const std::shared_ptr<Context> context = cpu_context(graph, runs);
+  if (!context) return reference_runner(graph);
+  return [context](const std::vector<Tensor>& inputs) {
+    context->write_inputs(inputs);
+    Session& session = context->session();
+    session.enqueue(nullptr);
+    session.synchronize(nullptr);
+    std::vector<Tensor> outputs;
+    for (const Port& port : context->variant().outputs) {
+      auto* elements = static_cast<std::byte*>(session.output_buffer(outputs.size()));
+      outputs.emplace_back(port.type, port.shape, std::shared_ptr<std::byte>(context, elements));
+    }
+    return outputs;
+  };
 }
 
 accuracy::Runner exact_runner(const importer::Lowered& model, size_t runs) {

@@ -1,6 +1,7 @@
 #include "precision/calibration.h"
 
 #include <algorithm>
+#include <future>
 
 #include "base/files.h"
 #include "base/hash.h"
@@ -76,8 +77,11 @@ std::vector<const Statistics*> Calibration::measure(const Graph& graph) {
 void Calibration::run_samples(const Graph& graph, const std::vector<ValueId>& values) {
   const Runner run = runner_for(graph, values);
   std::vector<Statistics> statistics(values.size());
+  std::future<std::vector<Tensor>> next = std::async(std::launch::async, std::cref(data_.load), 0);
   for (size_t sample = 0; sample < data_.count; ++sample) {
-    const std::vector<Tensor> results = run(data_.load(sample));
+    const std::vector<Tensor> inputs = next.get();
+    if (sample + 1 < data_.count) next = std::async(std::launch::async, std::cref(data_.load), sample + 1);
+    const std::vector<Tensor> results = run(inputs);
     parallel_for(std::ssize(values), [&](int64_t i) { statistics[i].add(results[i]); });
   }
   for (size_t i = 0; i < values.size(); ++i) known_.emplace(graph[values[i]].name, std::move(statistics[i]));

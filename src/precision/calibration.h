@@ -11,12 +11,13 @@ namespace pn::precision {
 
 struct CalibrationData {
   size_t count = 0;
-  /// One sample: a tensor for each graph input. Called one at a time.
+  /// One sample: a tensor for each graph input. Called one at a time, from any thread.
   std::function<std::vector<Tensor>(size_t)> load;
   /// A hash of the model, its input shapes and the samples' content. Empty: nothing is cached on disk.
   std::string content_key;
 };
 
+/// Its results need last only until its next run.
 using Runner = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
 /// Builds an FP32 graph as it stands, on a back end that is faster than the reference evaluator.
 using RunnerFactory = std::function<Runner(const Graph&)>;

@@ -30,7 +30,7 @@ double relative_squared_error(const Tensor& actual, const Tensor& expected) {
   return errors / std::max(spread, 1e-30);
 }
 
-/// A runner may write its next results into the same memory.
+/// Copies, because a runner may write its next results into the same memory.
 void remember(Snapshot& snapshot, const std::vector<ValueId>& values, const std::vector<Tensor>& results) {
   for (size_t i = 0; i < values.size(); ++i) {
     snapshot[values[i]] = Tensor::from_bytes(results[i].type(), results[i].shape(), results[i].bytes());
