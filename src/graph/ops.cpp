@@ -178,7 +178,11 @@ class ShapeRules {
   Outputs operator()(const op::Pool& pool) const {
     inputs(1);
     need(pool.combine <= op::Combine::Mean || pool.combine == op::Combine::Max, "another reduction");
-    return shaped(slide(pool.window, pool.kernel, extent(1)));
+    const Shape shape = slide(pool.window, pool.kernel, extent(1));
+    // Unlike a filter, a window costs the model no bytes, but every tap in the padding costs time.
+    need(element_count(pool.kernel) <= (1 << 16) + 64 * element_count({x().begin() + 2, x().end()}),
+         "a window of at most 65,536 elements, plus 64 times the area that it slides over");
+    return shaped(shape);
   }
 
   Outputs operator()(const op::Attention& /*attention*/) const {

@@ -93,6 +93,10 @@ CASES = {
     "bad_offset": (external(location="w.bin", offset="-1"), "is no size"),
     "data_above": (external(location="a/../../outside.bin"), "leaves the model's folder"),
     "data_linked_out": (external(location="link.bin"), "leaves the model's folder"),
+    "huge_window": (
+        parse(f"g (float[1, 5, 1] x) => (float y) {{ y = LRN <size = {2**31 - 1}> (x) }}"),
+        "a window of at",
+    ),
     "deep": (nested_ifs(33), "more than 32 deep"),
     "function_bomb": (doubling_functions(28), "more than 1000000 nodes"),
 }
