@@ -168,6 +168,10 @@ class EngineBuilder final : public tune::Builder {
     return engine::accurate_precisions(builder_, base, seconds, is_faster);
   }
 
+  std::vector<Route> remedies(const Route& route, double seconds) override {
+    return engine::higher_precisions(builder_, engine::shape_independent(route), seconds);
+  }
+
   Advice advise(const Route& route, double seconds) override { return builder_.pipeline().advise(route, seconds); }
 
   /// A poisoned device fails whatever runs on it, so the default route shows whether it still works.

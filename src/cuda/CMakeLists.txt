@@ -6,7 +6,7 @@ if(NOT PACENOTE_CUDA_INCLUDE)
   return()
 endif()
 
-pacenote_module(cuda USES backend passes EXCLUDE "/(absent|worker)/")
+pacenote_module(cuda USES backend passes precision EXCLUDE "/(absent|worker)/")
 target_include_directories(pn_cuda SYSTEM PUBLIC ${PACENOTE_CUDA_INCLUDE})
 
 add_executable(pacenote_nvrtc_worker runtime/worker/main.cpp)

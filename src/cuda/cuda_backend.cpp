@@ -9,6 +9,7 @@
 #include "cuda/lower/survey.h"
 #include "cuda/runtime/plan.h"
 #include "passes/passes.h"
+#include "precision/precision.h"
 
 namespace pn::cuda {
 namespace {
@@ -64,7 +65,7 @@ class CudaBackend : public Backend {
 
   Advice advise(const Graph& graph, Choices choices, double seconds) override {
     const std::optional<Graph> spread = spread_reductions(graph, choices);
-    const Context context(spread ? *spread : graph, choices, device_, allow_tf32_, cache_);
+    const Context context(spread ? *spread : graph, choices, device_, uses_tf32(choices), cache_);
     if (is_general(choices)) return {.sites = choices.sites()};
     lower_units(context);
     return survey_.advise(context, compiler(), choices.sites(), can_time_ ? seconds : 0);
@@ -81,10 +82,11 @@ class CudaBackend : public Backend {
  private:
   Program program_for(const Graph& graph, Choices& choices) {
     const std::optional<Graph> spread = spread_reductions(graph, choices);
-    const Context context(spread ? *spread : graph, choices, device_, allow_tf32_, cache_);
+    const Context context(spread ? *spread : graph, choices, device_, uses_tf32(choices), cache_);
     return schedule(is_general(choices) ? any_shape::lower(context) : lower_units(context));
   }
 
+  bool uses_tf32(Choices& choices) const { return allow_tf32_ && precision::allows_tf32(choices); }
   bool is_general(Choices& choices) const { return !general_kernels_.empty() || choices.get(kKernels) == "general"; }
 
   /// Made on first use, since the general code needs no NVRTC.

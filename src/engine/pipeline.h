@@ -37,7 +37,7 @@ class Pipeline {
   /// A hint that these routes come next.
   void prefetch(const std::vector<Route>& routes);
   Advice advise(const Route& route, double seconds);
-  [[nodiscard]] std::vector<Route> precision_ladder() const { return precision::ladder(precision_); }
+  [[nodiscard]] const precision::Options& precision_options() const { return precision_; }
 
  private:
   importer::Lowered model_;

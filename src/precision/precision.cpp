@@ -15,10 +15,13 @@ const Knob kPrecision({.name = "precision",
                        .values = {"auto", "fp32", "fp16", "bf16", "int8", "fp8"},
                        .per_site = true,
                        .help = "The type that layers multiply in, among those that --precision allows."});
-const Knob kLowShare({.name = "low_precision_share",
-                      .values = {"100", "95", "90", "85", "80", "75", "70", "60", "50", "25"},
-                      .help = "The percentage of multiply-adds to run in INT8, FP8 or BF16. The layers whose measured "
-                              "harm is largest for their work stay higher."});
+const Knob kLowShare(
+    {.name = "low_precision_share",
+     .values = {"100", "95", "90", "85", "80", "75", "70", "60", "50", "25"},
+     .help = "The percentage of multiply-adds to run in INT8, FP8 or BF16, or in FP16 if -cuda:tf32 is off. "
+             "The layers whose measured harm is largest for their work stay higher."});
+const Knob kTf32({.name = "cuda:tf32",
+                  .help = "Let FP32 layers round their factors to TF32, unless --noTF32 forbids it."});
 const Knob kCalibrator({.name = "int8_calibrator",
                         .values = {"percentile", "least_error", "entropy", "minmax"},
                         .help = "How the range of an INT8 activation is chosen from its histogram."});
@@ -188,7 +191,8 @@ class LayerTypes {
 
   /// Raises layers, those with the most harm for their work first, for as long as the wanted share stays low.
   void spare_most_harmed(const Hazards& hazards) {
-    if (goal_ == DType::F32 || goal_ == DType::F16 || !options_.calibration) return;
+    if (goal_ == DType::F32 || !options_.calibration) return;
+    if (goal_ == DType::F16 && allows_tf32(choices_)) return;  // TF32 rounds as coarsely.
     double spare = work_in(goal_) - work_in(std::nullopt) * choices_.number(kLowShare) / 100;
     std::vector<Layer*> low;
     std::vector<NodeId> nodes;
@@ -268,6 +272,23 @@ class LayerTypes {
   DType fallback_ = DType::F32;  // For the layers and values around 8-bit ones.
 };
 
+Rungs rungs_of(DType type, const Options& options) {
+  // Where FP16 is as fast, BF16 only adds error.
+  const bool is_useless = type == DType::BF16 && is_allowed(options, DType::F16);
+  if (!is_allowed(options, type) || is_useless || (is_eight_bit(type) && !options.calibration)) return {};
+  Route rung;
+  rung.set("-" + kPrecision->name, knob_value(type));
+  rung.set("-" + kLowShare->name, kLowShare->values.front());
+  Rungs rungs{rung};
+  if (type == DType::F16 || type == DType::F32) rung.set("-" + kTf32->name, "off");
+  if (type == DType::F32) return {rungs.front(), rung};
+  for (size_t i = 1; i < kLowShare->values.size() && options.calibration; ++i) {
+    rung.set("-" + kLowShare->name, kLowShare->values[i]);
+    rungs.push_back(rung);
+  }
+  return rungs;
+}
+
 }  // namespace
 
 Mode parse_mode(std::string_view text) {
@@ -286,21 +307,24 @@ Report assign(Graph& graph, Choices& choices, const Options& options) {
   return report;
 }
 
-std::vector<Route> ladder(const Options& options) {
-  std::vector<Route> routes;
+bool allows_tf32(Choices& choices) { return choices.on(kTf32); }
+
+std::vector<Rungs> ladder(const Options& options) {
+  std::vector<Rungs> types;
   for (const DType type : kLayerTypes) {
-    const bool is_gradual = type != DType::F16 && type != DType::F32 && options.calibration;
-    // Where FP16 is as fast, BF16 only adds error.
-    const bool is_useless = type == DType::BF16 && is_allowed(options, DType::F16);
-    if (!is_allowed(options, type) || is_useless || (is_eight_bit(type) && !options.calibration)) continue;
-    for (const std::string& share : kLowShare->values) {
-      Route& route = routes.emplace_back();
-      route.set("-" + kPrecision->name, knob_value(type));
-      route.set("-" + kLowShare->name, share);
-      if (!is_gradual) break;
-    }
+    if (is_eight_bit(type) && options.mode != Mode::Int8) continue;
+    if (Rungs rungs = rungs_of(type, options); !rungs.empty()) types.push_back(std::move(rungs));
   }
-  return routes;
+  return types;
+}
+
+std::vector<Rungs> lower_types(const Options& options) {
+  std::vector<Rungs> types;
+  for (const DType type : {DType::BF16, DType::F8E4M3, DType::I8}) {
+    // The tuner tries every single value of a knob by itself.
+    if (Rungs rungs = rungs_of(type, options); rungs.size() > 1) types.push_back(std::move(rungs));
+  }
+  return types;
 }
 
 }  // namespace pn::precision

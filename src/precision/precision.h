@@ -40,8 +40,15 @@ struct Report {
 /// keep their types.
 Report assign(Graph& graph, Choices& choices, const Options& options);
 
-/// Settings of the model-wide knobs that are worth trying with these options, from the lowest precision to the
-/// highest. The first of them that passes a gate is a good start for a search.
-std::vector<Route> ladder(const Options& options);
+/// Whether the route lets a GPU multiply FP32 layers in TF32.
+bool allows_tf32(Choices& choices);
+
+/// Settings of the model-wide knobs for one type. Each is more accurate than the one before.
+using Rungs = std::vector<Route>;
+
+/// What to try where the default route is inaccurate, from the lowest type to exact FP32.
+std::vector<Rungs> ladder(const Options& options);
+/// What to try for more speed: the types below FP16 that layers can take by degrees, the likeliest to pass first.
+std::vector<Rungs> lower_types(const Options& options);
 
 }  // namespace pn::precision

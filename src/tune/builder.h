@@ -73,6 +73,8 @@ class Builder {
   virtual void prefetch(const std::vector<Route>& /*routes*/) {}
   /// Changes so broad, such as the precision, that advice on layers should wait for them. Found in about `seconds`.
   virtual std::vector<Route> openings(const Route& /*route*/, double /*seconds*/) { return {}; }
+  /// In place of those, where `route` is inaccurate: changes that may mend it.
+  virtual std::vector<Route> remedies(const Route& /*route*/, double /*seconds*/) { return {}; }
   /// What to try after `route`, found in about `seconds`. The advised routes are applied on top of `route`.
   virtual Advice advise(const Route& /*route*/, double /*seconds*/) { return {}; }
   /// Asked after an exception. False, as when the CUDA context is poisoned, has the worker process replaced.

@@ -73,7 +73,7 @@ struct Comparison {
 struct AdviseJob {
   std::string route;
   double seconds = 0;
-  bool openings = false;  // Builder::openings, in place of Builder::advise.
+  bool openings = false;  // Builder::openings or Builder::remedies, in place of Builder::advise.
 };
 
 struct ProfileJob {

@@ -8,17 +8,28 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = os.environ.get("PACENOTE", str(ROOT / "build" / "pacenote"))
 BRIEFLY = ("--warmUp=0", "--duration=0", "--iterations=3")
+EMULATE = Path(PROGRAM).parent / "emulate"
+LAUNCHER = [] if Path("/dev/nvidiactl").exists() else [EMULATE]
+
+needs_cuda = pytest.mark.skipif(bool(LAUNCHER) and not EMULATE.exists(), reason="needs a GPU or the emulator")
 
 
 def pacenote(*words, status=0):
     result = subprocess.run([PROGRAM, *map(str, words)], capture_output=True, text=True, timeout=120)
     assert result.returncode == status, result.stdout + result.stderr
     return result
+
+
+def on_cuda(*words, environment=()):
+    """On the emulator where there is no GPU."""
+    command = [*LAUNCHER, "env", *environment, PROGRAM, *words]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300)
 
 
 def refusal(*words):

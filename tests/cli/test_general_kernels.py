@@ -1,22 +1,14 @@
 """A dynamic CUDA engine runs shapes that it holds no plan for, with no compiler. Without a GPU, on the emulator."""
 
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from program import BRIEFLY, PROGRAM, exported_output, write_convnet, write_sample
+from program import BRIEFLY, exported_output, needs_cuda, on_cuda, write_convnet, write_sample
 
 RANGE = ("--minShapes=x:0:1x4x4x4", "--optShapes=x:0:1x4x8x8", "--maxShapes=x:0:2x4x32x32")
-EMULATE = Path(PROGRAM).parent / "emulate"
-LAUNCHER = [] if Path("/dev/nvidiactl").exists() else [EMULATE]
 
-pytestmark = pytest.mark.skipif(bool(LAUNCHER) and not EMULATE.exists(), reason="needs a GPU or the emulator")
-
-
-def on_cuda(*words, environment=()):
-    command = [*LAUNCHER, "env", *environment, PROGRAM, *words]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+pytestmark = needs_cuda
 
 
 @pytest.mark.parametrize("flags", [(), ("--compileNewShapes",)])

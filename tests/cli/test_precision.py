@@ -3,16 +3,22 @@ import re
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from program import pacenote, strict_json, write_model
+from program import needs_cuda, on_cuda, pacenote, strict_json, write_model
 
 
-@pytest.fixture
-def spiky(tmp_path):
-    """Four layers. One channel of the third one's input dwarfs the others, which INT8 then cannot tell apart."""
+def write_spiky(tmp_path, through_weights):
+    """Four layers. One channel of the third one's input dwarfs the others, which INT8 then cannot tell apart.
+
+    With `through_weights` every channel is large and the layer's weights cancel that, which ten bits cannot do.
+    """
     random = np.random.default_rng(0)
     weights = {f"w{i}": (random.normal(size=(32, 32)) / 6).astype("f") for i in range(4)}
-    weights["w2"][0] = 0
-    weights["spike"] = np.eye(32, dtype="f")[0] * 500
+    if through_weights:
+        weights["w2"] -= weights["w2"].mean(0)
+        weights["spike"] = np.full(32, 500, "f")
+    else:
+        weights["w2"][0] = 0
+        weights["spike"] = np.eye(32, dtype="f")[0] * 500
     nodes = []
     for i in range(4):
         if i == 2:
@@ -25,8 +31,12 @@ def spiky(tmp_path):
     for i in range(8):
         np.save(tmp_path / "data" / f"{i}.npy", random.uniform(-1, 1, (2, 16, 32)).astype("f"))
     ports = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, (2, 16, 32))] for name in ("x0", "x4")]
-    model = write_model(tmp_path / "spiky.onnx", nodes, *ports, weights)
-    return model, "--data=data", "--precision=int8", "--maxRelativeError=0.1"
+    return write_model(tmp_path / "spiky.onnx", nodes, *ports, weights)
+
+
+@pytest.fixture
+def spiky(tmp_path):
+    return write_spiky(tmp_path, False), "--data=data", "--precision=int8", "--maxRelativeError=0.1"
 
 
 def layers_of(engine):
@@ -39,6 +49,17 @@ def test_a_build_raises_only_the_harmful_layer_and_says_why(spiky):
     layers = layers_of("net.plan")
     assert [layer["Precision"] == "int8" for layer in layers] == [True, True, False, True]
     assert "of the error of int8" in layers[2]["PrecisionReason"]
+
+
+@needs_cuda
+@pytest.mark.parametrize("command, in_fp32", [("build", 4), ("build --fp16", 1), ("tune --tuningTrials=2", 1)])
+def test_a_layer_that_ten_bits_spoil_gets_exact_fp32(tmp_path, command, in_fp32):
+    flags = (write_spiky(tmp_path, True), "--data=data", "--backend=cuda", "--saveEngine=net.plan")
+    assert on_cuda("build", *flags, "--setBuildRoute=-cuda:tf32=on").returncode == 1
+    result = on_cuda(*command.split(), *flags)
+    assert result.returncode == 0, result.stderr
+    assert "-cuda:tf32=off" in result.stdout + result.stderr
+    assert [layer["Precision"] for layer in layers_of("net.plan")].count("fp32") == in_fp32
 
 
 def test_explain_names_the_layer_and_its_override_works(spiky):

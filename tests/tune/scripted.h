@@ -146,7 +146,7 @@ struct Script {
   std::function<int64_t(const Route&)> bytes = [](const Route&) { return 1; };
   std::function<double(const Route&)> spike = [](const Route&) { return 1.0; };  // Of every 20th run.
   std::function<double(const Route&)> queued = [](const Route&) { return 1.0; };
-  std::vector<Route> openings;
+  std::vector<Route> openings, remedies;
   Advice advice;
   Identity identity = {{"model", "m"}, {"data", "d"}, {"shapes", "1x3"}, {"hardware", "scripted"}};
   std::string inert_knob;  // It changes no engine.
@@ -202,6 +202,7 @@ class ScriptedBuilder final : public Builder {
   }
   void prefetch(const std::vector<Route>& routes) override { script_.prefetches.push_back(routes.size()); }
   std::vector<Route> openings(const Route& /*route*/, double /*seconds*/) override { return script_.openings; }
+  std::vector<Route> remedies(const Route& /*route*/, double /*seconds*/) override { return script_.remedies; }
   Advice advise(const Route& /*route*/, double /*seconds*/) override { return script_.advice; }
   bool healthy() override { return true; }
 

@@ -100,6 +100,17 @@ TEST_F(Searches, AdviceBuildsOnTheBestOpening) {
   EXPECT_EQ(run().trials.at(3).route, "-a=1 -b=1");
 }
 
+TEST_F(Searches, AnInaccurateDefaultGetsTheBuildersRemedyFirst) {
+  script.openings = {Route::parse("-b=1")};
+  script.remedies = {Route::parse("-a=1 -b=2")};
+  for (const Check failing_from : {Check::Quick, Check::Full}) {
+    script.accurate = [=](const Route& route, Check depth) { return depth < failing_from || has(route, "-a=1 -b=2"); };
+    const SweepResult result = run();
+    EXPECT_EQ(result.trials.at(1).route, "-a=1 -b=2");
+    EXPECT_EQ(result.changes, "-a=1 -b=2");
+  }
+}
+
 TEST_F(Searches, AKnobThatOutlawsAnOverrideIsTriedWithoutIt) {
   script.knobs.knobs.push_back({"-tile", {"auto"}, "auto", "", "", true});
   script.advice.routes = {Route::parse("-tile@stem=wide")};

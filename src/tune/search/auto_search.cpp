@@ -2,6 +2,7 @@
 // Where engines can be timed in pairs, it goes through the stages of kCycle for as long as they bring gains.
 #include <algorithm>
 #include <array>
+#include <deque>
 
 #include "tune/search/descent.h"
 #include "tune/search/screen.h"
@@ -70,7 +71,7 @@ class AutoSearch final : public Search {
   void tell(const Advice& advice) override {
     --outstanding_;
     sites_ = advice.sites;
-    if (!descent_) return;
+    if (!descent_) return remedies_.assign(advice.routes.begin(), advice.routes.end());
     const Route base = advised_.value_or(descent_->route());
     for (const Route& route : advice.routes) descent_->offer_whole(base.with(permitted(route)));
   }
@@ -132,6 +133,7 @@ class AutoSearch final : public Search {
 
   void learn(const Trial& trial) {
     if (!learnt_.insert(trial.index).second) return;
+    if (trial.route == baseline_) baseline_rejected_ = trial.result.status == Status::Rejected;
     const std::optional<Point> point = expression_.locate(Route::parse(trial.route));
     if (!point) return;
     if (!screen_ && trial.result.passed()) {
@@ -153,7 +155,7 @@ class AutoSearch final : public Search {
       descent_->offer_whole(std::move(hint));
       return next_request(left);
     }
-    if (!screen_) return rescue();
+    if (!screen_) return rescue(left);
     if (screening_) {
       if (const auto point = screen_->ask(left)) return plain(expression_.route(*point));
       if (outstanding_ > 0 || !descent_) return std::nullopt;
@@ -163,8 +165,17 @@ class AutoSearch final : public Search {
     return descent_ ? descend(*descent_, left) : std::nullopt;
   }
 
-  /// Nothing has passed yet: each setting alone if they are few, then more and more of them at random.
-  std::optional<Request> rescue() {
+  /// Nothing has passed yet: the builder's remedies, each setting alone if they are few, then more and more of them at
+  /// random.
+  std::optional<Request> rescue(const Allowance& left) {
+    if (options_.sites && baseline_rejected_ && !std::exchange(remedies_asked_, true))
+      return openings_job(baseline_, left);
+    if (remedies_asked_ && rescues_ == 0 && outstanding_ > 0) return std::nullopt;
+    if (!remedies_.empty()) {
+      const Route remedy = Route::parse(baseline_).with(permitted(remedies_.front()));
+      remedies_.pop_front();
+      return plain(remedy.text());
+    }
     const size_t alone = singles_.size() <= kMostSettingsToTryAlone ? singles_.size() : 1;
     if (++rescues_ < alone) return plain(expression_.route(singles_[rescues_]));
     if (rescues_ >= alone + kRescueDraws) return std::nullopt;
@@ -201,12 +212,15 @@ class AutoSearch final : public Search {
       if (stage.move == Move::KnobPairs) offer_knob_pairs(descent);
       if (stage.move == Move::Sites) offer_sites(descent, stage.depth);
       if (!options_.sites) continue;
-      if (stage.move == Move::Openings && !advised_) {
-        return AdviseJob{descent.route().text(), std::min(kOpeningsShare * left.seconds, kLongestAdvice), true};
-      }
+      if (stage.move == Move::Openings && !advised_ && !remedies_asked_)
+        return openings_job(descent.route().text(), left);
       if (stage.move != Move::Advice) continue;
       if (std::optional<AdviseJob> job = advice_job(descent.route(), left)) return std::move(*job);
     }
+  }
+
+  static AdviseJob openings_job(std::string route, const Allowance& left) {
+    return {std::move(route), std::min(kOpeningsShare * left.seconds, kLongestAdvice), true};
   }
 
   /// Advice holds until a model-wide knob changes. Advice that used up its time is asked to go on.
@@ -266,6 +280,9 @@ class AutoSearch final : public Search {
 
   bool baseline_asked_ = false;
   size_t hints_asked_ = 0;
+  bool baseline_rejected_ = false;
+  bool remedies_asked_ = false;
+  std::deque<Route> remedies_;
   size_t rescues_ = 0;
   std::vector<Point> early_failures_;
 

@@ -160,7 +160,9 @@ class BuilderWorker final : public Worker {
 
   Advice perform(const AdviseJob& job) {
     const Route route = Route::parse(job.route);
-    return job.openings ? Advice{builder_->openings(route, job.seconds)} : builder_->advise(route, job.seconds);
+    if (!job.openings) return builder_->advise(route, job.seconds);
+    const bool is_accurate = judge(*engine_for(job.route), Check::Quick).verdict.passed;
+    return {is_accurate ? builder_->openings(route, job.seconds) : builder_->remedies(route, job.seconds)};
   }
   Profile perform(const ProfileJob& job) { return {engine_for(job.route)->profile()}; }
 
