@@ -195,3 +195,12 @@ def test_random_settings(runner, make):
     for seed in SEEDS:
         random.seed(seed)
         assert_matches(runner, *make())
+
+
+@pytest.mark.parametrize("channels, spread", [(64, 30), (96, 128)])
+def test_a_large_integer_convolution_is_exact(runner, channels, spread):
+    """Large enough for Winograd, and in the second case for its sums to pass 2^24."""
+    x = np.random.default_rng(0).integers(256 - 2 * spread, 256, (1, channels, 24, 24), "u1")
+    weights = np.random.default_rng(1).integers(128 - spread, 128 + spread, (32, channels, 3, 3), "u1")
+    zeros = [np.array(3, "u1"), np.array(128 - spread, "u1")]
+    assert_matches(runner, one_node("ConvInteger", [x], [weights, *zeros], pads=[1] * 4), [x])

@@ -1,5 +1,6 @@
 // States Conv, ConvTranspose and MatMul as Convolutions, and picks the tactic of each.
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <numeric>
 
@@ -219,6 +220,17 @@ class ProductLowering {
     }
   }
 
+  /// Sums of whole numbers, such as ConvInteger's, are relied on to be exact. Winograd's fractions would round them.
+  [[nodiscard]] bool has_whole_weights() const {
+    const Value& value = lowering_.graph[node_.inputs[1]];
+    if (!value.constant || value.quantization) return false;
+    const Tensor& weights = *value.constant;
+    for (int64_t i = 0; i < weights.count(); ++i) {
+      if (weights.real(i) != std::floor(weights.real(i))) return false;
+    }
+    return true;
+  }
+
   void emit(Convolution convolution, const std::string& site, bool depthwise) {
     convolution.bias = bias_;
     convolution.arithmetic = arithmetic_;
@@ -237,7 +249,9 @@ class ProductLowering {
       };
       bool promising = false;
       const std::vector<Tactic> winograd = winograd_tactics(lowering_, convolution, promising);
-      offer(winograd, preferred == "winograd" || (promising && preferred != "direct"));
+      if (!winograd.empty() && !has_whole_weights()) {
+        offer(winograd, preferred == "winograd" || (promising && preferred != "direct"));
+      }
       offer(onednn_tactics(lowering_, convolution), preferred == "onednn");
     }
     std::vector<std::string> names(tactics.size());

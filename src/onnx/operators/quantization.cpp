@@ -40,31 +40,54 @@ Val lower_dequantize_linear(const Call& call) {
   return cast(real, call.element("output_dtype", real.type()));
 }
 
-Val centred(const Val& x, const Val& zero, int64_t axis, DType type) {
-  return zero ? cast(x, type) - cast(spread_over(x, zero, axis), type) : cast(x, type);
+Val centred(const Val& x, const Val& zero, int64_t axis) {
+  return zero ? cast(x, DType::F32) - cast(spread_over(x, zero, axis), DType::F32) : cast(x, DType::F32);
 }
 
-/// FP32 products run on the fast kernels, and are exact while no partial sum can pass 2^24. An 8-bit value is within
-/// 255 of its zero point, so the weights' magnitudes, summed over `summed_axes`, bound every sum.
-DType exact_product_type(const Val& weights, const Val& zero, int64_t axis, const Shape& summed_axes) {
+/// Whether no partial sum of a product with these centred weights can pass 2^24, where FP32 stops being exact. An 8-bit
+/// value is within 255 of its zero point, so the weights' magnitudes, summed over `summed_axes`, bound every sum.
+bool is_exact_in_fp32(const Val& weights, const Shape& summed_axes) {
   double bound = 255;
   for (const int64_t summed : summed_axes) bound *= static_cast<double>(weights.dim(summed));
-  if (weights.is_constant() && (!zero || zero.is_constant()) && weights.count() > 0) {
-    const Val sums = reduce(op::Combine::Sum, apply(Fn::Abs, centred(weights, zero, axis, DType::F32)), summed_axes);
+  if (bound * 255 >= 0x1p24 && weights.is_constant() && weights.count() > 0) {
+    const Val sums = reduce(op::Combine::Sum, apply(Fn::Abs, weights), summed_axes);
     const Val largest = reduce(op::Combine::Max, sums, count_up(sums.rank()));
     if (largest.is_constant()) bound = largest.real();
   }
-  return bound * 255 < 0x1p24 ? DType::F32 : DType::I32;
+  return bound * 255 < 0x1p24;
 }
 
+/// An integer product on the fast FP32 kernels. A sum that is too long to be exact there is halved until it is not.
+struct IntegerProduct {
+  std::function<Val(const Val& x, const Val& weights)> multiply;
+  int64_t depth_axis;  // Of x. It pairs with the first of `summed_axes`.
+  Shape summed_axes;   // Of the weights.
+
+  /// Both operands are centred, in FP32.
+  [[nodiscard]] Val of(const Val& x, const Val& weights, int halvings_left = 6) const {
+    if (is_exact_in_fp32(weights, summed_axes)) return cast(multiply(x, weights), DType::I32);
+    const int64_t depth = weights.dim(summed_axes[0]);
+    if (halvings_left == 0 || depth < 2 || depth != x.dim(depth_axis)) {
+      return multiply(cast(x, DType::I32), cast(weights, DType::I32));
+    }
+    const auto part = [&](int64_t start, int64_t count) {
+      return of(slice(x, depth_axis, start, count), slice(weights, summed_axes[0], start, count), halvings_left - 1);
+    };
+    const Val first = part(0, depth / 2);
+    return first + part(depth / 2, depth - depth / 2);
+  }
+};
+
 Val lower_conv_integer(const Call& call) {
-  const DType type = exact_product_type(call[1], call[3], 0, part_of(count_up(call[1].rank()), 1));
-  return cast(convolve(call, centred(call[0], call[2], 1, type), centred(call[1], call[3], 0, type), {}), DType::I32);
+  require(call[1].rank() > 2, "weights of rank 3 or more");
+  const IntegerProduct product{[&](const Val& x, const Val& weights) { return convolve(call, x, weights, {}); }, 1,
+                               part_of(count_up(call[1].rank()), 1)};
+  return product.of(centred(call[0], call[2], 1), centred(call[1], call[3], 0));
 }
 
 Val lower_mat_mul_integer(const Call& call) {
-  const DType type = exact_product_type(call[1], call[3], -1, {call[1].rank() > 1 ? -2 : -1});
-  return cast(matmul(centred(call[0], call[2], -2, type), centred(call[1], call[3], -1, type)), DType::I32);
+  const IntegerProduct product{matmul, -1, {call[1].rank() > 1 ? -2 : -1}};
+  return product.of(centred(call[0], call[2], -2), centred(call[1], call[3], -1));
 }
 
 Val lower_q_linear_conv(const Call& call) {
