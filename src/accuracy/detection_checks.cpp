@@ -38,7 +38,7 @@ float clear_of(float cut) { return cut + std::max(0.15F * std::min(cut, 1 - cut)
 /// One side of a comparison, for one batch entry.
 struct Side {
   Side(const std::pair<Head, Tensor>& rows, int64_t entry) : head(rows.first), output(rows.second), slot(entry) {
-    const bool sorted_rows = head.kind == vision::HeadKind::EndToEnd;
+    const bool sorted_rows = head.is_end_to_end();
     found = head.candidates(output, slot, 1e-30F, sorted_rows ? head.rows : kMostJudged, &positions);
     // Rows left empty mean that the model has a threshold of its own, which is commonly 0.25 or less.
     if (sorted_rows && !found.empty()) {
@@ -69,7 +69,7 @@ class MatchingCheck final : public Check {
       const Side got(actual, slot);
       const Side wanted(reference, slot);
       add_ranks(got, wanted);
-      outputs_.head.kind == vision::HeadKind::EndToEnd ? match_rows(got, wanted) : pair_rows(got, wanted);
+      outputs_.head.is_end_to_end() ? match_rows(got, wanted) : pair_rows(got, wanted);
     }
   }
 
@@ -253,13 +253,17 @@ std::optional<DetectionOutputs> DetectionOutputs::find(const vision::Interface& 
     return DetectionOutputs{*head, model.outputs[0].name, {0}};
   const std::optional<vision::Preprocessing> input = vision::image_layout_of(model);
   if (!input || model.find(vision::kHeadKey) == "none") return std::nullopt;
+  if (const Shape& shape = example.at(0).shape(); model.find("task") == "obb" && shape.size() == 3 && shape[2] == 7) {
+    return DetectionOutputs{
+        {.kind = vision::HeadKind::Rotated, .rows = shape[1], .extras = 1}, model.outputs[0].name, {0}};
+  }
   std::optional<DetectionOutputs> split = find_split_outputs(model, example);
   if (split) split->head = {.width = input->width, .height = input->height};
   return split;
 }
 
 bool DetectionOutputs::differ_only_in_rows(const Shape& a, const Shape& b) const {
-  if (head.kind != vision::HeadKind::EndToEnd || a.size() != b.size()) return false;
+  if (!head.is_end_to_end() || a.size() != b.size()) return false;
   return a.size() < 3 || (a[0] == b[0] && a.back() == b.back());
 }
 
@@ -267,7 +271,7 @@ std::pair<Head, Tensor> DetectionOutputs::rows(const std::vector<Tensor>& output
   Head layout = head;
   const Tensor& first = outputs[indices[0]];
   if (indices.size() == 1) {
-    if (head.kind == vision::HeadKind::EndToEnd) layout.rows = first.shape()[1];
+    if (head.is_end_to_end()) layout.rows = first.shape()[1];
     return {layout, first.converted(DType::F32)};
   }
   const int64_t batch = first.shape().size() > 2 ? first.shape()[0] : 1;

@@ -115,6 +115,8 @@ void Gate::State::read_expected() {
 void Gate::State::measure_baseline() {
   if (!detections)
     fail("--maxMapDrop needs a detector, and the outputs are not those of one. Name its head with --head.");
+  if (detections->head.kind == vision::HeadKind::Rotated)
+    fail("--maxMapDrop cannot score rotated boxes. Use --maxRelativeError.");
   std::vector<fs::path> images;
   for (const auto& pictures : baseline.pictures) {
     for (const Picture& picture : pictures) images.push_back(picture.path);

@@ -54,7 +54,9 @@ const RegisterFlags kSampleFlags(
          .value = "SETTINGS",
          .help = "How a picture becomes the input: ultralytics, yolox, imagenet, fit:letterbox|topleft|stretch|crop, "
                  "order:rgb|bgr, pad:N, mean:A/B/C and std:A/B/C, separated by commas."},
-        {.name = "head", .value = "KIND", .help = "A detector's output: end2end, classic, yolov5, yolox or none."},
+        {.name = "head",
+         .value = "KIND",
+         .help = "A detector's output: end2end, classic, yolov5, yolox, detr, detr_scores or none."},
         {.name = "classNames", .value = "NAMES", .help = "A file of class names, or the names separated by commas."},
     });
 

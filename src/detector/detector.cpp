@@ -44,7 +44,7 @@ Detector::Detector(std::shared_ptr<const engine::Runtime> runtime, const Detecto
   if (!head || !preprocessing) {
     fail(
         "The engine's first output, of {}, is not a known detection head. If it is one, name it with "
-        "--head=end2end|classic|yolov5|yolox.",
+        "--head=end2end|classic|yolov5|yolox|detr|detr_scores.",
         shape_text(model.outputs.at(0).shape));
   }
   recipe_ = {std::move(runtime), *preprocessing, *head, options.decode, options.session};

@@ -139,7 +139,7 @@ DevicePipeline compile_pipeline(const Recipe& recipe, const Accelerator& acceler
   const Graph preprocessing = preprocessing_graph(recipe.preprocessing, model.inputs[0]);
   pipeline.stages = {backend->lower(preprocessing, choices), model.plan};
   std::shared_ptr<const Plan> whole = accelerator.chain(*pipeline.stages[0], *model.plan);
-  if (recipe.head.kind != vision::HeadKind::EndToEnd) {
+  if (!recipe.head.is_end_to_end()) {
     Graph decoding = decoding_graph(recipe.head, model.outputs[0], recipe.decode.max_overlap);
     pipeline.result = decoding.output_ports()[0];
     pipeline.result_head = {.rows = pipeline.result.shape[1]};

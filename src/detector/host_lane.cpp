@@ -39,7 +39,7 @@ class HostLane final : public Lane {
     times.copy += timer.lap();
 
     vision::Head head = recipe_.head;
-    if (context_.variant().tail && head.kind == vision::HeadKind::EndToEnd) head.rows = output.shape()[1];
+    if (context_.variant().tail && head.is_end_to_end()) head.rows = output.shape()[1];
     std::vector<vision::Detections> found(frames.size());
     for (int slot = 0; slot < frames.size(); ++slot) found[slot] = head.decode(output, slot, recipe_.decode);
     times.postprocess = timer.lap();

@@ -1,12 +1,16 @@
 #include "vision/head.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
+
+#include "vision/text.h"
 
 namespace pn::vision {
 namespace {
 
-constexpr std::array<std::string_view, 4> kHeadNames{"end2end", "classic", "yolov5", "yolox"};
+constexpr std::array<std::string_view, 6> kHeadNames{"end2end", "classic", "yolov5", "yolox", "detr", "detr_scores"};
 constexpr std::array<int, 4> kStrides{8, 16, 32, 64};
 
 /// The cells of the first `levels` grids.
@@ -14,6 +18,12 @@ int64_t cell_count(int width, int height, size_t levels) {
   int64_t cells = 0;
   for (size_t i = 0; i < levels; ++i) cells += ceil_div(width, kStrides[i]) * ceil_div(height, kStrides[i]);
   return cells;
+}
+
+/// Ultralytics has written RT-DETR's rows in both forms. With two classes, their shapes are the same.
+std::optional<HeadKind> detr_kind(int64_t fields, int64_t classes) {
+  if ((fields == 6) == (fields == 4 + classes)) return std::nullopt;
+  return fields == 6 ? HeadKind::Detr : HeadKind::DetrScores;
 }
 
 std::optional<HeadKind> suggested_kind(const Interface& model, const Preprocessing& input) {
@@ -25,13 +35,17 @@ std::optional<HeadKind> suggested_kind(const Interface& model, const Preprocessi
     return rows == anchors * cell_count(input.width, input.height, 3) ||
            rows == anchors * cell_count(input.width, input.height, 4);
   };
+  // The description goes on to name the training data.
+  const std::string name =
+      lower_case(std::string(model.find("description").substr(0, model.find("description").find(" model"))));
+  if (model.find("head") == "RTDETRDecoder" || name.find("detr") != std::string::npos) {
+    return detr_kind(shape[2], std::ssize(class_names_of(model)));
+  }
   if (model.find("end2end") == "True") return HeadKind::EndToEnd;
   if (is_grid(shape[2], 1) && (has_boxes || shape[1] < shape[2])) return HeadKind::Classic;
   if (is_grid(shape[1], 3)) return HeadKind::YoloV5;
   if (model.outputs.size() == 1 && is_grid(shape[1], 1) && !has_boxes) return HeadKind::YoloX;
-  // RT-DETR with two classes also has rows of six.
-  const bool is_detr = model.find("description").find("detr") != std::string_view::npos;
-  if (shape[2] == 6 && shape[1] <= 1000 && !is_detr && model.outputs.size() == 1) return HeadKind::EndToEnd;
+  if (shape[2] == 6 && shape[1] <= 1000 && model.outputs.size() == 1) return HeadKind::EndToEnd;
   if (has_boxes && shape[2] > 4 * shape[1]) return HeadKind::Classic;
   return std::nullopt;
 }
@@ -41,7 +55,7 @@ std::optional<Head> fitted_head(HeadKind kind, const Interface& model, const Pre
   const bool by_field = kind == HeadKind::Classic;
   Head head{.kind = kind, .rows = shape[by_field ? 2 : 1], .width = input.width, .height = input.height};
   const int64_t rest = shape[by_field ? 1 : 2] - head.fields();
-  if (kind != HeadKind::EndToEnd) {
+  if (!head.states_class()) {
     const auto named = static_cast<int64_t>(class_names_of(model).size());
     const bool has_extras = model.find("task") == "segment" || model.find("task") == "pose";
     head.classes = has_extras && named > 0 && named < rest ? named : rest;
@@ -50,7 +64,7 @@ std::optional<Head> fitted_head(HeadKind kind, const Interface& model, const Pre
   head.extras = rest - head.classes;
   const bool fills_grids =
       head.rows == cell_count(head.width, head.height, 3) || head.rows == cell_count(head.width, head.height, 4);
-  if (head.extras < 0 || (head.rows < 1 && kind != HeadKind::EndToEnd) || (kind == HeadKind::YoloX && !fills_grids))
+  if (head.extras < 0 || (head.rows < 1 && !head.is_end_to_end()) || (kind == HeadKind::YoloX && !fills_grids))
     return std::nullopt;
   return head;
 }
@@ -93,7 +107,8 @@ float overlap(const Detection& a, const Detection& b) {
 }
 
 int64_t Head::fields() const {
-  return (kind == HeadKind::EndToEnd ? 6 : kind == HeadKind::Classic ? 4 : 5) + classes + extras;
+  const bool has_objectness = kind == HeadKind::YoloV5 || kind == HeadKind::YoloX;
+  return (states_class() ? 6 : has_objectness ? 5 : 4) + classes + extras;
 }
 
 std::array<float, 3> Head::cell(int64_t row) const {
@@ -110,24 +125,27 @@ std::array<float, 3> Head::cell(int64_t row) const {
 
 Detection Head::read(const Tensor& output, int64_t slot, int64_t row, int32_t label) const {
   const Row values(*this, output, slot, row);
-  if (kind == HeadKind::EndToEnd) {
-    const int32_t stated = std::abs(values[5]) < 1e9F ? static_cast<int32_t>(values[5]) : -1;
-    return {values[0], values[1], values[2], values[3], values[4], stated};
-  }
-  const int64_t scores = kind == HeadKind::Classic ? 4 : 5;
-  if (label < 0) {
-    label = 0;
-    float best = values[scores];
-    for (int32_t other = 1; other < classes; ++other) {
-      if (values[scores + other] > best) best = values[scores + (label = other)];
+  const int64_t scores = fields() - extras - classes;
+  float score = values[4];
+  if (states_class()) {
+    label = std::abs(values[5]) < 1e9F ? static_cast<int32_t>(values[5]) : -1;
+    if (kind == HeadKind::EndToEnd) return {values[0], values[1], values[2], values[3], score, label};
+  } else {
+    if (label < 0) {
+      label = 0;
+      for (int32_t other = 1; other < classes; ++other) {
+        if (values[scores + other] > values[scores + label]) label = other;
+      }
     }
+    score = values[scores + label] * (scores == 4 ? 1 : values[4]);
   }
   std::array<float, 4> box{values[0], values[1], values[2], values[3]};
   if (kind == HeadKind::YoloX) {
     const auto [x, y, stride] = cell(row);
     box = {(box[0] + x) * stride, (box[1] + y) * stride, std::exp(box[2]) * stride, std::exp(box[3]) * stride};
+  } else if (kind == HeadKind::Detr || kind == HeadKind::DetrScores) {
+    for (size_t i = 0; i < box.size(); ++i) box[i] *= static_cast<float>(i % 2 == 0 ? width : height);
   }
-  const float score = values[scores + label] * (kind == HeadKind::Classic ? 1 : values[4]);
   return {box[0] - box[2] / 2, box[1] - box[3] / 2, box[0] + box[2] / 2, box[1] + box[3] / 2, score, label};
 }
 
@@ -156,7 +174,7 @@ Detections Head::candidates(const Tensor& output, int64_t slot, float min_score,
 }
 
 Detections Head::decode(const Tensor& output, int64_t slot, const DecodeOptions& options) const {
-  if (kind == HeadKind::EndToEnd) return candidates(output, slot, options.min_score, options.max_detections);
+  if (is_end_to_end()) return candidates(output, slot, options.min_score, options.max_detections);
   Detections kept;
   for (const Detection& next : candidates(output, slot, options.min_score, kSuppressionCandidates)) {
     if (kept.size() >= options.max_detections) break;
@@ -181,13 +199,14 @@ std::optional<Head> head_of(const Interface& model) {
     return kind ? fitted_head(*kind, model, *input) : std::nullopt;
   }
   const auto* name = std::ranges::find(kHeadNames, recorded);
-  if (name == kHeadNames.end()) fail("Unknown head '{}'. Use end2end, classic, yolov5, yolox or none.", recorded);
+  if (name == kHeadNames.end()) fail("Unknown head '{}'. Use {} or none.", recorded, fmt::join(kHeadNames, ", "));
   const auto kind = static_cast<HeadKind>(name - kHeadNames.begin());
   const std::optional<Head> head = has_rows ? fitted_head(kind, model, *input) : std::nullopt;
   if (!head) {
     fail(
-        "A first output of {} does not fit the head '{}'. end2end is BxNx6, classic is Bx(4+classes)xN, and yolov5 and "
-        "yolox are BxNx(5+classes).",
+        "A first output of {} does not fit the head '{}'. end2end and detr are BxNx6, classic is Bx(4+classes)xN, "
+        "yolov5 and "
+        "yolox are BxNx(5+classes), and detr_scores is BxNx(4+classes).",
         model.outputs.empty() ? "nothing" : shape_text(model.outputs[0].shape), recorded);
   }
   return head;

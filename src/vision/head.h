@@ -23,10 +23,13 @@ float intersection(const Detection& a, const Detection& b);
 float overlap(const Detection& a, const Detection& b);
 
 enum class HeadKind : uint8_t {
-  EndToEnd,  // [B, N, 6]: x1, y1, x2, y2, score, class.
-  Classic,   // [B, 4 + C, N]: centre, size and class scores, as from YOLOv8 and YOLO11.
-  YoloV5,    // [B, N, 5 + C]: centre, size, objectness and class scores.
-  YoloX,     // As YoloV5, but relative to grids of strides 8, 16 and 32, with logarithmic sizes.
+  EndToEnd,    // [B, N, 6]: x1, y1, x2, y2, score, class.
+  Classic,     // [B, 4 + C, N]: centre, size and class scores, as from YOLOv8 and YOLO11.
+  YoloV5,      // [B, N, 5 + C]: centre, size, objectness and class scores.
+  YoloX,       // As YoloV5, but relative to grids of strides 8, 16 and 32, with logarithmic sizes.
+  Detr,        // [B, N, 6]: centre and size as fractions of the input, score, class.
+  DetrScores,  // [B, N, 4 + C]: the same box, and class scores.
+  Rotated,     // [B, N, 7]: centre, size, score, class, angle. Only gates read it, and with the angle as an extra.
 };
 
 struct DecodeOptions {
@@ -42,10 +45,15 @@ inline constexpr int64_t kSuppressionCandidates = 1024;
 struct Head {
   HeadKind kind = HeadKind::EndToEnd;
   int64_t rows = 0;
-  int64_t classes = 0;  // 0 for an end-to-end head, whose shape does not tell.
+  int64_t classes = 0;  // 0 where each row states its class, so that the shape does not tell.
   int64_t extras = 0;   // Further values of each row: mask coefficients or key points.
   int width = 0, height = 0;
 
+  /// Whether the model chooses its rows by rank. They then need no suppression, and belong to no fixed anchors.
+  [[nodiscard]] bool is_end_to_end() const { return kind == HeadKind::DetrScores || states_class(); }
+  [[nodiscard]] bool states_class() const {
+    return kind == HeadKind::EndToEnd || kind == HeadKind::Detr || kind == HeadKind::Rotated;
+  }
   /// The best `limit` rows of batch entry `slot` that reach `min_score`, each with its best class, in the input's
   /// pixels and best first. If `positions` is given, it receives each one's row.
   [[nodiscard]] Detections candidates(const Tensor& output, int64_t slot, float min_score, int64_t limit,

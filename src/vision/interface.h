@@ -19,7 +19,7 @@ struct Interface {
 /// What the user says of an image model. Anything left empty is inferred.
 struct ImageOptions {
   std::string preprocess;   // --preprocess: see Preprocessing::apply.
-  std::string head;         // --head: "end2end", "classic", "yolov5", "yolox" or "none".
+  std::string head;         // --head: the name of a HeadKind, or "none".
   std::string class_names;  // --classNames: a file, or names separated by commas.
 };
 

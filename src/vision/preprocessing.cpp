@@ -121,6 +121,7 @@ void write_levels(const Preprocessing& how, const Frame& frame, const Placement&
 
 std::string_view suggested_settings(const Interface& model) {
   const std::optional<Head> head = head_of(model);
+  if (head && (head->kind == HeadKind::Detr || head->kind == HeadKind::DetrScores)) return "fit:stretch";
   if (head) return head->kind == HeadKind::YoloX ? "yolox" : "ultralytics";
   if (model.find("task") == "classify") return "fit:crop";
   if (!model.find("task").empty() && !model.find("stride").empty()) return "ultralytics";

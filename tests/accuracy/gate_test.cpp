@@ -114,6 +114,22 @@ TEST_P(DetectorGate, AMapBudgetAllowsMoreNoiseButNoShrunkenScores) {
 
 INSTANTIATE_TEST_SUITE_P(EndToEndOrNot, DetectorGate, ::testing::Bool());
 
+TEST(RotatedDetectorGate, LetsRowsSwapButNotTurn) {
+  const vision::Interface model{
+      {{"images", DType::F32, {1, 3, 64, 64}}}, {{"out", DType::F32, {1, 3, 7}}}, {{"task", "obb"}}};
+  const auto giving = [](std::vector<float> first, const std::vector<float>& second) -> Runner {
+    first.insert(first.end(), second.begin(), second.end());
+    first.insert(first.end(), {5, 5, 4, 4, 0.001, 0, 0});
+    return [first](const std::vector<Tensor>&) { return std::vector{Tensor::from_floats({1, 3, 7}, first)}; };
+  };
+  const std::vector<float> ship{20, 20, 30, 8, 0.8, 1, 0.5};
+  const std::vector<float> plane{50, 40, 10, 12, 0.8, 0, 1.2};
+  const Gate gate(model, Samples::seeded(model.inputs, 4), giving(ship, plane), {});
+  EXPECT_EQ(gate.judge(giving(plane, ship)).reason, "");
+  EXPECT_THAT(gate.judge(giving(plane, {20, 20, 30, 8, 0.8, 1, 0.8})).reason, HasSubstr("out/extras"));
+  EXPECT_THAT(gate.judge(giving(plane, {24, 20, 30, 8, 0.8, 1, 0.5})).reason, HasSubstr("out/boxes"));
+}
+
 TEST(SplitDetectorGate, MatchesRowsOfAnyNumberAndOrder) {
   const vision::Interface model{{{"x", DType::F32, {1, 3, 64, 64}}}, {{"labels"}, {"boxes"}, {"scores"}}};
   const auto runner = [](const vision::Detections& rows) -> Runner {

@@ -116,6 +116,26 @@ TEST(Heads, AreRecognisedByShape) {
   EXPECT_REFUSAL(record_image_settings(wrong, {.head = "classic"}), "does not fit");
 }
 
+TEST(Heads, DetrRowsAreFractionsOfTheInputAndNeverSuppressed) {
+  const auto head_for = [](int64_t fields, const std::string& names) {
+    Interface model = model_of({1, 3, 100, 200}, {1, 2, fields});
+    model.metadata = {{"description", "Ultralytics RT-DETR-l model"}, {"task", "detect"}, {"names", names}};
+    return head_of(model);
+  };
+  EXPECT_EQ(head_for(6, "['a', 'b']"), std::nullopt);
+  const std::vector<float> ranked{0.5, 0.5, 0.1, 0.2, 0.9, 2, 0.5, 0.5, 0.1, 0.2, 0.8, 2};
+  const std::vector<float> by_class{0.5, 0.5, 0.1, 0.2, 0, 0.1, 0.8, 0.5, 0.5, 0.1, 0.2, 0.2, 0, 0.9};
+  for (const std::vector<float>& values : {ranked, by_class}) {
+    const int64_t fields = std::ssize(values) / 2;
+    const Head head = head_for(fields, "['a', 'b', 'c']").value_or(Head());
+    const Detections found = head.decode(Tensor::from_floats({1, 2, fields}, values), 0, {});
+    ASSERT_EQ(found.size(), 2);
+    EXPECT_THAT((std::array{found[0].x1, found[0].y1, found[0].x2, found[0].y2, found[0].score}),
+                ElementsAre(90, 40, 110, 60, 0.9F));
+    EXPECT_EQ(found[0].label, 2);
+  }
+}
+
 TEST(Heads, SuppressOnlyWithinAClass) {
   const Head head{.kind = HeadKind::Classic, .rows = 3, .classes = 2};
   const Tensor output =
