@@ -5,12 +5,14 @@
     benchmarks/precision.py calibrators DETECTOR.onnx IMAGES    the same for each INT8 setting
     benchmarks/precision.py noise DETECTOR.onnx IMAGES    calibration on photographs beside calibration on noise
     benchmarks/precision.py speed MODEL.onnx IMAGES    INT8 beside FP16, or beside FP32 where FP16 is not fast
+    benchmarks/precision.py memory MODEL.onnx IMAGES    the peak memory of an INT8 build on 8 to 1,000 samples
 
-IMAGES has YOLO labels beside it, except for `speed`. Other flags, such as --backend=cpu, go to every build.
+A detector's IMAGES have YOLO labels beside them. Other flags, such as --backend=cpu, go to every build.
 """
 
 import argparse
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -122,8 +124,27 @@ def speed(bench: Bench) -> None:
     bench.report(engines, with_map=False)
 
 
+def memory(bench: Bench) -> None:
+    pictures = sorted(bench.images.resolve().rglob("*.jpg"))
+    for count in (8, 128, 1000):
+        folder = bench.scratch / str(count)
+        folder.mkdir()
+        for index in range(count):
+            (folder / f"{index}.jpg").symlink_to(pictures[index % len(pictures)])
+        command = [bench.program, "build", str(bench.model), f"--data={folder}", f"--saveEngine={folder}.plan"]
+        child = subprocess.Popen(
+            [*command, "--precision=int8", *NO_BUDGET, *bench.flags],
+            stdout=subprocess.DEVNULL,
+            env=os.environ | {"PACENOTE_CACHE": f"{folder}.cache"},
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+        if status != 0:
+            raise SystemExit(f"The build on {count} samples failed.")
+        print(f"{count} samples: {usage.ru_maxrss / 1024:.0f} MiB", flush=True)
+
+
 def main() -> None:
-    tables = {table.__name__: table for table in (accuracy, calibrators, noise, speed)}
+    tables = {table.__name__: table for table in (accuracy, calibrators, noise, speed, memory)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("table", choices=tables)
     parser.add_argument("model", type=Path)
