@@ -2,6 +2,7 @@
 #include "onnx/operators/quantization.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "onnx/operators/windows.h"
 
