@@ -202,12 +202,26 @@ Context Builder::load(const Compiled& compiled) const {
   return Context(std::make_shared<Runtime>(std::move(bare), options_.target.device), options_.session);
 }
 
+accuracy::Verdict Builder::probe(const Compiled& compiled) {
+  const accuracy::Gate& judge = gate();
+  Context context = load(compiled);
+  // The screen is quick but lenient: a search that built on a route that fails later would lose its work.
+  accuracy::Verdict verdict = judge.screen(runner_of(context));
+  if (verdict.passed()) verdict = judge.judge(runner_of(context));
+  if (verdict.passed()) probes_passed_[compiled.variant.plan->fingerprint()] = verdict;
+  return verdict;
+}
+
 CheckedEngine Builder::finish(const Compiled& compiled) {
   CheckedEngine checked{.engine = assemble(compiled), .warnings = compiled.stage.report.warnings};
   for (const std::string& option : compiled.stage.choices.unused_overrides()) {
     checked.warnings.push_back(fmt::format("The route sets {}, but this build has no such site.", option));
   }
-  if (can_run_) {
+  const auto probed =
+      probes_passed_.empty() ? probes_passed_.end() : probes_passed_.find(compiled.variant.plan->fingerprint());
+  if (probed != probes_passed_.end()) {
+    checked.verdict = probed->second;
+  } else if (can_run_) {
     const accuracy::Gate& judge = gate();
     Context context = load(compiled);
     checked.verdict = judge.judge(runner_of(context));

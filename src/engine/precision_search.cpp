@@ -34,14 +34,10 @@ class Climber {
 
  private:
   bool passes(const Route& route) {
-    const accuracy::Gate& gate = builder_.gate();
     const Compiled compiled = builder_.pipeline().compile(route);
     const auto [known, is_new] = verdicts_.try_emplace(compiled.variant.plan->fingerprint());
     if (!is_new) return known->second;
-    Context context = builder_.load(compiled);
-    // The screen is quick but lenient: a search that built on a rung that fails later would lose its work.
-    accuracy::Verdict verdict = gate.screen(runner_of(context));
-    if (verdict.passed()) verdict = gate.judge(runner_of(context));
+    const accuracy::Verdict verdict = builder_.probe(compiled);
     log::verbose("{}: {}", route.text(), verdict.passed() ? verdict.kept : verdict.reason);
     return known->second = verdict.passed();
   }

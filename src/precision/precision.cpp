@@ -17,7 +17,7 @@ const Knob kPrecision({.name = "precision",
                        .help = "The type that layers multiply in, among those that --precision allows."});
 const Knob kLowShare(
     {.name = "low_precision_share",
-     .values = {"100", "95", "90", "85", "80", "75", "70", "60", "50", "25"},
+     .values = {"100", "95", "90", "85", "80", "75", "70", "60", "50", "40", "35", "30", "25"},
      .help = "The percentage of multiply-adds to run in INT8, FP8 or BF16, or in FP16 if -cuda:tf32 is off. "
              "The layers whose measured harm is largest for their work stay higher."});
 const Knob kTf32({.name = "cuda:tf32",
