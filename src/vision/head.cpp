@@ -39,7 +39,7 @@ std::optional<HeadKind> suggested_kind(const Interface& model, const Preprocessi
   const std::string name =
       lower_case(std::string(model.find("description").substr(0, model.find("description").find(" model"))));
   if (model.find("head") == "RTDETRDecoder" || name.find("detr") != std::string::npos) {
-    return detr_kind(shape[2], std::ssize(class_names_of(model)));
+    return has_boxes ? detr_kind(shape[2], std::ssize(class_names_of(model))) : std::nullopt;
   }
   if (model.find("end2end") == "True") return HeadKind::EndToEnd;
   if (is_grid(shape[2], 1) && (has_boxes || shape[1] < shape[2])) return HeadKind::Classic;
