@@ -158,7 +158,6 @@ class EngineBuilder final : public tune::Builder {
   void prefetch(const std::vector<Route>& routes) override { builder_.pipeline().prefetch(routes); }
 
   std::vector<Route> openings(const Route& route, double seconds) override {
-    if (builder_.options().precision == precision::Mode::Fp32) return {};
     const Route base = engine::shape_independent(route);
     const auto is_faster = [&](const Route& rung) {
       const auto lower = build(base.with(rung));

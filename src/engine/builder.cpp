@@ -202,14 +202,15 @@ Context Builder::load(const Compiled& compiled) const {
   return Context(std::make_shared<Runtime>(std::move(bare), options_.target.device), options_.session);
 }
 
-accuracy::Verdict Builder::probe(const Compiled& compiled) {
+const accuracy::Verdict& Builder::probe(const Compiled& compiled) {
+  const std::string fingerprint = compiled.variant.plan->fingerprint();
+  if (const auto known = verdicts_.find(fingerprint); known != verdicts_.end()) return known->second;
   const accuracy::Gate& judge = gate();
   Context context = load(compiled);
   // The screen is quick but lenient: a search that built on a route that fails later would lose its work.
   accuracy::Verdict verdict = judge.screen(runner_of(context));
   if (verdict.passed()) verdict = judge.judge(runner_of(context));
-  if (verdict.passed()) probes_passed_[compiled.variant.plan->fingerprint()] = verdict;
-  return verdict;
+  return verdicts_[fingerprint] = std::move(verdict);
 }
 
 CheckedEngine Builder::finish(const Compiled& compiled) {
@@ -217,14 +218,15 @@ CheckedEngine Builder::finish(const Compiled& compiled) {
   for (const std::string& option : compiled.stage.choices.unused_overrides()) {
     checked.warnings.push_back(fmt::format("The route sets {}, but this build has no such site.", option));
   }
-  const auto probed =
-      probes_passed_.empty() ? probes_passed_.end() : probes_passed_.find(compiled.variant.plan->fingerprint());
-  if (probed != probes_passed_.end()) {
-    checked.verdict = probed->second;
+  // A fingerprint hashes the weights, which a build that passes at once need not pay for.
+  const auto known = verdicts_.empty() ? verdicts_.end() : verdicts_.find(compiled.variant.plan->fingerprint());
+  if (known != verdicts_.end() && known->second.passed()) {
+    checked.verdict = known->second;
   } else if (can_run_) {
     const accuracy::Gate& judge = gate();
     Context context = load(compiled);
     checked.verdict = judge.judge(runner_of(context));
+    if (!checked.verdict.passed()) verdicts_[compiled.variant.plan->fingerprint()] = checked.verdict;
   } else {
     checked.verdict.kept = "not checked";
     checked.warnings.emplace_back("This machine cannot run the engine, so its accuracy is NOT checked.");

@@ -56,8 +56,8 @@ class Builder {
 
   /// For trials: loads what pipeline().compile() gave, unchecked.
   [[nodiscard]] Context load(const Compiled& compiled) const;
-  /// The gate's verdict at the tuned shapes, or its screen's if that already fails. finish() does not repeat a pass.
-  accuracy::Verdict probe(const Compiled& compiled);
+  /// The gate's verdict at the tuned shapes, or its screen's if that already fails. Each engine is judged once.
+  const accuracy::Verdict& probe(const Compiled& compiled);
   /// A whole engine, with every prebuilt shape, judged on all of the gate's samples.
   CheckedEngine build(const Route& route) { return finish(pipeline_->compile(route)); }
   CheckedEngine finish(const Compiled& compiled);
@@ -87,7 +87,7 @@ class Builder {
   std::unique_ptr<precision::Calibration> calibration_;
   std::unique_ptr<Pipeline> pipeline_;
   std::optional<accuracy::Gate> gate_;
-  std::map<std::string, accuracy::Verdict> probes_passed_;  // By the plan's fingerprint.
+  std::map<std::string, accuracy::Verdict> verdicts_;  // By the plan's fingerprint: each probe's, and each miss.
   std::vector<OtherShapes> other_shapes_;
   std::vector<PaddedShapes> padded_shapes_;
   bool all_shapes_prebuilt_ = true;
