@@ -35,9 +35,8 @@ std::optional<HeadKind> suggested_kind(const Interface& model, const Preprocessi
     return rows == anchors * cell_count(input.width, input.height, 3) ||
            rows == anchors * cell_count(input.width, input.height, 4);
   };
-  // The description goes on to name the training data.
-  const std::string name =
-      lower_case(std::string(model.find("description").substr(0, model.find("description").find(" model"))));
+  const std::string_view description = model.find("description");  // It goes on to name the training data.
+  const std::string name = lower_case(std::string(description.substr(0, description.find(" model"))));
   if (model.find("head") == "RTDETRDecoder" || name.find("detr") != std::string::npos) {
     return has_boxes ? detr_kind(shape[2], std::ssize(class_names_of(model))) : std::nullopt;
   }
@@ -68,6 +67,8 @@ std::optional<Head> fitted_head(HeadKind kind, const Interface& model, const Pre
     return std::nullopt;
   return head;
 }
+
+bool has_objectness(HeadKind kind) { return kind == HeadKind::YoloV5 || kind == HeadKind::YoloX; }
 
 /// The values of one row.
 struct Row {
@@ -106,10 +107,7 @@ float overlap(const Detection& a, const Detection& b) {
   return shared > 0 ? shared / (a.area() + b.area() - shared) : 0;
 }
 
-int64_t Head::fields() const {
-  const bool has_objectness = kind == HeadKind::YoloV5 || kind == HeadKind::YoloX;
-  return (states_class() ? 6 : has_objectness ? 5 : 4) + classes + extras;
-}
+int64_t Head::fields() const { return (states_class() ? 6 : has_objectness(kind) ? 5 : 4) + classes + extras; }
 
 std::array<float, 3> Head::cell(int64_t row) const {
   for (const int stride : kStrides) {
@@ -125,19 +123,20 @@ std::array<float, 3> Head::cell(int64_t row) const {
 
 Detection Head::read(const Tensor& output, int64_t slot, int64_t row, int32_t label) const {
   const Row values(*this, output, slot, row);
-  const int64_t scores = fields() - extras - classes;
   float score = values[4];
   if (states_class()) {
     label = std::abs(values[5]) < 1e9F ? static_cast<int32_t>(values[5]) : -1;
     if (kind == HeadKind::EndToEnd) return {values[0], values[1], values[2], values[3], score, label};
   } else {
+    const int64_t scores = has_objectness(kind) ? 5 : 4;
     if (label < 0) {
       label = 0;
+      float best = values[scores];
       for (int32_t other = 1; other < classes; ++other) {
-        if (values[scores + other] > values[scores + label]) label = other;
+        if (values[scores + other] > best) best = values[scores + (label = other)];
       }
     }
-    score = values[scores + label] * (scores == 4 ? 1 : values[4]);
+    score = values[scores + label] * (has_objectness(kind) ? values[4] : 1);
   }
   std::array<float, 4> box{values[0], values[1], values[2], values[3]};
   if (kind == HeadKind::YoloX) {
@@ -205,8 +204,7 @@ std::optional<Head> head_of(const Interface& model) {
   if (!head) {
     fail(
         "A first output of {} does not fit the head '{}'. end2end and detr are BxNx6, classic is Bx(4+classes)xN, "
-        "yolov5 and "
-        "yolox are BxNx(5+classes), and detr_scores is BxNx(4+classes).",
+        "yolov5 and yolox are BxNx(5+classes), and detr_scores is BxNx(4+classes).",
         model.outputs.empty() ? "nothing" : shape_text(model.outputs[0].shape), recorded);
   }
   return head;
