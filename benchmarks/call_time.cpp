@@ -1,54 +1,51 @@
-// The time of one call through the C++ library, for pictures.py to set beside Python's.
-//
-//   call_time ENGINE
-//
-// Prints the median microseconds from host to host and, on a GPU, from device to device with a synchronise.
+// The time of one call through the C++ library. pictures.py loads this, so that C++ and Python are timed in one process
+// and on the same memory: where a large input lies moves the time by more than either language does.
+#include <algorithm>
+#include <chrono>
 #include <cstdio>
-#include <cstring>
 
-#include "api/bridge.h"
-#include "engine/stopwatch.h"
-#include "engine/timing.h"
+#include "pacenote/engine.h"
 
 namespace {
 
-double median_microseconds(const std::function<void()>& call) {
+template <class Call>
+double median_microseconds(double seconds, const Call& call) {
+  using Clock = std::chrono::steady_clock;
   std::vector<double> times;
-  for (const pn::engine::Stopwatch total; total.seconds() < 0.5;) {
-    const pn::engine::Stopwatch one;
+  for (const auto end = Clock::now() + std::chrono::duration<double>(seconds); Clock::now() < end;) {
+    const auto start = Clock::now();
     call();
-    times.push_back(one.ms() * 1000);
+    times.push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
   }
-  return pn::engine::Distribution(times).median();
+  std::ranges::sort(times);
+  return times.at(times.size() / 2);
 }
 
 }  // namespace
 
-int main(int argc, char** argv) try {
-  if (argc != 2) pn::fail("Usage: call_time ENGINE");
-  const auto engine = pacenote::Engine::load(argv[1]);
+/// `inputs` and `outputs` hold an address for each of the engine's. Without outputs, the call goes from host to host;
+/// with them, from device to device, with a synchronise. Negative on failure.
+extern "C" PACENOTE_API double call_microseconds(const char* path, std::byte** inputs, std::byte** outputs,
+                                                 double seconds) try {
+  const auto engine = pacenote::Engine::load(path);
   pacenote::Context context(engine);
-  pacenote::Tensors inputs;
-  for (const auto& input : engine.inputs()) {
-    pacenote::Tensor& tensor = inputs[input.name] = {input.type, input.shape};
-    // Pages that were never written all map to one, which copies faster than any real input.
-    std::memset(tensor.data(), 0, input.bytes());
+  if (outputs == nullptr) {
+    pacenote::Tensors tensors;
+    for (const auto& input : engine.inputs()) {
+      tensors[input.name] = {input.type, input.shape, {std::shared_ptr<void>(), *inputs++}};
+    }
+    return median_microseconds(seconds, [&] { context.run(tensors); });
   }
-  std::printf("%.2f\n", median_microseconds([&] { context.run(inputs); }));
-  if (engine.backend() == "cpu") return 0;
-
-  pn::engine::Context lender(pn::api::Access::runtime(engine));  // Its buffers stand in for the caller's.
-  for (size_t i = 0; const auto& input : engine.inputs()) {
-    context.bind_input(input.name, lender.session().input_buffer(i++), input.bytes(), pacenote::Memory::Device);
+  for (const auto& port : engine.inputs())
+    context.bind_input(port.name, *inputs++, port.bytes(), pacenote::Memory::Device);
+  for (const auto& port : engine.outputs()) {
+    context.bind_output(port.name, *outputs++, port.bytes(), pacenote::Memory::Device);
   }
-  for (size_t i = 0; const auto& output : engine.outputs()) {
-    context.bind_output(output.name, lender.session().output_buffer(i++), output.bytes(), pacenote::Memory::Device);
-  }
-  std::printf("%.2f\n", median_microseconds([&] {
-                context.enqueue();
-                context.synchronize();
-              }));
+  return median_microseconds(seconds, [&] {
+    context.enqueue();
+    context.synchronize();
+  });
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
-  return 1;
+  return -1;
 }

@@ -8,6 +8,7 @@ for the first is OpenCV's letterbox in front of the same engine, whose boxes are
 """
 
 import argparse
+import ctypes
 import importlib.util
 import shutil
 import statistics
@@ -23,10 +24,12 @@ import cv2
 import numpy as np
 import onnx.parser
 
+ROUND_SECONDS = 0.1
 
-def median_ms(call: Callable[[], object]) -> float:
+
+def median_ms(call: Callable[[], object], seconds: float = 0.5) -> float:
     times = []
-    end = time.perf_counter() + 0.5
+    end = time.perf_counter() + seconds
     while (start := time.perf_counter()) < end:
         call()
         times.append(time.perf_counter() - start)
@@ -57,21 +60,33 @@ def time_frame(pacenote: Any, engine: Any, frame: Any) -> None:
     print(f"Frame to boxes in Python: {ours:.3f} ms; with OpenCV's letterbox {peer:.3f} ms")
 
 
-def time_calls(engine: Any, call_time: Path, engine_path: Path) -> None:
-    arrays = [np.full(info.shape, 0, info.dtype) for info in engine.inputs]
-    calls = {"NumPy": lambda: engine(*arrays)}
+def compare_calls(name: str, call: Callable[[], object], native_us: Callable[[float], float]) -> None:
+    """In turn, since a machine's pace drifts."""
+    rounds = [(1000 * median_ms(call, ROUND_SECONDS), native_us(ROUND_SECONDS)) for _ in range(9)]
+    python, native = (statistics.median(times) for times in zip(*rounds, strict=True))
+    assert native > 0, "the C++ call failed"
+    low, middle, high = statistics.quantiles([ours - theirs for ours, theirs in rounds])
+    print(f"Call with {name}: {python:.1f} us; from C++ {native:.1f} us; {middle:+.1f} us ({low:+.1f} to {high:+.1f})")
+
+
+def time_calls(engine: Any, library: Path, engine_path: Path) -> None:
+    function = ctypes.CDLL(str(library)).call_microseconds
+    function.restype = ctypes.c_double
+
+    def native(inputs: list[int], outputs: list[int]) -> Callable[[float], float]:
+        lists = [(ctypes.c_void_p * len(side))(*side) if side else None for side in (inputs, outputs)]
+        return lambda seconds: float(function(bytes(engine_path), *lists, ctypes.c_double(seconds)))
+
+    arrays = [np.random.default_rng(0).random(info.shape).astype(info.dtype) for info in engine.inputs]
+    compare_calls("NumPy", lambda: engine(*arrays), native([array.ctypes.data for array in arrays], []))
     if engine.backend == "cuda" and importlib.util.find_spec("torch"):
         import torch
 
         tensors = [torch.from_numpy(array).cuda() for array in arrays]
-        calls["PyTorch on the GPU"] = lambda: (engine(*tensors), engine.synchronize())
-    rounds = [
-        ([1000 * median_ms(call) for call in calls.values()], output_of(call_time, engine_path).split())
-        for _ in range(2)
-    ]
-    for i, name in enumerate(calls):
-        python, native = min(ours[i] for ours, _ in rounds), min(float(theirs[i]) for _, theirs in rounds)
-        print(f"Call with {name}: {python:.1f} us; from C++ {native:.1f} us; {python - native:+.1f} us")
+        results = engine.run({info.name: tensor for info, tensor in zip(engine.inputs, tensors, strict=True)}).values()
+        engine.synchronize()
+        addresses = ([tensor.data_ptr() for tensor in side] for side in (tensors, results))
+        compare_calls("PyTorch on the GPU", lambda: (engine(*tensors), engine.synchronize()), native(*addresses))
 
 
 def main() -> None:
@@ -100,7 +115,7 @@ def main() -> None:
             shutil.copyfile(files[number % len(files)], f"{scratch}/folder/{number}.jpg")
         print("Folder:", output_of(*detect, f"{scratch}/folder").splitlines()[-1].partition("[I] ")[2])
     time_frame(pacenote, engine, frame)
-    time_calls(engine, arguments.build / "call_time", arguments.engine)
+    time_calls(engine, arguments.build / "libcall_time.so", arguments.engine)
 
     print("The same for one small layer, where copies and their noise do not hide the difference:")
     pacenote.set_log_level("warning")
@@ -112,7 +127,7 @@ def main() -> None:
             backend="cuda" if engine.backend == "cuda" else "cpu",
             save_engine=f"{scratch}/small.plan",
         )
-        time_calls(small, arguments.build / "call_time", Path(scratch, "small.plan"))
+        time_calls(small, arguments.build / "libcall_time.so", Path(scratch, "small.plan"))
 
 
 if __name__ == "__main__":

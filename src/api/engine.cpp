@@ -7,6 +7,8 @@
 namespace pacenote {
 namespace {
 
+constexpr size_t kUnbound = SIZE_MAX;  // As a size, since an empty input may be bound to null.
+
 std::vector<TensorInfo> infos_of(const std::vector<pn::Port>& ports) {
   std::vector<TensorInfo> infos;
   infos.reserve(ports.size());
@@ -23,15 +25,9 @@ std::vector<TensorInfo> output_infos(const pn::engine::Variant& variant) {
   return infos;
 }
 
-/// Memory of the caller's that each inference copies from or to.
-struct Binding {
-  void* data = nullptr;
-  pn::Memory where = pn::Memory::Host;
-  bool bound = false;
-};
-
-void bind_port(std::vector<Binding>& bindings, const std::vector<pn::Port>& ports, std::string_view name,
-               const Binding& binding, size_t bytes) {
+void bind_port(std::vector<pn::Binding>& bindings, const std::vector<pn::Port>& ports, std::string_view name,
+               const pn::Binding& binding) {
+  const size_t bytes = binding.bytes;
   const auto port = std::ranges::find(ports, name, &pn::Port::name);
   if (port == ports.end()) {
     pn::engine::match_names(pn::api::names_of(ports), {std::string(name)});
@@ -101,7 +97,7 @@ struct Context::State {
   }
 
   void clear_bindings() {
-    inputs.assign(input_names.size(), {});
+    inputs.assign(input_names.size(), {.bytes = kUnbound});
     outputs.assign(output_names.size(), {});
   }
 
@@ -120,7 +116,7 @@ struct Context::State {
 
   pn::engine::Context context;
   std::vector<std::string> input_names, output_names;
-  std::vector<Binding> inputs, outputs;
+  std::vector<pn::Binding> inputs, outputs;
 };
 
 Context::Context(const Engine& engine) : state_(std::make_unique<State>(engine)) {}
@@ -144,29 +140,22 @@ std::vector<TensorInfo> Context::outputs() const { return output_infos(state_->c
 
 void Context::bind_input(std::string_view name, const void* data, size_t bytes, Memory where) {
   bind_port(state_->inputs, state_->context.variant().inputs, name,
-            {const_cast<void*>(data), state_->checked(where), true}, bytes);
+            {const_cast<void*>(data), bytes, state_->checked(where)});
 }
 
 void Context::bind_output(std::string_view name, void* data, size_t bytes, Memory where) {
   const pn::engine::Variant& variant = state_->context.variant();
   if (variant.tail) pn::fail("This model's outputs cannot be bound. {} Use Context::run.", variant.tail->reason());
-  bind_port(state_->outputs, variant.outputs, name, {data, state_->checked(where), true}, bytes);
+  bind_port(state_->outputs, variant.outputs, name, {data, bytes, state_->checked(where)});
 }
 
 void Context::enqueue(Stream stream) {
   const std::vector<pn::Port>& ports = state_->context.variant().inputs;
-  const auto unbound = std::ranges::find(state_->inputs, false, &Binding::bound);
+  const auto unbound = std::ranges::find(state_->inputs, kUnbound, &pn::Binding::bytes);
   if (unbound != state_->inputs.end()) {
     pn::fail("The input '{}' is not bound. Call bind_input.", ports[unbound - state_->inputs.begin()].name);
   }
-  pn::Session& session = state_->context.session();
-  for (size_t i = 0; i < ports.size(); ++i) {
-    session.write_input(i, state_->inputs[i].data, ports[i].bytes(), state_->inputs[i].where, stream);
-  }
-  session.enqueue(stream);
-  for (size_t i = 0; i < state_->outputs.size(); ++i) {
-    if (state_->outputs[i].bound) session.read_output(i, state_->outputs[i].data, state_->outputs[i].where, stream);
-  }
+  state_->context.session().enqueue_bound(state_->inputs, state_->outputs, stream);
 }
 
 void Context::synchronize(Stream stream) { state_->context.session().synchronize(stream); }

@@ -10,6 +10,14 @@ std::vector<BackendEntry>& backend_registry() {
 
 }  // namespace
 
+void Session::enqueue_bound(std::span<const Binding> inputs, std::span<const Binding> outputs, Stream stream) {
+  for (size_t i = 0; i < inputs.size(); ++i) write_input(i, inputs[i].data, inputs[i].bytes, inputs[i].where, stream);
+  enqueue(stream);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].data != nullptr) read_output(i, outputs[i].data, outputs[i].where, stream);
+  }
+}
+
 RegisterBackend::RegisterBackend(const BackendEntry& entry) { backend_registry().push_back(entry); }
 
 const std::vector<BackendEntry>& registered_backends() { return backend_registry(); }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "graph/graph.h"
 #include "route/choices.h"
@@ -27,6 +28,13 @@ enum class Memory : uint8_t { Host, Device };
 
 /// A cudaStream_t. Null is the session's own stream; CUDA's default stream is its handle 0x1. The CPU ignores it.
 using Stream = void*;
+
+/// A whole input or output in the caller's memory.
+struct Binding {
+  void* data = nullptr;
+  size_t bytes = 0;
+  Memory where = Memory::Host;
+};
 
 /// One inference, in milliseconds.
 struct RunTime {
@@ -50,6 +58,9 @@ class Session {
   virtual void read_output(size_t index, void* data, Memory where, Stream stream) = 0;
   /// Only the first `bytes` of it.
   virtual void read_output_start(size_t index, void* data, size_t bytes, Memory where, Stream stream) = 0;
+  /// Writes the inputs, runs, and reads each output that has `data`. A back end may work on the caller's memory where
+  /// it lies, so the session's own buffers may not see this run.
+  virtual void enqueue_bound(std::span<const Binding> inputs, std::span<const Binding> outputs, Stream stream);
   /// Waits, and throws if the run failed or met an index out of range.
   virtual void synchronize(Stream stream) = 0;
 

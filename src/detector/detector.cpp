@@ -9,7 +9,6 @@ namespace pn::detector {
 namespace {
 
 constexpr int kDeviceLanes = 4;  // Enough to keep copies and kernels overlapping.
-constexpr int kMostCopyHelpers = 7;
 
 void check_frame(const vision::Frame& frame) {
   if (!frame.pixels || frame.width < 1 || frame.height < 1) fail("The frame is empty.");
@@ -31,8 +30,7 @@ void check_decoding(const vision::DecodeOptions& options) {
 
 }  // namespace
 
-Detector::Detector(std::shared_ptr<const engine::Runtime> runtime, const DetectorOptions& options)
-    : crew_(std::clamp(usable_cores() / 2 - 1, 0, kMostCopyHelpers)) {
+Detector::Detector(std::shared_ptr<const engine::Runtime> runtime, const DetectorOptions& options) {
   check_decoding(options.decode);
   vision::Interface model = engine::interface_of(runtime->engine());
   if (model.inputs.size() != 1 || !vision::image_layout_of(model)) {

@@ -3,7 +3,7 @@
 
 #include <condition_variable>
 
-#include "detector/copy_crew.h"
+#include "base/copy_crew.h"
 #include "detector/lane.h"
 
 namespace pn::detector {

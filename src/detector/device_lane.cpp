@@ -1,15 +1,12 @@
 #include "backend/accelerator.h"
+#include "base/copy_crew.h"
 #include "base/log.h"
-#include "detector/copy_crew.h"
 #include "detector/graphs.h"
 #include "detector/lane.h"
 #include "detector/packing.h"
 
 namespace pn::detector {
 namespace {
-
-constexpr int64_t kPieceBytes = 96 << 10;
-constexpr int64_t kLeastUploadBytes = 384 << 10;  // Smaller uploads cost more to start than they gain by overlapping.
 
 /// The engine with its pre- and post-processing.
 struct DevicePipeline {
@@ -86,18 +83,12 @@ class DeviceLane final : public Lane {
       }
       const Packing& packing = to.packings.at(slot);
       const int64_t start = slot * Packing::capacity(input_);
-      const int64_t pieces =
-          std::min<int64_t>(ceil_div(packing.rows() * packing.row_bytes(), kPieceBytes), CopyCrew::kMostPieces);
-      const auto row_at = [&](int piece) { return piece * packing.rows() / pieces; };
-      int64_t sent = 0;
+      const int64_t row_bytes = packing.row_bytes();
       crew.run(
-          static_cast<int>(pieces),
-          [&](int piece) { packing.pack(frame, row_at(piece), row_at(piece + 1), pixels_.get() + start); },
-          [&](int count) {
-            const int64_t packed = row_at(count) * packing.row_bytes();
-            if (count < pieces && packed - sent < kLeastUploadBytes) return;
-            send(0, pixels_.get(), start + sent, packed - sent);
-            sent = packed;
+          packing.rows(), row_bytes,
+          [&](int64_t first, int64_t end) { packing.pack(frame, first, end, pixels_.get() + start); },
+          [&](int64_t first, int64_t end) {
+            send(0, pixels_.get(), start + first * row_bytes, (end - first) * row_bytes);
           });
     }
   }

@@ -5,12 +5,11 @@
 #include <functional>
 #include <span>
 
+#include "base/copy_crew.h"
 #include "engine/runtime.h"
 #include "vision/head.h"
 
 namespace pn::detector {
-
-class CopyCrew;
 
 /// All that lanes share.
 struct Recipe {

@@ -1,26 +1,11 @@
 #include "detector/packing.h"
 
 #include <algorithm>
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
+
+#include "base/copy_crew.h"
 
 namespace pn::detector {
 namespace {
-
-/// Only the device reads `to`, so the cache need neither fetch it first nor keep it afterwards.
-void copy_past_cache(std::byte* to, const uint8_t* from, int64_t bytes) {
-  int64_t done = 0;
-#ifdef __SSE2__
-  done = std::min(bytes, static_cast<int64_t>(-reinterpret_cast<uintptr_t>(to) % 64));
-  std::memcpy(to, from, done);
-  for (const int64_t end = done + (bytes - done) / 64 * 64; done < end; done += 16) {
-    _mm_stream_si128(reinterpret_cast<__m128i*>(to + done),
-                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done)));
-  }
-#endif
-  std::memcpy(to + done, from + done, bytes - done);
-}
 
 /// Gives the positions that `taps` read, and renumbers the taps to count only those.
 std::vector<int32_t> keep_used(std::vector<vision::Tap>& taps) {
@@ -79,9 +64,6 @@ void Packing::pack(const vision::Frame& frame, int64_t first, int64_t end, std::
       to += 3;
     }
   }
-#ifdef __SSE2__
-  _mm_sfence();
-#endif
 }
 
 }  // namespace pn::detector

@@ -101,7 +101,7 @@ void Context::select_slot(const InputShapes& shapes) {
   slots_.push_front({std::move(loaded), std::move(session)});
 }
 
-void Context::write_inputs(const std::vector<Tensor>& inputs) {
+void Context::send_inputs(const std::vector<Tensor>& inputs) {
   set_shapes(shapes_of(inputs));
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Port& port = variant().inputs[i];
@@ -112,6 +112,10 @@ void Context::write_inputs(const std::vector<Tensor>& inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     session().write_input(i, inputs[i].data(), inputs[i].byte_size(), Memory::Host, nullptr);
   }
+}
+
+void Context::write_inputs(const std::vector<Tensor>& inputs) {
+  send_inputs(inputs);
   session().synchronize(nullptr);
 }
 
@@ -126,7 +130,7 @@ std::vector<Tensor> Context::read_outputs(Stream stream) {
 }
 
 std::vector<Tensor> Context::run(const std::vector<Tensor>& inputs) {
-  write_inputs(inputs);
+  send_inputs(inputs);
   session().enqueue(nullptr);
   return read_outputs();
 }

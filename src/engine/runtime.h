@@ -71,6 +71,8 @@ class Context {
     std::unique_ptr<Session> session;
   };
 
+  /// As write_inputs(), without the wait.
+  void send_inputs(const std::vector<Tensor>& inputs);
   void select_slot(const InputShapes& shapes);
 
   std::shared_ptr<const Runtime> runtime_;

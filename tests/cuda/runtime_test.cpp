@@ -2,11 +2,13 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <numeric>
 #include <thread>
 
 #include "base/log.h"
 #include "cuda/runtime/compiler.h"
 #include "cuda/runtime/device.h"
+#include "cuda/runtime/host_copier.h"
 #include "cuda/runtime/launches.h"
 #include "cuda/runtime/plan.h"
 
@@ -139,6 +141,82 @@ TEST_F(Runtime, SessionsRunOnOtherThreadsAndCallersStreams) {
       expect_fresh_outputs(*own_session, stream.get());
     });
   }
+}
+
+/// Device memory of a caller's, with room for several tensors.
+class LentMemory : public Runtime {
+ protected:
+  static constexpr size_t kBytes = kElements * sizeof(float);
+
+  void start(const SessionOptions& options = {}) {
+    session_ = session(options);
+    memory_ = allocate_on_device(8 * kBytes);
+    stream_ = create_stream();
+  }
+
+  /// The input and the output lie these many elements into the memory.
+  void expect_right(float x, int input_at, int output_at) {
+    const Binding input{memory_.get() + input_at * sizeof(float), kBytes, Memory::Device};
+    const Binding output{memory_.get() + output_at * sizeof(float), kBytes, Memory::Device};
+    std::vector<float> values(kElements, x);
+    check(driver().cuMemcpyHtoDAsync(device_address(input.data), values.data(), kBytes, stream_.get()), "write");
+    session_->enqueue_bound({&input, 1}, {&output, 1}, stream_.get());
+    check(driver().cuMemcpyDtoHAsync(values.data(), device_address(output.data), kBytes, stream_.get()), "read");
+    session_->synchronize(stream_.get());
+    EXPECT_THAT(values, ::testing::Each(4 * x + 3)) << input_at << " to " << output_at;
+  }
+
+  std::unique_ptr<Session> session_;
+  Owned<std::byte*> memory_;
+  Owned<CUstream> stream_;
+};
+
+TEST_F(LentMemory, IsUsedWhereItLiesAndGivenBack) {
+  const Replaced no_copies(driver().cuMemcpyDtoDAsync, [](auto...) { return CUDA_ERROR_UNKNOWN; });
+  for (const bool graph_replay : {true, false}) {
+    start({.graph_replay = graph_replay});
+    for (int turn = 0; turn < 6; ++turn) expect_right(turn, turn / 2 * kElements, (3 + turn % 3) * kElements);
+    expect_fresh_outputs(*session_);
+    expect_right(9, 0, kElements);
+  }
+  EXPECT_EQ(logged_, "");
+}
+
+TEST_F(LentMemory, IsCopiedIfMisalignedOrShared) {
+  // The output is written first, so in place it would spoil the input.
+  program_.launches[0].arguments[2] = program_.launches[2].arguments[0] = Pointer{Space::Output};
+  program_.launches[1].after = {0};
+  start();
+  expect_right(1, 0, 0);
+  expect_right(2, 1, kElements);
+  expect_right(3, 1, 2 * kElements + 1);
+  expect_right(4, 0, kElements);
+}
+
+TEST_F(LentMemory, RefusedUpdateFallsBack) {
+  start();
+  const Replaced refuse(driver().cuGraphExecKernelNodeSetParams, [](auto...) { return CUDA_ERROR_NOT_SUPPORTED; });
+  expect_right(5, 0, kElements);
+  EXPECT_THAT(logged_, HasSubstr("launched one by one"));
+}
+
+TEST_F(Runtime, LargeHostCopiesArriveWhole) {
+  const DeviceScope scope(primary_context(0));
+  const auto copier = HostCopier::of(primary_context(0));
+  const auto stream = create_stream();
+  const auto round_trip = [&](int count) {
+    const int64_t bytes = count * int64_t{sizeof(int32_t)};
+    const auto device = allocate_on_device(bytes);
+    std::vector<int32_t> sent(count), received(count);
+    std::iota(sent.begin(), sent.end(), count);
+    copier->upload(device.get(), reinterpret_cast<std::byte*>(sent.data()), bytes, stream.get());
+    copier->download(reinterpret_cast<std::byte*>(received.data()), device.get(), bytes, stream.get());
+    check(driver().cuStreamSynchronize(stream.get()), "copy");
+    return sent == received;
+  };
+  for (const int count : {1, 70'001, 1 << 21, 5'000'003}) EXPECT_TRUE(round_trip(count)) << count;
+  const Replaced never_drained(driver().cuEventQuery, [](auto...) { return CUDA_ERROR_NOT_READY; });
+  for (int turn = 0; turn < 4; ++turn) EXPECT_TRUE(round_trip(2'100'000 + turn)) << "with every stage busy";
 }
 
 TEST_F(Runtime, SurvivesSavingAndRefusesDamage) {

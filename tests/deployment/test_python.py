@@ -173,3 +173,39 @@ def test_gpu_arrays_keep_stream_order(square, library):
     with on_side:
         assert squares() == expected
         engine.synchronize()
+
+
+@pytest.fixture
+def torch():
+    module = pytest.importorskip("torch")
+    if not module.cuda.is_available():
+        pytest.skip("there is no GPU")
+    return module
+
+
+def test_gpu_tensors_are_not_copied_and_may_move_between_calls(square, torch):
+    engine = pacenote.build(square, shapes={"x": (1 << 16, 4)})
+    batch = torch.rand(40, 1 << 16, 4, device="cuda")
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        torch.cuda._sleep(20_000_000)  # So that every call is queued before the first one runs.
+        results = [engine(x) for x in batch]
+        torch.cuda.synchronize()
+    names = [event.name for event in profile.events()]
+    assert len(names) >= 40 and not any("memcpy" in name.lower() for name in names)
+    assert torch.equal(torch.stack(results), batch * batch)
+    misaligned = batch.flatten()[1 : 1 + (4 << 16)].view(-1, 4)
+    assert torch.equal(engine(misaligned), misaligned * misaligned)
+
+
+def test_a_call_joins_the_graph_that_pytorch_is_capturing(torch):
+    model = write_text_model("(float[8, 64] x) => (float[8, 64] y)", "a = Softmax<axis=0>(x) y = Softmax<axis=1>(a)")
+    engine = pacenote.build(model)
+    x = torch.zeros(8, 64, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = engine(x + 1)
+    del engine
+    for _ in range(3):
+        x.normal_(std=5)
+        graph.replay()
+        torch.testing.assert_close(y, x.softmax(0).softmax(1))

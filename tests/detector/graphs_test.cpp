@@ -1,7 +1,7 @@
 // The device's pre- and post-processing must equal the host's.
 #include "detector/graphs.h"
 
-#include "detector/copy_crew.h"
+#include "base/copy_crew.h"
 #include "detector/packing.h"
 #include "reference/evaluate.h"
 #include "support/tensors.h"
@@ -67,21 +67,37 @@ TEST(DecodingGraph, EqualsTheHostForEveryHead) {
   }
 }
 
-TEST(CopyCrew, ReportsOnlyFinishedPiecesAndSurvivesAFailure) {
+TEST(CopyCrew, SendsOnlyFinishedRowsAndSurvivesAFailure) {
+  constexpr int64_t kRowBytes = 50'000;
   CopyCrew crew(2);
   EXPECT_THROW(crew.run(
-                   9, [](int) {}, [](int) { fail("refused"); }),
+                   90, kRowBytes, [](int64_t, int64_t) {}, [](int64_t, int64_t) { fail("refused"); }),
                Error);
-  for (int job = 0; job < 300; ++job) {
-    const int pieces = 1 + job % CopyCrew::kMostPieces;
-    std::vector<int> copies(pieces);
-    int reported = 0;
+  for (int rows = 0; rows < 300; ++rows) {
+    if (rows % 10 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(3));  // The helpers doze off.
+    std::vector<int> copies(rows);
+    int64_t sent = 0;
     crew.run(
-        pieces, [&](int piece) { ++copies[piece]; },
-        [&](int count) {
-          for (; reported < count; ++reported) EXPECT_EQ(copies[reported], 1);
+        rows, kRowBytes,
+        [&](int64_t first, int64_t end) {
+          while (first < end) ++copies[first++];
+        },
+        [&](int64_t first, int64_t end) {
+          EXPECT_EQ(first, sent);
+          for (; sent < end; ++sent) EXPECT_EQ(copies[sent], 1);
         });
-    EXPECT_EQ(reported, pieces);
+    EXPECT_EQ(sent, rows);
+  }
+}
+
+TEST(Rhythm, ForeseesOneBeatOrTwo) {
+  const auto at = [](int ms) { return Rhythm::Time() + std::chrono::milliseconds(ms); };
+  for (const std::vector<int>& times : {std::vector{100, 133, 166, 199, 232}, {100, 105, 133, 138, 166}}) {
+    Rhythm rhythm;
+    rhythm.beat(at(times[0]));
+    rhythm.beat(at(times[1]));
+    EXPECT_EQ(rhythm.beat(at(times[2])), at(times[3]));
+    EXPECT_EQ(rhythm.beat(at(times[3])), at(times[4]));
   }
 }
 

@@ -214,6 +214,18 @@ CUresult cuMemFreeHost(void* memory) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* questions, void** answers, CUdeviceptr address) {
+  const std::scoped_lock lock(device.mutex);
+  const auto next = device.allocations.upper_bound(address);
+  const bool known = next != device.allocations.begin() &&
+                     reinterpret_cast<std::byte*>(address) < std::to_address(std::prev(next)->second.pages.end());
+  for (unsigned i = 0; i < count; ++i) {
+    const bool asks_type = questions[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    *static_cast<int*>(answers[i]) = asks_type && known ? CU_MEMORYTYPE_DEVICE : 0;
+  }
+  return CUDA_SUCCESS;
+}
+
 CUresult cuMemsetD32Async(CUdeviceptr address, unsigned word, size_t count, CUstream) {
   const std::scoped_lock lock(device.mutex);
   std::prev(device.allocations.upper_bound(address))->second.holds_activations = true;
@@ -285,6 +297,8 @@ CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*) { return CUDA_SUCCESS; }
+
 // Only library calls are captured, and the libraries need a real GPU.
 CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode) { return CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuStreamEndCapture(CUstream, CUgraph*) { return CUDA_ERROR_NOT_SUPPORTED; }
@@ -295,6 +309,7 @@ CUresult cuGraphAddChildGraphNode(CUgraphNode*, CUgraph, const CUgraphNode*, siz
 CUresult cuEventCreate(CUevent* event, unsigned) { return create(event); }
 CUresult cuEventDestroy(CUevent event) { return destroy(event); }
 CUresult cuEventSynchronize(CUevent) { return report_failure(); }
+CUresult cuEventQuery(CUevent) { return CUDA_SUCCESS; }
 CUresult cuEventRecord(CUevent event, CUstream) {
   event->time = std::chrono::steady_clock::now();
   return succeed_if(true);
@@ -342,6 +357,11 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode*, size_t* count) {
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
   *executable = new CUgraphExec_st{*graph};
   return succeed_if(true);
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec graph, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS* launch) {
+  graph->nodes.at(node->number).values = node_of(launch->func, {}, launch->kernelParams).values;
+  return succeed_if(launch->func == node->function);
 }
 
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream) {

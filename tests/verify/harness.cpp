@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <set>
 
-#include "backend/backend.h"
+#include "backend/accelerator.h"
 #include "precision/calibration.h"
 #include "precision/precision.h"
 #include "reference/evaluate.h"
@@ -80,6 +80,38 @@ std::vector<Tensor> run_session(Session& session, const Graph& graph, const std:
     session.read_output(outputs.size() - 1, outputs.back().data(), Memory::Host, nullptr);
   }
   session.synchronize(nullptr);
+  return outputs;
+}
+
+/// Runs on the caller's device memory, which is `lender`'s. NaNs lie beyond each tensor and in the outputs, where a
+/// session's own buffers have zeros.
+std::vector<Tensor> run_on_lent_memory(Session& session, Session& lender, Transfers& transfers, const Graph& graph,
+                                       const std::vector<Tensor>& inputs) {
+  Stream stream = transfers.stream();
+  const auto poisoned = [&](void* device, int64_t bytes) {
+    const std::string poison(round_up(bytes, 256), '\xff');
+    if (bytes > 0) transfers.upload(device, poison.data(), std::ssize(poison));
+    return Binding{device, static_cast<size_t>(bytes), Memory::Device};
+  };
+  std::vector<Binding> bound_inputs, bound_outputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    bound_inputs.push_back(poisoned(lender.input_buffer(i), inputs[i].byte_size()));
+    lender.write_input(i, inputs[i].data(), inputs[i].byte_size(), Memory::Host, stream);
+  }
+  for (const Port& port : graph.output_ports()) {
+    bound_outputs.push_back(poisoned(lender.output_buffer(bound_outputs.size()), port.bytes()));
+  }
+  session.enqueue_bound(bound_inputs, bound_outputs, stream);
+  session.synchronize(stream);
+  std::vector<Tensor> outputs;
+  for (const Port& port : graph.output_ports()) {
+    std::string whole(round_up(port.bytes(), 256), 0);
+    lender.read_output_start(outputs.size(), whole.data(), whole.size(), Memory::Host, stream);
+    lender.synchronize(stream);
+    if (whole.find_first_not_of('\xff', port.bytes()) != std::string::npos) fail("It wrote beyond '{}'.", port.name);
+    std::copy_n(reinterpret_cast<const std::byte*>(whole.data()), port.bytes(),
+                outputs.emplace_back(port.type, port.shape).data());
+  }
   return outputs;
 }
 
@@ -207,9 +239,13 @@ class Verification {
     Writer writer;
     plan.write(writer);
     Reader reader(writer.bytes());
-    session = find_backend(backend_.name()).read_plan(reader)->load(0)->create_session({});
-    const auto result = close(run_session(*session, graph, samples_.back()), outputs, 0);
-    return result ? "" : fmt::format("after saving: {}", result.message());
+    const auto restored = find_backend(backend_.name()).read_plan(reader)->load(0)->create_session({});
+    const Accelerator* accelerator = find_accelerator(backend_.name());
+    const std::vector<Tensor> again =
+        accelerator ? run_on_lent_memory(*restored, *session, *accelerator->open_transfers(0), graph, samples_.back())
+                    : run_session(*restored, graph, samples_.back());
+    const auto result = close(again, outputs, 0);
+    return result ? "" : fmt::format("after saving, on the caller's memory: {}", result.message());
   }
 
   void check(const Graph& graph, Choices& choices) {

@@ -85,8 +85,7 @@ class ArenaPlan {
 
 Launch with_addresses(Launch launch, const std::function<Pointer(BufferId)>& place_of) {
   for (Argument& argument : launch.arguments) {
-    auto* map = std::get_if<TensorMap>(&argument);
-    Pointer& pointer = map ? map->base : std::get<Pointer>(argument);
+    Pointer& pointer = pointer_in(argument);
     const Pointer place = place_of(pointer.index);
     pointer = {place.space, place.index, place.offset + pointer.offset};
   }

@@ -35,12 +35,9 @@ class CudaTransfers final : public Transfers {
   Owned<CUstream> stream_;
 };
 
-Pointer& pointer_in(Pointer& pointer) { return pointer; }
-Pointer& pointer_in(TensorMap& map) { return map.base; }
-
 template <class Change>
 void change_pointers(Launch& launch, const Change& change) {
-  for (Argument& argument : launch.arguments) std::visit([&](auto& held) { change(pointer_in(held)); }, argument);
+  for (Argument& argument : launch.arguments) change(pointer_in(argument));
 }
 
 /// The launches that no other waits for.

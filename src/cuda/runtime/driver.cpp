@@ -78,10 +78,13 @@ DeviceScope::DeviceScope(CUcontext context) {
   } else {
     cuda.cuCtxSetCurrent(context);
   }
+  cuda.cuThreadExchangeStreamCaptureMode(&capture_mode_);
 }
 
 DeviceScope::~DeviceScope() {
-  if (previous_ != nullptr) loaded_driver().functions.cuCtxSetCurrent(previous_);
+  const Driver& cuda = loaded_driver().functions;
+  cuda.cuThreadExchangeStreamCaptureMode(&capture_mode_);
+  if (previous_ != nullptr) cuda.cuCtxSetCurrent(previous_);
 }
 
 CUcontext primary_context(int device) {
@@ -114,6 +117,20 @@ Owned<CUevent> create_event(unsigned flags) {
   CUevent event = nullptr;
   check(driver().cuEventCreate(&event, flags), "create an event");
   return own(event, driver().cuEventDestroy);
+}
+
+bool is_capturing(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  driver().cuStreamIsCapturing(stream, &status);
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+Location locate(const void* pointer) {
+  Location location;
+  CUpointer_attribute questions[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  void* answers[] = {&location.type, &location.device};
+  check(driver().cuPointerGetAttributes(2, questions, answers, device_address(pointer)), "look up an address");
+  return location;
 }
 
 }  // namespace pn::cuda

@@ -20,6 +20,7 @@
   X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode) X(cuGraphKernelNodeSetAttribute)                         \
   X(cuGraphAddDependencies_v2) X(cuGraphGetNodes) X(cuGraphInstantiateWithFlags) X(cuGraphExecDestroy)                \
   X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphAddChildGraphNode)                                           \
+  X(cuGraphExecKernelNodeSetParams) X(cuPointerGetAttributes) X(cuEventQuery) X(cuThreadExchangeStreamCaptureMode)    \
   X(cuGraphUpload) X(cuGraphLaunch) X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)
 // clang-format on
 
@@ -40,7 +41,8 @@ std::string describe(CUresult result);
 /// Throws Error, naming what was being done.
 void check(CUresult result, std::string_view action);
 
-/// Makes a device's primary context current, and afterwards restores any that the caller had.
+/// Makes a device's primary context current, and afterwards restores any that the caller had. Meanwhile allocating and
+/// waiting do not spoil a graph that the application is capturing.
 class DeviceScope {
  public:
   explicit DeviceScope(CUcontext context);
@@ -50,6 +52,7 @@ class DeviceScope {
 
  private:
   CUcontext previous_ = nullptr;
+  CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 /// Retained for the life of the process.
@@ -73,6 +76,18 @@ Owned<Handle> own(Handle handle, Release release) {
 Owned<std::byte*> allocate_on_device(int64_t bytes);
 Owned<CUstream> create_stream();
 Owned<CUevent> create_event(unsigned flags = CU_EVENT_DEFAULT);
+
+bool is_capturing(CUstream stream);
+
+/// What the driver knows of an address.
+struct Location {
+  unsigned type = 0;  // A CUmemorytype, or 0 for memory that it does not know.
+  int device = -1;
+
+  [[nodiscard]] bool is_pageable() const { return type == 0; }
+  [[nodiscard]] bool is_on(int wanted) const { return type == CU_MEMORYTYPE_DEVICE && device == wanted; }
+};
+Location locate(const void* pointer);
 
 inline CUdeviceptr device_address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 

@@ -24,9 +24,9 @@ void* address_of(const Pointer& pointer, const Residents& residents, const Buffe
     case Pointer::Space::Constant:
       return residents.constants[pointer.index].get() + pointer.offset;
     case Pointer::Space::Input:
-      return buffers.inputs[pointer.index] + pointer.offset;
+      return buffers.ports[pointer.index] + pointer.offset;
     case Pointer::Space::Output:
-      return buffers.outputs[pointer.index] + pointer.offset;
+      return buffers.ports[buffers.input_count + pointer.index] + pointer.offset;
     default:
       return buffers.fault.get();
   }
@@ -69,7 +69,7 @@ void encode_tensor_map(const TensorMap& recipe, void* base, CUtensorMap& map) {
 
 }  // namespace
 
-Buffers::Buffers(const Program& program, CUstream stream) {
+Buffers::Buffers(const Program& program, CUstream stream) : input_count(program.inputs.size()) {
   const auto room_for = [](int64_t bytes) { return round_up(std::max<int64_t>(bytes, 1), 256); };
   total_bytes = room_for(program.arena_bytes) + room_for(0);
   for (const Port& port : program.inputs) total_bytes += room_for(port.bytes());
@@ -78,8 +78,9 @@ Buffers::Buffers(const Program& program, CUstream stream) {
   std::byte* next = arena.get() + room_for(program.arena_bytes);
   check(driver().cuMemsetD32Async(device_address(next), 0, (arena.get() + total_bytes - next) / 4, stream),
         "clear its buffers");
-  for (const Port& port : program.inputs) inputs.push_back(std::exchange(next, next + room_for(port.bytes())));
-  for (const Port& port : program.outputs) outputs.push_back(std::exchange(next, next + room_for(port.bytes())));
+  for (const Port& port : program.inputs) own_ports.push_back(std::exchange(next, next + room_for(port.bytes())));
+  for (const Port& port : program.outputs) own_ports.push_back(std::exchange(next, next + room_for(port.bytes())));
+  ports = own_ports;
   if (takes_fault_flag(program)) {
     void* flag = nullptr;
     check(driver().cuMemHostAlloc(&flag, sizeof(uint32_t), CU_MEMHOSTALLOC_DEVICEMAP), "share memory with the host");
@@ -89,20 +90,34 @@ Buffers::Buffers(const Program& program, CUstream stream) {
 }
 
 BoundLaunch::BoundLaunch(const Launch& launch, const Kernel& kernel, const Residents& residents, const Buffers& buffers)
-    : launch_(launch), function_(residents.functions[launch.kernel].get()), values_(launch.arguments.size()) {
-  for (size_t i = 0; i < values_.size(); ++i) {
-    if (const auto* recipe = std::get_if<TensorMap>(&launch.arguments[i])) {
-      encode_tensor_map(*recipe, address_of(recipe->base, residents, buffers), values_[i]);
-    } else {
-      values_[i].opaque[0] = device_address(address_of(std::get<Pointer>(launch.arguments[i]), residents, buffers));
-    }
-    arguments_.push_back(&values_[i]);
-  }
+    : launch_(launch),
+      function_(residents.functions[launch.kernel].get()),
+      values_(launch.arguments.size()),
+      addresses_(values_.size()) {
+  for (CUtensorMap& value : values_) arguments_.push_back(&value);
+  follow(residents, buffers);
   if (kernel.call) {
     CallOperands operands{};
-    for (size_t i = 0; i < operands.size(); ++i) operands[i] = reinterpret_cast<void*>(values_.at(i).opaque[0]);
+    for (size_t i = 0; i < operands.size(); ++i) operands[i] = addresses_.at(i);
     call_ = bind_call(*kernel.call, operands, residents.context);
   }
+}
+
+bool BoundLaunch::follow(const Residents& residents, const Buffers& buffers) {
+  bool changed = false;
+  for (size_t i = 0; i < values_.size(); ++i) {
+    void* address = address_of(pointer_in(launch_.arguments[i]), residents, buffers);
+    if (address == addresses_[i]) continue;
+    PN_CHECK(!call_);
+    if (const auto* recipe = std::get_if<TensorMap>(&launch_.arguments[i])) {
+      encode_tensor_map(*recipe, address, values_[i]);
+    } else {
+      values_[i].opaque[0] = device_address(address);
+    }
+    addresses_[i] = address;
+    changed = true;
+  }
+  return changed;
 }
 
 void BoundLaunch::start(CUstream stream) const {
@@ -144,11 +159,19 @@ CUgraphNode BoundLaunch::capture_into(CUgraph graph) const {
   return node;
 }
 
+CUDA_KERNEL_NODE_PARAMS BoundLaunch::node_parameters() const {
+  const auto [x, y, z] = launch_.grid;
+  return {function_, x, y, z, launch_.threads, 1, 1, launch_.shared_bytes, const_cast<void**>(arguments_.data())};
+}
+
+CUresult BoundLaunch::update(CUgraphExec graph, CUgraphNode node) const {
+  const CUDA_KERNEL_NODE_PARAMS parameters = node_parameters();
+  return driver().cuGraphExecKernelNodeSetParams(graph, node, &parameters);
+}
+
 CUgraphNode BoundLaunch::add_to(CUgraph graph) const {
   if (call_) return capture_into(graph);
-  const auto [x, y, z] = launch_.grid;
-  const CUDA_KERNEL_NODE_PARAMS parameters{
-      function_, x, y, z, launch_.threads, 1, 1, launch_.shared_bytes, const_cast<void**>(arguments_.data())};
+  const CUDA_KERNEL_NODE_PARAMS parameters = node_parameters();
   CUgraphNode node = nullptr;
   check(driver().cuGraphAddKernelNode(&node, graph, nullptr, 0, &parameters), "add a kernel to a graph");
   if (has_clusters()) {
@@ -186,12 +209,12 @@ void drop_implied_dependencies(std::vector<GraphNode>& nodes) {
   }
 }
 
-Owned<CUgraphExec> instantiate_graph(const std::vector<GraphNode>& nodes, CUstream stream) {
+Replay instantiate_graph(const std::vector<GraphNode>& nodes, CUstream stream) {
   const Driver& cuda = driver();
   CUgraph graph = nullptr;
   check(cuda.cuGraphCreate(&graph, 0), "create a graph");
-  const Owned<CUgraph> owner = own(graph, cuda.cuGraphDestroy);
-  std::vector<CUgraphNode> handles;
+  Replay replay{own(graph, cuda.cuGraphDestroy)};
+  std::vector<CUgraphNode>& handles = replay.nodes;
   handles.reserve(nodes.size());
   for (const GraphNode& node : nodes) {
     handles.push_back(node.launch->add_to(graph));
@@ -210,9 +233,9 @@ Owned<CUgraphExec> instantiate_graph(const std::vector<GraphNode>& nodes, CUstre
   if (count != nodes.size()) fail("The graph holds {} of {} kernels.", count, nodes.size());
   CUgraphExec executable = nullptr;
   check(cuda.cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiate a graph");
-  Owned<CUgraphExec> result = own(executable, cuda.cuGraphExecDestroy);
+  replay.executable = own(executable, cuda.cuGraphExecDestroy);
   check(cuda.cuGraphUpload(executable, stream), "upload a graph");
-  return result;
+  return replay;
 }
 
 double Stopwatch::milliseconds() const {

@@ -13,8 +13,10 @@ struct Buffers {
 
   int64_t total_bytes = 0;
   Owned<std::byte*> arena;
-  std::vector<std::byte*> inputs, outputs;  // In the arena's allocation.
-  Owned<uint32_t*> fault;                   // Host memory. Null if no launch takes it.
+  std::vector<std::byte*> own_ports;  // The inputs and then the outputs, in the arena's allocation.
+  std::vector<std::byte*> ports;      // Where launches find them: the same, or memory that a caller has lent.
+  size_t input_count = 0;
+  Owned<uint32_t*> fault;  // Host memory. Null if no launch takes it.
 };
 
 class BoundLaunch {
@@ -23,7 +25,11 @@ class BoundLaunch {
   BoundLaunch(const Launch& launch, const Kernel& kernel, const Residents& residents, const Buffers& buffers);
   BoundLaunch(BoundLaunch&&) = default;
 
+  /// Takes up the present Buffers::ports, which must not have changed for a library call. True if any differs.
+  bool follow(const Residents& residents, const Buffers& buffers);
   void start(CUstream stream) const;
+  /// Gives its present arguments to the node that add_to() made. Replays that have begun keep the old ones.
+  [[nodiscard]] CUresult update(CUgraphExec graph, CUgraphNode node) const;
   [[nodiscard]] CUgraphNode add_to(CUgraph graph) const;
   /// Only two kernels of our own can overlap.
   [[nodiscard]] bool overlaps(const BoundLaunch& earlier) const {
@@ -31,12 +37,14 @@ class BoundLaunch {
   }
 
  private:
+  [[nodiscard]] CUDA_KERNEL_NODE_PARAMS node_parameters() const;
   [[nodiscard]] CUgraphNode capture_into(CUgraph graph) const;
   [[nodiscard]] bool has_clusters() const { return launch_.cluster != std::array<uint32_t, 3>{1, 1, 1}; }
 
   const Launch& launch_;
   CUfunction function_;
   std::vector<CUtensorMap> values_;  // A slot of this type has room for any argument.
+  std::vector<void*> addresses_;     // What each of them points to.
   std::vector<void*> arguments_;
   BoundCall call_;
 };
@@ -52,8 +60,14 @@ std::vector<GraphNode> chain_of(const std::vector<const BoundLaunch*>& launches)
 /// Drops each dependency that others imply.
 void drop_implied_dependencies(std::vector<GraphNode>& nodes);
 
+struct Replay {
+  Owned<CUgraph> graph;
+  std::vector<CUgraphNode> nodes;
+  Owned<CUgraphExec> executable;
+};
+
 /// Throws Error if the driver refuses the graph, or if the graph does not hold every node.
-Owned<CUgraphExec> instantiate_graph(const std::vector<GraphNode>& nodes, CUstream stream);
+Replay instantiate_graph(const std::vector<GraphNode>& nodes, CUstream stream);
 
 /// Times work on a stream by the device's clock.
 class Stopwatch {

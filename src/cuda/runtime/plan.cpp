@@ -66,7 +66,7 @@ bool is_consistent(const Program& program) {
     for (const Argument& argument : launch.arguments) {
       const auto* map = std::get_if<TensorMap>(&argument);
       if (map != nullptr && map->byte_strides.size() + 1 != map->extents.size()) return false;
-      if (!points_inside(map != nullptr ? map->base : std::get<Pointer>(argument), program)) return false;
+      if (!points_inside(pointer_in(argument), program)) return false;
     }
   }
   return true;

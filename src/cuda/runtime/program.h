@@ -39,6 +39,13 @@ struct TensorMap {
 
 using Argument = std::variant<Pointer, TensorMap>;
 
+/// The address that an argument holds, or that its tensor map starts at.
+template <class AnyArgument>
+auto& pointer_in(AnyArgument& argument) {
+  auto* map = std::get_if<TensorMap>(&argument);
+  return map != nullptr ? map->base : std::get<Pointer>(argument);
+}
+
 /// result = relu(input * weights + bias + addend), by cuBLASLt or cuDNN. Its launch's arguments are the input, the
 /// weights [channels, taps, depth], the bias, the addend, the result and a workspace. Channels are innermost.
 struct LibraryCall {

@@ -91,7 +91,7 @@ Residents make_resident(const Program& program, int device) {
     fail("This engine was built for {}, and GPU {} ({}) is {}. Build it again for this GPU.", program.architecture,
          device, cache.facts.name, cache.facts.architecture);
   }
-  Residents residents{.context = primary_context(device)};
+  Residents residents{.device = device, .context = primary_context(device)};
   const DeviceScope scope(residents.context);
   if (!cache.uploads) cache.uploads = create_stream();
   if (cache.functions.size() > kMostModules) {

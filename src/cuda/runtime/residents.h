@@ -9,6 +9,7 @@ namespace pn::cuda {
 
 /// All that a program needs on the device besides a session's buffers.
 struct Residents {
+  int device = 0;
   CUcontext context = nullptr;
   std::vector<Owned<CUfunction>> functions;  // One for each kernel; null for a library call.
   std::vector<Owned<std::byte*>> constants;

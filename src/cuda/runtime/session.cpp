@@ -2,10 +2,13 @@
 
 #include <chrono>
 #include <cmath>
+#include <set>
 #include <utility>
 
 #include "base/log.h"
+#include "cuda/runtime/host_copier.h"
 #include "cuda/runtime/launches.h"
+#include "cuda/runtime/lending.h"
 #include "cuda/runtime/plan.h"
 
 namespace pn::cuda {
@@ -19,6 +22,16 @@ struct LoadedProgram {
   Residents residents;
 };
 
+using Kept = std::shared_ptr<const void>;
+
+/// Until the process ends: nothing says when a caller's graph has replayed for the last time.
+void keep(const Kept& needed) {
+  static std::mutex mutex;
+  static auto* const kept = new std::set<Kept>;
+  const std::scoped_lock lock(mutex);
+  kept->insert(needed);
+}
+
 class CudaSession final : public Session {
  public:
   /// The program's context is current.
@@ -27,6 +40,7 @@ class CudaSession final : public Session {
         program_(*loaded_->program),
         context_(loaded_->residents.context),
         buffers_(program_, stream_.get()),
+        lending_(program_, loaded_->residents.device),
         stopwatch_(stream_.get()),
         sleeper_(options.spin_wait ? nullptr : create_event(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)) {
     launches_.reserve(program_.launches.size());
@@ -37,27 +51,36 @@ class CudaSession final : public Session {
     check(cuda_.cuStreamSynchronize(stream_.get()), "prepare a session");
   }
 
-  void* input_buffer(size_t index) override { return buffers_.inputs.at(index); }
-  void* output_buffer(size_t index) override { return buffers_.outputs.at(index); }
+  void* input_buffer(size_t index) override { return buffers_.own_ports.at(index); }
+  void* output_buffer(size_t index) override { return buffers_.own_ports.at(buffers_.input_count + index); }
 
   void write_input(size_t index, const void* data, size_t bytes, Memory where, Stream stream) override {
     PN_CHECK(bytes <= program_.inputs.at(index).bytes());
     if (bytes == 0 || data == input_buffer(index)) return;
     const DeviceScope scope(context_);
-    const CUdeviceptr to = device_address(input_buffer(index));
-    check(where == Memory::Host ? cuda_.cuMemcpyHtoDAsync(to, data, bytes, chosen(stream))
-                                : cuda_.cuMemcpyDtoDAsync(to, device_address(data), bytes, chosen(stream)),
-          "receive an input");
+    auto* to = static_cast<std::byte*>(input_buffer(index));
+    if (where == Memory::Host) return copier_->upload(to, static_cast<const std::byte*>(data), bytes, chosen(stream));
+    check(cuda_.cuMemcpyDtoDAsync(device_address(to), device_address(data), bytes, chosen(stream)), "receive an input");
   }
 
   void enqueue(Stream stream) override {
     const DeviceScope scope(context_);
-    if (graph_ && !is_capturing(stream)) {
-      const CUresult result = cuda_.cuGraphLaunch(graph_.get(), chosen(stream));
-      if (result == CUDA_SUCCESS) return;
-      give_up_graph(fmt::format("The GPU could not start the graph: {}.", describe(result)));
+    move_ports(buffers_.own_ports);
+    launch_all(stream);
+  }
+
+  void enqueue_bound(std::span<const Binding> inputs, std::span<const Binding> outputs, Stream stream) override {
+    const DeviceScope scope(context_);
+    const std::vector<std::byte*>& ports = lending_.choose(inputs, outputs, buffers_);
+    move_ports(ports);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (ports[i] != inputs[i].data) write_input(i, inputs[i].data, inputs[i].bytes, inputs[i].where, stream);
     }
-    for (const BoundLaunch& launch : launches_) launch.start(chosen(stream));
+    launch_all(stream);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      void* data = outputs[i].data;
+      if (data != nullptr && ports[inputs.size() + i] != data) read_output(i, data, outputs[i].where, stream);
+    }
   }
 
   void read_output(size_t index, void* data, Memory where, Stream stream) override {
@@ -67,9 +90,9 @@ class CudaSession final : public Session {
   void read_output_start(size_t index, void* data, size_t bytes, Memory where, Stream stream) override {
     if (bytes == 0 || data == output_buffer(index)) return;
     const DeviceScope scope(context_);
-    const CUdeviceptr from = device_address(output_buffer(index));
-    check(where == Memory::Host ? cuda_.cuMemcpyDtoHAsync(data, from, bytes, chosen(stream))
-                                : cuda_.cuMemcpyDtoDAsync(device_address(data), from, bytes, chosen(stream)),
+    const auto* from = static_cast<const std::byte*>(output_buffer(index));
+    if (where == Memory::Host) return copier_->download(static_cast<std::byte*>(data), from, bytes, chosen(stream));
+    check(cuda_.cuMemcpyDtoDAsync(device_address(data), device_address(from), bytes, chosen(stream)),
           "deliver an output");
   }
 
@@ -106,7 +129,8 @@ class CudaSession final : public Session {
 
   std::vector<double> profiled_run() override {
     const DeviceScope scope(context_);
-    std::vector<double> times = graph_ && launches_.size() <= kMostPrefixes ? time_prefixes() : time_each_launch();
+    move_ports(buffers_.own_ports);
+    std::vector<double> times = replay_ && launches_.size() <= kMostPrefixes ? time_prefixes() : time_each_launch();
     synchronize(nullptr);
     return times;
   }
@@ -116,11 +140,31 @@ class CudaSession final : public Session {
     return stream != nullptr ? static_cast<CUstream>(stream) : stream_.get();
   }
 
-  /// A caller that is capturing a graph of its own needs our kernels in it.
-  [[nodiscard]] bool is_capturing(Stream stream) const {
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    if (stream != nullptr) cuda_.cuStreamIsCapturing(chosen(stream), &status);
-    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+  void move_ports(const std::vector<std::byte*>& ports) try {
+    if (ports == buffers_.ports) return;
+    buffers_.ports = ports;
+    for (const int32_t index : lending_.launches()) {
+      if (!launches_[index].follow(loaded_->residents, buffers_) || !replay_) continue;
+      const CUresult result = launches_[index].update(replay_->executable.get(), replay_->nodes[index]);
+      if (result != CUDA_SUCCESS) give_up_graph(fmt::format("The GPU could not update it: {}.", describe(result)));
+    }
+  } catch (const Error&) {
+    // Some launches have moved and some have not, so the next run must visit them all.
+    std::ranges::fill(buffers_.ports, nullptr);
+    replay_.reset();
+    throw;
+  }
+
+  void launch_all(Stream stream) {
+    // A caller that is capturing a graph of its own needs our kernels in it.
+    if (stream != nullptr && is_capturing(chosen(stream))) {
+      for (const auto& needed : std::initializer_list<Kept>{loaded_, buffers_.arena, buffers_.fault}) keep(needed);
+    } else if (replay_) {
+      const CUresult result = cuda_.cuGraphLaunch(replay_->executable.get(), chosen(stream));
+      if (result == CUDA_SUCCESS) return;
+      give_up_graph(fmt::format("The GPU could not start the graph: {}.", describe(result)));
+    }
+    for (const BoundLaunch& launch : launches_) launch.start(chosen(stream));
   }
 
   void build_graph() {
@@ -129,7 +173,7 @@ class CudaSession final : public Session {
     for (size_t i = 0; i < launches_.size(); ++i) nodes.push_back({&launches_[i], program_.launches[i].after});
     drop_implied_dependencies(nodes);
     try {
-      graph_ = instantiate_graph(nodes, stream_.get());
+      replay_ = instantiate_graph(nodes, stream_.get());
     } catch (const Error& refusal) {
       give_up_graph(refusal.what());
     }
@@ -137,7 +181,7 @@ class CudaSession final : public Session {
 
   void give_up_graph(std::string_view reason) {
     log::warning("CUDA graph replay is off, so kernels are launched one by one, which is slower. {}", reason);
-    graph_.reset();
+    replay_.reset();
   }
 
   /// An event between two kernels costs more than a small kernel and stops them overlapping. So a step's time is what
@@ -149,7 +193,7 @@ class CudaSession final : public Session {
     for (const BoundLaunch& launch : launches_) {
       prefix.push_back(&launch);
       if (prefixes_.size() < prefix.size()) prefixes_.push_back(instantiate_graph(chain_of(prefix), stream_.get()));
-      const double total = std::max(before, stopwatch_.best_of(2, prefixes_[prefix.size() - 1].get()));
+      const double total = std::max(before, stopwatch_.best_of(2, prefixes_[prefix.size() - 1].executable.get()));
       times.push_back(total - std::exchange(before, total));
     }
     return times;
@@ -171,13 +215,15 @@ class CudaSession final : public Session {
   std::shared_ptr<const LoadedProgram> loaded_;
   const Program& program_;
   CUcontext context_;
+  std::shared_ptr<HostCopier> copier_ = HostCopier::of(context_);
   Owned<CUstream> stream_ = create_stream();
   Buffers buffers_;  // Freeing them waits for the work in flight, so they go before the code that it runs.
+  Lending lending_;
   Stopwatch stopwatch_;
   Owned<CUevent> sleeper_;  // Null if waits spin.
   std::vector<BoundLaunch> launches_;
-  Owned<CUgraphExec> graph_;
-  std::vector<Owned<CUgraphExec>> prefixes_;
+  std::optional<Replay> replay_;
+  std::vector<Replay> prefixes_;
 };
 
 class CudaExecutable final : public Executable {
@@ -217,7 +263,7 @@ std::vector<double> time_alone(const Program& program, int device) {
     Owned<CUgraphExec> graph;
     try {
       const BoundLaunch bound(launch, program.kernels[launch.kernel], residents, buffers);
-      graph = instantiate_graph(chain_of(std::vector(kRepeats, &bound)), stream.get());
+      graph = instantiate_graph(chain_of(std::vector(kRepeats, &bound)), stream.get()).executable;
     } catch (const Error& refusal) {
       log::verbose("{}: {}", program.kernels[launch.kernel].entry, refusal.what());
     }

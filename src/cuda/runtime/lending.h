@@ -1,0 +1,25 @@
+// Decides which of a caller's tensors the kernels use where they lie. The others are copied.
+#pragma once
+
+#include "cuda/runtime/launches.h"
+
+namespace pn::cuda {
+
+class Lending {
+ public:
+  Lending(const Program& program, int device);
+
+  /// The next Buffers::ports. Valid until the next call.
+  const std::vector<std::byte*>& choose(std::span<const Binding> inputs, std::span<const Binding> outputs,
+                                        const Buffers& buffers);
+  /// Those that touch an input or an output.
+  [[nodiscard]] const std::vector<int32_t>& launches() const { return launches_; }
+
+ private:
+  int device_;
+  std::vector<bool> is_fixed_;  // By port. A library's call is captured with its addresses.
+  std::vector<int32_t> launches_;
+  std::vector<std::byte*> chosen_;
+};
+
+}  // namespace pn::cuda
