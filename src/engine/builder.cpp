@@ -159,6 +159,7 @@ accuracy::Runner Builder::truth(const importer::Lowered& model, const accuracy::
 
 const accuracy::Gate& Builder::gate() {
   if (!gate_) {
+    log::verbose("Running the FP32 model on {} samples", gate_samples_.size());
     gate_.emplace(interface_, gate_samples_, truth(pipeline_->model(), gate_samples_), options_.gate);
   }
   return *gate_;
@@ -224,7 +225,9 @@ CheckedEngine Builder::finish(const Compiled& compiled) {
     checked.verdict = known->second;
   } else if (can_run_) {
     const accuracy::Gate& judge = gate();
+    log::verbose("Loading the engine");
     Context context = load(compiled);
+    log::verbose("Judging the engine");
     checked.verdict = judge.judge(runner_of(context));
     if (!checked.verdict.passed()) verdicts_[compiled.variant.plan->fingerprint()] = checked.verdict;
   } else {
