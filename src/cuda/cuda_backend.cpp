@@ -7,6 +7,7 @@
 #include "cuda/lower/schedule.h"
 #include "cuda/lower/spread_reductions.h"
 #include "cuda/lower/survey.h"
+#include "cuda/lower/unfold_patches.h"
 #include "cuda/runtime/plan.h"
 #include "passes/passes.h"
 #include "precision/precision.h"
@@ -64,8 +65,8 @@ class CudaBackend : public Backend {
   }
 
   Advice advise(const Graph& graph, Choices choices, double seconds) override {
-    const std::optional<Graph> spread = spread_reductions(graph, choices);
-    const Context context(spread ? *spread : graph, choices, device_, uses_tf32(choices), cache_);
+    const std::optional<Graph> reshaped = reshape_for_kernels(graph, choices);
+    const Context context(reshaped ? *reshaped : graph, choices, device_, uses_tf32(choices), cache_);
     if (is_general(choices)) return {.sites = choices.sites()};
     lower_units(context);
     return survey_.advise(context, compiler(), choices.sites(), can_time_ ? seconds : 0);
@@ -80,9 +81,22 @@ class CudaBackend : public Backend {
   void use_general_code(std::string_view code) override { general_kernels_ = any_shape::read_kernels(code); }
 
  private:
+  /// Rewrites that follow the choice of precision, since they serve single kernels. Nothing if none applies.
+  std::optional<Graph> reshape_for_kernels(const Graph& graph, Choices& choices) const {
+    if (is_general(choices)) return spread_reductions(graph, choices, {});
+    std::optional<Graph> reshaped;
+    const auto rewrite = [&](const auto& step) {
+      if (auto next = step(reshaped ? *reshaped : graph)) reshaped = std::move(next);
+    };
+    rewrite(unfold_patches);
+    rewrite(unflatten_groups);
+    rewrite([&](const Graph& latest) { return spread_reductions(latest, choices, find_pixel_rows(latest)); });
+    return reshaped;
+  }
+
   Program program_for(const Graph& graph, Choices& choices) {
-    const std::optional<Graph> spread = spread_reductions(graph, choices);
-    const Context context(spread ? *spread : graph, choices, device_, uses_tf32(choices), cache_);
+    const std::optional<Graph> reshaped = reshape_for_kernels(graph, choices);
+    const Context context(reshaped ? *reshaped : graph, choices, device_, uses_tf32(choices), cache_);
     return schedule(is_general(choices) ? any_shape::lower(context) : lower_units(context));
   }
 

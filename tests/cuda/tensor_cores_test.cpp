@@ -89,7 +89,7 @@ std::vector<Tensor> run_plan(const Plan& plan, const std::vector<Tensor>& inputs
 void StoredNet::check(std::string_view family, double tolerance) {
   if (const std::string reason = unavailable_reason(); !reason.empty()) GTEST_SKIP() << reason;
   const DeviceFacts device = device_facts(0);
-  if (family.starts_with("wgmma") && device.capability != 90) GTEST_SKIP() << "needs sm_90";
+  if ((family.starts_with("wgmma") || family == "flashgroup") && device.capability != 90) GTEST_SKIP() << "needs sm_90";
   if ((type_ == DType::BF16 || type_ == DType::F32) && device.capability < 80) GTEST_SKIP() << "needs sm_80";
   for (const auto& [value, range] : labels_) {
     values[value].type = type_;
@@ -148,6 +148,7 @@ INSTANTIATE_TEST_SUITE_P(
         ConvCase{"GemmTf32OneAxis", "gemm", DType::F32, {3, 12, 50}, {.channels = 24, .kernel = 5, .dilation = 2}},
         ConvCase{"GemmInt8", "gemm", DType::I8, {2, 48, 12, 12}, {.channels = 128, .kernel = 3}},
         ConvCase{"GemmUnsigned", "gemm", DType::U8, {1, 40, 12, 2}, {.channels = 32, .kernel = 5}},
+        ConvCase{"GemmVolume", "gemm", DType::F16, {2, 19, 5, 6, 7}, {.channels = 24, .kernel = 3, .stride = 2}},
         ConvCase{"Stem", "stem1", DType::BF16, {2, 3, 37, 41}, {.channels = 24, .kernel = 3}},
         ConvCase{
             "TiledGroupsThreeAxes", "tiled", DType::F32, {2, 24, 5, 6, 7}, {.channels = 22, .kernel = 3, .groups = 2}},
@@ -158,6 +159,28 @@ INSTANTIATE_TEST_SUITE_P(
         ConvCase{
             "WindowsTf32OneAxis", "wgmma.64", DType::F32, {3, 12, 50}, {.channels = 24, .kernel = 5, .dilation = 2}},
         ConvCase{"WindowsInt8", "wgmma.128", DType::U8, {2, 160, 22, 23}, {.channels = 128, .kernel = 3, .stride = 2}},
+        ConvCase{"VolumeRows", "wgmma", DType::F16, {2, 32, 5, 6, 7}, {.channels = 3}},
+        ConvCase{"VolumeWindows", "wgmma.64", DType::F16, {2, 72, 5, 6, 7}, {.channels = 40, .kernel = 3, .stride = 2}},
+        ConvCase{"VolumeWindowsDilated",
+                 "wgmma.64",
+                 DType::I8,
+                 {2, 32, 7, 5, 6},
+                 {.channels = 32, .kernel = 3, .dilation = 2}},
+        ConvCase{"VolumePatch", "wgmma.patch", DType::F16, {2, 32, 4, 15, 16}, {.channels = 32, .kernel = 3}},
+        ConvCase{"VolumePatchStrided",
+                 "wgmma.patch",
+                 DType::BF16,
+                 {2, 1, 5, 32, 31},
+                 {.channels = 32, .kernel = 3, .stride = 2}},
+        ConvCase{
+            "GroupsInPairs", "wgmma.patch", DType::F16, {2, 120, 15, 16}, {.channels = 120, .kernel = 3, .groups = 5}},
+        ConvCase{"GroupsOf56",
+                 "wgmma",
+                 DType::F16,
+                 {1, 224, 9, 9},
+                 {.channels = 224, .kernel = 3, .stride = 2, .groups = 4}},
+        ConvCase{"GroupsThatWiden", "wgmma", DType::U8, {2, 60, 9, 10}, {.channels = 192, .kernel = 3, .groups = 3}},
+        ConvCase{"GroupsPointwise", "wgmma", DType::F32, {2, 30, 70}, {.channels = 21, .groups = 3}},
         ConvCase{"Deep", "wgmma", DType::F16, {1, 512, 7, 7}, {.channels = 128, .kernel = 3}},
         ConvCase{"Patch128Bytes", "wgmma.patch", DType::F16, {2, 128, 20, 23}, {.channels = 64, .kernel = 3}},
         ConvCase{
@@ -239,6 +262,7 @@ TEST(TensorCoreFp8, MultipliesTokens) {
 
 struct AttentionCase {
   const char* name;
+  const char* family;
   DType type;
   int64_t queries, keys, depth, width;
   bool masked;
@@ -263,14 +287,20 @@ TEST_P(TensorCoreAttention, MatchesTheReference) {
   }
   net.output(net.add(op::Attention{0.7}, inputs));
   net.name_layer();
-  net.check("flash");
+  net.check(layer.family);
 }
 
-INSTANTIATE_TEST_SUITE_P(, TensorCoreAttention,
-                         ::testing::Values(AttentionCase{"Image", DType::F16, 100, 400, 32, 64, false},
-                                           AttentionCase{"Masked", DType::F16, 197, 197, 64, 64, true},
-                                           AttentionCase{"LongAndRagged", DType::BF16, 37, 1500, 20, 41, true}),
-                         [](const auto& info) { return info.param.name; });
+INSTANTIATE_TEST_SUITE_P(
+    , TensorCoreAttention,
+    ::testing::Values(AttentionCase{"Image", "flash.", DType::F16, 100, 400, 32, 64, false},
+                      AttentionCase{"Masked", "flash.", DType::F16, 197, 197, 64, 64, true},
+                      AttentionCase{"LongAndRagged", "flash.", DType::BF16, 37, 1500, 20, 41, true},
+                      AttentionCase{"GroupsOnImage", "flashgroup", DType::F16, 100, 400, 32, 64, false},
+                      AttentionCase{"GroupsMasked", "flashgroup", DType::F16, 197, 197, 64, 32, true},
+                      AttentionCase{"GroupsLongAndRagged", "flashgroup", DType::BF16, 137, 900, 20, 41, true},
+                      AttentionCase{"GroupsOfTwoPanels", "flashgroup", DType::F16, 130, 256, 80, 80, false},
+                      AttentionCase{"GroupsOfWideHeads", "flashgroup", DType::F16, 70, 100, 300, 400, false}),
+    [](const auto& info) { return info.param.name; });
 
 }  // namespace
 }  // namespace pn::cuda

@@ -58,16 +58,16 @@ void start_copy(BulkCopy copy, void* address) {
 /// What this driver keeps in a CUtensorMap.
 struct MapRecipe {
   const unsigned char* base;
-  std::array<uint64_t, 4> strides;  // In bytes, with the first axis.
-  std::array<int, 4> extents, box, steps;
-  std::array<int, 2> lower, upper;
+  std::array<uint64_t, 5> strides;  // In bytes, with the first axis.
+  std::array<int, 5> extents, box, steps;
+  std::array<int8_t, 3> lower, upper;
   uint8_t rank, swizzle_bytes;
   bool im2col;
 };
 static_assert(sizeof(MapRecipe) <= sizeof(CUtensorMap));
 
 /// Appends one run along the first axis.
-void read_run(const MapRecipe& map, const std::array<int, 4>& at, std::vector<unsigned char>& bytes) {
+void read_run(const MapRecipe& map, const std::array<int, 5>& at, std::vector<unsigned char>& bytes) {
   bool inside = true;
   const unsigned char* run = map.base;
   for (int axis = 1; axis < map.rank; ++axis) {
@@ -166,16 +166,18 @@ void copy_tensor(void* shared, const void* encoded, int rank, const int* corner,
   if (map.rank != rank || map.im2col != (taps != nullptr)) trap("a copy that does not suit its tensor map");
   if (corner[0] * map.strides[0] % 16 != 0) trap("a tensor copy from a misaligned address");
   BulkCopy copy{static_cast<unsigned char*>(shared), {}, map.swizzle_bytes};
-  std::array<int, 4> at{};
+  std::array<int, 5> at{};
   std::memcpy(at.data(), corner, rank * sizeof(int));
   if (taps != nullptr) {
     for (int pixel = 0; pixel < map.box[1]; ++pixel) {
-      read_run(map, {at[0], at[1] + taps[0], at[2] + taps[1], at[3]}, copy.bytes);
+      std::array<int, 5> tap = at;
+      for (int axis = 1; axis < rank - 1; ++axis) tap[axis] += taps[axis - 1];
+      read_run(map, tap, copy.bytes);
       int axis = 1;
-      for (; axis < 3 && (at[axis] += map.steps[axis]) >= map.extents[axis] + map.upper[axis - 1]; ++axis) {
-        at[axis] = map.lower[axis - 1];
+      for (; axis < rank - 1 && (at[axis] += map.steps[axis]) >= map.extents[axis] + map.upper[axis - 1]; ++axis) {
+        at[axis] = int{map.lower[axis - 1]};
       }
-      if (axis == 3) ++at[3];
+      if (axis == rank - 1) ++at[axis];
     }
   } else {
     for (int axis = 1; axis < rank;) {
@@ -199,7 +201,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* out, CUtensorMapDataType type, cuui
                                 const cuuint64_t* extents, const cuuint64_t* strides, const cuuint32_t* box,
                                 const cuuint32_t* steps, CUtensorMapInterleave, CUtensorMapSwizzle swizzle,
                                 CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
-  if (rank < 2 || rank > 4) return CUDA_ERROR_NOT_SUPPORTED;
+  if (rank < 2 || rank > 5) return CUDA_ERROR_NOT_SUPPORTED;
   emulator::MapRecipe map{.base = static_cast<unsigned char*>(base), .rank = static_cast<uint8_t>(rank)};
   std::copy_n(box, rank, map.box.begin());
   return encode(out, map, type, extents, strides, steps, swizzle);
@@ -210,13 +212,18 @@ CUresult cuTensorMapEncodeIm2col(CUtensorMap* out, CUtensorMapDataType type, cuu
                                  const int* upper, cuuint32_t channels, cuuint32_t pixels, const cuuint32_t* steps,
                                  CUtensorMapInterleave, CUtensorMapSwizzle swizzle, CUtensorMapL2promotion,
                                  CUtensorMapFloatOOBfill) {
-  if (rank != 4) return CUDA_ERROR_NOT_SUPPORTED;
+  if (rank != 4 && rank != 5) return CUDA_ERROR_NOT_SUPPORTED;
   if (channels > 256 || pixels > 1024) return CUDA_ERROR_INVALID_VALUE;
-  const emulator::MapRecipe map{.base = static_cast<unsigned char*>(base),
-                                .box = {static_cast<int>(channels), static_cast<int>(pixels)},
-                                .lower = {lower[0], lower[1]},
-                                .upper = {upper[0], upper[1]},
-                                .rank = 4,
-                                .im2col = true};
+  emulator::MapRecipe map{.base = static_cast<unsigned char*>(base),
+                          .box = {static_cast<int>(channels), static_cast<int>(pixels)},
+                          .rank = static_cast<uint8_t>(rank),
+                          .im2col = true};
+  const int reach = rank == 4 ? 128 : 16;
+  for (size_t axis = 0; axis < rank - 2; ++axis) {
+    const auto [low, high] = std::minmax(lower[axis], upper[axis]);
+    if (low < -reach || high >= reach) return CUDA_ERROR_INVALID_VALUE;
+    map.lower[axis] = static_cast<int8_t>(lower[axis]);
+    map.upper[axis] = static_cast<int8_t>(upper[axis]);
+  }
   return encode(out, map, type, extents, strides, steps, swizzle);
 }

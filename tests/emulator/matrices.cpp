@@ -109,29 +109,43 @@ void finish_load(Warp& warp) {
 }
 
 /// The swizzle is a function of the address.
-Line line_at(uint64_t descriptor, int row) {
+const unsigned char* place_in(uint64_t descriptor, int row, int byte) {
   const uint32_t row_bytes = descriptor >> 56;
-  const uint32_t start =
-      static_cast<uint32_t>(descriptor) * 16 + row / 8 * (descriptor >> 32 & 0xffffff) + row % 8 * row_bytes;
+  const uint32_t address = (descriptor & 0xffff) * 16 + row / 8 * (descriptor >> 32 & 0xffffff) + row % 8 * row_bytes +
+                           byte / row_bytes * (descriptor >> 16 & 0xffff) * 16 + byte % row_bytes;
+  return place.shared + (address ^ (address >> 3 & (row_bytes - 16)));
+}
+
+Line line_at(uint64_t descriptor, int row) {
   Line line;
-  for (size_t half = 0; half < 2; ++half) {
-    const uint32_t address = start + 16 * half;
-    const unsigned char* chunk = place.shared + (address ^ (address >> 3 & (row_bytes - 16)));
+  for (int half = 0; half < 2; ++half) {
+    const unsigned char* chunk = place_in(descriptor, row, 16 * half);
     require_shared(chunk, 16, 16);
     std::memcpy(&line[4 * half], chunk, 16);
   }
   return line;
 }
 
+Line column_at(uint64_t descriptor, int column) {
+  std::array<uint16_t, 16> elements;
+  for (int row = 0; row < 16; ++row) {
+    const unsigned char* element = place_in(descriptor, row, 2 * column);
+    require_shared(element, 2, 2);
+    std::memcpy(&elements[row], element, 2);
+  }
+  return std::bit_cast<Line>(elements);
+}
+
 void finish_product(const Product& product) {
   const int lane = place.thread.x % 32;
   const int row = place.thread.x % 128 / 32 * 16 + lane / 4;
   const int depth = depth_of(product.type);
-  const std::array rows{numbers_of(line_at(product.a, row), product.type),
-                        numbers_of(line_at(product.a, row + 8), product.type)};
+  const auto lines = product.held ? *product.held : std::array{line_at(product.a, row), line_at(product.a, row + 8)};
+  const std::array rows{numbers_of(lines[0], product.type), numbers_of(lines[1], product.type)};
   if (!product.accumulate) std::memset(product.sums, 0, product.columns * 2);
   for (int i = 0; i < product.columns / 4; ++i) {
-    const Numbers column = numbers_of(line_at(product.b, i / 2 * 8 + lane % 4 * 2 + i % 2), weight_type(product.type));
+    const Numbers column = numbers_of((product.held ? column_at : line_at)(product.b, i / 2 * 8 + lane % 4 * 2 + i % 2),
+                                      weight_type(product.type));
     for (int half = 0; half < 2; ++half) {
       float sum = 0;
       for (int k = 0; k < depth; ++k) sum += rows[half][k] * column[k];
@@ -159,6 +173,14 @@ void mma(Element type, void* sums, const unsigned* a, unsigned b0, unsigned b1) 
 void multiply_async(Element type, void* sums, int columns, unsigned long long a, unsigned long long b,
                     bool accumulate) {
   this_thread().products.work.push_back({type, sums, columns, a, b, accumulate});
+}
+void multiply_held(Element type, void* sums, int columns, const unsigned* a, unsigned long long b) {
+  std::array<Line, 2> rows;
+  for (int i = 0; i < 4; ++i) {
+    const unsigned* quad = exchange(a[i]) + place.thread.x % 32 / 4 * 4;
+    std::memcpy(&rows[i % 2][i / 2 * 4], quad, 16);
+  }
+  this_thread().products.work.push_back({type, sums, columns, 0, b, true, rows});
 }
 void commit_products() { this_thread().products.commit(); }
 void wait_for_products(int pending) { this_thread().products.wait(pending, finish_product); }

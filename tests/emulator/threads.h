@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -55,6 +56,8 @@ struct Product {
   int columns;
   uint64_t a, b;
   bool accumulate;
+  /// This lane's two rows of a, if registers hold it. The sum then runs down b's rows.
+  std::optional<std::array<std::array<uint32_t, 8>, 2>> held;
 };
 
 struct Meeting {

@@ -194,6 +194,54 @@ VERIFY(Normalize, ShortAndLongRows) {
   net.slack = 3;
 }
 
+/// As exporters write it, with a scale, a shift for each image and an activation.
+ValueId group_norm(Case& net, ValueId x, int64_t groups, bool centred = true) {
+  const Shape shape = net.shape(x);
+  Shape per_channel(shape.size(), 1);
+  per_channel[1] = shape[1];
+  const ValueId flat = net.reshape(x, {shape[0], groups, element_count(shape) / (shape[0] * groups)});
+  const ValueId scaled =
+      net.times(net.reshape(net.add(op::Normalize{2, 1e-5, centred}, {flat}), shape), net.weights(per_channel));
+  per_channel[0] = shape[0];
+  return net.silu(net.plus(scaled, net.input(per_channel)));
+}
+
+VERIFY(Pixels, GroupNorms) {
+  net.output_through_layer(group_norm(net, net.features({2, 40, 37, 41}), 4));
+  net.output_through_layer(group_norm(net, net.features({1, 64, 9, 11}), 1));
+  net.output(group_norm(net, net.features({3, 18, 50}), 6, false));
+}
+
+VERIFY(Pixels, TwoNormsMeetInOneMap) {
+  const ValueId x = net.features({1, 32, 8, 9});
+  const auto normal = [&](int64_t groups) {
+    return net.reshape(net.add(op::Normalize{2}, {net.reshape(x, {1, groups, 32 * 72 / groups})}), net.shape(x));
+  };
+  net.output_through_layer(net.times(net.plus(normal(2), normal(32)), net.weights({9})));
+  net.output_through_layer(net.minus(normal(4), normal(8)));
+}
+
+VERIFY(Pixels, InstanceNormOfAVolume) {
+  const ValueId x = net.features({2, 24, 9, 12, 13});
+  net.output_through_layer(net.relu(net.plus(net.add(op::Normalize{2}, {x}), x)));
+}
+
+VERIFY(Pixels, LargeMeanKeepsItsVariance) {
+  const ValueId x = net.pool(net.input_within({1, 8, 70, 70}, 1000, 1002), Combine::Max, 1);
+  net.output(net.add(op::Normalize{2}, {x}));
+  net.output(group_norm(net, x, 2));
+  net.fp32_only = true;
+  net.slack = 10;
+}
+
+VERIFY(Pixels, GlobalPoolings) {
+  for (const ValueId x : {net.features({2, 24, 61, 67}), net.features({3, 37, 5, 4})}) {
+    for (const Combine combine : {Combine::Mean, Combine::Max}) {
+      net.output(net.sigmoid(net.add(op::Reduce{combine, {2, 3}}, {x})));
+    }
+  }
+}
+
 VERIFY(Normalize, GroupsOfChannels) {
   const ValueId groups = net.add(op::Normalize{2}, {net.reshape(net.features({2, 16, 5, 7}), {2, 4, 140})});
   net.output_through_layer(net.silu(net.times(net.reshape(groups, {2, 16, 5, 7}), net.weights({16, 1, 1}))));

@@ -10,6 +10,17 @@ void inner_conv(Case& net, const Shape& input, const ConvShape& form) {
 }
 
 VERIFY(Conv, Alone) { net.output(net.conv(net.input({2, 5, 9, 7}), {.channels = 7, .kernel = 3})); }
+VERIFY(Conv, PatchEmbedding) {
+  for (const int64_t patch : {14, 16}) {
+    net.output_through_layer(net.conv(net.input({2, 3, 2 * patch, 3 * patch}),
+                                      {.channels = 48, .kernel = patch, .stride = patch, .pad = 0}));
+  }
+}
+VERIFY(Conv, ActivationOfManyParts) {
+  std::vector<ValueId> parts;
+  for (const int64_t channels : {32, 8, 16, 24}) parts.push_back(net.features({2, channels, 6, 7}));
+  net.output_through_layer(net.conv(net.relu(net.times(net.concat(parts), net.weights({80, 1, 1}))), {.channels = 32}));
+}
 VERIFY(Conv, Pointwise) { inner_conv(net, {1, 64, 9, 11}, {.channels = 96}); }
 VERIFY(Conv, PointwiseStrided) { inner_conv(net, {2, 32, 9, 7}, {.channels = 40, .stride = 2}); }
 VERIFY(Conv, ThreeByThree) { inner_conv(net, {1, 32, 13, 19}, {.channels = 64, .kernel = 3}); }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "kernels/product.cuh"
+#include "kernels/running_softmax.cuh"
 
 template <class Spec>
 struct AttentionTile {
@@ -29,20 +30,7 @@ struct AttentionTile {
       }
     }
   }
-
-  static PN_DEVICE u32 pack(float low, float high) {
-    return kSame<T, f16> ? pack_halves(low, high) : pack_bfloats(low, high);
-  }
 };
-
-/// exp(score - top), where both may be minus infinity.
-PN_DEVICE float softmax_weight(float score, float top) {
-  return fast_exp2((score - (top == lowest<float>() ? 0 : top)) * 1.442695041F);
-}
-
-PN_DEVICE float from_lane_xor(float value, int mask) {
-  return __uint_as_float(shuffle_xor(__float_as_uint(value), mask));
-}
 
 template <class Spec>
 PN_DEVICE void attention(const Spec& spec) {
@@ -89,7 +77,7 @@ PN_DEVICE void attention(const Spec& spec) {
       const int row = min(first_row + warp_row + lane / 4 + i / 2 % 2 * 8, Spec::kQueries - 1);
       const int key = first_key + i / 4 * 8 + lane % 4 * 2 + i % 2;
       masks[i / 4][i % 4] =
-          Spec::kKeys % Tile::kChunk == 0 || key < Spec::kKeys ? spec.mask(head, row, key) : lowest<float>();
+          Spec::kKeys % Tile::kChunk == 0 || key < Spec::kKeys ? spec.mask(head, row, key).at[0] : lowest<float>();
     }
     wait_for_copies<1>();
     sync_block();
@@ -141,8 +129,9 @@ PN_DEVICE void attention(const Spec& spec) {
     const T* const values = stage + Tile::kChunk * Tile::kKeyPitch + key_warp * Spec::kKeysPerWarp * Tile::kValuePitch;
 #pragma unroll
     for (int j = 0; j < kKeyTiles; j += 2) {
-      const u32 a[4] = {Tile::pack(scores[j][0], scores[j][1]), Tile::pack(scores[j][2], scores[j][3]),
-                        Tile::pack(scores[j + 1][0], scores[j + 1][1]), Tile::pack(scores[j + 1][2], scores[j + 1][3])};
+      const u32 a[4] = {pack_pair<T>(scores[j][0], scores[j][1]), pack_pair<T>(scores[j][2], scores[j][3]),
+                        pack_pair<T>(scores[j + 1][0], scores[j + 1][1]),
+                        pack_pair<T>(scores[j + 1][2], scores[j + 1][3])};
 #pragma unroll
       for (int e = 0; e < kValueTiles; e += 2) {
         u32 b[4];

@@ -87,6 +87,14 @@ PN_DEVICE void copy_box(void* shared, const TensorMap& map, int x, int y, int z,
       : "memory");
 }
 
+PN_DEVICE void copy_box(void* shared, const TensorMap& map, int x, int y, int z, int w, int v, Barrier* barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6, %7}], "
+      "[%2];" ::"r"(shared_address(shared)),
+      "l"(&map), "r"(shared_address(barrier)), "r"(x), "r"(y), "r"(z), "r"(w), "r"(v)
+      : "memory");
+}
+
 /// One filter tap, (tap_x, tap_y) from the corner, for a run of windows whose first has its corner at (x, y).
 PN_DEVICE void copy_windows(void* shared, const TensorMap& map, int channel, int x, int y, int image, u16 tap_x,
                             u16 tap_y, Barrier* barrier) {
@@ -94,6 +102,16 @@ PN_DEVICE void copy_windows(void* shared, const TensorMap& map, int channel, int
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(shared_address(shared)),
       "l"(&map), "r"(shared_address(barrier)), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(tap_x), "h"(tap_y)
+      : "memory");
+}
+
+PN_DEVICE void copy_windows(void* shared, const TensorMap& map, int channel, int x, int y, int z, int image, u16 tap_x,
+                            u16 tap_y, u16 tap_z, Barrier* barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(shared_address(shared)),
+      "l"(&map), "r"(shared_address(barrier)), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image), "h"(tap_x), "h"(tap_y),
+      "h"(tap_z)
       : "memory");
 }
 

@@ -5,7 +5,9 @@
 // The sum runs over blocks of kRowBytes of channels and, within each, over the filter's taps. Inputs arrive as
 //   Rows:    consecutive rows of a matrix;
 //   Windows: one tap of consecutive output pixels (im2col);
-//   Patch:   the pixels under squares of 8 x 8 outputs, once for all taps, which each read it from another offset.
+//   Patch:   the pixels under squares of 8 x 8 outputs, once for all taps of one layer of the filter, which each read
+//   it
+//            from another offset.
 // With kSplits > 1, the blocks of a cluster share out the sum of one tile and add it up through shared memory.
 #pragma once
 
@@ -29,11 +31,11 @@ struct Ring {
 template <class Spec>
 struct WarpgroupProduct {
   static constexpr bool kPatch = Spec::kFeed == Feed::Patch;
-  static constexpr int kTaps = Spec::kFilterHeight * Spec::kFilterWidth;
+  static constexpr int kTaps = Spec::kFilterHeight * Spec::kFilterWidth;  // Of one layer.
   static constexpr int kTileRows = 64 * Spec::kGroups * Spec::kSlabs;
   static constexpr int kWarps = 4 * Spec::kGroups;
   /// An input step is one stage of inputs; the stages of weights that it meets hold kTapsPerStage taps each.
-  static constexpr int kInputSteps = Spec::kChannelBlocks * (kPatch ? 1 : kTaps);
+  static constexpr int kInputSteps = Spec::kChannelBlocks * Spec::kFilterLayers * (kPatch ? 1 : kTaps);
   static constexpr int kStepsPerSplit = (kInputSteps + Spec::kSplits - 1) / Spec::kSplits;
   static constexpr int kWeightStepsPerInput = kPatch ? kTaps / Spec::kTapsPerStage : 1;
   static constexpr int kTapBytes = Spec::kColumns * Spec::kRowBytes;
@@ -59,7 +61,7 @@ struct WarpgroupProduct {
   static_assert(sizeof(Shared) <= Spec::kSharedBytes);
 
   struct Pixel {
-    int image, y, x;
+    int image, y, x;  // In a volume, each layer counts as an image.
   };
 
   const Spec& spec;
@@ -155,16 +157,27 @@ struct WarpgroupProduct {
     });
   }
 
+  /// Counts on by one, and says whether that led back to zero.
+  template <int kExtent>
+  static PN_DEVICE bool wraps(int& count) {
+    if (kExtent > 1 && ++count < kExtent) return false;
+    count = 0;
+    return true;
+  }
+
   PN_DEVICE void copy_inputs() const {
-    constexpr int kTapsPerBlock = kPatch ? 1 : kTaps;
+    constexpr int kAcross = kPatch ? 1 : Spec::kFilterWidth, kDown = kPatch ? 1 : Spec::kFilterHeight;
     Ring<Spec::kInputStages> ring;
     for_each_tile([&](int tile, bool first_tile) {
       const Pixel first = first_pixel(tile);
       const int x = first.x * Spec::kStrideX - Spec::kPadX, y = first.y * Spec::kStrideY - Spec::kPadY;
+      const int z = rest(first.image, Spec::kLayers) * Spec::kStrideZ - Spec::kPadZ;
+      const int image = quot(first.image, Spec::kLayers);
       // One thread issues every copy, so it counts rather than divides.
-      int block = quot(first_step, kTapsPerBlock);
-      int tap_y = quot(rest(first_step, kTapsPerBlock), Spec::kFilterWidth);
-      int tap_x = rest(rest(first_step, kTapsPerBlock), Spec::kFilterWidth);
+      int block = quot(first_step, kAcross * kDown * Spec::kFilterLayers);
+      int tap_z = rest(quot(first_step, kAcross * kDown), Spec::kFilterLayers);
+      int tap_y = rest(quot(first_step, kAcross), kDown);
+      int tap_x = rest(first_step, kAcross);
       if (first_tile) await_inputs<Spec>();
 #pragma unroll(kInputsStay || kStepsPerSplit <= 4 ? kStepsPerSplit : 1)
       for (int step = 0; step < kStepsPerSplit; ++step, ring.advance()) {
@@ -178,19 +191,22 @@ struct WarpgroupProduct {
         if constexpr (kPatch) {
           // A stride splits the columns of pixels into planes, so that a tap's eight pixels lie side by side.
           for (int plane = 0; plane < Spec::kStrideX; ++plane) {
-            copy_box(to + plane * (Spec::kInputBytes / Spec::kStrideX), map, channel, x + plane, y, first.image, full);
+            u8* const part = to + plane * (Spec::kInputBytes / Spec::kStrideX);
+            if constexpr (Spec::kVolume) {
+              copy_box(part, map, channel, x + plane, y, z + tap_z * Spec::kDilationZ, image, full);
+            } else {
+              copy_box(part, map, channel, x + plane, y, image, full);
+            }
           }
-        } else if constexpr (Spec::kFeed == Feed::Windows) {
-          copy_windows(to, map, channel, x, y, first.image, tap_x * Spec::kDilationX, tap_y * Spec::kDilationY, full);
-        } else {
+        } else if constexpr (Spec::kFeed == Feed::Rows) {
           copy_box(to, map, channel, tile * kTileRows, full);
+        } else if constexpr (Spec::kVolume) {
+          copy_windows(to, map, channel, x, y, z, image, tap_x * Spec::kDilationX, tap_y * Spec::kDilationY,
+                       tap_z * Spec::kDilationZ, full);
+        } else {
+          copy_windows(to, map, channel, x, y, image, tap_x * Spec::kDilationX, tap_y * Spec::kDilationY, full);
         }
-        if (kTapsPerBlock == 1) {
-          ++block;
-        } else if (++tap_x == Spec::kFilterWidth) {
-          tap_x = 0;
-          if (++tap_y == Spec::kFilterHeight) tap_y = 0, ++block;
-        }
+        if (wraps<kAcross>(tap_x) && wraps<kDown>(tap_y) && wraps<Spec::kFilterLayers>(tap_z)) ++block;
       }
     });
   }

@@ -190,6 +190,24 @@ Scalars KernelWriter::compute_map(const Node& node, const Lanes& lanes, const st
   return results;
 }
 
+std::optional<std::string> KernelWriter::address_among(const Node& concat, const Scalars& tests, Lanes lanes) {
+  const int64_t axis = concat.as<op::Concat>()->axis;
+  const DType type = graph_[concat.inputs[tests.size() - 1]].type;
+  if (std::ssize(lanes) * size_of(type) != 16) return std::nullopt;
+  if (std::ssize(tests) - std::ranges::count(tests, "false") < 2) return std::nullopt;
+  std::string choice;
+  for (size_t part = 0; part < tests.size(); ++part) {
+    const Value& input = graph_[concat.inputs[part]];
+    if (tests[part] != "false") {
+      const auto place = input.type == type && !input.quantization ? address(concat.inputs[part], lanes) : std::nullopt;
+      if (!place) return std::nullopt;
+      choice += tests[part] == "true" ? *place : fmt::format("{} ? {} : ", tests[part], *place);
+    }
+    for (Coords& coords : lanes) coords[axis] = coords[axis] - input.shape[axis];
+  }
+  return choice;
+}
+
 Scalars KernelWriter::compute_concat(const Node& node, const Lanes& lanes) {
   const int64_t axis = node.as<op::Concat>()->axis;
   const auto tests_for = [&](const Coords& coords) {
@@ -204,6 +222,9 @@ Scalars KernelWriter::compute_concat(const Node& node, const Lanes& lanes) {
     return tests;
   };
   return by_runs(lanes, tests_for, [&](const Scalars& tests, Lanes run) {
+    if (const auto from = address_among(node, tests, run)) {
+      return elements_of(code.let("auto", fmt::format("::load<{}>({})", run.size(), *from)), std::ssize(run));
+    }
     Scalars names;
     for (size_t part = 0; part < tests.size(); ++part) {
       const ValueId input = node.inputs[part];

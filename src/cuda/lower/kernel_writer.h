@@ -86,6 +86,9 @@ class KernelWriter {
 
   void touch(BufferId buffer, Access access);
   Scalars compute_map(const Node& node, const Lanes& lanes, const std::map<ValueId, Scalars>& known);
+  /// A pointer into whichever part holds the lanes, so that threads in different parts load together. `tests` say
+  /// whether they lie before the end of each part.
+  std::optional<std::string> address_among(const Node& concat, const Scalars& tests, Lanes lanes);
   Scalars compute_concat(const Node& node, const Lanes& lanes);
   Scalars compute_gather(const Node& node, const Lanes& lanes);
 

@@ -86,7 +86,8 @@ Context::Context(const Graph& graph, Choices& choices, const DeviceFacts& device
       allow_tf32(allow_tf32),
       cache(cache),
       uses(graph),
-      units(graph, uses, choices) {
+      units(graph, uses, choices),
+      pixel_rows(find_pixel_rows(graph)) {
   for (const Value& value : graph.values) {
     if (value.count() <= kMaxIndexed) continue;
     fail("'{}' has {} elements, and the CUDA back end indexes at most {}. Use a smaller batch, or --backend=cpu.",
@@ -128,6 +129,26 @@ BufferId Lowering::add_constant(const Tensor& tensor) {
   return id;
 }
 
+Placement Lowering::reordered_constant(ValueId value, int64_t innermost) {
+  const Value& constant = graph()[value];
+  Shape order = dense_order(constant.rank());
+  std::rotate(order.begin() + innermost, order.begin() + innermost + 1, order.end());
+  const View view = View::in_order(constant.shape, order);
+  const Tensor& source = constant.constant.value();
+  const Tensor packed = context_->cache.packed({source}, fmt::format("innermost {}", innermost), [&] {
+    Tensor moved(source.type(), source.shape());
+    const int64_t bytes = size_of(source.type());
+    const int64_t extent = constant.shape[innermost];
+    const int64_t inner = dense_strides(constant.shape)[innermost];
+    for (int64_t i = 0; i < source.count(); ++i) {
+      const int64_t place = (i / (inner * extent) * inner + i % inner) * extent + i / inner % extent;
+      std::copy_n(source.data() + i * bytes, bytes, moved.data() + place * bytes);
+    }
+    return moved;
+  });
+  return {add_constant(packed), view};
+}
+
 std::optional<Placement> Lowering::placement(ValueId value) {
   if (const auto known = placements_.find(value); known != placements_.end()) return known->second;
   if (const auto& constant = graph()[value].constant) {
@@ -153,15 +174,20 @@ Placement Lowering::make_room(const Shape& shape, const Shape& order, DType type
   return {add_scratch(element_count(padded) * size_of(type)), {shape, View::in_order(padded, order).strides}};
 }
 
-Placement Lowering::allocate(ValueId value, const Shape& order) {
+Placement Lowering::allocate_unpadded(ValueId value, const Shape& order) {
   if (const auto output = output_places_.find(value); output != output_places_.end()) {
     return placements_[value] = output->second;
   }
   const Value& stored = graph()[value];
+  return placements_[value] = {add_scratch(stored.count() * size_of(stored.type)), View::in_order(stored.shape, order)};
+}
+
+Placement Lowering::allocate(ValueId value, const Shape& order) {
+  const Value& stored = graph()[value];
   // Padding a short row would waste more than it gains, unless a convolution is to read it.
-  if (order.empty() || (stored.shape[order.back()] < 8 && !context_->units.feeds_window(value))) {
-    return placements_[value] = {add_scratch(stored.count() * size_of(stored.type)),
-                                 View::in_order(stored.shape, order)};
+  if (output_places_.contains(value) || order.empty() ||
+      (stored.shape[order.back()] < 8 && !context_->units.feeds_window(value))) {
+    return allocate_unpadded(value, order);
   }
   return placements_[value] = make_room(stored.shape, order, stored.type);
 }

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "cuda/lower/build_cache.h"
+#include "cuda/lower/pixel_rows.h"
 #include "cuda/lower/units.h"
 #include "cuda/runtime/device.h"
 #include "cuda/runtime/program.h"
@@ -54,6 +55,7 @@ struct Context {
   BuildCache& cache;
   Uses uses;
   Units units;
+  std::unordered_map<ValueId, PixelRows> pixel_rows;
 };
 
 /// A copy can try out a tactic without harm to the original.
@@ -78,12 +80,16 @@ class Lowering {
 
   /// Makes room for a unit's result, with rows padded to 16 bytes. A graph output is dense whatever the order.
   Placement allocate(ValueId value, const Shape& order);
+  /// For a result whose innermost axes a reader will join.
+  Placement allocate_unpadded(ValueId value, const Shape& order);
   /// Channels-last, as convolutions like it, unless the route says otherwise.
   Placement allocate_image(ValueId value);
   /// Workspace in the arena, with rows padded to 16 bytes.
   Placement make_room(const Shape& shape, const Shape& order, DType type);
   BufferId add_scratch(int64_t bytes);
   BufferId add_constant(const Tensor& tensor);
+  /// A copy of a constant value with one axis moved innermost.
+  Placement reordered_constant(ValueId value, int64_t innermost);
   [[nodiscard]] BufferId output_buffer(size_t index) const { return output_buffers_[index]; }
   [[nodiscard]] BufferId fault_flag() const { return 0; }
 

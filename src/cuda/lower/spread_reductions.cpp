@@ -73,11 +73,12 @@ ValueId normalize_in_steps(Graph& graph, const Node& node, const Shape& axes) {
 
 }  // namespace
 
-std::optional<Graph> spread_reductions(const Graph& graph, Choices& choices) {
+std::optional<Graph> spread_reductions(const Graph& graph, Choices& choices,
+                                       const std::unordered_map<ValueId, PixelRows>& spared) {
   std::optional<Graph> spread;
   for (const Node& node : graph.nodes) {
     const auto* reduce = node.as<op::Reduce>();
-    if (reduce == nullptr && !node.as<op::Normalize>()) continue;
+    if ((reduce == nullptr && !node.as<op::Normalize>()) || spared.contains(node.outputs[0])) continue;
     const Value& input = graph[node.inputs[0]];
     const Shape axes = row_axes(node, input.rank());
     int64_t length = 1;

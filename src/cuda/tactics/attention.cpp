@@ -1,14 +1,10 @@
-// Attention on the tensor cores, for FP16 and BF16.
+// Attention on kernels/attention.cuh, for every GPU with tensor cores.
 #include <algorithm>
 
-#include "cuda/lower/tactic.h"
+#include "cuda/tactics/attention_layer.h"
 
 namespace pn::cuda {
 namespace {
-
-struct AttentionShape {
-  int64_t heads, queries, keys, depth, width;  // Heads over the whole batch.
-};
 
 struct AttentionTile {
   int64_t row_warps, key_warps, keys_per_warp;
@@ -16,7 +12,7 @@ struct AttentionTile {
 
   [[nodiscard]] int64_t chunk() const { return key_warps * keys_per_warp; }
 
-  [[nodiscard]] Geometry geometry(const AttentionShape& shape) const {
+  [[nodiscard]] Geometry geometry(const AttentionLayer& shape) const {
     const int64_t key_pitch = round_up(shape.depth, 16) + 8;
     const int64_t stages = shape.keys > chunk() ? 2 : 1;
     const int64_t operands = 2 * (16 * row_warps * key_pitch + stages * chunk() * (key_pitch + slice + 8));
@@ -25,7 +21,7 @@ struct AttentionTile {
             .shared_bytes = std::max(operands, 4 * 16 * row_warps * key_warps * (slice + 8))};
   }
 
-  [[nodiscard]] double microseconds(const AttentionShape& shape, const DeviceFacts& device) const {
+  [[nodiscard]] double microseconds(const AttentionLayer& shape, const DeviceFacts& device) const {
     const Geometry launch = geometry(shape);
     const int64_t blocks = ceil_div(launch.grid[0] * launch.grid[1] * launch.grid[2], device.multiprocessors);
     const int64_t resident = std::clamp<int64_t>(
@@ -40,76 +36,41 @@ struct AttentionTile {
   }
 };
 
-void emit_attention(Lowering& lowering, const Unit& unit, const AttentionShape& shape, const AttentionTile& tile,
+void emit_attention(Lowering& lowering, const AttentionLayer& shape, const AttentionTile& tile,
                     const std::string& name) {
-  const Graph& graph = lowering.graph();
-  const Node& node = *unit.anchor;
-  const DType type = graph[node.inputs[1]].type;
-  const int64_t heads = graph[unit.result].shape[1];
-  const Shape token_major{0, 2, 1, 3};
-  std::array<Placement, 3> operands;
-  for (size_t i = 0; i < 3; ++i) operands[i] = lowering.require_aligned(node.inputs[i], token_major, type);
-  lowering.allocate(unit.result, token_major);
-
+  const std::array<Placement, 3> operands = shape.place(lowering);
   KernelWriter writer(lowering, "attention.cuh", "attention");
   const Geometry geometry = tile.geometry(shape);
   const int64_t vector = 16 * tile.row_warps * tile.slice / 8 >= geometry.threads ? 8 : 4;
-  writer.alias("Element", type);
-  writer.constant("kQueries", shape.queries);
-  writer.constant("kKeys", shape.keys);
-  writer.constant("kDepth", shape.depth);
-  writer.constant("kWidth", shape.width);
+  shape.write_constants(writer);
   writer.constant("kRowWarps", tile.row_warps);
   writer.constant("kKeyWarps", tile.key_warps);
   writer.constant("kKeysPerWarp", tile.keys_per_warp);
   writer.constant("kSlice", tile.slice);
   writer.constant("kVector", vector);
-  const auto returns = [&](std::string_view signature, const std::function<std::string()>& value) {
-    writer.function(signature);
-    writer.code.line(fmt::format("return {};", value()));
-    writer.code.close();
-  };
-  returns("float scale()", [&] { return literal(node.as<op::Attention>()->scale, DType::F32); });
 
   const Index head = Index::variable("head", shape.heads);
-  const Index row = Index::variable("row", shape.queries);
+  const int64_t heads = shape.heads_in_batch;
   constexpr std::array kNames{std::pair("queries", "kQueryStride"), std::pair("keys", "kKeyStride"),
                               std::pair("values", "kValueStride")};
   for (size_t i = 0; i < 3; ++i) {
     const View& view = operands[i].view;
-    const std::string base = writer.pointer({}, operands[i].buffer, type, Access::Read, view.offset);
+    const std::string base = writer.pointer({}, operands[i].buffer, shape.type, Access::Read, view.offset);
     writer.constant(kNames[i].second, view.shape[2] > 1 ? view.strides[2] : 0);
-    returns(fmt::format("const Element* {}(int head)", kNames[i].first), [&] {
-      return fmt::format("{} + {}", base, (head / heads * view.strides[0] + head % heads * view.strides[1]).text());
-    });
+    writer.function(fmt::format("const Element* {}(int head)", kNames[i].first));
+    writer.code.line(
+        fmt::format("return {} + {};", base, (head / heads * view.strides[0] + head % heads * view.strides[1]).text()));
+    writer.code.close();
   }
-
-  returns("float mask(int head, int row, int key)", [&] {
-    if (node.inputs.size() < 4) return std::string("-0.0F");
-    const Shape& extents = graph[node.inputs[3]].shape;
-    Coords coords{head / heads, head % heads, row, Index::variable("key", shape.keys)};
-    coords.erase(coords.begin(), coords.end() - std::ssize(extents));
-    for (size_t axis = 0; axis < extents.size(); ++axis) coords[axis] = extents[axis] > 1 ? coords[axis] : 0;
-    return writer.read(node.inputs[3], {coords})[0];
-  });
-
-  writer.function("void finish(int head, int row, int vector, const Vec<float, kVector>& result)");
-  const Index column = Index::variable("vector", round_up(shape.width, tile.slice) / vector) * vector;
-  writer.within(column, vector, shape.width, [&](const Index& first, int64_t count) {
-    writer.finish(unit, lanes_along({head / heads, head % heads, row, first}, 3, count), elements_of("result", count));
-  });
-  writer.code.close();
-  writer.launch(geometry, name, {&unit, 1});
+  shape.write_mask(writer, 1);
+  shape.write_finish(writer, tile.slice, vector);
+  writer.launch(geometry, name, {shape.unit, 1});
 }
 
 void offer_attention(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
-  const Unit& unit = context.units.all()[position];
-  if (!unit.anchor->as<op::Attention>()) return;
-  const Value& keys = context.graph[unit.anchor->inputs[1]];
-  const Shape& result = context.graph[unit.result].shape;
-  const AttentionShape shape{result[0] * result[1], result[2], keys.shape[2], keys.shape[3], result[3]};
-  if (keys.type != DType::F16 && (keys.type != DType::BF16 || context.device.capability < 80)) return;
-  if (shape.keys == 0 || shape.depth == 0 || shape.depth > 256 || shape.heads > 65535) return;
+  const auto found = AttentionLayer::of(context, context.units.all()[position]);
+  if (!found || found->depth > 256) return;
+  const AttentionLayer& shape = *found;
 
   const int64_t widest = round_up(ceil_div(shape.width, ceil_div(shape.width, 128)), 16);
   std::vector<int64_t> slices{widest};
@@ -127,7 +88,7 @@ void offer_attention(const Context& context, int64_t position, std::vector<Candi
         if (tile.geometry(shape).shared_bytes > context.device.shared_bytes_per_block) continue;
         const std::string name = fmt::format("flash.{}x{}.k{}x{}", 16 * row_warps, slice, key_warps, keys_per_warp);
         candidates.push_back({name, tile.microseconds(shape, context.device),
-                              [=, &unit](Lowering& lowering) { emit_attention(lowering, unit, shape, tile, name); }});
+                              [=](Lowering& lowering) { emit_attention(lowering, shape, tile, name); }});
       }
     }
   }

@@ -64,8 +64,9 @@ class BatchedProduct {
     const auto innermost = [&](size_t input, const Shape& shape) {
       return innermost_axis(lowering.memory_order(node.inputs[input]), shape);
     };
-    write_operand(writer, 0, tile, conv_ ? innermost(0, left_) == 1 : innermost(0, left_) == std::ssize(left_) - 1);
-    write_operand(writer, 1, tile, conv_ != nullptr || innermost(1, right_) != std::ssize(right_) - 1);
+    write_operand(writer, lowering, 0, tile,
+                  conv_ ? innermost(0, left_) == 1 : innermost(0, left_) == std::ssize(left_) - 1);
+    write_operand(writer, lowering, 1, tile, conv_ != nullptr || innermost(1, right_) != std::ssize(right_) - 1);
     write_finish(writer, tile);
     writer.launch({.grid = {matrices_ * ceil_div(rows_, tile) * ceil_div(columns_, tile), 1, 1},
                    .shared_bytes = 2 * tile * (step_depth() * size_of(type_) + 16),
@@ -111,7 +112,14 @@ class BatchedProduct {
     return coords;
   }
 
-  void write_operand(KernelWriter& writer, size_t side, int64_t tile, bool along_sum) const {
+  /// Constant ones from a copy with the input channels innermost, so that a vector along the sum is one load.
+  Scalars read_weights(KernelWriter& writer, Lowering& lowering, const Lanes& lanes) const {
+    const ValueId weights = unit_->anchor->inputs[1];
+    if (!lowering.graph()[weights].constant) return writer.read(weights, lanes);
+    return writer.load(weights, lowering.reordered_constant(weights, 1), lanes);
+  }
+
+  void write_operand(KernelWriter& writer, Lowering& lowering, size_t side, int64_t tile, bool along_sum) const {
     const int64_t lines = side == 0 ? rows_ : columns_;
     const int64_t width = std::gcd(along_sum ? (conv_ ? right_[1] : depth_) : lines, 16 / size_of(type_));
     const int64_t line_width = along_sum ? 1 : width;
@@ -121,16 +129,36 @@ class BatchedProduct {
     writer.constant(fmt::format("{}Width", prefix), width);
     writer.function(
         fmt::format("Vec<float, {}> {}(int matrix, int line, int depth)", width, side == 0 ? "left" : "right"));
-    if (lines % tile != 0) writer.code.line(fmt::format("if (line >= {}) return {{}};", lines / line_width));
-    if (depth_ % step_depth() != 0)
-      writer.code.line(fmt::format("if (depth >= {}) return {{}};", depth_ / depth_width));
-    const Index line = Index::variable("line", lines / line_width) * line_width;
-    const Index depth = Index::variable("depth", depth_ / depth_width) * depth_width;
+    // What lies outside is loaded from inside and then dropped, since a branch would make each load wait for the last.
+    Code& code = writer.code;
+    Scalars tests;
+    const auto kept_inside = [&](const Index& at, int64_t extent) {
+      if (at.low() >= 0 && at.high() < extent) return at;
+      tests.push_back(fmt::format("inside({}, {})", at.text(), extent));
+      return Index::variable(code.let("int", fmt::format("clamp_index({}, {})", at.text(), extent)), extent);
+    };
+    const Index line =
+        kept_inside(Index::variable("line", round_up(lines, tile) / line_width), lines / line_width) * line_width;
+    const Index depth =
+        kept_inside(Index::variable("depth", round_up(depth_, step_depth()) / depth_width), depth_ / depth_width) *
+        depth_width;
     Lanes lanes;
     for (int64_t i = 0; i < width; ++i)
       lanes.push_back(in_operand(side, line + (along_sum ? 0 : i), depth + (along_sum ? i : 0)));
-    writer.code.line(fmt::format(
-        "return {};", vector_of(DType::F32, writer.read_padded(unit_->anchor->inputs[side], lanes, "0.0F"))));
+    if (conv_ != nullptr && side == 0 && along_sum) {
+      for (size_t axis = 2; axis < left_.size(); ++axis) {
+        const Index at = kept_inside(lanes[0][axis], left_[axis]);
+        for (Coords& coords : lanes) coords[axis] = at;
+      }
+    }
+    Scalars values = conv_ != nullptr && side == 1 && along_sum
+                         ? read_weights(writer, lowering, lanes)
+                         : writer.read_padded(unit_->anchor->inputs[side], lanes, "0.0F");
+    if (!tests.empty()) {
+      const std::string exists = code.let("bool", joined(tests, " & "));
+      for (std::string& value : values) value = fmt::format("{} ? {} : 0.0F", exists, value);
+    }
+    code.line(fmt::format("return {};", vector_of(DType::F32, values)));
     writer.code.close();
   }
 

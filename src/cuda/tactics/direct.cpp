@@ -36,27 +36,6 @@ Tap locate_tap(Code& code, const op::Window& window, bool transposed, const Coor
   return found;
 }
 
-/// Weights with their output channels innermost, so that a thread's vector of them is one load.
-Placement output_major_weights(Lowering& lowering, ValueId id, int64_t output_axis) {
-  const Value& weights = lowering.graph()[id];
-  Shape order = dense_order(weights.rank());
-  std::rotate(order.begin() + output_axis, order.begin() + output_axis + 1, order.end());
-  const View view = View::in_order(weights.shape, order);
-  const Tensor& source = weights.constant.value();
-  const Tensor packed = lowering.context().cache.packed({source}, fmt::format("direct {}", output_axis), [&] {
-    Tensor moved(source.type(), source.shape());
-    const int64_t bytes = size_of(source.type());
-    const int64_t outputs = weights.shape[output_axis];
-    const int64_t inner = dense_strides(weights.shape)[output_axis];
-    for (int64_t i = 0; i < source.count(); ++i) {
-      const int64_t place = (i / (inner * outputs) * inner + i % inner) * outputs + i / inner % outputs;
-      std::copy_n(source.data() + i * bytes, bytes, moved.data() + place * bytes);
-    }
-    return moved;
-  });
-  return {lowering.add_constant(packed), view};
-}
-
 class DirectKernel {
  public:
   DirectKernel(Lowering& lowering, const Unit& unit, int64_t widest)
@@ -181,11 +160,10 @@ class DirectKernel {
     }
     Scalars inputs = writer_.read(node_.inputs[0], of_input);
     for (std::string& input : inputs) input = tap.choose(input, literal(0, input_.logical_type()));
-    const ValueId weights = node_.inputs[1];
-    return products(inputs,
-                    graph_[weights].constant && graph_[weights].count() > 0
-                        ? writer_.load(weights, output_major_weights(lowering_, weights, conv ? 0 : 1), of_weights)
-                        : writer_.read(weights, of_weights));
+    const ValueId weights = node_.inputs[1];  // With output channels innermost, a thread's vector of them is one load.
+    return products(inputs, graph_[weights].constant && graph_[weights].count() > 0
+                                ? writer_.load(weights, lowering_.reordered_constant(weights, conv ? 0 : 1), of_weights)
+                                : writer_.read(weights, of_weights));
   }
 
   Lowering& lowering_;

@@ -183,7 +183,7 @@ void offer_libraries(const Context& context, int64_t position, std::vector<Candi
   const Unit& unit = context.units.all()[position];
   const auto found = Product::of(context, unit);
   // The libraries need a real GPU, and store their sums in the type that they multiply in.
-  if (!found || found->element_size() == 1 || context.device.name == "Emulated GPU") return;
+  if (!found || !found->is_plain() || found->element_size() == 1 || context.device.name == "Emulated GPU") return;
   if (context.graph[unit.anchor->outputs[0]].type != found->input_type || found->depth % 8 != 0 ||
       found->channels % 8 != 0)
     return;

@@ -11,6 +11,7 @@ namespace pn::cuda {
 namespace {
 
 constexpr int64_t kMostBiases = 64;
+constexpr int64_t kLeastGroupDepth = 8;  // Narrower groups would be mostly zeros.
 
 int64_t channel_axis(const Product& product, const Value& value) {
   return product.is_convolution ? 1 : value.rank() - 1;
@@ -49,12 +50,12 @@ std::optional<DType> multiplied_type(const Context& context, const Value& input,
 std::vector<Part> parts_in_place(const Context& context, const Product& product) {
   const Value& whole = context.graph[product.input];
   std::vector<Part> parts = context.parts(product.input, channel_axis(product, whole));
-  const bool usable = parts.size() <= 8 && std::ranges::all_of(parts, [&](const Part& part) {
+  const bool usable = parts.size() <= (product.groups > 1 ? 1 : 8) && std::ranges::all_of(parts, [&](const Part& part) {
                         const Value& value = context.graph[part.value];
                         return value.type == product.input_type && value.quantization == whole.quantization &&
                                part.first * product.element_size() % 16 == 0;
                       });
-  return usable ? parts : std::vector<Part>{{product.input, 0, product.depth}};
+  return usable ? parts : std::vector<Part>{{product.input, 0, product.depth * product.groups}};
 }
 
 template <class T>
@@ -74,11 +75,14 @@ void pack_weights(const Product& product, const WeightLayout& layout, const Tens
       const int64_t swizzle = column * layout.row_bytes / 128 % per_row;
       std::byte* row =
           packed.data() + ((channel / layout.columns * lines + line) * layout.columns + column) * layout.row_bytes;
+      const int64_t own_first =
+          channel % product.bundle_channels() / (product.channels / product.groups) * product.depth;
       for (int64_t unit = 0; unit < per_row; ++unit) {
         const DepthRun run = layout.runs[line * per_row + unit];
         T* to = reinterpret_cast<T*>(row + (unit ^ swizzle) * 16);
-        for (int64_t i = 0; i < run.count; ++i) {
-          to[i] = from[channel * channel_stride + (run.first + i) * depth_stride + run.tap];
+        const int64_t first = run.first - own_first;
+        for (int64_t i = std::max<int64_t>(0, -first); i < std::min(run.count, product.depth - first); ++i) {
+          to[i] = from[channel * channel_stride + (first + i) * depth_stride + run.tap];
           if constexpr (sizeof(T) == 4) {  // The tensor cores would truncate to TF32.
             if ((to[i] & 0x7fffffffU) < 0x7f7ff000U) to[i] = (to[i] + 0x1000U) & ~0x1fffU;
           }
@@ -210,6 +214,12 @@ std::vector<ValueId> write_fetch(KernelWriter& writer, const Graph& graph, const
   return fetched;
 }
 
+/// The fewest groups whose channels fill whole tiles of columns, and whose inputs start on 16-byte boundaries.
+int64_t groups_in_bundle(const Product& product) {
+  const int64_t for_columns = 16 / std::gcd<int64_t>(16, product.channels / product.groups);
+  return std::max(for_columns, 16 / std::gcd<int64_t>(16, product.depth * product.element_size()));
+}
+
 }  // namespace
 
 int64_t ProductAxis::clipped_after() const {
@@ -233,7 +243,7 @@ std::optional<Product> Product::of(const Context& context, const Unit& unit) {
   product.channels = result.shape[channel_axis(product, result)];
   if (conv != nullptr) {
     const Value& bias = graph[node.inputs[2]];
-    if (conv->groups != 1 || input.rank() > 4 || !bias.constant || bias.quantization) return std::nullopt;
+    if (!bias.constant || bias.quantization) return std::nullopt;
     const op::Window& window = conv->window;
     const auto axis_of = [&](int64_t i) {
       return ProductAxis{input.shape[i + 2],  result.shape[i + 2],  weights.shape[i + 2], window.strides[i],
@@ -241,7 +251,13 @@ std::optional<Product> Product::of(const Context& context, const Unit& unit) {
     };
     product.images = input.shape[0];
     product.x = axis_of(input.rank() - 3);
-    if (input.rank() == 4) product.y = axis_of(0);
+    if (input.rank() >= 4) product.y = axis_of(input.rank() - 4);
+    product.is_volume = input.rank() == 5;
+    if (product.is_volume) product.z = axis_of(0);
+    product.groups = conv->groups;
+    product.depth /= product.groups;
+    if (product.groups > 1 && product.depth < kLeastGroupDepth) return std::nullopt;
+    if (product.groups > 1) product.bundled = groups_in_bundle(product);
   } else {
     if (weights.count() != product.depth * product.channels) return std::nullopt;
     product.x.input = product.x.output = input.count() / product.depth;
@@ -250,7 +266,7 @@ std::optional<Product> Product::of(const Context& context, const Unit& unit) {
   product.result_size = size_of(result.type);
   product.channel_constants = weights.quantization ? 1 : 0;
   product.zero_point = weights.quantization && input.quantization ? input.quantization->zero_point : 0;
-  if (product.biases() > kMostBiases) return std::nullopt;
+  if (product.biases() > kMostBiases || (product.is_volume && product.zero_point != 0)) return std::nullopt;
   for (const ValueId other : other_inputs(unit)) {
     if (is_channel_constant(graph, product, other)) {
       ++product.channel_constants;
@@ -264,7 +280,9 @@ std::optional<Product> Product::of(const Context& context, const Unit& unit) {
 }
 
 bool Product::is_pointwise() const {
-  return taps() == 1 && x.stride * y.stride == 1 && x.output == x.input && y.output == y.input;
+  return taps() == 1 && std::ranges::all_of(std::array{z, y, x}, [](const ProductAxis& axis) {
+           return axis.stride == 1 && axis.output == axis.input;
+         });
 }
 
 Shape Product::order(const Graph& graph, ValueId value) const {
@@ -272,15 +290,16 @@ Shape Product::order(const Graph& graph, ValueId value) const {
 }
 
 double Product::bytes() const {
-  const int64_t pixels = std::min(images * y.input * x.input, rows() * taps());
-  return double(element_size()) * depth * (pixels + taps() * channels) +
+  const int64_t pixels = std::min(images * z.input * y.input * x.input, rows() * taps());
+  return double(element_size()) * depth * (pixels * groups + taps() * channels) +
          double(rows()) * channels * (result_size + operand_size);
 }
 
 std::string Product::key() const {
-  std::string text = fmt::format("{} {} {} {} {} {} {} {}", is_convolution, name_of(input_type), images, channels,
-                                 result_size, operand_size, table_rows(), epilogue_work);
-  for (const ProductAxis& a : {y, x}) {
+  std::string text =
+      fmt::format("{} {} {} {} {} {} {} {} {} {}", is_convolution, is_volume, groups, name_of(input_type), images,
+                  channels, result_size, operand_size, table_rows(), epilogue_work);
+  for (const ProductAxis& a : {z, y, x}) {
     text += fmt::format(" {} {} {} {} {} {}", a.input, a.output, a.filter, a.stride, a.dilation, a.pad_before);
   }
   for (const Part& part : parts) text += fmt::format(" {}", part.count);
@@ -292,7 +311,8 @@ int64_t Product::vector(int64_t columns) const { return std::gcd(std::max<int64_
 void write_weights(KernelWriter& writer, Lowering& lowering, const Product& product, const WeightLayout& layout) {
   const Tensor& weights = *lowering.graph()[product.unit->anchor->inputs[1]].constant;
   Writer recipe;
-  recipe(layout.columns, layout.vector, layout.row_bytes, product.channels, product.is_convolution, product.taps());
+  recipe(layout.columns, layout.vector, layout.row_bytes, product.channels, product.is_convolution, product.taps(),
+         product.groups, product.bundled);
   recipe.raw(layout.runs.data(), layout.runs.size() * sizeof(DepthRun));
   const Tensor packed = lowering.context().cache.packed({weights}, "product " + sha256(recipe.bytes()), [&] {
     Tensor bytes(DType::U8, {round_up(product.channels, layout.columns), std::ssize(layout.runs), 16});
@@ -391,8 +411,9 @@ std::optional<int64_t> row_stride(const View& view, const Shape& order) {
 void write_geometry(KernelWriter& writer, const Product& product) {
   writer.alias("Element", product.input_type);
   writer.constant("kRows", product.rows());
-  for (const auto& [axis, letter, extent] :
-       {std::tuple(product.y, "Y", "Height"), std::tuple(product.x, "X", "Width")}) {
+  writer.constant("kVolume", product.is_volume ? 1 : 0);
+  for (const auto& [axis, letter, extent] : {std::tuple(product.z, "Z", "Layers"), std::tuple(product.y, "Y", "Height"),
+                                             std::tuple(product.x, "X", "Width")}) {
     writer.constant(fmt::format("k{}", extent), axis.output);
     writer.constant(fmt::format("kFilter{}", extent), axis.filter);
     writer.constant(fmt::format("kStride{}", letter), axis.stride);

@@ -26,17 +26,26 @@ struct Product {
   ValueId input = kNone;
   DType input_type = DType::F16;  // As multiplied.
   int64_t images = 1;
-  ProductAxis y, x;
-  int64_t depth = 0, channels = 0;  // Of the input and of the result.
-  std::vector<Part> parts;          // Of the input, each from a 16-byte boundary.
-  int64_t result_size = 2;          // Bytes for each element.
-  int64_t operand_size = 0;         // The same for the epilogue's other full-sized inputs, together.
-  int64_t channel_constants = 0;    // The table's rows besides the biases.
-  int32_t zero_point = 0;           // Of the input, as multiplied.
-  int64_t epilogue_work = 0;        // Instructions for each element.
+  ProductAxis z, y, x;
+  bool is_volume = false;           // Whether the tensors have the axis z.
+  int64_t depth = 0, channels = 0;  // Of the input that one result sums, and of the result.
+  /// A grouped convolution goes as bundles of groups, each a dense product whose weights are zero between its groups.
+  int64_t groups = 1, bundled = 1;
+  std::vector<Part> parts;        // Of the input, each from a 16-byte boundary.
+  int64_t result_size = 2;        // Bytes for each element.
+  int64_t operand_size = 0;       // The same for the epilogue's other full-sized inputs, together.
+  int64_t channel_constants = 0;  // The table's rows besides the biases.
+  int32_t zero_point = 0;         // Of the input, as multiplied.
+  int64_t epilogue_work = 0;      // Instructions for each element.
 
-  [[nodiscard]] int64_t rows() const { return images * y.output * x.output; }
-  [[nodiscard]] int64_t taps() const { return y.filter * x.filter; }
+  [[nodiscard]] int64_t rows() const { return images * z.output * y.output * x.output; }
+  [[nodiscard]] int64_t plane_taps() const { return y.filter * x.filter; }
+  [[nodiscard]] int64_t taps() const { return z.filter * plane_taps(); }
+  /// Neither grouped nor of three axes.
+  [[nodiscard]] bool is_plain() const { return groups == 1 && !is_volume; }
+  [[nodiscard]] int64_t bundle_channels() const { return channels / groups * bundled; }
+  /// How many of a part's channels the products of one bundle run over.
+  [[nodiscard]] int64_t summed(const Part& part) const { return groups > 1 ? depth * bundled : part.count; }
   [[nodiscard]] int64_t element_size() const { return size_of(input_type); }
   /// Copies pad with zeros, not with the zero point, so its share of the bias depends on how a window is clipped.
   [[nodiscard]] int64_t biases() const { return zero_point == 0 ? 1 : y.zones() * x.zones(); }
@@ -59,7 +68,7 @@ bool is_channel_constant(const Graph& graph, const Product& product, ValueId inp
 /// The distance between consecutive rows, if one number gives it. `order` ends with the channels.
 std::optional<int64_t> row_stride(const View& view, const Shape& order);
 
-/// `count` input channels from `first` on, at one tap.
+/// `count` input channels of a bundle from `first` on, at one tap.
 struct DepthRun {
   int64_t tap = 0, first = 0, count = 0;
 };

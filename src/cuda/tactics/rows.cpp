@@ -66,31 +66,6 @@ void write_reduce(KernelWriter& writer, const Unit& unit, const RowLayout& layou
   writer.code.close();
 }
 
-/// The epilogue's constants get a function of their own, so that the kernel can load them early.
-void write_whole_row_finish(KernelWriter& writer, const Graph& graph, const Unit& unit, const RowLayout& layout) {
-  std::map<ValueId, Scalars> known;
-  for (const ValueId input : unit.epilogue ? unit.epilogue->inputs : std::vector<ValueId>{}) {
-    if (graph[input].constant) known[input] = {};
-  }
-  Scalars fields;
-  for (const auto& [input, names] : known) {
-    fields.push_back(fmt::format("Vec<{}, kWidth> at{};", register_name(graph[input].logical_type()), fields.size()));
-  }
-  writer.code.line(fmt::format("struct Constants {{ {} }};", joined(fields, " ")));
-  writer.function("Constants constants(int row, int vector)");
-  Scalars loaded;
-  for (auto& [input, names] : known) {
-    names = elements_of(fmt::format("early.at{}", loaded.size()), layout.along.width);
-    loaded.push_back(vector_of(graph[input].logical_type(), writer.read_broadcast(input, layout.lanes())));
-  }
-  writer.code.line(fmt::format("return {{{}}};", joined(loaded)));
-  writer.code.close();
-  writer.function("void finish(int row, int vector, const Vec<Element, kWidth>& values, const Constants& early)");
-  writer.write(unit.result, layout.lanes(),
-               writer.apply_epilogue(unit, layout.lanes(), elements_of("values", layout.along.width), known));
-  writer.code.close();
-}
-
 void emit_rows(Lowering& lowering, const Unit& unit, int spread, const std::string& name) {
   const Node& node = *unit.anchor;
   const DType type = lowering.graph()[node.inputs[0]].logical_type();
@@ -127,7 +102,9 @@ void emit_rows(Lowering& lowering, const Unit& unit, int spread, const std::stri
       writer.code.line(
           fmt::format("PN_DEVICE Element epsilon() const {{ return {}; }}", literal(normalize->epsilon, type)));
     }
-    write_whole_row_finish(writer, lowering.graph(), unit, layout);
+    const auto is_constant = [&](ValueId input) { return lowering.graph()[input].constant.has_value(); };
+    write_row_finish(writer, lowering.graph(), unit, layout.lanes(), is_constant, "int row, int vector",
+                     "int row, int vector");
   } else {
     write_reduce(writer, unit, layout, type);
   }
@@ -143,7 +120,11 @@ const RegisterTactic kRows([](const Context& context, int64_t position, std::vec
   const Node& node = *unit.anchor;
   if (!node.as<op::Reduce>() && !node.as<op::ArgExtreme>() && !node.as<op::Softmax>() && !node.as<op::Normalize>())
     return;
-  const double time = streaming_microseconds(context.device, static_cast<double>(describe(context, {&unit, 1}).bytes));
+  double time = streaming_microseconds(context.device, static_cast<double>(describe(context, {&unit, 1}).bytes));
+  // A thread here takes such a row one scattered element at a time.
+  if (const auto rows = context.pixel_rows.find(node.outputs[0]); rows != context.pixel_rows.end()) {
+    time += double(rows->second.pixels * rows->second.group) * (node.as<op::Normalize>() ? 0.02 : 0.004);
+  }
   for (const auto& [name, spread] : {std::pair{"rows", 0}, {"rows.narrow", -1}, {"rows.wide", 1}, {"rows.wider", 2}}) {
     candidates.push_back(
         {name, time + 0.3 + 0.05 * std::abs(spread),
@@ -152,6 +133,31 @@ const RegisterTactic kRows([](const Context& context, int64_t position, std::vec
 });
 
 }  // namespace
+
+void write_row_finish(KernelWriter& writer, const Graph& graph, const Unit& unit, const Lanes& lanes,
+                      const std::function<bool(ValueId)>& is_early, std::string_view early_place,
+                      std::string_view place) {
+  std::map<ValueId, Scalars> known;
+  for (const ValueId input : unit.epilogue ? unit.epilogue->inputs : std::vector<ValueId>{}) {
+    if (input != unit.anchor->outputs[0] && is_early(input)) known[input] = {};
+  }
+  Scalars fields;
+  for (const auto& [input, names] : known) {
+    fields.push_back(fmt::format("Vec<{}, kWidth> at{};", register_name(graph[input].logical_type()), fields.size()));
+  }
+  writer.code.line(fmt::format("struct Constants {{ {} }};", joined(fields, " ")));
+  writer.function(fmt::format("Constants constants({})", early_place));
+  Scalars loaded;
+  for (auto& [input, names] : known) {
+    names = elements_of(fmt::format("early.at{}", loaded.size()), std::ssize(lanes));
+    loaded.push_back(vector_of(graph[input].logical_type(), writer.read_broadcast(input, lanes)));
+  }
+  writer.code.line(fmt::format("return {{{}}};", joined(loaded)));
+  writer.code.close();
+  writer.function(fmt::format("void finish({}, const Vec<Element, kWidth>& values, const Constants& early)", place));
+  writer.write(unit.result, lanes, writer.apply_epilogue(unit, lanes, elements_of("values", std::ssize(lanes)), known));
+  writer.code.close();
+}
 
 Shape row_axes(const Node& node, int64_t rank) {
   if (const auto* reduce = node.as<op::Reduce>()) return reduce->axes;

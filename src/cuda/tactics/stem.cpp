@@ -214,7 +214,9 @@ void offer_stem_tiles(const Context& context, StemPlan plan, std::vector<Candida
 
 void offer_stem(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
   const auto product = Product::of(context, context.units.all()[position]);
-  if (!product || !product->is_convolution || context.graph[product->input].rank() != 4 || product->depth > 4) return;
+  if (!product || !product->is_plain() || !product->is_convolution || context.graph[product->input].rank() != 4 ||
+      product->depth > 4)
+    return;
   if (product->input_type == DType::F32 || product->input_type == DType::F8E4M3 ||
       product->x.dilation * product->y.dilation != 1)
     return;

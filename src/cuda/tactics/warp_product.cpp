@@ -110,11 +110,12 @@ void write_copy_input(KernelWriter& writer, Lowering& lowering, const Product& p
   Scalars tests{unit.below(per_tap * product.taps())};
   Coords coords;
   if (product.is_convolution) {
-    const Coords pixel = unflatten(row, {product.images, product.y.output, product.x.output});
-    const Coords tap = unflatten(unit / per_tap, {product.y.filter, product.x.filter});
+    const std::array axes{product.z, product.y, product.x};
+    const Coords pixel = unflatten(row, {product.images, product.z.output, product.y.output, product.x.output});
+    const Coords tap = unflatten(unit / per_tap, {product.z.filter, product.y.filter, product.x.filter});
     coords.push_back(pixel[0]);
-    for (size_t i = 4 - shape.size(); i < 2; ++i) {
-      const ProductAxis& axis = i == 0 ? product.y : product.x;
+    for (size_t i = 5 - shape.size(); i < 3; ++i) {
+      const ProductAxis& axis = axes[i];
       const Index at = pixel[i + 1] * axis.stride + tap[i] * axis.dilation - axis.pad_before;
       if (at.low() < 0 || at.high() >= axis.input)
         tests.push_back(fmt::format("inside({}, {})", at.text(), axis.input));
@@ -188,7 +189,7 @@ void emit_warp_product(Lowering& lowering, const Product& product, const WarpTil
 
 void offer_warp_product(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
   const auto found = Product::of(context, context.units.all()[position]);
-  if (!found || found->input_type == DType::F8E4M3) return;
+  if (!found || found->groups > 1 || found->input_type == DType::F8E4M3) return;
   const auto product = std::make_shared<const Product>(*found);
   const double copying = copying_microseconds(context, *product, true);
   for (const WarpTile& tile :

@@ -7,7 +7,6 @@
 namespace pn::cuda {
 namespace {
 
-const Knob kWarpgroups({.name = "cuda:wgmma", .help = "Offer Hopper's warpgroup kernels for products (sm_90)."});
 const Knob kAlternateRows({.name = "cuda:alternate_rows",
                            .help = "Work through a large layer from the end that its producer wrote last, which is "
                                    "still in the L2 cache."});
@@ -39,21 +38,31 @@ TensorMap map_of_part(const Product& product, const WarpgroupTile& tile, const P
     map.byte_strides = {row_stride(view, order).value_or(0) * size};
     return map;
   }
-  map.extents = {part.count, x.input, y.input, product.images};
-  const Shape strides{view.strides.back(), view.strides[2], view.strides[0]};
+  std::vector axes{x, y};
+  Shape strides{view.strides.back(), view.strides.end()[-2]};
+  if (product.is_volume) axes.push_back(product.z), strides.push_back(view.strides[2]);
+  strides.push_back(view.strides[0]);
+  map.extents = {part.count};
+  for (const ProductAxis& axis : axes) map.extents.push_back(axis.input);
+  map.extents.push_back(product.images);
   int64_t span = round_up(part.count * size, 16);
-  for (size_t axis = 0; axis < 3; ++axis) {
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
     map.byte_strides.push_back(map.extents[axis + 1] > 1 ? strides[axis] * size : span);
     span = map.byte_strides.back() * map.extents[axis + 1];
   }
   if (tile.patch) {
-    map.box = {tile.row_bytes / size, tile.patch_width * x.stride, tile.patch_height, 1};
-    map.element_strides = {1, x.stride, 1, 1};
+    map.box = {tile.row_bytes / size, tile.patch_width * x.stride, tile.patch_height};
+    map.box.resize(map.extents.size(), 1);
+    map.element_strides = {1, x.stride};
   } else {
-    map.element_strides = {1, x.stride, y.stride, 1};
-    map.lower_corner = {-x.pad_before, -y.pad_before};
-    map.upper_corner = {x.pad_after - (x.filter - 1) * x.dilation, y.pad_after - (y.filter - 1) * y.dilation};
+    map.element_strides = {1};
+    for (const ProductAxis& axis : axes) {
+      map.element_strides.push_back(axis.stride);
+      map.lower_corner.push_back(-axis.pad_before);
+      map.upper_corner.push_back(axis.pad_after - (axis.filter - 1) * axis.dilation);
+    }
   }
+  map.element_strides.resize(map.extents.size(), 1);
   return map;
 }
 
@@ -70,14 +79,19 @@ std::vector<DepthRun> write_sources(KernelWriter& writer, const Graph& graph, co
     const Part& part = product.parts[i];
     writer.tensor_map(fmt::format("map{}", i), places[i].buffer,
                       map_of_part(product, tile, part, places[i].view, product.order(graph, part.value)), Access::Read);
+    const int64_t count = product.summed(part);
     writer.code.line(fmt::format("channel = (block - {}) * {};", blocks, per_block));
-    blocks += ceil_div(part.count, per_block);
+    if (product.groups > 1) {
+      writer.code.line(
+          fmt::format("channel += quot(blockIdx.x, {}) * {};", product.bundle_channels() / tile.columns, count));
+    }
+    blocks += ceil_div(count, per_block);
     writer.code.line(i + 1 < places.size() ? fmt::format("if (block < {}) return *map{};", blocks, i)
                                            : fmt::format("return *map{};", i));
-    for (int64_t block = 0; block < part.count; block += per_block) {
+    for (int64_t block = 0; block < count; block += per_block) {
       for (int64_t tap = 0; tap < product.taps(); ++tap) {
         for (int64_t at = block; at < block + per_block; at += per_run) {
-          runs.push_back({tap, first_channel + at, std::clamp<int64_t>(part.count - at, 0, per_run)});
+          runs.push_back({tap, first_channel + at, std::clamp<int64_t>(count - at, 0, per_run)});
         }
       }
     }
@@ -142,15 +156,17 @@ void emit_warpgroup_product(Lowering& lowering, const Product& product, const Wa
                 tile.name(), {product.unit, 1});
 }
 
-bool suits_tensor_maps(const ProductAxis& axis) {
-  return axis.stride <= 8 && std::max({axis.pad_before, axis.pad_after, (axis.filter - 1) * axis.dilation}) < 128;
+/// An im2col map shares 16 bits out among the axes.
+bool suits_tensor_maps(const Product& product) {
+  return std::ranges::all_of(std::array{product.z, product.y, product.x}, [&](const ProductAxis& axis) {
+    const int64_t reach = std::max({axis.pad_before, axis.pad_after, (axis.filter - 1) * axis.dilation});
+    return axis.stride <= 8 && reach < (product.is_volume ? 16 : 128);
+  });
 }
 
 void offer_warpgroup_product(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
-  if (context.device.capability != 90) return;
   const auto found = Product::of(context, context.units.all()[position]);
-  if (!found || !suits_tensor_maps(found->x) || !suits_tensor_maps(found->y) || !context.choices.on(kWarpgroups))
-    return;
+  if (!found || !suits_tensor_maps(*found) || !has_warpgroups(context)) return;
   const auto product = std::make_shared<const Product>(*found);
   const double copying = copying_microseconds(context, *product, false);
   for (const WarpgroupTile& tile :

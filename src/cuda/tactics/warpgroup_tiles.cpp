@@ -6,6 +6,9 @@
 namespace pn::cuda {
 namespace {
 
+const Knob kWarpgroups({.name = "cuda:wgmma",
+                        .help = "Offer Hopper's warpgroup kernels for products and attention (sm_90)."});
+
 constexpr int64_t kMostStages = 24;
 constexpr size_t kMostTiles = 40;
 constexpr double kLongMicroseconds = 7;
@@ -13,7 +16,7 @@ constexpr double kLongMicroseconds = 7;
 /// Arranges the tile's squares of 8 x 8 pixels so that the fewest tiles cover an image.
 bool shape_patch(const Product& product, WarpgroupTile& tile) {
   const ProductAxis &x = product.x, &y = product.y;
-  if (product.taps() == 1 || product.taps() > 25 || x.stride > 2 || y.stride > 2) return false;
+  if (product.plane_taps() == 1 || product.plane_taps() > 25 || x.stride > 2 || y.stride > 2) return false;
   const int64_t squares = tile.groups * tile.slabs;
   const auto tiles_with = [&](int64_t across) {
     return ceil_div(x.output, 8 * across) * ceil_div(y.output, 8 * squares / across);
@@ -21,7 +24,7 @@ bool shape_patch(const Product& product, WarpgroupTile& tile) {
   for (int64_t across = 2; across <= squares; across *= 2) {
     if (tiles_with(across) < tiles_with(tile.squares_across) + (across == 2 ? 1 : 0)) tile.squares_across = across;
   }
-  tile.row_tiles = product.images * tiles_with(tile.squares_across);
+  tile.row_tiles = product.images * product.z.output * tiles_with(tile.squares_across);
   tile.patch_width = 8 * tile.squares_across + (x.filter - 1) * x.dilation / x.stride;
   tile.patch_height = (8 * squares / tile.squares_across - 1) * y.stride + (y.filter - 1) * y.dilation + 1;
   const int64_t plane = tile.patch_width * tile.patch_height * tile.row_bytes;
@@ -32,7 +35,7 @@ bool shape_patch(const Product& product, WarpgroupTile& tile) {
 
 /// Shares out `budget` bytes. Weights stay if that leaves the inputs enough.
 bool size_stages(const Product& product, int64_t budget, WarpgroupTile& tile) {
-  const int64_t taps = tile.patch ? product.taps() : 1;
+  const int64_t taps = tile.patch ? product.plane_taps() : 1;
   const int64_t tap_bytes = tile.columns * tile.row_bytes;
   const int64_t tiles = ceil_div(tile.row_tiles, tile.workers);
   const int64_t all_inputs = tile.input_steps * tiles;
@@ -74,7 +77,7 @@ double estimate(const Product& product, const DeviceFacts& device, const Warpgro
   const double together = ceil_div(grid, usable_multiprocessors(device, tile));
   const double tiles = ceil_div(tile.row_tiles, tile.workers);
   const double busy = std::min(1.0, double(grid) / device.multiprocessors);
-  const double lines = tile.input_steps * (tile.patch ? product.taps() : 1);
+  const double lines = tile.input_steps * (tile.patch ? product.plane_taps() : 1);
   const double elements = tile.rows() * tile.columns;
   // Cycles of one multiprocessor, for one tile.
   const double products =
@@ -100,15 +103,15 @@ double estimate(const Product& product, const DeviceFacts& device, const Warpgro
 }
 
 bool complete(const Product& product, const DeviceFacts& device, WarpgroupTile& tile) {
-  const int64_t widest = std::ranges::max(product.parts, {}, &Part::count).count * product.element_size();
+  const int64_t widest = product.summed(std::ranges::max(product.parts, {}, &Part::count)) * product.element_size();
   tile.row_bytes = std::clamp<int64_t>(std::bit_ceil<uint64_t>(widest), 32, 128);
   for (const Part& part : product.parts)
-    tile.channel_blocks += ceil_div(part.count * product.element_size(), tile.row_bytes);
+    tile.channel_blocks += ceil_div(product.summed(part) * product.element_size(), tile.row_bytes);
   tile.row_tiles = ceil_div(product.rows(), tile.rows());
   tile.column_tiles = ceil_div(product.channels, tile.columns);
   tile.copied_bytes = tile.input_bytes = tile.rows() * tile.row_bytes;
   if (tile.patch && !shape_patch(product, tile)) return false;
-  const int64_t steps = tile.channel_blocks * (tile.patch ? 1 : product.taps());
+  const int64_t steps = tile.channel_blocks * (tile.patch ? product.z.filter : product.taps());
   tile.input_steps = ceil_div(steps, tile.splits);
   if (tile.input_steps * (tile.splits - 1) >= steps) return false;
 
@@ -137,7 +140,28 @@ bool complete(const Product& product, const DeviceFacts& device, WarpgroupTile& 
   return true;
 }
 
+Shape tile_widths(const Product& product) {
+  Shape widths;
+  int64_t narrower = 0;
+  for (const int64_t columns : {16, 32, 48, 64, 80, 96, 112, 128, 192, 256}) {
+    if (product.groups > 1) {  // A tile lies within one bundle.
+      if (product.bundle_channels() % columns == 0) widths.push_back(columns);
+      continue;
+    }
+    const bool is_odd = columns % 32 != 0 && columns > 16;
+    if (narrower > 0 && ceil_div(product.channels, columns) == ceil_div(product.channels, narrower)) continue;
+    if (columns == 112 || (is_odd && product.channels % columns != 0)) continue;
+    if (!is_odd) narrower = columns;
+    widths.push_back(columns);
+  }
+  return widths;
+}
+
 }  // namespace
+
+bool has_warpgroups(const Context& context) {
+  return context.device.capability == 90 && context.choices.on(kWarpgroups);
+}
 
 std::string WarpgroupTile::name() const {
   return fmt::format("wgmma.{}{}x{}.g{}b{}{}", patch ? "patch." : "", rows(), columns, groups, blocks,
@@ -156,13 +180,7 @@ std::vector<WarpgroupTile> warpgroup_tiles(const Product& product, const DeviceF
     });
     if (!repeats) tiles.push_back(tile);
   };
-  int64_t narrower = 0;
-  for (const int64_t columns : {16, 32, 48, 64, 80, 96, 128, 192, 256}) {
-    const int64_t count = ceil_div(product.channels, columns);
-    const bool is_odd = columns % 32 != 0 && columns > 16;
-    if (narrower > 0 && count == ceil_div(product.channels, narrower)) continue;
-    if (is_odd && product.channels % columns != 0) continue;
-    if (!is_odd) narrower = columns;
+  for (const int64_t columns : tile_widths(product)) {
     for (const auto& [groups, slabs] : {std::pair(1, 1), std::pair(2, 1), std::pair(1, 2), std::pair(2, 2)}) {
       if (slabs * columns > 256 || (groups * slabs > 1 && 32 * groups * slabs >= product.rows())) continue;
       for (const bool patch : {false, true}) {

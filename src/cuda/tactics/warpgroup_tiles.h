@@ -30,6 +30,9 @@ struct WarpgroupTile {
   [[nodiscard]] std::string name() const;
 };
 
+/// Whether the device has the instructions, and the route allows them.
+bool has_warpgroups(const Context& context);
+
 /// The promising ones, the fastest by estimate first.
 std::vector<WarpgroupTile> warpgroup_tiles(const Product& product, const DeviceFacts& device);
 

@@ -42,6 +42,18 @@ inline void copy_windows(void* shared, const TensorMap& map, int channel, int x,
   emulator::copy_tensor(shared, &map, 4, corner, taps, barrier);
 }
 
+inline void copy_box(void* shared, const TensorMap& map, int x, int y, int z, int w, int v, Barrier* barrier) {
+  const int corner[] = {x, y, z, w, v};
+  emulator::copy_tensor(shared, &map, 5, corner, nullptr, barrier);
+}
+
+inline void copy_windows(void* shared, const TensorMap& map, int channel, int x, int y, int z, int image, u16 tap_x,
+                         u16 tap_y, u16 tap_z, Barrier* barrier) {
+  const int corner[] = {channel, x, y, z, image};
+  const int taps[] = {tap_x, tap_y, tap_z};
+  emulator::copy_tensor(shared, &map, 5, corner, taps, barrier);
+}
+
 inline void send_to_block(void* shared, int rank, const Vec<u32, 4>& words, Barrier* barrier) {
   copy_bulk(in_block(shared, rank), &words, 16, in_block(barrier, rank));
 }

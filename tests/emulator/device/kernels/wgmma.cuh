@@ -3,9 +3,9 @@
 
 #include "kernels/ptx.cuh"
 
-template <int kRowBytes, int kGroupBytes = 8 * kRowBytes>
+template <int kRowBytes, int kGroupBytes = 8 * kRowBytes, int kPanelBytes = 16>
 u64 matrix_descriptor(const void* shared) {
-  return shared_address(shared) >> 4 | u64{kGroupBytes} << 32 | u64{kRowBytes} << 56;
+  return shared_address(shared) >> 4 | kPanelBytes >> 4 << 16 | u64{kGroupBytes} << 32 | u64{kRowBytes} << 56;
 }
 
 inline u64 moved_on(u64 descriptor, u32 bytes) { return descriptor + bytes / 16; }
@@ -30,4 +30,9 @@ void multiply_async(Sum (&sums)[kCount], u64 a, u64 b, int accumulate) {
                     : kSame<T, i8>   ? I8
                                      : U8;
   emulator::multiply_async(type, sums, 2 * kCount, a, b, accumulate != 0);
+}
+
+template <class T, int kCount>
+void multiply_held(float (&sums)[kCount], const u32 (&a)[4], u64 b) {
+  emulator::multiply_held(kSame<T, f16> ? emulator::Element::F16 : emulator::Element::Bf16, sums, 2 * kCount, a, b);
 }

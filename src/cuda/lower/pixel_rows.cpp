@@ -1,0 +1,147 @@
+#include "cuda/lower/pixel_rows.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cuda/lower/code.h"
+#include "cuda/tactics/rows.h"
+
+namespace pn::cuda {
+namespace {
+
+constexpr int64_t kMostVectorsInTile = 256;
+constexpr int64_t kLeastPixels = 16;
+
+/// Which values probably lie with axis 1 innermost. A wrong guess costs only time.
+std::vector<bool> guess_images(const Graph& graph) {
+  std::vector<bool> is_image(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    const ValueId result = node.outputs[0];
+    const bool rearranges = node.as<op::Reshape>() || node.as<op::Transpose>();
+    const bool keeps = !node.as<op::MatMul>() && !node.as<op::Attention>() && graph[result].rank() >= 3 + rearranges;
+    is_image[result] = node.as<op::Conv>() || node.as<op::ConvTranspose>() || node.as<op::Pool>() ||
+                       (keeps && std::ranges::any_of(node.inputs, [&](ValueId input) { return is_image[input]; }));
+  }
+  return is_image;
+}
+
+std::optional<PixelRows> rows_over(const Value& image, int64_t group) {
+  if (image.rank() < 3 || image.count() == 0 || register_name(image.logical_type()) != "f32") return std::nullopt;
+  const PixelRows rows{image.shape[0], image.shape[1], group, image.count() / (image.shape[0] * image.shape[1])};
+  const bool fits =
+      rows.least_tile() / rows.vector() <= kMostVectorsInTile && std::max(rows.images, rows.channels) < 65536;
+  return fits && rows.pixels >= kLeastPixels ? std::optional(rows) : std::nullopt;
+}
+
+/// The image behind a group norm, and its rows.
+std::optional<std::pair<ValueId, PixelRows>> grouped_image(const Graph& graph, const Uses& uses,
+                                                           const std::vector<bool>& is_image, const Node& node) {
+  const auto* normalize = node.as<op::Normalize>();
+  const NodeId producer = uses.producer(node.inputs[0]);
+  if (!normalize || normalize->first_axis != 2 || producer == kNone || !graph.nodes[producer].as<op::Reshape>()) {
+    return std::nullopt;
+  }
+  const ValueId source = graph.nodes[producer].inputs[0];
+  const Value& image = graph[source];
+  const Shape& shape = graph[node.inputs[0]].shape;
+  if (!is_image[source] || image.count() == 0 || shape.size() < 3) return std::nullopt;
+  if (shape[0] != image.shape[0] || image.shape[1] % shape[1] != 0) return std::nullopt;
+  const auto rows = rows_over(image, image.shape[1] / shape[1]);
+  return rows ? std::optional(std::pair(source, *rows)) : std::nullopt;
+}
+
+Shape grouped_shape(const PixelRows& rows) {
+  return {rows.images, rows.channels / rows.group, rows.group, rows.pixels};
+}
+
+/// An operand of a Map over `image`, in the grouped axes. Nothing if it varies along only some axes of the pixels.
+std::optional<Shape> grouped_operand(Shape shape, const Shape& image, const PixelRows& rows) {
+  shape.insert(shape.begin(), image.size() - shape.size(), 1);
+  const int64_t pixels = element_count(shape) / (shape[0] * shape[1]);
+  if (pixels != 1 && pixels != rows.pixels) return std::nullopt;
+  const int64_t group = shape[1] == 1 ? 1 : rows.group;
+  return Shape{shape[0], shape[1] / group, group, pixels};
+}
+
+/// Copies the node onto other operands, under its own name. The old one must lose its readers.
+ValueId move_node(Graph& graph, const Node& node, std::vector<ValueId> operands) {
+  const ValueId result = graph.add(node.op, std::move(operands), node.name);
+  graph.nodes.back().name = node.name;
+  graph[result].type = graph[node.outputs[0]].type;
+  graph[result].quantization = graph[node.outputs[0]].quantization;
+  return result;
+}
+
+/// The Map that alone reads `value`, moved into the grouped axes; kNone if it cannot go there.
+ValueId move_map(Graph& graph, const Node& map, ValueId value, ValueId grouped, const PixelRows& rows) {
+  const Shape& image = graph[value].shape;
+  if (!map.as<op::Map>() || graph[map.outputs[0]].shape != image) return kNone;
+  std::vector<ValueId> operands = map.inputs;
+  for (ValueId& operand : operands) {
+    const auto shape = grouped_operand(graph[operand].shape, image, rows);
+    const auto& grid = graph[operand].quantization;
+    if (!shape || (grid && grid->scales.size() > 1)) return kNone;
+    operand = operand == value ? grouped : graph.add(op::Reshape{*shape}, {operand});
+  }
+  return move_node(graph, map, std::move(operands));
+}
+
+}  // namespace
+
+int64_t PixelRows::vector() const { return std::gcd<int64_t>(channels, 8); }
+int64_t PixelRows::least_tile() const { return std::lcm(group, vector()); }
+
+std::unordered_map<ValueId, PixelRows> find_pixel_rows(const Graph& graph) {
+  const Uses uses(graph);
+  const std::vector<bool> is_image = guess_images(graph);
+  std::unordered_map<ValueId, PixelRows> found;
+  for (const Node& node : graph.nodes) {
+    if (!node.as<op::Reduce>() && !node.as<op::Normalize>()) continue;
+    const Value& input = graph[node.inputs[0]];
+    const Shape axes = row_axes(node, input.rank());
+    if (axes.empty() || axes[0] != 2 || std::ssize(axes) != input.rank() - 2) continue;
+    if (auto grouped = grouped_image(graph, uses, is_image, node); grouped && grouped->second.group > 1) {
+      grouped->second.first_pixel_axis = 3;
+      if (input.shape == grouped_shape(grouped->second)) found[node.outputs[0]] = grouped->second;
+    } else if (const auto rows = rows_over(input, 1); rows && is_image[node.inputs[0]]) {
+      found[node.outputs[0]] = *rows;
+    }
+  }
+  return found;
+}
+
+std::optional<Graph> unflatten_groups(const Graph& graph) {
+  const Uses uses(graph);
+  const std::vector<bool> is_image = guess_images(graph);
+  std::optional<Graph> unflattened;
+  for (const Node& node : graph.nodes) {
+    const auto grouped = grouped_image(graph, uses, is_image, node);
+    if (!grouped) continue;
+    const auto& [image, rows] = *grouped;
+    Graph& changed = unflattened ? *unflattened : unflattened.emplace(graph);
+    const auto replace = [&](ValueId old_value, ValueId new_value) {
+      changed.replace(old_value, changed.add(op::Reshape{graph[old_value].shape}, {new_value}));
+    };
+    const ValueId normal = move_node(changed, node, {changed.add(op::Reshape{grouped_shape(rows)}, {image})});
+    const NodeId reshape = uses.only_reader(node.outputs[0]);
+    const ValueId restored = graph.nodes[reshape == kNone ? 0 : reshape].outputs[0];
+    if (reshape == kNone || !graph.nodes[reshape].as<op::Reshape>() || graph[restored].shape != graph[image].shape) {
+      replace(node.outputs[0], normal);
+      continue;
+    }
+    replace(restored, normal);
+    if (const NodeId reader = uses.only_reader(restored); reader != kNone) {
+      // A Map of two norms' results moves only once.
+      const Node& map = graph.nodes[reader];
+      const bool is_first = *std::ranges::find_if(map.inputs, [&](ValueId input) {
+        return graph[input].shape == graph[restored].shape;
+      }) == restored;
+      const ValueId moved = is_first ? move_map(changed, map, restored, normal, rows) : kNone;
+      if (moved != kNone) replace(map.outputs[0], moved);
+    }
+  }
+  if (unflattened) unflattened->tidy();
+  return unflattened;
+}
+
+}  // namespace pn::cuda

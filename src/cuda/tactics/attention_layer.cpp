@@ -1,0 +1,58 @@
+#include "cuda/tactics/attention_layer.h"
+
+namespace pn::cuda {
+namespace {
+
+Lanes lanes_in_head(const AttentionLayer& layer, const Index& first, int64_t count) {
+  const Index head = Index::variable("head", layer.heads);
+  const Index row = Index::variable("row", layer.queries);
+  return lanes_along({head / layer.heads_in_batch, head % layer.heads_in_batch, row, first}, 3, count);
+}
+
+}  // namespace
+
+std::optional<AttentionLayer> AttentionLayer::of(const Context& context, const Unit& unit) {
+  if (!unit.anchor->as<op::Attention>()) return std::nullopt;
+  const Value& keys = context.graph[unit.anchor->inputs[1]];
+  const Shape& result = context.graph[unit.result].shape;
+  if (keys.type != DType::F16 && (keys.type != DType::BF16 || context.device.capability < 80)) return std::nullopt;
+  if (keys.count() == 0 || result[0] * result[1] > 65535) return std::nullopt;
+  return AttentionLayer{&unit,     keys.type,     result[0] * result[1], result[1],
+                        result[2], keys.shape[2], keys.shape[3],         result[3]};
+}
+
+std::array<Placement, 3> AttentionLayer::place(Lowering& lowering) const {
+  const Shape token_major{0, 2, 1, 3};
+  std::array<Placement, 3> operands;
+  for (size_t i = 0; i < 3; ++i) operands[i] = lowering.require_aligned(unit->anchor->inputs[i], token_major, type);
+  lowering.allocate(unit->result, token_major);
+  return operands;
+}
+
+void AttentionLayer::write_constants(KernelWriter& writer) const {
+  writer.alias("Element", type);
+  writer.constant("kQueries", queries);
+  writer.constant("kKeys", keys);
+  writer.constant("kDepth", depth);
+  writer.constant("kWidth", width);
+  writer.getter("float scale", literal(unit->anchor->as<op::Attention>()->scale, DType::F32));
+}
+
+void AttentionLayer::write_mask(KernelWriter& writer, int64_t count) const {
+  writer.function(fmt::format("Vec<float, {}> mask(int head, int row, int run)", count));
+  const Lanes lanes = lanes_in_head(*this, Index::variable("run", keys / count) * count, count);
+  const Scalars values = is_masked() ? writer.read_broadcast(unit->anchor->inputs[3], lanes) : Scalars(count, "-0.0F");
+  writer.code.line(fmt::format("return {};", vector_of(DType::F32, values)));
+  writer.code.close();
+}
+
+void AttentionLayer::write_finish(KernelWriter& writer, int64_t slice, int64_t vector) const {
+  writer.function(fmt::format("void finish(int head, int row, int vector, const Vec<float, {}>& result)", vector));
+  const Index column = Index::variable("vector", round_up(width, slice) / vector) * vector;
+  writer.within(column, vector, width, [&](const Index& first, int64_t count) {
+    writer.finish(*unit, lanes_in_head(*this, first, count), elements_of("result", count));
+  });
+  writer.code.close();
+}
+
+}  // namespace pn::cuda

@@ -1,0 +1,29 @@
+// Attention as the tensor-core tactics see it, and the parts of a Spec that their kernels share.
+#pragma once
+
+#include "cuda/lower/tactic.h"
+
+namespace pn::cuda {
+
+struct AttentionLayer {
+  /// Nothing unless the unit is attention in a 16-bit type that the device multiplies.
+  static std::optional<AttentionLayer> of(const Context& context, const Unit& unit);
+
+  const Unit* unit = nullptr;
+  DType type = DType::F16;
+  int64_t heads = 0, heads_in_batch = 0;  // Over the whole batch, and in one of its entries.
+  int64_t queries = 0, keys = 0, depth = 0, width = 0;
+
+  [[nodiscard]] bool is_masked() const { return unit->anchor->inputs.size() > 3; }
+
+  /// Allocates the result, and gives q, k and v with aligned rows.
+  std::array<Placement, 3> place(Lowering& lowering) const;
+  /// Element, kQueries, kKeys, kDepth, kWidth and scale().
+  void write_constants(KernelWriter& writer) const;
+  /// mask(head, row, run), for the `count` keys from run * count on. `count` divides the keys.
+  void write_mask(KernelWriter& writer, int64_t count) const;
+  /// finish(head, row, vector, result), for blocks of `slice` columns in vectors of `vector`.
+  void write_finish(KernelWriter& writer, int64_t slice, int64_t vector) const;
+};
+
+}  // namespace pn::cuda
