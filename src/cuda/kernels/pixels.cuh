@@ -50,7 +50,7 @@ struct PixelBlock {
     }
   }
 
-  static constexpr int team_for(int results, int terms) {
+  static PN_DEVICE constexpr int team_for(int results, int terms) {
     int team = 1;
     while (team < 32 && team < terms && 2 * team * results <= Spec::kThreads) team *= 2;
     return team;

@@ -88,7 +88,7 @@ struct WarpgroupAttention {
     commit_products();
     wait_for_products<0>();
 #pragma unroll
-    for (float& result : results) pin(result);
+    for (int i = 0; i < kCount; ++i) pin(results[i]);
   }
 
   PN_DEVICE void multiply_keys(float (&scores)[kChunk / 2], int stage) const {
@@ -160,7 +160,7 @@ struct WarpgroupAttention {
 #pragma unroll
     for (int i = 0; i < kChunk / 4; ++i) pin(weights[i / 4][i % 4] = pack_pair<T>(scores[2 * i], scores[2 * i + 1]));
 #pragma unroll
-    for (float& sum : sums) pin(sum);
+    for (int i = 0; i < Spec::kSlice / 2; ++i) pin(sums[i]);
 
     const u64 b = matrix_descriptor<kValueBytes, 8 * kValueBytes, kChunk * kValueBytes>(shared.values[stage]);
     wait_for_phase(&shared.values_full[stage], parity);

@@ -12,15 +12,31 @@ namespace {
 constexpr int64_t kMostVectorsInTile = 256;
 constexpr int64_t kLeastPixels = 16;
 
+/// How far apart, in the row-major order of a node's result, the elements lie that are probably neighbours in memory.
+int64_t guess_step(const Graph& graph, const Node& node, const Shape& steps) {
+  const Shape strides = dense_strides(graph[node.outputs[0]].shape);
+  if (node.as<op::Conv>() || node.as<op::ConvTranspose>() || node.as<op::Pool>()) return strides[1];
+  if (node.as<op::MatMul>() || node.as<op::Attention>()) return 1;
+  const ValueId main = std::ranges::max(node.inputs, {}, [&](ValueId id) { return std::pair(graph[id].count(), steps[id]); });
+  const Shape& from = graph[main].shape;
+  const auto* transpose = node.as<op::Transpose>();
+  if (node.as<op::Reshape>() || (!transpose && from == graph[node.outputs[0]].shape)) return steps[main];
+  const Shape from_strides = dense_strides(from);
+  for (size_t axis = 0; axis < from.size() && from.size() == strides.size(); ++axis) {
+    const size_t source = transpose ? transpose->order[axis] : axis;
+    if (from[source] > 1 && from_strides[source] == steps[main]) return strides[axis];
+  }
+  return 1;
+}
+
 /// Which values probably lie with axis 1 innermost. A wrong guess costs only time.
 std::vector<bool> guess_images(const Graph& graph) {
+  Shape steps(graph.values.size(), 1);
   std::vector<bool> is_image(graph.values.size());
   for (const Node& node : graph.nodes) {
-    const ValueId result = node.outputs[0];
-    const bool rearranges = node.as<op::Reshape>() || node.as<op::Transpose>();
-    const bool keeps = !node.as<op::MatMul>() && !node.as<op::Attention>() && graph[result].rank() >= 3 + rearranges;
-    is_image[result] = node.as<op::Conv>() || node.as<op::ConvTranspose>() || node.as<op::Pool>() ||
-                       (keeps && std::ranges::any_of(node.inputs, [&](ValueId input) { return is_image[input]; }));
+    const Value& result = graph[node.outputs[0]];
+    const int64_t step = steps[node.outputs[0]] = guess_step(graph, node, steps);
+    is_image[node.outputs[0]] = result.rank() >= 3 && step * result.shape[0] * result.shape[1] == result.count();
   }
   return is_image;
 }
@@ -125,7 +141,9 @@ std::optional<Graph> unflatten_groups(const Graph& graph) {
     const ValueId normal = move_node(changed, node, {changed.add(op::Reshape{grouped_shape(rows)}, {image})});
     const NodeId reshape = uses.only_reader(node.outputs[0]);
     const ValueId restored = graph.nodes[reshape == kNone ? 0 : reshape].outputs[0];
-    if (reshape == kNone || !graph.nodes[reshape].as<op::Reshape>() || graph[restored].shape != graph[image].shape) {
+    const Shape& shape = graph[restored].shape;
+    if (reshape == kNone || !graph.nodes[reshape].as<op::Reshape>() || shape.size() < 3 || shape[0] != rows.images ||
+        shape[1] != rows.channels) {
       replace(node.outputs[0], normal);
       continue;
     }
@@ -134,7 +152,7 @@ std::optional<Graph> unflatten_groups(const Graph& graph) {
       // A Map of two norms' results moves only once.
       const Node& map = graph.nodes[reader];
       const bool is_first = *std::ranges::find_if(map.inputs, [&](ValueId input) {
-        return graph[input].shape == graph[restored].shape;
+        return graph[input].shape == shape;
       }) == restored;
       const ValueId moved = is_first ? move_map(changed, map, restored, normal, rows) : kNone;
       if (moved != kNone) replace(map.outputs[0], moved);

@@ -26,7 +26,7 @@ struct StreamedAttention {
 
   /// The blocks that fit a multiprocessor.
   [[nodiscard]] int64_t resident(const DeviceFacts& device) const {
-    const int64_t registers = round_up(chunk / 2 + slice / 2 + (layer.is_masked() ? 56 : 40), 8);
+    const int64_t registers = round_up(chunk / 2 + slice / 2 + (layer.is_masked() ? 48 : 32), 8);
     if (registers > 255 || shared_bytes() > device.shared_bytes_per_block) return 0;
     return std::min(512 / registers / groups, device.shared_bytes_per_multiprocessor / (shared_bytes() + 1024));
   }
