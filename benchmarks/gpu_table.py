@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Makes the table of docs/performance.md: PyTorch, the default route and the tuned route, in one run on one GPU.
 
-    gpu_table.py --shared=../shared --work=build/table [WORKLOAD...]
+    gpu_table.py --shared=../shared --work=build/table [--zoo] [WORKLOAD...]
 
 Every engine passes its accuracy check against the FP32 model before it is timed. The kernel cache starts empty.
 """
@@ -26,16 +26,23 @@ PROGRAM = os.environ.get("PACENOTE", str(Path(__file__).parents[1] / "build" / "
 MULTIPLY_ADDS_PER_MS = 989e9 / 2
 BYTES_PER_MS = 3.35e9
 
-# Runs the peer as it is, but holds its timing until a line arrives.
+# Runs the peer as it is, but pauses it between compiling and timing. cuDNN remembers its choices for each thread, so
+# compiling on another one lets it choose again when it has the GPU to itself.
 PAUSING_PEER = """
-import torch_peer
-measure = torch_peer.measure
+import concurrent.futures, contextvars, sys, torch, torch_peer
+captured = torch_peer.captured
 def paused(call):
-    torch_peer.torch.cuda.synchronize()
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        pool.submit(contextvars.copy_context().run, torch.no_grad()(call)).result()
+    torch.cuda.synchronize()
     print("ready", flush=True)
     input()
-    return measure(call)
-torch_peer.measure = paused
+    return captured(call)
+torch_peer.captured = paused
+if sys.argv[1] == "zoo":
+    import model_zoo
+    torch_peer.native = model_zoo.native
+    del sys.argv[1]
 torch_peer.main()
 """
 
@@ -61,6 +68,26 @@ WORKLOADS = {
     "ppocr": Workload("PP-OCRv3 detection, 640x640", file="ppocrv3_det_en.onnx", shapes={"x": [1, 3, 640, 640]}),
     "minilm_b1": Workload("MiniLM, 128 tokens", native=("minilm",)),
 }
+ZOO = {
+    f"{name}_b{batch}": Workload(f"{title}, batch {batch}", native=("zoo", name, f"--batch={batch}"))
+    for name, batch, title in [
+        ("mobilenetv3_large_100", 1, "MobileNetV3"),
+        ("hgnetv2_b0", 1, "HGNetV2-B0"),
+        ("efficientnet_b0", 16, "EfficientNet-B0"),
+        ("repvit_m1_0", 16, "RepViT-M1"),
+        ("regnety_016", 16, "RegNetY-1.6GF"),
+        ("resnetv2_50d_gn", 16, "ResNetV2-50 with group norms"),
+        ("convnext_tiny", 16, "ConvNeXt-T"),
+        ("swin_tiny_patch4_window7_224", 16, "Swin-T"),
+        ("vit_small_patch16_224", 32, "ViT-S/16"),
+        ("deeplabv3_resnet50", 1, "DeepLabV3, 512x512"),
+        ("r2plus1d_18", 1, "R(2+1)D-18, 16 frames"),
+        ("latent_decoder", 1, "A latent decoder, 256x256"),
+        ("whisper_tiny", 4, "Whisper-tiny's encoder"),
+        ("gpt2", 4, "GPT-2, 6 layers, 512 tokens"),
+    ]
+}
+ALL = WORKLOADS | ZOO
 
 
 def pacenote(*arguments: object) -> str:
@@ -100,7 +127,7 @@ def launch_costs(scratch: Path) -> tuple[float, float]:
 
 
 def model_of(name: str, shared: Path, models: Path) -> Path:
-    workload = WORKLOADS[name]
+    workload = ALL[name]
     path = models / f"{name}.onnx"
     if workload.file and not workload.shapes:
         return shared / "models" / workload.file
@@ -110,7 +137,10 @@ def model_of(name: str, shared: Path, models: Path) -> Path:
             for dimension, extent in zip(port.type.tensor_type.shape.dim, workload.shapes[port.name], strict=True):
                 dimension.dim_value = extent
         onnx.save(model, path)
-    elif not path.exists():
+    elif name in ZOO:
+        exporter = Path(__file__).with_name("model_zoo.py")
+        subprocess.run([sys.executable, exporter, *name.rsplit("_b", 1), path], check=True, capture_output=True)
+    else:
         subprocess.run([sys.executable, shared / "tools" / "make_workloads.py", models, name], check=True)
     return path
 
@@ -119,8 +149,8 @@ def peer_times(models: dict[str, Path], shared: Path) -> dict[str, float]:
     """torch.compile in a CUDA graph, for the models that it runs. They compile side by side and are timed in turn."""
     peers = {
         name: subprocess.Popen(
-            [sys.executable, "-c", PAUSING_PEER, *(WORKLOADS[name].native or [str(model)]), "--modes=compile"],
-            env=os.environ | {"PYTHONPATH": str(shared / "tools")},
+            [sys.executable, "-c", PAUSING_PEER, *(ALL[name].native or [str(model)]), "--modes=compile"],
+            env=os.environ | {"PYTHONPATH": f"{shared / 'tools'}:{Path(__file__).parent}"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -169,7 +199,7 @@ def print_row(
         sum(step["MultiplyAdds"] for step in best.steps) / MULTIPLY_ADDS_PER_MS,
     )
     cells = [
-        WORKLOADS[name].title,
+        ALL[name].title,
         f"{peer:.3f}" if peer else "not run",
         f"{default.ms:.3f}",
         f"{tuned.ms:.3f}" if tuned else "not run",
@@ -189,32 +219,35 @@ def print_row(
 def main() -> None:
     start = time.monotonic()
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", help=", ".join(ALL))
+    parser.add_argument("--zoo", action="store_true", help="the models of model_zoo.py in place of the main ones")
     parser.add_argument("--shared", type=Path, required=True, help="the folder with models/, coco128/ and tools/")
     parser.add_argument("--work", type=Path, required=True, help="a new folder for the models, engines and kernels")
-    parser.add_argument("--seconds", type=int, default=60, help="each tune's budget")
+    parser.add_argument("--seconds", type=int, default=60, help="each tune's budget; 0 for no tuning")
     parser.add_argument("--deadline", type=int, default=3600, help="seconds after which no further tune starts")
-    parser.add_argument(
-        "--peers-at-once", action="store_true", help="quicker, but they may disturb each other's tuning"
-    )
+    parser.add_argument("--peers-at-once", action="store_true", help="compile them side by side")
     options = parser.parse_args()
+    names = options.workloads or list(ZOO if options.zoo else WORKLOADS)
     options.work.mkdir(parents=True)
     os.environ["PACENOTE_CACHE"] = str(options.work / "cache")
 
     with ThreadPoolExecutor() as pool:
-        paths = {name: pool.submit(model_of, name, options.shared, options.work) for name in options.workloads}
+        paths = {name: pool.submit(model_of, name, options.shared, options.work) for name in names}
         # The peer builds its native modules itself, so it waits only for the files that it reads.
-        read = {name: Path() if WORKLOADS[name].native else path.result() for name, path in paths.items()}
+        read = {name: Path() if ALL[name].native else path.result() for name, path in paths.items()}
         groups = [read] if options.peers_at_once else [{name: path} for name, path in read.items()]
         peers = {name: ms for group in groups for name, ms in peer_times(group, options.shared).items()}
     print(f"torch.compile: {peers}", file=sys.stderr)
+    for name, path in paths.items():
+        if path.exception():
+            print(f"{name} is left out: {path.exception()}", file=sys.stderr)
     models = {name: path.result() for name, path in paths.items() if not path.exception()}
     launches = launch_costs(options.work)
     defaults = {name: built for name, model in models.items() if (built := build(name, model, options, "build"))}
     tuned = {
         name: build(name, models[name], options, "tune", f"--tuningTimeOut={options.seconds}")
         for name in defaults
-        if time.monotonic() - start < options.deadline
+        if options.seconds > 0 and time.monotonic() - start < options.deadline
     }
     print(
         "| Workload | torch.compile | Default | Tuned | Against the peer | Tuning's gain | Build, s | Tune, s ", end=""

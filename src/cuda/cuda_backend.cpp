@@ -4,6 +4,7 @@
 
 #include "cuda/general/kernels.h"
 #include "cuda/general/lower.h"
+#include "cuda/lower/expand_attention.h"
 #include "cuda/lower/schedule.h"
 #include "cuda/lower/spread_reductions.h"
 #include "cuda/lower/survey.h"
@@ -88,6 +89,7 @@ class CudaBackend : public Backend {
     const auto rewrite = [&](const auto& step) {
       if (auto next = step(reshaped ? *reshaped : graph)) reshaped = std::move(next);
     };
+    rewrite(expand_attention);
     rewrite(unfold_patches);
     rewrite(unflatten_groups);
     rewrite([&](const Graph& latest) { return spread_reductions(latest, choices, find_pixel_rows(latest)); });

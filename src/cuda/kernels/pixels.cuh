@@ -12,12 +12,13 @@ template <class Spec>
 struct PixelBlock {
   static constexpr int kWidth = Spec::kWidth, kTile = Spec::kTile, kGroup = Spec::kGroup;
   static constexpr int kLanes = kTile / kWidth, kWalkers = Spec::kThreads / kLanes, kGroups = kTile / kGroup;
+  /// A thread first joins this many of its channels, which belong to one group.
+  static constexpr int kJoined = Spec::kJoined, kHeld = kWidth / kJoined;
   static constexpr int kAhead = 4;  // Loads in flight.
   using Values = Vec<float, kWidth>;
 
   struct Shared {
-    float walkers[kWalkers][kTile + 4];
-    float channels[kTile];
+    alignas(16) float walkers[kWalkers][kLanes * kHeld + 4];
     float first[kGroups], second[kGroups];
   };
   static_assert(sizeof(Shared) <= Spec::kSharedBytes);
@@ -30,6 +31,12 @@ struct PixelBlock {
   const int end = walker < kWalkers ? blockIdx.x * Spec::kChunk + pixels_of(blockIdx.x) : 0;
 
   static PN_DEVICE int pixels_of(int chunk) { return min(Spec::kChunk, Spec::kPixels - chunk * Spec::kChunk); }
+  /// Of one element in its group's mean over the image, or over a chunk.
+  static constexpr float kShare = 1.0 / Spec::kPixels / kGroup;
+  static PN_DEVICE float share_of(int chunk) {
+    constexpr float kOfLast = 1.0 / (Spec::kPixels - (Spec::kChunks - 1) * Spec::kChunk) / kGroup;
+    return chunk + 1 == Spec::kChunks ? kOfLast : float(1.0 / Spec::kChunk / kGroup);
+  }
   PN_DEVICE int group_of(int element) const { return quot(lane * kWidth + element, kGroup); }
   PN_DEVICE auto* partials_of(int group) const {
     return spec.partials + ((image * gridDim.y + blockIdx.y) * kGroups + group) * Spec::kChunks * Spec::kPartials;
@@ -81,15 +88,21 @@ struct PixelBlock {
 
   /// Combines the threads' values into one for each group.
   PN_DEVICE void gather(const Values& mine, float* to) const {
+    constexpr int kRun = kHeld < 4 ? kHeld : 4, kPerGroup = kGroup / kJoined;
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) {
-      if (walker < kWalkers) shared.walkers[walker][lane * kWidth + i] = mine.at[i];
+    for (int first = 0; first < kHeld; first += kRun) {
+      Vec<float, kRun> run;
+#pragma unroll
+      for (int i = 0; i < kRun * kJoined; ++i) {
+        const float value = mine.at[first * kJoined + i];
+        run.at[i / kJoined] = i % kJoined == 0 ? value : spec.combine(run.at[i / kJoined], value);
+      }
+      if (walker < kWalkers) store(&shared.walkers[walker][lane * kHeld + first], run);
     }
     sync_block();
-    fold<kTile, kWalkers>(kGroup == 1 ? to : shared.channels,
-                          [&](int channel, int i) { return shared.walkers[i][channel]; });
-    if constexpr (kGroup > 1)
-      fold<kGroups, kGroup>(to, [&](int group, int i) { return shared.channels[group * kGroup + i]; });
+    fold<kGroups, kWalkers * kPerGroup>(to, [&](int group, int i) {
+      return shared.walkers[quot(i, kPerGroup)][group * kPerGroup + rest(i, kPerGroup)];
+    });
   }
 
   template <class Visit>
@@ -117,7 +130,7 @@ struct PixelBlock {
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) totals.at[i] = fmaf(origin.at[i], count, sums.at[i]);
       gather(totals, shared.first);
-      const float share = 1.0F / (pixels_of(blockIdx.x) * kGroup);
+      const float share = share_of(blockIdx.x);
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) {
         const float shift = origin.at[i] - shared.first[group_of(i)] * share;
@@ -136,14 +149,12 @@ struct PixelBlock {
       const auto partial = ::load<2>(partials_of(group) + 2 * chunk);
       if (!Spec::kCentred) return partial.at[1];
       const float count = pixels_of(chunk) * kGroup;
-      const float shift = partial.at[0] / count - mean_of(group);
+      const float shift = partial.at[0] * share_of(chunk) - mean_of(group);
       return fmaf(shift * shift, count, partial.at[1]);
     });
   }
 
-  PN_DEVICE float mean_of(int group) const {
-    return Spec::kCentred ? shared.first[group] / (float(Spec::kPixels) * kGroup) : 0;
-  }
+  PN_DEVICE float mean_of(int group) const { return Spec::kCentred ? shared.first[group] * kShare : 0; }
 };
 
 template <class Spec>
@@ -176,25 +187,23 @@ template <class Spec>
 PN_DEVICE void normalize_pixels(const Spec& spec) {
   const PixelBlock<Spec> block{spec};
   await_inputs<Spec>();
-  if constexpr (Spec::kPhase == Phase::Join) {
-    block.join_chunks();
-  } else {
-    block.measure_chunk();
-  }
   if constexpr (Spec::kPhase == Phase::Partial) {
+    block.measure_chunk();
     block.each_group([&](int group) {
       store(block.partials_of(group) + 2 * blockIdx.x,
             Vec<float, 2>{{Spec::kCentred ? block.shared.first[group] : 0, block.shared.second[group]}});
     });
   } else {
+    const auto constants = spec.constants(block.image, block.vector);
+    if constexpr (Spec::kPhase == Phase::Join) block.join_chunks();
+    if constexpr (Spec::kPhase == Phase::Whole) block.measure_chunk();
     Vec<float, Spec::kWidth> means, factors;
 #pragma unroll
     for (int i = 0; i < Spec::kWidth; ++i) {
       const int group = block.group_of(i);
       means.at[i] = block.mean_of(group);
-      factors.at[i] = rsqrtf(block.shared.second[group] / (float(Spec::kPixels) * Spec::kGroup) + spec.epsilon());
+      factors.at[i] = rsqrtf(block.shared.second[group] * block.kShare + spec.epsilon());
     }
-    const auto constants = spec.constants(block.image, block.vector);
     block.each([&](int pixel, Vec<float, Spec::kWidth> values) {
 #pragma unroll
       for (int i = 0; i < Spec::kWidth; ++i) values.at[i] = (values.at[i] - means.at[i]) * factors.at[i];

@@ -32,7 +32,7 @@ struct AttentionTile {
     const double one_warp = chunks * keys_per_warp * (0.14 * (shape.depth + slice) + 5) + 4.0 * slice;
     const double latency = 900 + 300.0 * chunks + 25.0 * key_warps + 1.5 * one_warp;
     const double cycles = ceil_div(blocks, resident) * latency + blocks * (load + one_warp * launch.threads / 128 / 2);
-    return kLaunchMicroseconds + cycles / 2500;
+    return kLaunchMicroseconds + cycles / 2150;
   }
 };
 

@@ -17,8 +17,13 @@ std::optional<AttentionLayer> AttentionLayer::of(const Context& context, const U
   const Shape& result = context.graph[unit.result].shape;
   if (keys.type != DType::F16 && (keys.type != DType::BF16 || context.device.capability < 80)) return std::nullopt;
   if (keys.count() == 0 || result[0] * result[1] > 65535) return std::nullopt;
-  return AttentionLayer{&unit,     keys.type,     result[0] * result[1], result[1],
-                        result[2], keys.shape[2], keys.shape[3],         result[3]};
+  AttentionLayer layer{&unit,     keys.type,     result[0] * result[1], result[1],
+                       result[2], keys.shape[2], keys.shape[3],         result[3]};
+  if (unit.anchor->inputs.size() > 3) {
+    const Shape& mask = context.graph[unit.anchor->inputs[3]].shape;
+    layer.mask_rows = mask.size() > 1 ? mask.end()[-2] : 1;
+  }
+  return layer;
 }
 
 std::array<Placement, 3> AttentionLayer::place(Lowering& lowering) const {

@@ -13,8 +13,9 @@ struct AttentionLayer {
   DType type = DType::F16;
   int64_t heads = 0, heads_in_batch = 0;  // Over the whole batch, and in one of its entries.
   int64_t queries = 0, keys = 0, depth = 0, width = 0;
+  int64_t mask_rows = 0;  // 1 if all queries share one, and 0 without a mask.
 
-  [[nodiscard]] bool is_masked() const { return unit->anchor->inputs.size() > 3; }
+  [[nodiscard]] bool is_masked() const { return mask_rows > 0; }
 
   /// Allocates the result, and gives q, k and v with aligned rows.
   std::array<Placement, 3> place(Lowering& lowering) const;

@@ -1,5 +1,6 @@
 // Global poolings, and instance and group norms, on kernels/pixels.cuh.
 #include <algorithm>
+#include <numeric>
 
 #include "cuda/lower/tactic.h"
 #include "cuda/tactics/combine.h"
@@ -21,7 +22,9 @@ struct PixelTile {
   [[nodiscard]] int64_t lanes() const { return channels / rows.vector(); }
   [[nodiscard]] int64_t blocks() const { return rows.images * rows.channels / channels * chunks; }
   [[nodiscard]] int64_t threads() const {
-    return round_up(lanes() * std::clamp<int64_t>(ceil_div(chunk(), 4), 1, 512 / lanes()), 32);
+    const int64_t walking = lanes() * std::clamp<int64_t>(ceil_div(chunk(), 4), 1, 512 / lanes());
+    const int64_t joining = std::min<int64_t>(chunks * channels / rows.group / 8, 512);
+    return round_up(std::max(walking, joining), 32);
   }
   [[nodiscard]] std::string name() const { return fmt::format("pixels.{}x{}", chunk(), channels); }
 
@@ -29,11 +32,12 @@ struct PixelTile {
   [[nodiscard]] double microseconds(const DeviceFacts& device, int64_t element_size) const {
     const auto together = static_cast<double>(ceil_div(blocks(), device.multiprocessors));
     const double row = double(channels * element_size);
-    const double bytes = together * double(chunk()) * std::max(row, 24 + row * 0.75);
+    const double bytes = together * double(chunk()) * std::max(row, 32 + row * 0.75);
     const auto turns = static_cast<double>(ceil_div(chunk(), 4 * (threads() / lanes())));
-    const double pass = std::max(bytes / 32e3, turns * 0.35) + together * double(threads()) * 4e-4;
-    const double joined = normalizes() && chunks > 1 ? together * double(chunks * channels / rows.group) * 4e-4 : 0;
-    return (chunks > 1 ? 2 : 1) * kLaunchMicroseconds + (normalizes() ? 2.6 : 1) * pass + joined;
+    const double pass = std::max(bytes / 40e3, turns * 0.35) + together * double(threads()) * 4e-4;
+    const double partials = chunks > 1 ? double(chunks * channels / rows.group) : 0;
+    const double joining = partials * (normalizes() ? together * 8e-4 : 2e-4);
+    return (chunks > 1 ? 2.4 : 1.2) + (normalizes() ? 1 + 2.6 * pass : pass) + joining;
   }
 
   /// The vector of channels `vector` at one pixel of `image`.
@@ -55,7 +59,8 @@ struct PixelTile {
     coords[1] = Index::variable("channel", rows.channels);
     const bool is_mean = unit->anchor->as<op::Reduce>()->combine == op::Combine::Mean;
     writer.function("void finish(int image, int channel, float total)");
-    writer.finish(*unit, {coords}, {is_mean ? fmt::format("(total / {})", literal(rows.pixels, DType::F32)) : "total"});
+    writer.finish(*unit, {coords},
+                  {is_mean ? fmt::format("(total / {})", literal(double(rows.pixels), DType::F32)) : "total"});
     writer.code.close();
   }
 
@@ -77,7 +82,8 @@ struct PixelTile {
     const auto* normalize = node.as<op::Normalize>();
     const op::Combine combine = normalize ? op::Combine::Sum : node.as<op::Reduce>()->combine;
     const bool reads_pixels = normalize != nullptr || phase != "Join";
-    const int64_t shared_bytes = 4 * (threads() / this->lanes() * (channels + 4) + 3 * channels);
+    const int64_t joined_channels = std::gcd(rows.group, rows.vector());
+    const int64_t shared_bytes = 4 * (threads() / this->lanes() * (channels / joined_channels + 4) + 2 * channels + 4);
 
     KernelWriter writer(lowering, "pixels.cuh", normalize ? "normalize_pixels" : "reduce_pixels");
     writer.code.line(fmt::format("static constexpr Phase kPhase = Phase::{};", phase));
@@ -87,6 +93,7 @@ struct PixelTile {
                                                                 {"kGroup", rows.group},
                                                                 {"kWidth", rows.vector()},
                                                                 {"kTile", channels},
+                                                                {"kJoined", joined_channels},
                                                                 {"kChunk", chunk()},
                                                                 {"kChunks", chunks},
                                                                 {"kPartials", normalize ? 2 : 1},

@@ -123,7 +123,7 @@ const RegisterTactic kRows([](const Context& context, int64_t position, std::vec
   double time = streaming_microseconds(context.device, static_cast<double>(describe(context, {&unit, 1}).bytes));
   // A thread here takes such a row one scattered element at a time.
   if (const auto rows = context.pixel_rows.find(node.outputs[0]); rows != context.pixel_rows.end()) {
-    time += double(rows->second.pixels * rows->second.group) * (node.as<op::Normalize>() ? 0.02 : 0.004);
+    time += double(rows->second.pixels * rows->second.group) * (node.as<op::Normalize>() ? 0.02 : 0.002);
   }
   for (const auto& [name, spread] : {std::pair{"rows", 0}, {"rows.narrow", -1}, {"rows.wide", 1}, {"rows.wider", 2}}) {
     candidates.push_back(

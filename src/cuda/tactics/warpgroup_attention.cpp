@@ -35,14 +35,15 @@ struct StreamedAttention {
   [[nodiscard]] double microseconds(const DeviceFacts& device) const {
     const int64_t blocks = ceil_div(grid()[0] * grid()[1] * grid()[2], device.multiprocessors);
     // Cycles of one multiprocessor, for one chunk of one warpgroup.
-    const double products = double(chunk * (round_up(layer.depth, 16) + slice)) / 58;
-    const double softmax = double(chunk) * (layer.is_masked() ? 6 : 4.5) + double(slice) / 2;
-    const double busy = std::max(groups * (std::max(products, softmax) + 0.3 * std::min(products, softmax)),
-                                 double(stage_bytes()) / 40);
-    const double work = double(blocks) * (double(chunks()) * busy + 6.0 * double(groups * slice));
+    const double products = double(round_up(layer.depth, 16) * std::max(chunk, 32 + chunk / 2) + chunk * slice) / 38;
+    const double softmax = double(chunk) * (3.2 + (layer.mask_rows > 1 ? 7.5 : layer.is_masked() ? 3.1 : 0)) + 97;
+    // Rows that straddle sectors load slowly.
+    const double busy = std::max(groups * (std::max(products, softmax) + 0.74 * std::min(products, softmax)),
+                                 double(stage_bytes()) / (layer.depth % 16 == 0 ? 39 : 16));
+    const double work = double(blocks) * (double(chunks()) * busy + 6.5 * double(groups * slice));
     const double latency =
-        double(ceil_div(blocks, resident(device))) * (1800 + double(chunks()) * (products + 1.5 * softmax + 250));
-    return kLaunchMicroseconds + (std::max(work, latency) + 0.3 * std::min(work, latency)) / 1750;
+        double(ceil_div(blocks, resident(device))) * (150 + double(chunks()) * (products + 0.93 * softmax + 364));
+    return kLaunchMicroseconds + (std::max(work, latency) + 0.54 * std::min(work, latency)) / 1750;
   }
 
   void emit(Lowering& lowering) const {

@@ -77,6 +77,18 @@ class ChainBuilder {
     return chain_.channels_innermost ? Pair{1, graph_[value].count() / shape.back()} : last_two(shape, 2, 1);
   }
 
+  [[nodiscard]] int64_t sources_of(ValueId value) const {
+    const Node* lazy = context_.units.lazy(value);
+    int64_t most = 1;
+    int64_t all = 0;
+    for (const ValueId input : lazy ? lazy->inputs : std::vector<ValueId>{}) {
+      const int64_t sources = sources_of(input);
+      most = std::max(most, sources);
+      all += sources;
+    }
+    return lazy && lazy->as<op::Concat>() ? all : most;
+  }
+
   std::optional<Stage> stage_of(const Unit& unit) {
     const Node& node = *unit.anchor;
     const auto* conv = node.as<op::Conv>();
@@ -113,7 +125,7 @@ class ChainBuilder {
   void fold_input(Stage& stage, ValueId input, int64_t row_channels) {
     const Pair size{size_of_image(input)[0], size_of_image(stage.unit->result)[1]};
     stage.feeds.push_back({std::ssize(chain_.planes), 0, row_channels});
-    chain_.planes.push_back({{input, 0, graph_[input].shape[1]}, size, row_channels, -1, false, stage.window});
+    chain_.planes.push_back({{input, 0, graph_[input].shape[1]}, size, row_channels, -1, false, 1, stage.window});
     stage.window.taps[1] = stage.window.strides[1] = 1;
     stage.window.pads[1] = 0;
   }
@@ -132,7 +144,7 @@ class ChainBuilder {
     const Node* lazy = context_.units.lazy(part.value);
     const bool copied =
         has_chain_type(part.value) && (lazy == nullptr || is_view(lazy->op) || lazy->as<op::Upsample>());
-    chain_.planes.push_back({part, size_of_image(part.value), part.count, -1, copied});
+    chain_.planes.push_back({part, size_of_image(part.value), part.count, -1, copied, sources_of(part.value)});
     return Feed{std::ssize(chain_.planes) - 1, 0, part.count};
   }
 

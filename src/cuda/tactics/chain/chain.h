@@ -19,10 +19,11 @@ struct Plane {
   int64_t channels = 0;
   int64_t producer = -1;  // A stage; -1 for an input of the chain.
   bool copied = true;     // A guess for estimates: false if generated code must fill it.
+  int64_t sources = 1;    // The parts of concatenations that such code must choose among.
   /// For an image of few channels: each pixel holds one row of this window, so that the products are not mostly
   /// padding.
   std::optional<Window> folded;
-  PN_FIELDS(size, channels, producer, copied)
+  PN_FIELDS(size, channels, producer, copied, sources)
 };
 
 /// `count` channels of a plane from `first` on, which are the stage's input channels from `input_first` on.

@@ -64,7 +64,8 @@ Terms terms_of(const Chain& chain, const Layout& layout, const DeviceFacts& devi
     const PlaneLayout& placed = layout.planes[index];
     const auto bytes = static_cast<double>(placed.pixels() * placed.pixel_bytes);
     if (plane.producer < 0) {
-      terms[plane.copied ? kCopiedBytes : kComputedBytes] += load * bytes;
+      terms[plane.copied ? kCopiedBytes : kComputedBytes] +=
+          load * bytes * double(plane.copied ? 1 : std::clamp<int64_t>(plane.sources - 1, 1, 8));
       terms[kLoadTurns] +=
           turns * (plane.copied ? 1 : 3) * double(ceil_div(placed.pixels() * placed.pixel_bytes, tiling.warps * 512));
       terms[kAllBytes] += double(tiles * tiling.shares) * bytes;
