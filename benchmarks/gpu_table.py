@@ -17,8 +17,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 PROGRAM = os.environ.get("PACENOTE", str(Path(__file__).parents[1] / "build" / "pacenote"))
 
@@ -189,6 +190,22 @@ def build(name: str, model: Path, options: argparse.Namespace, verb: str, *flags
     return Built(seconds, ms, json.loads(layers.read_text())["Layers"], plain)
 
 
+def deployment_figures(model: Path, options: argparse.Namespace) -> str:
+    """For the main model, whose kernels are in the cache by now."""
+    retrained = onnx.load(model)
+    random = np.random.default_rng(0)
+    for tensor in retrained.graph.initializer:
+        if tensor.data_type == TensorProto.FLOAT and len(tensor.dims) == 4:
+            weights = numpy_helper.to_array(tensor) * random.normal(1, 0.01, tuple(tensor.dims))
+            tensor.CopyFrom(numpy_helper.from_array(weights.astype(np.float32), tensor.name))
+    path, engine = options.work / "retrained.onnx", options.work / "retrained.plan"
+    onnx.save(retrained, path)
+    seconds = timed("build", path, "--fp16", f"--data={options.shared / 'coco128/images'}", f"--saveEngine={engine}")
+    loading = pacenote("run", engine, "--timeDeserialize")
+    lines = [line.partition("[I] ")[2] for line in loading.splitlines() if "eserializ" in line and "[I]" in line]
+    return "\n".join([f"A rebuild of YOLO26n with new weights takes {seconds:.1f} s.", *lines])
+
+
 def print_row(
     name: str, peer: float | None, default: Built, tuned: Built | None, launches: tuple[float, float]
 ) -> None:
@@ -224,6 +241,7 @@ def main() -> None:
     parser.add_argument("--shared", type=Path, required=True, help="the folder with models/, coco128/ and tools/")
     parser.add_argument("--work", type=Path, required=True, help="a new folder for the models, engines and kernels")
     parser.add_argument("--seconds", type=int, default=60, help="each tune's budget; 0 for no tuning")
+    parser.add_argument("--main-seconds", type=int, help="YOLO26n's, if it is to differ")
     parser.add_argument("--deadline", type=int, default=3600, help="seconds after which no further tune starts")
     parser.add_argument("--peers-at-once", action="store_true", help="compile them side by side")
     options = parser.parse_args()
@@ -244,8 +262,11 @@ def main() -> None:
     models = {name: path.result() for name, path in paths.items() if not path.exception()}
     launches = launch_costs(options.work)
     defaults = {name: built for name, model in models.items() if (built := build(name, model, options, "build"))}
+    if "yolo26n" in defaults:
+        print(deployment_figures(models["yolo26n"], options), end="\n\n")
+    budgets = dict.fromkeys(defaults, options.seconds) | {"yolo26n": options.main_seconds or options.seconds}
     tuned = {
-        name: build(name, models[name], options, "tune", f"--tuningTimeOut={options.seconds}")
+        name: build(name, models[name], options, "tune", f"--tuningTimeOut={budgets[name]}")
         for name in defaults
         if options.seconds > 0 and time.monotonic() - start < options.deadline
     }

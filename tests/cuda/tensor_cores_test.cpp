@@ -260,6 +260,34 @@ TEST(TensorCoreFp8, MultipliesTokens) {
   net.check("wgmma");
 }
 
+/// Each mask is given as a function of (entry of the batch, query, key).
+TEST(TensorCoreMasks, HiddenAndUnmaskedChunksChangeNothing) {
+  constexpr int64_t kTokens = 300;
+  constexpr float kLowest = std::numeric_limits<float>::lowest();
+  using Rule = std::function<float(int64_t, int64_t, int64_t)>;
+  const std::pair<Shape, Rule> masks[] = {
+      {{kTokens, kTokens}, [](auto, auto query, auto key) { return key > query ? -INFINITY : 0; }},
+      {{2, 1, 1, kTokens}, [&](auto entry, auto, auto key) { return key >= 1 + entry * 256 ? kLowest : 0; }},
+      // One query sees nothing, so it weighs all keys alike; another has a bias on a single early key.
+      {{2, 1, kTokens, kTokens}, [&](auto entry, auto query, auto key) {
+         return key > query || query == 70 * entry + 65 ? kLowest : query == 290 && key == 5 ? 6.0F : 0;
+       }}};
+  for (const auto& [shape, rule] : masks) {
+    StoredNet net(DType::F16);
+    const auto heads = [&] { return net.alike(net.transpose(net.tokens({1, 2, kTokens, 2, 32}), {0, 1, 3, 2, 4})); };
+    std::vector<ValueId> inputs(3);
+    for (ValueId& input : inputs) input = net.alike(net.reshape(heads(), {2, 2, kTokens, 32}));
+    Tensor mask(DType::F32, shape);
+    const int64_t rows = shape.end()[-2];
+    for (int64_t i = 0; i < mask.count(); ++i)
+      mask.set_real(i, rule(i / kTokens / rows, i / kTokens % rows, i % kTokens));
+    inputs.push_back(net.add_constant(mask));
+    net.output(net.add(op::Attention{0.7}, inputs));
+    net.name_layer();
+    net.check("flashgroup");
+  }
+}
+
 struct AttentionCase {
   const char* name;
   const char* family;

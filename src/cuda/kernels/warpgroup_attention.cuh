@@ -10,6 +10,8 @@
 #include "kernels/tma.cuh"
 #include "kernels/wgmma.cuh"
 
+enum class Chunk { Unmasked, Masked, Last };
+
 template <class Spec>
 struct WarpgroupAttention {
   using T = typename Spec::Element;
@@ -32,11 +34,13 @@ struct WarpgroupAttention {
   const int warp = shuffle(threadIdx.x / 32, 0);  // Which tells the compiler that a warp's lanes agree.
   const int lane = threadIdx.x % 32;
   const int head = blockIdx.z;
-  const int first_row = blockIdx.x * kRows + warp * 16 + lane / 4;  // A lane's other row is eight further on.
+  const int tile = Spec::kSkips ? gridDim.x - 1 - blockIdx.x : blockIdx.x;  // Late queries see the most keys.
+  const int first_row = tile * kRows + warp * 16 + lane / 4;                // A lane's other row is eight further on.
 
   // A lane's numbers 4 i to 4 i + 3 are two columns of its first row, and the same two of its second.
   float sums[Spec::kSlice / 2] = {};
   float top[2] = {lowest<float>(), lowest<float>()}, total[2] = {};
+  int unmasked = 0, chunks = kChunks;  // Of this block.
 
   /// The queries arrive with the first keys.
   PN_DEVICE void copy_chunk(int chunk) const {
@@ -47,7 +51,7 @@ struct WarpgroupAttention {
 #pragma unroll
     for (int panel = 0; panel < kKeyPanels; ++panel) {
       const int column = panel * kKeyBytes / 2;
-      if (chunk == 0) copy_box(shared.queries[panel], *spec.queries, column, blockIdx.x * kRows, inner, outer, full);
+      if (chunk == 0) copy_box(shared.queries[panel], *spec.queries, column, tile * kRows, inner, outer, full);
       copy_box(shared.keys[stage][panel], *spec.keys, column, first, inner, outer, full);
     }
     full = &shared.values_full[stage];
@@ -59,7 +63,18 @@ struct WarpgroupAttention {
     }
   }
 
-  PN_DEVICE void start() const {
+  PN_DEVICE void count_chunks() {
+    int zeros = Spec::kKeys, needed = 1;
+#pragma unroll
+    for (int group = 0; group < Spec::kGroups; ++group) {
+      const Vec<int, 2> reach = spec.reach(head, min(tile * Spec::kGroups + group, (Spec::kQueries - 1) / 64));
+      zeros = min(zeros, reach.at[0]), needed = max(needed, reach.at[1]);
+    }
+    chunks = shuffle(quot(min(needed, Spec::kKeys) + kChunk - 1, kChunk), 0);
+    unmasked = shuffle(min(quot(max(zeros, 0), kChunk), chunks - 1), 0);
+  }
+
+  PN_DEVICE void start() {
     if (warp == 0 && elect_one()) {
       prefetch_map(*spec.queries), prefetch_map(*spec.keys), prefetch_map(*spec.values);
       for (int stage = 0; stage < Spec::kStages; ++stage) {
@@ -71,14 +86,16 @@ struct WarpgroupAttention {
     publish_barriers();
     sync_block();
     await_inputs<Spec>();
+    if (warp == 0 && elect_one()) copy_chunk(0);
+    if constexpr (Spec::kSkips) count_chunks();
     if (warp == 0 && elect_one()) {
-      for (int chunk = 0; chunk < Spec::kStages; ++chunk) copy_chunk(chunk);
+      for (int chunk = 1; chunk < min(Spec::kStages, chunks); ++chunk) copy_chunk(chunk);
     }
   }
 
   /// Into the stage of the chunk before this one, once every warp has left it.
   PN_DEVICE void refill(int chunk) const {
-    if (kChunks == Spec::kStages || warp != 0 || chunk == 0 || chunk - 1 + Spec::kStages >= kChunks) return;
+    if (kChunks == Spec::kStages || warp != 0 || chunk == 0 || chunk - 1 + Spec::kStages >= chunks) return;
     wait_for_phase(&shared.free[rest(chunk - 1, Spec::kStages)], quot(chunk - 1, Spec::kStages) % 2);
     if (elect_one()) copy_chunk(chunk - 1 + Spec::kStages);
   }
@@ -103,14 +120,15 @@ struct WarpgroupAttention {
     finish_products(scores);
   }
 
-  template <bool kLast>
+  template <Chunk kKind>
   PN_DEVICE void apply_mask(float (&scores)[kChunk / 2], int chunk) const {
-    constexpr bool kRagged = kLast && Spec::kKeys % kChunk != 0;
+    constexpr bool kRagged = kKind == Chunk::Last && Spec::kKeys % kChunk != 0;
 #pragma unroll
     for (int i = 0; i < kChunk / 2; i += Spec::kMaskRun) {
       const int key = chunk * kChunk + i / 4 * 8 + lane % 4 * 2 + i % 2;
       const int row = min(first_row + i / 2 % 2 * 8, Spec::kQueries - 1);
-      const auto mask = spec.mask(head, row, quot(kRagged ? min(key, Spec::kKeys - 1) : key, Spec::kMaskRun));
+      const int run = quot(kRagged ? min(key, Spec::kKeys - 1) : key, Spec::kMaskRun);
+      const auto mask = kKind == Chunk::Unmasked ? Vec<float, Spec::kMaskRun>{} : spec.mask(head, row, run);
 #pragma unroll
       for (int j = 0; j < Spec::kMaskRun; ++j) {
         if (Spec::kScalesFirst) scores[i + j] = fmaf(scores[i + j], spec.scale(), mask.at[j]);
@@ -147,14 +165,14 @@ struct WarpgroupAttention {
     }
   }
 
-  template <bool kLast>
+  template <Chunk kKind>
   PN_DEVICE void take_chunk(int chunk) {
     const int stage = rest(chunk, Spec::kStages), parity = quot(chunk, Spec::kStages) % 2;
     float scores[kChunk / 2];
     wait_for_phase(&shared.keys_full[stage], parity);
     multiply_keys(scores, stage);
     refill(chunk);
-    apply_mask<kLast>(scores, chunk);
+    apply_mask<kKind>(scores, chunk);
     weigh(scores);
     u32 weights[kChunk / 16][4];
 #pragma unroll
@@ -168,7 +186,7 @@ struct WarpgroupAttention {
 #pragma unroll
     for (int i = 0; i < kChunk / 16; ++i) multiply_held<T>(sums, weights[i], moved_on(b, i * 16 * kValueBytes));
     finish_products(sums);
-    if (kChunks > Spec::kStages && !kLast && lane == 0) arrive(&shared.free[stage]);
+    if (kChunks > Spec::kStages && kKind != Chunk::Last && lane == 0) arrive(&shared.free[stage]);
   }
 
   /// Neighbouring lanes trade pairs, so that each stores four columns and a quad fills a sector.
@@ -199,8 +217,11 @@ template <class Spec>
 PN_DEVICE void warpgroup_attention(const Spec& spec) {
   WarpgroupAttention<Spec> block{spec};
   block.start();
+  int chunk = 0;
 #pragma unroll 1
-  for (int chunk = 0; chunk < block.kChunks - 1; ++chunk) block.template take_chunk<false>(chunk);
-  block.template take_chunk<true>(block.kChunks - 1);
+  for (; Spec::kSkips && chunk < block.unmasked; ++chunk) block.template take_chunk<Chunk::Unmasked>(chunk);
+#pragma unroll 1
+  for (; chunk < block.chunks - 1; ++chunk) block.template take_chunk<Chunk::Masked>(chunk);
+  block.template take_chunk<Chunk::Last>(block.chunks - 1);
   block.finish();
 }

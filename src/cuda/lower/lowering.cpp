@@ -123,6 +123,11 @@ BufferId Lowering::add_buffer(Pointer::Space space, int32_t index, int64_t bytes
 
 BufferId Lowering::add_scratch(int64_t bytes) { return add_buffer(Pointer::Space::Arena, 0, bytes); }
 
+BufferId Lowering::derived(ValueId value, const std::string& purpose, const std::function<BufferId()>& make) {
+  const auto known = derived_.find({value, purpose});
+  return known != derived_.end() ? known->second : derived_[{value, purpose}] = make();
+}
+
 BufferId Lowering::add_constant(const Tensor& tensor) {
   const BufferId id = add_buffer(Pointer::Space::Constant, 0, tensor.byte_size());
   buffers[id].constant = tensor;

@@ -87,6 +87,8 @@ class Lowering {
   /// Workspace in the arena, with rows padded to 16 bytes.
   Placement make_room(const Shape& shape, const Shape& order, DType type);
   BufferId add_scratch(int64_t bytes);
+  /// What `make` computed from `value` for `purpose`. It runs for the first caller only.
+  BufferId derived(ValueId value, const std::string& purpose, const std::function<BufferId()>& make);
   BufferId add_constant(const Tensor& tensor);
   /// A copy of a constant value with one axis moved innermost.
   Placement reordered_constant(ValueId value, int64_t innermost);
@@ -106,6 +108,7 @@ class Lowering {
   std::unordered_map<ValueId, Placement> placements_;
   std::unordered_map<ValueId, Placement> output_places_;
   std::map<std::tuple<ValueId, int64_t, DType>, Placement> aligned_copies_;
+  std::map<std::pair<ValueId, std::string>, BufferId> derived_;
   std::vector<BufferId> output_buffers_;
 };
 

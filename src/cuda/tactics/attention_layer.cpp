@@ -9,6 +9,25 @@ Lanes lanes_in_head(const AttentionLayer& layer, const Index& first, int64_t cou
   return lanes_along({head / layer.heads_in_batch, head % layer.heads_in_batch, row, first}, 3, count);
 }
 
+/// `shape` is the mask's, with four axes.
+BufferId launch_mask_reach(Lowering& lowering, ValueId mask, const Shape& shape) {
+  const Value& value = lowering.graph()[mask];
+  const int64_t tiles = ceil_div(shape[2], 64);
+  const BufferId reaches = lowering.add_scratch(8 * shape[0] * shape[1] * tiles);
+  KernelWriter writer(lowering, "mask_reach.cuh", "mask_reach");
+  writer.pointer("reaches", reaches, DType::I32, Access::Write);
+  writer.constant("kRows", shape[2]);
+  writer.constant("kKeys", shape[3]);
+  writer.function("float mask(int matrix, int row, int key)");
+  Coords coords = unflatten(Index::variable("matrix", shape[0] * shape[1]), {shape[0], shape[1]});
+  coords.insert(coords.end(), {Index::variable("row", shape[2]), Index::variable("key", shape[3])});
+  writer.code.line(fmt::format("return {};", writer.read_broadcast(mask, {coords})[0]));
+  writer.code.close();
+  writer.launch({.grid = {tiles, shape[0] * shape[1], 1}, .threads = shape[2] > 1 ? 1024 : 32, .shared_bytes = 256},
+                {.name = "reach of " + value.name, .tactic = "reach", .bytes = value.count() * size_of(value.type)});
+  return reaches;
+}
+
 }  // namespace
 
 std::optional<AttentionLayer> AttentionLayer::of(const Context& context, const Unit& unit) {
@@ -48,6 +67,23 @@ void AttentionLayer::write_mask(KernelWriter& writer, int64_t count) const {
   const Lanes lanes = lanes_in_head(*this, Index::variable("run", keys / count) * count, count);
   const Scalars values = is_masked() ? writer.read_broadcast(unit->anchor->inputs[3], lanes) : Scalars(count, "-0.0F");
   writer.code.line(fmt::format("return {};", vector_of(DType::F32, values)));
+  writer.code.close();
+}
+
+void AttentionLayer::write_reach(KernelWriter& writer, Lowering& lowering) const {
+  const ValueId mask = unit->anchor->inputs[3];
+  Shape shape = lowering.graph()[mask].shape;
+  shape.insert(shape.begin(), 4 - shape.size(), 1);
+  shape[3] = keys;
+  const BufferId reaches =
+      lowering.derived(mask, fmt::format("reach {}", keys), [&] { return launch_mask_reach(lowering, mask, shape); });
+  shape = {shape[0], shape[1], ceil_div(shape[2], 64), 2};
+  Coords coords = lanes_in_head(*this, 0, 1)[0];
+  coords[2] = Index::variable("tile", shape[2]);
+  for (size_t axis = 0; axis < 2; ++axis) coords[axis] = shape[axis] > 1 ? coords[axis] : 0;
+  const std::string base = writer.pointer({}, reaches, DType::I32, Access::Read);
+  writer.function("Vec<int, 2> reach(int head, int tile)");
+  writer.code.line(fmt::format("return ::load<2>({} + ({}));", base, dot(coords, dense_strides(shape)).text()));
   writer.code.close();
 }
 

@@ -14,6 +14,8 @@ struct StreamedAttention {
   [[nodiscard]] static int64_t row_bytes(int64_t columns) { return columns <= 32 ? 64 : 128; }
   [[nodiscard]] static int64_t padded_bytes(int64_t columns) { return round_up(2 * columns, row_bytes(columns)); }
   [[nodiscard]] int64_t chunks() const { return ceil_div(layer.keys, chunk); }
+  /// Whether the kernel looks for chunks that need no mask, or that the mask hides, as a causal or padding one does.
+  [[nodiscard]] bool skips() const { return layer.is_masked() && layer.keys > 192; }
   [[nodiscard]] int64_t stage_bytes() const { return chunk * (padded_bytes(layer.depth) + padded_bytes(slice)); }
   [[nodiscard]] int64_t stages() const { return std::min<int64_t>(chunks(), stage_bytes() <= 16384 ? 3 : 2); }
   [[nodiscard]] int64_t shared_bytes() const {
@@ -65,11 +67,13 @@ struct StreamedAttention {
                                                                 {"kKeyBytes", row_bytes(layer.depth)},
                                                                 {"kValueBytes", row_bytes(slice)},
                                                                 {"kMaskRun", mask_run},
+                                                                {"kSkips", skips()},
                                                                 {"kScalesFirst", scales_first},
                                                                 {"kSharedBytes", shared_bytes()}}) {
       writer.constant(constant, value);
     }
     layer.write_mask(writer, mask_run);
+    if (skips()) layer.write_reach(writer, lowering);
     layer.write_finish(writer, slice, 4);
     writer.launch({.grid = grid(),
                    .threads = 128 * groups,
