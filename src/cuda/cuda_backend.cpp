@@ -4,11 +4,9 @@
 
 #include "cuda/general/kernels.h"
 #include "cuda/general/lower.h"
-#include "cuda/lower/expand_attention.h"
 #include "cuda/lower/schedule.h"
-#include "cuda/lower/spread_reductions.h"
 #include "cuda/lower/survey.h"
-#include "cuda/lower/unfold_patches.h"
+#include "cuda/rewrites/rewrites.h"
 #include "cuda/runtime/plan.h"
 #include "passes/passes.h"
 #include "precision/precision.h"
@@ -82,7 +80,7 @@ class CudaBackend : public Backend {
   void use_general_code(std::string_view code) override { general_kernels_ = any_shape::read_kernels(code); }
 
  private:
-  /// Rewrites that follow the choice of precision, since they serve single kernels. Nothing if none applies.
+  /// Nothing if no rewrite applies.
   std::optional<Graph> reshape_for_kernels(const Graph& graph, Choices& choices) const {
     if (is_general(choices)) return spread_reductions(graph, choices, {});
     std::optional<Graph> reshaped;

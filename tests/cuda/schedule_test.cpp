@@ -53,15 +53,11 @@ struct Scheduled {
 
   /// Each arena buffer's first byte.
   [[nodiscard]] std::map<BufferId, int64_t> offsets() const {
-    const auto pointer_of = [](const Argument& argument) {
-      return std::holds_alternative<TensorMap>(argument) ? std::get<TensorMap>(argument).base
-                                                         : std::get<Pointer>(argument);
-    };
     std::map<BufferId, int64_t> found;
     for (size_t id = 0; id < program.launches.size(); ++id) {
       for (size_t i = 0; i < program.launches[id].arguments.size(); ++i) {
-        const Pointer symbolic = pointer_of(lowering.steps[id].launch.arguments[i]);
-        const Pointer placed = pointer_of(program.launches[id].arguments[i]);
+        const Pointer symbolic = pointer_in(lowering.steps[id].launch.arguments[i]);
+        const Pointer placed = pointer_in(program.launches[id].arguments[i]);
         if (placed.space == Pointer::Space::Arena) found[symbolic.index] = placed.offset - symbolic.offset;
       }
     }

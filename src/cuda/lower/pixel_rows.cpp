@@ -17,7 +17,8 @@ int64_t guess_step(const Graph& graph, const Node& node, const Shape& steps) {
   const Shape strides = dense_strides(graph[node.outputs[0]].shape);
   if (node.as<op::Conv>() || node.as<op::ConvTranspose>() || node.as<op::Pool>()) return strides[1];
   if (node.as<op::MatMul>() || node.as<op::Attention>()) return 1;
-  const ValueId main = std::ranges::max(node.inputs, {}, [&](ValueId id) { return std::pair(graph[id].count(), steps[id]); });
+  const ValueId main =
+      std::ranges::max(node.inputs, {}, [&](ValueId id) { return std::pair(graph[id].count(), steps[id]); });
   const Shape& from = graph[main].shape;
   const auto* transpose = node.as<op::Transpose>();
   if (node.as<op::Reshape>() || (!transpose && from == graph[node.outputs[0]].shape)) return steps[main];
@@ -49,9 +50,8 @@ std::optional<PixelRows> rows_over(const Value& image, int64_t group) {
   return fits && rows.pixels >= kLeastPixels ? std::optional(rows) : std::nullopt;
 }
 
-/// The image behind a group norm, and its rows.
-std::optional<std::pair<ValueId, PixelRows>> grouped_image(const Graph& graph, const Uses& uses,
-                                                           const std::vector<bool>& is_image, const Node& node) {
+std::optional<GroupNorm> as_group_norm(const Graph& graph, const Uses& uses, const std::vector<bool>& is_image,
+                                       const Node& node) {
   const auto* normalize = node.as<op::Normalize>();
   const NodeId producer = uses.producer(node.inputs[0]);
   if (!normalize || normalize->first_axis != 2 || producer == kNone || !graph.nodes[producer].as<op::Reshape>()) {
@@ -63,43 +63,7 @@ std::optional<std::pair<ValueId, PixelRows>> grouped_image(const Graph& graph, c
   if (!is_image[source] || image.count() == 0 || shape.size() < 3) return std::nullopt;
   if (shape[0] != image.shape[0] || image.shape[1] % shape[1] != 0) return std::nullopt;
   const auto rows = rows_over(image, image.shape[1] / shape[1]);
-  return rows ? std::optional(std::pair(source, *rows)) : std::nullopt;
-}
-
-Shape grouped_shape(const PixelRows& rows) {
-  return {rows.images, rows.channels / rows.group, rows.group, rows.pixels};
-}
-
-/// An operand of a Map over `image`, in the grouped axes. Nothing if it varies along only some axes of the pixels.
-std::optional<Shape> grouped_operand(Shape shape, const Shape& image, const PixelRows& rows) {
-  shape.insert(shape.begin(), image.size() - shape.size(), 1);
-  const int64_t pixels = element_count(shape) / (shape[0] * shape[1]);
-  if (pixels != 1 && pixels != rows.pixels) return std::nullopt;
-  const int64_t group = shape[1] == 1 ? 1 : rows.group;
-  return Shape{shape[0], shape[1] / group, group, pixels};
-}
-
-/// Copies the node onto other operands, under its own name. The old one must lose its readers.
-ValueId move_node(Graph& graph, const Node& node, std::vector<ValueId> operands) {
-  const ValueId result = graph.add(node.op, std::move(operands), node.name);
-  graph.nodes.back().name = node.name;
-  graph[result].type = graph[node.outputs[0]].type;
-  graph[result].quantization = graph[node.outputs[0]].quantization;
-  return result;
-}
-
-/// The Map that alone reads `value`, moved into the grouped axes; kNone if it cannot go there.
-ValueId move_map(Graph& graph, const Node& map, ValueId value, ValueId grouped, const PixelRows& rows) {
-  const Shape& image = graph[value].shape;
-  if (!map.as<op::Map>() || graph[map.outputs[0]].shape != image) return kNone;
-  std::vector<ValueId> operands = map.inputs;
-  for (ValueId& operand : operands) {
-    const auto shape = grouped_operand(graph[operand].shape, image, rows);
-    const auto& grid = graph[operand].quantization;
-    if (!shape || (grid && grid->scales.size() > 1)) return kNone;
-    operand = operand == value ? grouped : graph.add(op::Reshape{*shape}, {operand});
-  }
-  return move_node(graph, map, std::move(operands));
+  return rows ? std::optional(GroupNorm{&node, source, *rows}) : std::nullopt;
 }
 
 }  // namespace
@@ -116,9 +80,9 @@ std::unordered_map<ValueId, PixelRows> find_pixel_rows(const Graph& graph) {
     const Value& input = graph[node.inputs[0]];
     const Shape axes = row_axes(node, input.rank());
     if (axes.empty() || axes[0] != 2 || std::ssize(axes) != input.rank() - 2) continue;
-    if (auto grouped = grouped_image(graph, uses, is_image, node); grouped && grouped->second.group > 1) {
-      grouped->second.first_pixel_axis = 3;
-      if (input.shape == grouped_shape(grouped->second)) found[node.outputs[0]] = grouped->second;
+    if (auto grouped = as_group_norm(graph, uses, is_image, node); grouped && grouped->rows.group > 1) {
+      grouped->rows.first_pixel_axis = 3;
+      if (input.shape == grouped->rows.grouped_shape()) found[node.outputs[0]] = grouped->rows;
     } else if (const auto rows = rows_over(input, 1); rows && is_image[node.inputs[0]]) {
       found[node.outputs[0]] = *rows;
     }
@@ -126,40 +90,14 @@ std::unordered_map<ValueId, PixelRows> find_pixel_rows(const Graph& graph) {
   return found;
 }
 
-std::optional<Graph> unflatten_groups(const Graph& graph) {
+std::vector<GroupNorm> find_group_norms(const Graph& graph) {
   const Uses uses(graph);
   const std::vector<bool> is_image = guess_images(graph);
-  std::optional<Graph> unflattened;
+  std::vector<GroupNorm> found;
   for (const Node& node : graph.nodes) {
-    const auto grouped = grouped_image(graph, uses, is_image, node);
-    if (!grouped) continue;
-    const auto& [image, rows] = *grouped;
-    Graph& changed = unflattened ? *unflattened : unflattened.emplace(graph);
-    const auto replace = [&](ValueId old_value, ValueId new_value) {
-      changed.replace(old_value, changed.add(op::Reshape{graph[old_value].shape}, {new_value}));
-    };
-    const ValueId normal = move_node(changed, node, {changed.add(op::Reshape{grouped_shape(rows)}, {image})});
-    const NodeId reshape = uses.only_reader(node.outputs[0]);
-    const ValueId restored = graph.nodes[reshape == kNone ? 0 : reshape].outputs[0];
-    const Shape& shape = graph[restored].shape;
-    if (reshape == kNone || !graph.nodes[reshape].as<op::Reshape>() || shape.size() < 3 || shape[0] != rows.images ||
-        shape[1] != rows.channels) {
-      replace(node.outputs[0], normal);
-      continue;
-    }
-    replace(restored, normal);
-    if (const NodeId reader = uses.only_reader(restored); reader != kNone) {
-      // A Map of two norms' results moves only once.
-      const Node& map = graph.nodes[reader];
-      const bool is_first = *std::ranges::find_if(map.inputs, [&](ValueId input) {
-        return graph[input].shape == shape;
-      }) == restored;
-      const ValueId moved = is_first ? move_map(changed, map, restored, normal, rows) : kNone;
-      if (moved != kNone) replace(map.outputs[0], moved);
-    }
+    if (const auto norm = as_group_norm(graph, uses, is_image, node)) found.push_back(*norm);
   }
-  if (unflattened) unflattened->tidy();
-  return unflattened;
+  return found;
 }
 
 }  // namespace pn::cuda

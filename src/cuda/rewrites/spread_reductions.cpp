@@ -1,4 +1,4 @@
-#include "cuda/lower/spread_reductions.h"
+#include "cuda/rewrites/rewrites.h"
 
 #include <algorithm>
 #include <cmath>

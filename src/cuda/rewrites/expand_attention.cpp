@@ -1,4 +1,4 @@
-#include "cuda/lower/expand_attention.h"
+#include "cuda/rewrites/rewrites.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "cuda/lower/unfold_patches.h"
+#include "cuda/rewrites/rewrites.h"
 
 namespace pn::cuda {
 namespace {

@@ -1,0 +1,27 @@
+// Changes of the graph that serve single kernels. Unlike the passes, they follow the choice of precision, so that they
+// can keep partial results in FP32 and need no calibration. Each gives nothing if the graph has no such layer.
+#pragma once
+
+#include "cuda/lower/pixel_rows.h"
+#include "route/choices.h"
+
+namespace pn::cuda {
+
+/// The fused attention kernels multiply 16-bit numbers. In FP32, all but the smallest layers are faster as two tiled
+/// products around a softmax, although those store the scores.
+std::optional<Graph> expand_attention(const Graph& graph);
+
+/// A vision transformer starts with a convolution over three channels whose large windows do not overlap, which would
+/// multiply mostly padding. Each window's pixels become the channels of a pointwise convolution.
+std::optional<Graph> unfold_patches(const Graph& graph);
+
+/// Exporters flatten each group of a group norm into one axis. This gives the Normalize PixelRows::grouped_shape(), and
+/// moves the Map that follows it there too, so that it can be an epilogue.
+std::optional<Graph> unflatten_groups(const Graph& graph);
+
+/// A block reduces whole rows, so a few long rows would leave most of the GPU idle. They are reduced in two steps, and
+/// a Normalize over them is written as reductions. It leaves the nodes whose outputs are in `spared`.
+std::optional<Graph> spread_reductions(const Graph& graph, Choices& choices,
+                                       const std::unordered_map<ValueId, PixelRows>& spared);
+
+}  // namespace pn::cuda
