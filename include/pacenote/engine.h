@@ -64,10 +64,11 @@ class PACENOTE_API Context {
 
   /// Each later enqueue() reads the input from `data`, which must hold exactly the tensor.
   void bind_input(std::string_view name, const void* data, size_t bytes, Memory where = Memory::Host);
-  /// Each later enqueue() writes the output to `data`. An output that is not bound is not copied.
+  /// Each later enqueue() writes the output to `data`. An output that is not bound is dropped.
   void bind_output(std::string_view name, void* data, size_t bytes, Memory where = Memory::Host);
-  /// Orders the copies and the inference on `stream`. It may return before they are done: leave the bound memory
-  /// alone until then, and synchronize() before moving the context to another stream.
+  /// Orders the inference and any copies on `stream`. It may return before they are done: leave the bound memory
+  /// alone until then, and synchronize() before moving the context to another stream. Device memory is used in place
+  /// where it can be.
   void enqueue(Stream stream = nullptr);
   /// Waits for `stream`, and throws if the inference failed.
   void synchronize(Stream stream = nullptr);
