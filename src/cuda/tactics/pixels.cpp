@@ -35,8 +35,8 @@ struct PixelTile {
     const double bytes = together * double(chunk()) * std::max(row, 32 + row * 0.75);
     const auto turns = static_cast<double>(ceil_div(chunk(), 4 * (threads() / lanes())));
     const double pass = std::max(bytes / 40e3, turns * 0.35) + together * double(threads()) * 4e-4;
-    const double partials = chunks > 1 ? double(chunks * channels / rows.group) : 0;
-    const double joining = partials * (normalizes() ? together * 8e-4 : 2e-4);
+    const int64_t partials = chunks > 1 ? chunks * channels / rows.group : 0;
+    const double joining = double(partials) * (normalizes() ? together * 8e-4 : 2e-4);
     return (chunks > 1 ? 2.4 : 1.2) + (normalizes() ? 1 + 2.6 * pass : pass) + joining;
   }
 
