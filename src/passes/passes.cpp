@@ -13,9 +13,9 @@ constexpr Pass kSimplify[] = {PN_PASS(fold_constants), PN_PASS(simplify_arithmet
                               PN_PASS(simplify_views), PN_PASS(simplify_concats),    PN_PASS(share_subexpressions)};
 // Before folding, which would hide a function's scale in some weights.
 constexpr Pass kRecognise[] = {PN_PASS(fuse_activations), PN_PASS(fuse_normalizations), PN_PASS(fuse_attention)};
-constexpr Pass kFold[] = {PN_PASS(fold_pads),    PN_PASS(fold_space_to_depth),  PN_PASS(fold_affine),
-                          PN_PASS(trim_filters), PN_PASS(lower_conv_transpose), PN_PASS(delay_monotonic),
-                          PN_PASS(widen_pools)};
+constexpr Pass kFold[] = {PN_PASS(fold_pads),    PN_PASS(fold_space_to_depth),    PN_PASS(fold_affine),
+                          PN_PASS(trim_filters), PN_PASS(lower_conv_transpose),   PN_PASS(delay_monotonic),
+                          PN_PASS(widen_pools),  PN_PASS(narrow_integer_products)};
 // Hoisting moves whole Maps next to others, so they merge twice.
 constexpr Pass kGroup[] = {PN_PASS(merge_maps),      PN_PASS(hoist_maps),     PN_PASS(fold_constants),
                            PN_PASS(merge_maps),      PN_PASS(merge_siblings), PN_PASS(simplify_views),

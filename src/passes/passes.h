@@ -42,6 +42,7 @@ bool trim_filters(Graph& graph, Choices& choices);
 bool lower_conv_transpose(Graph& graph, Choices& choices);
 bool delay_monotonic(Graph& graph, Choices& choices);
 bool widen_pools(Graph& graph, Choices& choices);
+bool narrow_integer_products(Graph& graph, Choices& choices);
 bool merge_maps(Graph& graph, Choices& choices);
 bool hoist_maps(Graph& graph, Choices& choices);
 bool merge_siblings(Graph& graph, Choices& choices);

@@ -52,6 +52,9 @@ void for_each_in_channel(const Shape& shape, int64_t axis, int64_t channel, cons
 
 /// The finest step that fits, unless the weights already lie on a grid that INT8 can hold.
 float integer_step(const std::vector<float>& channel, float largest) {
+  // Whole numbers keep the step 1, on which integer products stay exact.
+  const auto is_byte = [](float weight) { return weight == std::floor(weight) && weight >= -128 && weight <= 127; };
+  if (std::ranges::all_of(channel, is_byte)) return 1;
   for (int steps = std::ranges::max(channel) < largest ? 128 : 127; steps > 0; --steps) {
     const float step = largest / static_cast<float>(steps);
     const auto on_grid = [&](float weight) { return std::abs(weight / step - std::nearbyint(weight / step)) < 1e-3F; };

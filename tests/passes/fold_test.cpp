@@ -56,6 +56,25 @@ TEST(Filters, EveryWindowKeepsItsResult) {
   EXPECT_GT(trimmed, 500);
 }
 
+TEST(IntegerProducts, AreNarrowedOnlyWhereTheyStayExact) {
+  const auto is_narrowed = [](const Tensor& weights, double zero, DType result = DType::I32) {
+    Net net;
+    const ValueId bytes = net.cast(net.input({3, weights.shape()[0]}, DType::U8), DType::F32);
+    net.output(net.cast(net.matmul(net.minus(bytes, net.scalar(zero)), net.add_constant(weights)), result));
+    return outline(optimized(net)).find("dequantize") != std::string::npos;
+  };
+  const auto column = [](float first, float second) { return Tensor::from_floats({2, 1}, {first, second}); };
+  EXPECT_TRUE(is_narrowed(column(-128, 127), 7));
+  EXPECT_TRUE(is_narrowed(column(-5, 250), 0));
+  EXPECT_TRUE(is_narrowed(Tensor::filled(DType::F32, {512, 1}, -128), 255));
+  EXPECT_FALSE(is_narrowed(Tensor::filled(DType::F32, {513, 1}, -128), 2));
+  EXPECT_FALSE(is_narrowed(column(-6, 250), 7));
+  EXPECT_FALSE(is_narrowed(column(1, 2.5), 7));
+  EXPECT_FALSE(is_narrowed(column(1, 2), 7.5));
+  EXPECT_FALSE(is_narrowed(column(1, 2), 256));
+  EXPECT_FALSE(is_narrowed(column(1, 2), 7, DType::F32));
+}
+
 TEST(SpaceToDepth, BecomesAStridedConvolution) {
   for (const int64_t stride : {1, 2}) {
     Net net;
