@@ -16,6 +16,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -171,8 +172,14 @@ def peer_times(models: dict[str, Path], shared: Path) -> dict[str, float]:
 class Built:
     seconds: float
     ms: float
-    steps: list[dict[str, int]]
+    steps: list[dict[str, Any]]
     without_replay_ms: float | None
+
+    def fp16_share(self) -> float:
+        """Of the multiply-adds. The gate raises layers that would miss the accuracy budget."""
+        in_fp16: int = sum(step["MultiplyAdds"] for step in self.steps if step["Precision"] == "fp16")
+        total: int = sum(step["MultiplyAdds"] for step in self.steps)
+        return in_fp16 / total
 
 
 def build(name: str, model: Path, options: argparse.Namespace, verb: str, *flags: str) -> Built | None:
@@ -216,7 +223,7 @@ def print_row(
         sum(step["MultiplyAdds"] for step in best.steps) / MULTIPLY_ADDS_PER_MS,
     )
     cells = [
-        ALL[name].title,
+        ALL[name].title + (f" ({best.fp16_share():.0%} in FP16)" if best.fp16_share() < 0.9 else ""),
         f"{peer:.3f}" if peer else "not run",
         f"{default.ms:.3f}",
         f"{tuned.ms:.3f}" if tuned else "not run",

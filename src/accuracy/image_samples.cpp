@@ -11,15 +11,17 @@ namespace {
 
 constexpr int kPhotographViews = 8;
 
-/// A portrait of Grace Hopper, in the public domain, that Matplotlib's data package installs.
-fs::path find_photograph() {
+/// A portrait of Grace Hopper, in the public domain, that Matplotlib's data package installs. Gives nothing for
+/// the built-in copy, and an empty path if there is no photograph.
+std::optional<fs::path> find_photograph() {
   if (const char* named = std::getenv("PACENOTE_PHOTOGRAPH")) return named;
+  if (!built_in_photograph().empty()) return std::nullopt;
   for (const char* folder : {"/usr/share/matplotlib/mpl-data/sample_data", "/usr/share/matplotlib/sample_data"}) {
     std::error_code error;
     fs::path path = fs::path(folder) / "grace_hopper.jpg";
     if (fs::exists(path, error)) return path;
   }
-  return {};
+  return fs::path();
 }
 
 /// Views differ in crop, so that calibration and the gate do not see the same pixels.
@@ -84,10 +86,11 @@ Entries image_entries(const vision::Interface& model, const vision::Preprocessin
 }
 
 Entries photograph_entries(const vision::Interface& model, const vision::Preprocessing& preprocessing) {
-  const fs::path path = find_photograph();
-  if (path.empty()) return {};
-  const auto photograph = std::make_shared<const vision::Image>(vision::read_image(path));
-  const std::string content = sha256(read_file(path));
+  const std::optional<fs::path> path = find_photograph();
+  if (path && path->empty()) return {};
+  const auto photograph = std::make_shared<vision::Image>();
+  path ? vision::read_image(*path, *photograph) : vision::decode_image(built_in_photograph(), *photograph);
+  const std::string content = path ? sha256(read_file(*path)) : sha256(built_in_photograph());
   Entries entries;
   for (int first = 0; first < std::max(kPhotographViews, 2 * preprocessing.batch); first += preprocessing.batch) {
     const auto load = [inputs = model.inputs, preprocessing, photograph, first] {

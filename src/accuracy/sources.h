@@ -15,7 +15,9 @@ std::vector<Tensor> seeded_inputs(const std::vector<Port>& inputs, uint64_t seed
 /// Whole batches of pictures. Those that cannot be read are named in the log, and taken out of `files`.
 Entries image_entries(const vision::Interface& model, const vision::Preprocessing& preprocessing,
                       std::vector<fs::path>& files);
-/// Empty if the stock photograph is not installed.
+/// The stock photograph as a JPEG file, or empty if the build found none.
+std::string_view built_in_photograph();
+/// Empty if there is no stock photograph.
 Entries photograph_entries(const vision::Interface& model, const vision::Preprocessing& preprocessing);
 
 Entries array_entries(const std::vector<Port>& inputs, const std::vector<fs::path>& files);

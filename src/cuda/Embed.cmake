@@ -1,11 +1,6 @@
 # Writes OUTPUT, which defines what runtime/embedded.h declares from the files HEADERS and WORKER.
 
-function(string_view_of path result)
-  file(READ ${path} digits HEX)
-  file(SIZE ${path} size)
-  string(REGEX REPLACE "(..)" "\\\\x\\1" escaped "${digits}")
-  set(${result} "{\"${escaped}\", ${size}}" PARENT_SCOPE)
-endfunction()
+include(${CMAKE_CURRENT_LIST_DIR}/../../cmake/StringViewOf.cmake)
 
 set(entries "")
 foreach(header ${HEADERS})

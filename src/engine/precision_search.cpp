@@ -64,8 +64,11 @@ SettledEngine build_accurate(Builder& builder) {
       if (!raised.verdict.passed()) continue;
       raised.warnings.push_back(fmt::format(
           "The default route of {} misses the accuracy budget, so the engine is built with '{}'. A wider budget, such "
-          "as --maxMapDrop or --maxRelativeError, lets more layers go lower.",
-          name_of(builder.options().precision), rung.text()));
+          "as --maxMapDrop or --maxRelativeError, lets more layers go lower.{}",
+          name_of(builder.options().precision), rung.text(),
+          builder.samples().origin() == accuracy::Samples::Origin::Seeded
+              ? " So may real samples from --data, since it was judged on noise."
+              : ""));
       return {std::move(raised), rung};
     }
   }

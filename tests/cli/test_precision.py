@@ -1,9 +1,10 @@
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from program import needs_cuda, on_cuda, pacenote, strict_json, write_model
+from program import PROGRAM, needs_cuda, on_cuda, pacenote, strict_json, write_model
 
 
 def write_spiky(tmp_path, through_weights):
@@ -80,3 +81,17 @@ def test_explain_fails_where_nothing_helps(spiky):
 def test_int8_without_data_is_said_loudly(spiky):
     result = pacenote("build", spiky[0], "--precision=int8", "--maxRelativeError=1", "--saveEngine=net.plan")
     assert re.search(r"int8 was asked for, but ONLY 0%.*--data", result.stderr)
+
+
+def test_an_image_model_without_data_gets_the_photograph_that_the_program_holds(tmp_path, monkeypatch):
+    installed = next(Path("/usr/share/matplotlib").rglob("grace_hopper.jpg"), None)
+    if not installed:
+        pytest.skip("python-matplotlib-data is not installed")
+    assert installed.read_bytes() in Path(PROGRAM).read_bytes()
+    monkeypatch.delenv("PACENOTE_PHOTOGRAPH", raising=False)
+    image = helper.make_tensor_value_info("x", TensorProto.FLOAT, (1, 3, 64, 64))
+    result = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
+    model = write_model(tmp_path / "image.onnx", [helper.make_node("Relu", ["x"], ["y"])], [image], [result])
+    assert "public-domain photograph" in pacenote("build", model, "--saveEngine=net.plan").stdout
+    monkeypatch.setenv("PACENOTE_PHOTOGRAPH", "")
+    assert "seeded values" in pacenote("build", model, "--saveEngine=net.plan").stdout
