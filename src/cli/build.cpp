@@ -124,18 +124,15 @@ Built build_engine(const Arguments& arguments, engine::BuildOptions options) {
   engine::Builder builder(std::move(options));
   // A route from the user is built as given, so that a tuner's trials stay independent.
   const bool may_recall = !cache.empty() && !arguments.has("setBuildRoute");
-  const std::optional<Route> recalled = may_recall ? recall_route(cache, builder) : std::nullopt;
-  const bool times_tactics = !recalled && level > 3 && builder.can_run();
-  if (recalled) {
-    log::info("Using the route that {} holds for this model.", cache.string());
-    route = *recalled;
-  } else if (times_tactics) {
+  std::optional<engine::CheckedEngine> checked = may_recall ? build_recalled(cache, builder) : std::nullopt;
+  const bool times_tactics = !checked && level > 3 && builder.can_run();
+  if (times_tactics) {
     if (!arguments.has("setBuildRoute")) route = engine::build_accurate(builder).raised;
     route = timed_route(builder, route, level == 4 ? 5 : 20);
   }
   const bool is_default = !arguments.has("setBuildRoute") && route.settings().empty();
-  Built built{is_default ? engine::build_accurate(builder).checked : builder.build(route), builder.samples(),
-              builder.can_run()};
+  if (!checked) checked = is_default ? engine::build_accurate(builder).checked : builder.build(route);
+  Built built{*std::move(checked), builder.samples(), builder.can_run()};
   const auto& [engine, verdict, warnings] = built.checked;
   log::info("Engine built in {:g} sec.", clock.seconds());
   log_engine(engine);

@@ -2,6 +2,7 @@
 #include "cli/timing_cache.h"
 
 #include "base/hash.h"
+#include "base/log.h"
 
 namespace pn::cli {
 namespace {
@@ -50,13 +51,24 @@ void check_timing_cache(const fs::path& cache) {
   read_timing_cache(cache);
 }
 
-std::optional<Route> recall_route(const fs::path& cache, engine::Builder& builder) {
+std::optional<engine::CheckedEngine> build_recalled(const fs::path& cache, engine::Builder& builder) {
   const auto routes = read_timing_cache(cache);
   const engine::BuildOptions& options = builder.options();
   const auto found =
       routes.find(timing_key(builder.model().hash(), builder.profiles().front().opt, name_of(options.precision),
                              options.target.allow_tf32, builder.backend().target()));
-  return found == routes.end() ? std::nullopt : std::optional(Route::parse(found->second));
+  if (found == routes.end()) return std::nullopt;
+  log::info("Using the route that {} holds for this model.", cache.string());
+  std::string obstacle;
+  try {
+    engine::CheckedEngine checked = builder.build(Route::parse(found->second));
+    if (checked.verdict.passed()) return checked;
+    obstacle = checked.verdict.reason;
+  } catch (const Error& error) {
+    obstacle = error.what();
+  }
+  log::warning("That route does not suit this build, which goes on without it. Tune again to replace it. {}", obstacle);
+  return std::nullopt;
 }
 
 void remember_route(const fs::path& cache, const engine::Engine& engine) {

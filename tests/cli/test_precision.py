@@ -95,3 +95,12 @@ def test_an_image_model_without_data_gets_the_photograph_that_the_program_holds(
     assert "public-domain photograph" in pacenote("build", model, "--saveEngine=net.plan").stdout
     monkeypatch.setenv("PACENOTE_PHOTOGRAPH", "")
     assert "seeded values" in pacenote("build", model, "--saveEngine=net.plan").stdout
+
+
+def test_a_cached_route_that_misses_a_tighter_budget_is_set_aside(spiky):
+    flags = (*spiky[:-1], "--saveEngine=net.plan", "--timingCacheFile=timing")
+    pacenote("build", *flags, "--maxRelativeError=1000", "--builderOptimizationLevel=4")
+    assert layers_of("net.plan")[2]["Precision"] == "int8"
+    result = pacenote("build", *flags, spiky[-1])
+    assert "goes on without it" in result.stdout + result.stderr
+    assert layers_of("net.plan")[2]["Precision"] != "int8"

@@ -140,6 +140,17 @@ def test_the_timing_cache_serves_only_its_own_model(model):
     assert Path("timing.cache").read_text() == "TensorRT's"
 
 
+def test_a_cached_route_that_cannot_be_built_is_set_aside(model, engine):
+    cache = Path("timing.cache")
+    pacenote("tune", model, "--saveEngine=a.plan", "--precision=fp32", "--tuningTrials=1", f"--timingCacheFile={cache}")
+    stale = re.sub(r"\t.*", "\t-merge_maps=sideways", cache.read_text())
+    cache.write_text(stale)
+    result = pacenote("build", model, "--saveEngine=b.plan", f"--timingCacheFile={cache}")
+    assert re.search("goes on without it.*sideways", result.stdout + result.stderr)
+    assert Path("b.plan").read_bytes() == engine.read_bytes()
+    assert cache.read_text() == stale
+
+
 def test_inspect_lists_every_layer(engine):
     text = pacenote("inspect", engine).stdout
     assert "x:0: fp32 1x4x8x8" in text and "y: fp32 1x2x8x8" in text
