@@ -16,6 +16,7 @@ PROGRAM = os.environ.get("PACENOTE", str(ROOT / "build" / "pacenote"))
 BRIEFLY = ("--warmUp=0", "--duration=0", "--iterations=3")
 EMULATE = Path(PROGRAM).parent / "emulate"
 LAUNCHER = [] if Path("/dev/nvidiactl").exists() else [EMULATE]
+HAS_VNNI = "vnni" in Path("/proc/cpuinfo").read_text()
 
 needs_cuda = pytest.mark.skipif(bool(LAUNCHER) and not EMULATE.exists(), reason="needs a GPU or the emulator")
 
@@ -30,6 +31,17 @@ def on_cuda(*words, environment=()):
     """On the emulator where there is no GPU."""
     command = [*LAUNCHER, "env", *environment, PROGRAM, *words]
     return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+
+def with_int8(*words, status=0):
+    """On a back end that multiplies in INT8, which a CPU without VNNI does not."""
+    if HAS_VNNI:
+        return pacenote(*words, status=status)
+    if LAUNCHER and not EMULATE.exists():
+        pytest.skip("needs VNNI, a GPU or the emulator")
+    result = on_cuda(*words)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
 
 
 def refusal(*words):

@@ -1,11 +1,9 @@
 """The products of a dynamically quantised model are exact at every precision, and run in INT8 where it is allowed."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from onnx import helper
-from program import BRIEFLY, needs_cuda, on_cuda, pacenote, strict_json, write_model
+from program import BRIEFLY, HAS_VNNI, needs_cuda, on_cuda, pacenote, strict_json, write_model
 
 # The input's type, its zero point's shape, the weights' type, their zero points, and the length of the sum.
 FORMS = {
@@ -39,10 +37,6 @@ def write_product(kind, zero_shape, weight_kind, weight_zeros, depth):
     return ["--onnx=product.onnx", "--loadInputs=x:x.bin,zero:zero.bin"], y
 
 
-def has_vnni():
-    return "vnni" in Path("/proc/cpuinfo").read_text()
-
-
 @pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 @pytest.mark.parametrize("precision", ["auto", "fp16", "bf16"])
 @pytest.mark.parametrize("form", FORMS)
@@ -53,6 +47,6 @@ def test_it_is_exact(form, precision, backend):
     result = on_cuda(*flags) if backend == "cuda" else pacenote(*flags)
     assert result.returncode == 0, result.stdout + result.stderr
     assert strict_json("y.json")[0]["values"] == expected.ravel().tolist()
-    if precision == "auto" and (backend == "cuda" or has_vnni()):
+    if precision == "auto" and (backend == "cuda" or HAS_VNNI):
         layers = strict_json("layers.json")["Layers"]
         assert {layer["Precision"] for layer in layers if layer["MultiplyAdds"]} == {"int8"}

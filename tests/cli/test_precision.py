@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from program import PROGRAM, needs_cuda, on_cuda, pacenote, strict_json, write_model
+from program import PROGRAM, needs_cuda, on_cuda, pacenote, strict_json, with_int8, write_model
 
 
 def write_spiky(tmp_path, through_weights):
@@ -46,7 +46,7 @@ def layers_of(engine):
 
 
 def test_a_build_raises_only_the_harmful_layer_and_says_why(spiky):
-    pacenote("build", *spiky, "--saveEngine=net.plan")
+    with_int8("build", *spiky, "--saveEngine=net.plan")
     layers = layers_of("net.plan")
     assert [layer["Precision"] == "int8" for layer in layers] == [True, True, False, True]
     assert "of the error of int8" in layers[2]["PrecisionReason"]
@@ -64,11 +64,11 @@ def test_a_layer_that_ten_bits_spoil_gets_exact_fp32(tmp_path, command, in_fp32)
 
 
 def test_explain_names_the_layer_and_its_override_works(spiky):
-    pacenote("build", *spiky, "--setBuildRoute=-precision=int8", "--saveEngine=net.plan", status=1)
-    said = pacenote("explain", *spiky, "--setBuildRoute=-precision=int8").stdout
+    with_int8("build", *spiky, "--setBuildRoute=-precision=int8", "--saveEngine=net.plan", status=1)
+    said = with_int8("explain", *spiky, "--setBuildRoute=-precision=int8").stdout
     (override,) = re.findall(r'Blame -precision at the layer layer2\. This passes: --setBuildRoute="(.*)"', said)
-    pacenote("build", *spiky, f"--setBuildRoute={override}", "--saveEngine=net.plan")
-    assert "nothing to explain" in pacenote("explain", *spiky, f"--setBuildRoute={override}").stdout
+    with_int8("build", *spiky, f"--setBuildRoute={override}", "--saveEngine=net.plan")
+    assert "nothing to explain" in with_int8("explain", *spiky, f"--setBuildRoute={override}").stdout
 
 
 def test_explain_fails_where_nothing_helps(spiky):
@@ -79,8 +79,14 @@ def test_explain_fails_where_nothing_helps(spiky):
 
 
 def test_int8_without_data_is_said_loudly(spiky):
-    result = pacenote("build", spiky[0], "--precision=int8", "--maxRelativeError=1", "--saveEngine=net.plan")
+    result = with_int8("build", spiky[0], "--precision=int8", "--maxRelativeError=1", "--saveEngine=net.plan")
     assert re.search(r"int8 was asked for, but ONLY 0%.*--data", result.stderr)
+
+
+def test_int8_on_a_processor_that_lacks_it_is_said_loudly(spiky):
+    result = pacenote("build", *spiky, "--backend=cpu", "--arch=portable", "--saveEngine=net.plan")
+    assert "int8 was asked for, but this processor has no fast arithmetic for it" in result.stderr
+    assert {layer["Precision"] for layer in layers_of("net.plan")} == {"fp32"}
 
 
 def test_an_image_model_without_data_gets_the_photograph_that_the_program_holds(tmp_path, monkeypatch):
@@ -99,8 +105,8 @@ def test_an_image_model_without_data_gets_the_photograph_that_the_program_holds(
 
 def test_a_cached_route_that_misses_a_tighter_budget_is_set_aside(spiky):
     flags = (*spiky[:-1], "--saveEngine=net.plan", "--timingCacheFile=timing")
-    pacenote("build", *flags, "--maxRelativeError=1000", "--builderOptimizationLevel=4")
+    with_int8("build", *flags, "--maxRelativeError=1000", "--builderOptimizationLevel=4")
     assert layers_of("net.plan")[2]["Precision"] == "int8"
-    result = pacenote("build", *flags, spiky[-1])
+    result = with_int8("build", *flags, spiky[-1])
     assert "goes on without it" in result.stdout + result.stderr
     assert layers_of("net.plan")[2]["Precision"] != "int8"

@@ -131,7 +131,8 @@ def test_models_from_the_quantisers(runner, tmp_path, form, per_channel):
         def get_next(self):
             return next(self.left, None)
 
-    types = {"per_channel": per_channel, "weight_type": quantization.QuantType.QUInt8}
+    # Weights per channel are signed, and without VNNI ONNX Runtime's sums of those saturate unless they keep to 7 bits.
+    types = {"per_channel": per_channel, "reduce_range": per_channel, "weight_type": quantization.QuantType.QUInt8}
     if form == "dynamic":
         quantization.quantize_dynamic(source, target, **types)
     else:
