@@ -113,6 +113,8 @@ class Sweep {
       keep_best_on_disk();
       while (crew_.has_room() && carry_on() && post_next()) {
       }
+      // A leader that fails its full check gives the search moves to try again.
+      if (exhausted_) keep_best_on_disk();
       if (!crew_.has_work() && (crew_.has_room() || !may_search())) break;
       if (std::optional<Completed> completed = crew_.wait()) settle(std::move(*completed));
       if (ledger_.baseline() && budget_.is_overrun()) break;
@@ -197,6 +199,7 @@ class Sweep {
       const bool passed = certify(index, std::move(completed.reply));
       // The search may have moved on meanwhile, but this is still better than what is on disk.
       if (passed && shelf_.in_use()) shelf_.publish(*ledger_.find(index));
+      exhausted_ = exhausted_ && passed;
       next_checkpoint_ = passed ? elapsed() + completed.seconds / kCheckpointShare : 0;
     } else {
       const Trial& trial = record(std::move(completed));
@@ -244,7 +247,7 @@ class Sweep {
     const Trial* best = leader();
     if (!best || checkpoint_ >= 0) return;
     if (!certifier_.is_certified(*best)) {
-      const bool is_due = elapsed() >= next_checkpoint_ || certifier_.is_doubtful(*best);
+      const bool is_due = exhausted_ || elapsed() >= next_checkpoint_ || certifier_.is_doubtful(*best);
       if (!is_due || !crew_.has_room() || !may_search()) return;
       checkpoint_ = best->index;
       return crew_.post(kCheckpointTicket, certifier_.job_for(*best));

@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "tune/fixture.h"
 #include "tune/journal.h"
 
@@ -45,15 +47,18 @@ TEST_F(SweepTest, OneHarmfulSiteDoesNotCostTheOtherGains) {
   const double best_ms = script_sites(script, 40, 2);
   const SweepResult free = run();
   const Setting harmful = Route::parse(free.changes).settings().at(3);
-  int full_checks = 0;
-  script.accurate = [&](const Route& route, Check depth) {
-    full_checks += depth == Check::Full;
-    return depth == Check::Quick || !has(route, harmful.option + "=" + harmful.value);
-  };
-  const Route saved = Route::parse(run().winner.value().route);
-  EXPECT_LT(full_checks, 100);
-  EXPECT_TRUE(script.accurate(saved, Check::Full));
-  EXPECT_LT(script.time(saved), 1.01 * best_ms);
+  // A slow check puts the next one off, until after the search has run out of moves.
+  for (const auto delay : {std::chrono::milliseconds(0), std::chrono::milliseconds(100)}) {
+    int full_checks = 0;
+    script.accurate = [&](const Route& route, Check depth) {
+      if (depth == Check::Full && ++full_checks == 1) std::this_thread::sleep_for(delay);
+      return depth == Check::Quick || !has(route, harmful.option + "=" + harmful.value);
+    };
+    const Route saved = Route::parse(run().winner.value().route);
+    EXPECT_LT(full_checks, 100);
+    EXPECT_TRUE(script.accurate(saved, Check::Full));
+    EXPECT_LT(script.time(saved), 1.01 * best_ms) << delay.count();
+  }
 }
 
 TEST_F(SweepTest, AnInaccurateDefaultLosesToASlowerRoute) {

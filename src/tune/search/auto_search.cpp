@@ -200,7 +200,7 @@ class AutoSearch final : public Search {
       if (next_stage_ == kCycle.size()) {
         const bool gained = descent.gains() > std::exchange(gains_before_cycle_, descent.gains());
         if (!std::exchange(cut_short_, false)) {
-          if (!gained || ++cycles_ == 4) return std::nullopt;
+          if (!gained || ++cycles_ >= 4) return std::nullopt;
           descent.forget();
         }
         next_stage_ = 0;
