@@ -1,6 +1,7 @@
-#include "cuda/rewrites/rewrites.h"
-
 #include <algorithm>
+
+#include "cuda/rewrites/editing.h"
+#include "cuda/rewrites/rewrites.h"
 
 namespace pn::cuda {
 namespace {
@@ -17,35 +18,25 @@ bool gains_by_expanding(const Graph& graph, const Node& node) {
   return fills_tiles && scores <= kMostScores && scores * (keys[3] + result[3]) >= kLeastMultiplyAdds;
 }
 
+ValueId expanded_attention(Graph& graph, const Node& node) {
+  const ValueId keys = graph.add(op::Transpose{{0, 1, 3, 2}}, {node.inputs[1]});
+  std::vector terms{add_in_fp32(graph, op::MatMul{}, {node.inputs[0], keys}, node.name + "/products")};
+  Expr score;
+  const int32_t product = score.input(0, DType::F32);
+  const int32_t scaled = score.apply(Fn::Mul, product, score.constant(node.as<op::Attention>()->scale, DType::F32));
+  if (node.inputs.size() > 3) {
+    terms.push_back(node.inputs[3]);
+    score.apply(Fn::Add, scaled, score.input(1, DType::F32));
+  }
+  const ValueId scores = add_in_fp32(graph, op::Map{score}, terms, node.name + "/scores");
+  const ValueId weights = add_in_fp32(graph, op::Softmax{.axis = 3}, {scores}, node.name + "/weights");
+  return graph.add(op::MatMul{}, {weights, node.inputs[2]}, node.name + "/mixed");
+}
+
 }  // namespace
 
 std::optional<Graph> expand_attention(const Graph& graph) {
-  std::optional<Graph> expanded;
-  for (const Node& node : graph.nodes) {
-    if (!gains_by_expanding(graph, node)) continue;
-    Graph& changed = expanded ? *expanded : expanded.emplace(graph);
-    const auto add = [&](const Op& op, const std::vector<ValueId>& operands, std::string_view part) {
-      const ValueId result = changed.add(op, operands, fmt::format("{}/{}", node.name, part));
-      changed[result].type = DType::F32;
-      return result;
-    };
-    const ValueId keys = changed.add(op::Transpose{{0, 1, 3, 2}}, {node.inputs[1]});
-    std::vector terms{add(op::MatMul{}, {node.inputs[0], keys}, "products")};
-    Expr scores;
-    const int32_t product = scores.input(0, DType::F32);
-    const int32_t scaled = scores.apply(Fn::Mul, product, scores.constant(node.as<op::Attention>()->scale, DType::F32));
-    if (node.inputs.size() > 3) {
-      terms.push_back(node.inputs[3]);
-      scores.apply(Fn::Add, scaled, scores.input(1, DType::F32));
-    }
-    const ValueId weights = add(op::Softmax{.axis = 3}, {add(op::Map{scores}, terms, "scores")}, "weights");
-    const ValueId mixed = add(op::MatMul{}, {weights, node.inputs[2]}, "mixed");
-    changed[mixed].type = graph[node.outputs[0]].type;
-    changed[mixed].quantization = graph[node.outputs[0]].quantization;
-    changed.replace(node.outputs[0], mixed);
-  }
-  if (expanded) expanded->tidy();
-  return expanded;
+  return rebuild_nodes(graph, gains_by_expanding, expanded_attention);
 }
 
 }  // namespace pn::cuda

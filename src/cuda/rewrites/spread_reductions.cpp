@@ -1,9 +1,9 @@
-#include "cuda/rewrites/rewrites.h"
-
 #include <algorithm>
 #include <cmath>
 
 #include "cuda/lower/code.h"
+#include "cuda/rewrites/editing.h"
+#include "cuda/rewrites/rewrites.h"
 #include "cuda/tactics/rows.h"
 
 namespace pn::cuda {
@@ -18,18 +18,6 @@ int64_t middle_divisor(int64_t extent) {
   auto divisor = static_cast<int64_t>(std::sqrt(static_cast<double>(extent)));
   while (extent % divisor != 0) --divisor;
   return divisor;
-}
-
-void store_as(Graph& graph, ValueId value, ValueId model) {
-  graph[value].type = graph[model].type;
-  graph[value].quantization = graph[model].quantization;
-}
-
-ValueId add_in_fp32(Graph& graph, const Op& op, const std::vector<ValueId>& operands, const std::string& name) {
-  const ValueId result = graph.add(op, operands, name);
-  graph[result].type = DType::F32;
-  graph[result].quantization.reset();
-  return result;
 }
 
 /// Reduces the longest axis, or a factor of it, and then the rest. The parts are equal, so a mean of means is the mean.
@@ -71,28 +59,30 @@ ValueId normalize_in_steps(Graph& graph, const Node& node, const Shape& axes) {
   return add_in_fp32(graph, op::Map{scaled}, operands, node.name + "/scaled");
 }
 
+bool has_few_long_rows(const Graph& graph, const Node& node) {
+  const bool reduces = node.as<op::Reduce>() != nullptr;
+  if (!reduces && !node.as<op::Normalize>()) return false;
+  const Value& input = graph[node.inputs[0]];
+  int64_t length = 1;
+  for (const int64_t axis : row_axes(node, input.rank())) length *= input.shape[axis];
+  if (length < (reduces ? 3000 : 12000) || input.count() / length > 1024 || input.count() < 65536) return false;
+  return register_name(input.logical_type()) == "f32";
+}
+
+ValueId in_steps(Graph& graph, const Node& node) {
+  if (const auto* reduce = node.as<op::Reduce>()) return reduce_in_steps(graph, node.inputs[0], *reduce, node.name);
+  return normalize_in_steps(graph, node, row_axes(node, graph[node.inputs[0]].rank()));
+}
+
 }  // namespace
 
 std::optional<Graph> spread_reductions(const Graph& graph, Choices& choices,
                                        const std::unordered_map<ValueId, PixelRows>& spared) {
-  std::optional<Graph> spread;
-  for (const Node& node : graph.nodes) {
-    const auto* reduce = node.as<op::Reduce>();
-    if ((reduce == nullptr && !node.as<op::Normalize>()) || spared.contains(node.outputs[0])) continue;
-    const Value& input = graph[node.inputs[0]];
-    const Shape axes = row_axes(node, input.rank());
-    int64_t length = 1;
-    for (const int64_t axis : axes) length *= input.shape[axis];
-    if (length < (reduce ? 3000 : 12000) || input.count() / length > 1024 || input.count() < 65536) continue;
-    if (register_name(input.logical_type()) != "f32" || !choices.on(kSpreadReductions, node.name)) continue;
-    Graph& changed = spread ? *spread : spread.emplace(graph);
-    const ValueId result =
-        reduce ? reduce_in_steps(changed, node.inputs[0], *reduce, node.name) : normalize_in_steps(changed, node, axes);
-    store_as(changed, result, node.outputs[0]);
-    changed.replace(node.outputs[0], result);
-  }
-  if (spread) spread->tidy();
-  return spread;
+  const auto is_chosen = [&](const Graph& source, const Node& node) {
+    return has_few_long_rows(source, node) && !spared.contains(node.outputs[0]) &&
+           choices.on(kSpreadReductions, node.name);
+  };
+  return rebuild_nodes(graph, is_chosen, in_steps);
 }
 
 }  // namespace pn::cuda

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "cuda/rewrites/editing.h"
 #include "cuda/rewrites/rewrites.h"
 
 namespace pn::cuda {
@@ -18,8 +19,7 @@ std::optional<Shape> grouped_operand(Shape shape, const Shape& image, const Pixe
 ValueId move_node(Graph& graph, const Node& node, std::vector<ValueId> operands) {
   const ValueId result = graph.add(node.op, std::move(operands), node.name);
   graph.nodes.back().name = node.name;
-  graph[result].type = graph[node.outputs[0]].type;
-  graph[result].quantization = graph[node.outputs[0]].quantization;
+  store_as(graph, result, node.outputs[0]);
   return result;
 }
 

@@ -1,3 +1,4 @@
+#include "cuda/rewrites/editing.h"
 #include "cuda/rewrites/rewrites.h"
 
 namespace pn::cuda {
@@ -15,33 +16,26 @@ bool embeds_patches(const Graph& graph, const Node& node) {
          input.shape[3] % patch[1] == 0;
 }
 
+ValueId unfolded_product(Graph& graph, const Node& node) {
+  const Value& weights = graph[node.inputs[1]];
+  const Shape& filter = weights.shape;
+  const Shape& grid = graph[node.outputs[0]].shape;
+  const int64_t depth = filter[1] * filter[2] * filter[3];
+  ValueId patches =
+      graph.add(op::Reshape{{grid[0], filter[1], grid[2], filter[2], grid[3], filter[3]}}, {node.inputs[0]});
+  patches = graph.add(op::Transpose{{0, 1, 3, 5, 2, 4}}, {patches});
+  patches = graph.add(op::Reshape{{grid[0], depth, grid[2], grid[3]}}, {patches}, node.name + "/patches");
+  const ValueId flat = graph.add_constant(weights.constant.value().reshaped({filter[0], depth, 1, 1}));
+  graph[flat].quantization = weights.quantization;
+  // Under a new name, since a route's tactic for the old layer would not suit it.
+  return graph.add(op::Conv{{{1, 1}, {1, 1}, {0, 0}, {0, 0}}}, {patches, flat, node.inputs[2]},
+                   node.name + "/unfolded");
+}
+
 }  // namespace
 
 std::optional<Graph> unfold_patches(const Graph& graph) {
-  std::optional<Graph> unfolded;
-  for (const Node& node : graph.nodes) {
-    if (!embeds_patches(graph, node)) continue;
-    Graph& changed = unfolded ? *unfolded : unfolded.emplace(graph);
-    const Value& weights = graph[node.inputs[1]];
-    const Value& result = graph[node.outputs[0]];
-    const Shape& filter = weights.shape;
-    const Shape& grid = result.shape;
-    const int64_t depth = filter[1] * filter[2] * filter[3];
-    ValueId patches =
-        changed.add(op::Reshape{{grid[0], filter[1], grid[2], filter[2], grid[3], filter[3]}}, {node.inputs[0]});
-    patches = changed.add(op::Transpose{{0, 1, 3, 5, 2, 4}}, {patches});
-    patches = changed.add(op::Reshape{{grid[0], depth, grid[2], grid[3]}}, {patches}, node.name + "/patches");
-    const ValueId flat = changed.add_constant(weights.constant.value().reshaped({filter[0], depth, 1, 1}));
-    changed[flat].quantization = weights.quantization;
-    // Under a new name, since a route's tactic for the old layer would not suit it.
-    const ValueId product = changed.add(op::Conv{{{1, 1}, {1, 1}, {0, 0}, {0, 0}}}, {patches, flat, node.inputs[2]},
-                                        node.name + "/unfolded");
-    changed[product].type = result.type;
-    changed[product].quantization = result.quantization;
-    changed.replace(node.outputs[0], product);
-  }
-  if (unfolded) unfolded->tidy();
-  return unfolded;
+  return rebuild_nodes(graph, embeds_patches, unfolded_product);
 }
 
 }  // namespace pn::cuda
