@@ -11,17 +11,29 @@ namespace {
 
 constexpr int kPhotographViews = 8;
 
-/// A portrait of Grace Hopper, in the public domain, that Matplotlib's data package installs. Gives nothing for
-/// the built-in copy, and an empty path if there is no photograph.
-std::optional<fs::path> find_photograph() {
-  if (const char* named = std::getenv("PACENOTE_PHOTOGRAPH")) return named;
-  if (!built_in_photograph().empty()) return std::nullopt;
+struct Photograph {
+  vision::Image image;
+  std::string hash;  // Of its file.
+};
+
+Photograph read_photograph(const fs::path& path) { return {vision::read_image(path), sha256(read_file(path))}; }
+
+/// A portrait of Grace Hopper, in the public domain, that Matplotlib's data package installs.
+std::optional<Photograph> find_photograph() {
+  if (const char* named = std::getenv("PACENOTE_PHOTOGRAPH")) {
+    return *named ? std::optional(read_photograph(named)) : std::nullopt;
+  }
+  if (const std::string_view bytes = built_in_photograph(); !bytes.empty()) {
+    Photograph photograph{.hash = sha256(bytes)};
+    vision::decode_image(bytes, photograph.image);
+    return photograph;
+  }
   for (const char* folder : {"/usr/share/matplotlib/mpl-data/sample_data", "/usr/share/matplotlib/sample_data"}) {
     std::error_code error;
-    fs::path path = fs::path(folder) / "grace_hopper.jpg";
-    if (fs::exists(path, error)) return path;
+    const fs::path path = fs::path(folder) / "grace_hopper.jpg";
+    if (fs::exists(path, error)) return read_photograph(path);
   }
-  return fs::path();
+  return std::nullopt;
 }
 
 /// Views differ in crop, so that calibration and the gate do not see the same pixels.
@@ -86,11 +98,9 @@ Entries image_entries(const vision::Interface& model, const vision::Preprocessin
 }
 
 Entries photograph_entries(const vision::Interface& model, const vision::Preprocessing& preprocessing) {
-  const std::optional<fs::path> path = find_photograph();
-  if (path && path->empty()) return {};
-  const auto photograph = std::make_shared<vision::Image>();
-  path ? vision::read_image(*path, *photograph) : vision::decode_image(built_in_photograph(), *photograph);
-  const std::string content = path ? sha256(read_file(*path)) : sha256(built_in_photograph());
+  std::optional<Photograph> found = find_photograph();
+  if (!found) return {};
+  const auto photograph = std::make_shared<const vision::Image>(std::move(found->image));
   Entries entries;
   for (int first = 0; first < std::max(kPhotographViews, 2 * preprocessing.batch); first += preprocessing.batch) {
     const auto load = [inputs = model.inputs, preprocessing, photograph, first] {
@@ -100,7 +110,8 @@ Entries photograph_entries(const vision::Interface& model, const vision::Preproc
       }
       return Sample{seeded_inputs(inputs, first, {batch})};
     };
-    entries.push_back({picture_hasher(model, preprocessing).add(content).add(std::to_string(first)).finish(), load});
+    entries.push_back(
+        {picture_hasher(model, preprocessing).add(found->hash).add(std::to_string(first)).finish(), load});
   }
   return entries;
 }
