@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from onnxruntime import quantization
-from peer import assert_matches, parse
+from peer import assert_matches, expected_outputs, one_node, parse
 
 X = np.array([1, -2, 3, 0], "f4")
 
@@ -110,6 +110,13 @@ def test_sparse_initializer(runner):
     assert_matches(runner, model, [X])
 
 
+def peer_saturates():
+    """Without VNNI, ONNX Runtime sums pairs of unsigned times signed bytes in 16 bits."""
+    x = np.full((1, 4), 255, "u1")
+    (y,) = expected_outputs(one_node("MatMulInteger", [x], [np.full((4, 1), 127, "i1")]), [x])
+    return y.item() != 4 * 255 * 127
+
+
 @pytest.mark.parametrize("per_channel", [False, True])
 @pytest.mark.parametrize("form", ["QOperator", "QDQ", "dynamic"])
 def test_models_from_the_quantisers(runner, tmp_path, form, per_channel):
@@ -131,8 +138,9 @@ def test_models_from_the_quantisers(runner, tmp_path, form, per_channel):
         def get_next(self):
             return next(self.left, None)
 
-    # Weights per channel are signed, and without VNNI ONNX Runtime's sums of those saturate unless they keep to 7 bits.
-    types = {"per_channel": per_channel, "reduce_range": per_channel, "weight_type": quantization.QuantType.QUInt8}
+    types = {"per_channel": per_channel, "weight_type": quantization.QuantType.QUInt8}
+    # Weights per channel are signed, and 7 bits keep their sums from saturating.
+    types["reduce_range"] = per_channel and form == "QOperator" and peer_saturates()
     if form == "dynamic":
         quantization.quantize_dynamic(source, target, **types)
     else:
