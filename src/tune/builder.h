@@ -15,7 +15,7 @@
 namespace pn::tune {
 
 enum class Check : uint8_t {
-  Quick,  // A sample or two, for screening. It should fail only what Full would fail.
+  Quick,  // A sample or two, for screening. It should fail only what Full would fail, or else narrowly.
   Full,   // Every sample. No engine is saved without it.
 };
 

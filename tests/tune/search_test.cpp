@@ -1,5 +1,6 @@
 #include "tune/fixture.h"
 #include "tune/statistics.h"
+#include "tune/workers/verdicts.h"
 
 namespace pn::tune::scripted {
 namespace {
@@ -98,6 +99,37 @@ TEST_F(Searches, AdviceBuildsOnTheBestOpening) {
   script.openings = {Route::parse("-b=1"), Route::parse("-b=2")};
   script.advice.routes = {Route::parse("-a=1")};
   EXPECT_EQ(run().trials.at(3).route, "-a=1 -b=1");
+}
+
+TEST_F(Searches, ANarrowMissOnAFewSamplesDoesNotCostAnAccurateOpening) {
+  script.openings = {Route::parse("-b=1")};
+  script.accurate = [](const Route& route, Check depth) { return depth == Check::Full || !has(route, "-b=1"); };
+  script.miss = [](const Route& route, Check) { return has(route, "-a=1") ? 1.02 : 1.01; };
+  EXPECT_EQ(run().changes, "-a=1 -b=1");
+}
+
+TEST_F(Searches, AnExcusedMissIsNotSavedIfTheFullCheckFailsIt) {
+  script.openings = {Route::parse("-b=1")};
+  script.accurate = [](const Route& route, Check depth) {
+    return !has(route, "-b=1") || (depth == Check::Full && !has(route, "-a=1"));
+  };
+  script.miss = [](const Route&, Check) { return 1.01; };
+  run();
+  EXPECT_EQ(read_file(options.engine), "-a=0 -b=1");
+}
+
+TEST_F(Searches, MissesThatAreAlikeShareOneFullCheck) {
+  for (const bool truly_accurate : {true, false}) {
+    script.accurate = [=](const Route&, Check depth) { return truly_accurate && depth == Check::Full; };
+    script.miss = [](const Route&, Check) { return 1.2; };
+    script.checks.clear();
+    Verdicts verdicts;
+    for (const char* route : {"-b=0", "-b=1", "-b=2"}) {
+      ScriptedEngine engine(script, Route::parse(route));
+      EXPECT_EQ(verdicts.of(engine, Check::Quick).verdict.passed, truly_accurate) << route;
+    }
+    EXPECT_EQ(script.checks, (std::map<std::string, int>{{"engine -b=0", 2}, {"engine -b=1", 1}, {"engine -b=2", 1}}));
+  }
 }
 
 TEST_F(Searches, AnInaccurateDefaultGetsTheBuildersRemedyFirst) {

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "tune/pool.h"
 #include "tune/workers/stopwatch.h"
+#include "tune/workers/verdicts.h"
 
 namespace pn::tune {
 namespace {
@@ -18,11 +19,6 @@ struct Built {
   std::string route;
   std::shared_ptr<Candidate> engine;
   double seconds = 0;
-};
-
-struct Judged {
-  Verdict verdict;
-  Check depth = Check::Quick;
 };
 
 class BuilderWorker final : public Worker {
@@ -41,7 +37,7 @@ class BuilderWorker final : public Worker {
       if (trial->paired) {
         const auto anchor = engine_for(trial->anchor);
         // The first check also runs the reference, which no trial should pay for.
-        if (verdicts_.empty()) judge(*anchor, Check::Quick);
+        if (verdicts_.empty()) verdicts_.of(*anchor, Check::Quick);
       }
     } catch (const std::exception& error) {
       log::verbose("Preparing a trial failed: {}", error.what());
@@ -81,19 +77,11 @@ class BuilderWorker final : public Worker {
     return engine;
   }
 
-  const Judged& judge(Candidate& engine, Check depth) {
-    const std::string fingerprint = engine.fingerprint();
-    const auto found = verdicts_.find(fingerprint);
-    if (found != verdicts_.end() && found->second.depth >= depth) return found->second;
-    Judged judged{engine.check(depth), depth};
-    return verdicts_[fingerprint] = std::move(judged);
-  }
-
   Description perform(const DescribeJob&) { return {builder_->knobs(), builder_->identity(), true}; }
 
   Measurement perform(const TrialJob& job) {
     const auto engine = engine_for(job.route);
-    const auto& [verdict, depth] = judge(*engine, job.check);
+    const auto& [verdict, depth] = verdicts_.of(*engine, job.check);
     Measurement result{.status = verdict.passed ? Status::Passed : Status::Rejected,
                        .check = depth,
                        .losses = verdict.losses,
@@ -161,14 +149,14 @@ class BuilderWorker final : public Worker {
   Advice perform(const AdviseJob& job) {
     const Route route = Route::parse(job.route);
     if (!job.openings) return builder_->advise(route, job.seconds);
-    const bool is_accurate = judge(*engine_for(job.route), Check::Quick).verdict.passed;
+    const bool is_accurate = verdicts_.of(*engine_for(job.route), Check::Quick).verdict.passed;
     return {is_accurate ? builder_->openings(route, job.seconds) : builder_->remedies(route, job.seconds)};
   }
   Profile perform(const ProfileJob& job) { return {engine_for(job.route)->profile()}; }
 
   std::unique_ptr<Builder> builder_;
   std::list<Built> built_;  // The most recently used first.
-  std::map<std::string, Judged> verdicts_;
+  Verdicts verdicts_;
   std::map<std::string, PairedTime> timings_;
   bool healthy_ = true;
 };
