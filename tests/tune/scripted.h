@@ -143,7 +143,7 @@ struct Script {
   KnobDatabase knobs;
   std::function<double(const Route&)> time;  // May throw, as a failed build does.
   std::function<bool(const Route&, Check)> accurate = [](const Route&, Check) { return true; };
-  std::function<double(const Route&, Check)> miss;  // The strain of an inaccurate engine. Unset: far over the limit.
+  std::function<double(const Route&)> miss;  // The strain of an inaccurate engine. Unset: far over the limit.
   std::function<int64_t(const Route&)> bytes = [](const Route&) { return 1; };
   std::function<double(const Route&)> spike = [](const Route&) { return 1.0; };  // Of every 20th run.
   std::function<double(const Route&)> queued = [](const Route&) { return 1.0; };
@@ -174,7 +174,7 @@ class ScriptedEngine final : public Candidate {
   Verdict check(Check depth) override {
     ++script_.checks[fingerprint()];
     if (script_.accurate(route_, depth)) return {true, "", {{"y", 0.001}}, 0.1, "close enough"};
-    return {false, "y is off.", {{"y", ms_}}, script_.miss ? script_.miss(route_, depth) : 2 + ms_};
+    return {false, "y is off.", {{"y", ms_}}, script_.miss ? script_.miss(route_) : 2 + ms_};
   }
   double time_one() override {
     const double drift = 5 * std::sin(static_cast<double>(++script_.runs) / 3000);

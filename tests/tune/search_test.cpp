@@ -104,7 +104,7 @@ TEST_F(Searches, AdviceBuildsOnTheBestOpening) {
 TEST_F(Searches, ANarrowMissOnAFewSamplesDoesNotCostAnAccurateOpening) {
   script.openings = {Route::parse("-b=1")};
   script.accurate = [](const Route& route, Check depth) { return depth == Check::Full || !has(route, "-b=1"); };
-  script.miss = [](const Route& route, Check) { return has(route, "-a=1") ? 1.02 : 1.01; };
+  script.miss = [](const Route& route) { return has(route, "-a=1") ? 1.02 : 1.01; };
   EXPECT_EQ(run().changes, "-a=1 -b=1");
 }
 
@@ -113,7 +113,7 @@ TEST_F(Searches, AnExcusedMissIsNotSavedIfTheFullCheckFailsIt) {
   script.accurate = [](const Route& route, Check depth) {
     return !has(route, "-b=1") || (depth == Check::Full && !has(route, "-a=1"));
   };
-  script.miss = [](const Route&, Check) { return 1.01; };
+  script.miss = [](const Route&) { return 1.01; };
   run();
   EXPECT_EQ(read_file(options.engine), "-a=0 -b=1");
 }
@@ -121,7 +121,7 @@ TEST_F(Searches, AnExcusedMissIsNotSavedIfTheFullCheckFailsIt) {
 TEST_F(Searches, MissesThatAreAlikeShareOneFullCheck) {
   for (const bool truly_accurate : {true, false}) {
     script.accurate = [=](const Route&, Check depth) { return truly_accurate && depth == Check::Full; };
-    script.miss = [](const Route&, Check) { return 1.2; };
+    script.miss = [](const Route&) { return 1.2; };
     script.checks.clear();
     Verdicts verdicts;
     for (const char* route : {"-b=0", "-b=1", "-b=2"}) {
