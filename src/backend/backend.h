@@ -121,6 +121,8 @@ class Backend {
   /// "cuda" or "cpu".
   [[nodiscard]] virtual std::string_view name() const = 0;
   [[nodiscard]] virtual const Target& target() const = 0;
+  /// Those of the target's types that this particular device multiplies in more slowly than in FP32.
+  [[nodiscard]] virtual std::vector<DType> slow_types() const { return {}; }
 
   /// Runs this back end's list of passes.
   virtual void optimize(Graph& graph, Choices& choices) = 0;

@@ -23,10 +23,13 @@ class CpuBackend : public Backend {
       : isa_(instruction_set(options.architecture)), target_{std::string(isa_.name), processor_name()} {
     if (isa_.bf16) target_.fast_types.push_back(DType::BF16);
     if (isa_.int8) target_.fast_types.insert(target_.fast_types.end(), {DType::I8, DType::U8});
+    // An engine for a named instruction set must not depend on the machine that builds it.
+    if (isa_.bf16 && options.architecture.empty() && has_slow_bf16()) slow_types_.push_back(DType::BF16);
   }
 
   [[nodiscard]] std::string_view name() const override { return "cpu"; }
   [[nodiscard]] const Target& target() const override { return target_; }
+  [[nodiscard]] std::vector<DType> slow_types() const override { return slow_types_; }
 
   void optimize(Graph& graph, Choices& choices) override { passes::optimize(graph, choices); }
 
@@ -41,6 +44,7 @@ class CpuBackend : public Backend {
  private:
   const InstructionSet& isa_;
   Target target_;
+  std::vector<DType> slow_types_;
 };
 
 const RegisterBackend kCpuBackend({

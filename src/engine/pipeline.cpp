@@ -27,7 +27,10 @@ Stage remembered(std::list<Stage>& stages, const Route& route, const Make& make)
 Pipeline::Pipeline(importer::Lowered model, Backend& backend, precision::Mode mode, precision::Calibration* calibration)
     : model_(std::move(model)),
       backend_(backend),
-      precision_{.mode = mode, .fast_types = backend.target().fast_types, .calibration = calibration} {}
+      precision_{.mode = mode,
+                 .fast_types = backend.target().fast_types,
+                 .calibration = calibration,
+                 .slow_types = backend.slow_types()} {}
 
 Stage Pipeline::optimized(const Route& route) {
   return remembered(optimized_, route, [&] {

@@ -36,7 +36,7 @@ const Knob kNarrowLayers({.name = "int8_narrow_layers",
                           .help = "Also run in 8 bits the layers that sum few channels: stems and depthwise layers."});
 const Knob kFallback({.name = "int8_fallback",
                       .values = {"half", "fp32"},
-                      .help = "The type of what stays higher in an 8-bit engine: FP16 or else BF16, or FP32."});
+                      .help = "The type of what stays higher in an 8-bit engine: FP16 or else a fast BF16, or FP32."});
 
 constexpr std::array<std::string_view, 5> kModeNames{"fp32", "fp16", "bf16", "int8", "auto"};
 constexpr std::array kLayerTypes{DType::I8, DType::F8E4M3, DType::F16, DType::BF16, DType::F32};
@@ -56,6 +56,13 @@ bool is_allowed(const Options& options, DType type) {
   const bool in_mode = options.mode == Mode::Auto || knob_value(type) == name_of(options.mode) ||
                        (options.mode == Mode::Int8 && !is_eight_bit(type));
   return type == DType::F32 || (in_mode && is_fast(options, type));
+}
+
+bool is_slow(const Options& options, DType type) { return std::ranges::count(options.slow_types, type) > 0; }
+
+/// Whether to use the type without being told to.
+bool is_advisable(const Options& options, DType type) {
+  return is_allowed(options, type) && (!is_slow(options, type) || knob_value(type) == name_of(options.mode));
 }
 
 class LayerTypes {
@@ -113,7 +120,7 @@ class LayerTypes {
     if (is_prequantized_ && !is_fast(options_, DType::U8)) own_ = own_grids(graph_, false);
     if (!is_eight_bit(goal_)) return;
     // BF16 is too coarse for what a Q/DQ model is about to round.
-    if (fallback_ == DType::F32 && is_allowed(options_, DType::BF16) && !is_prequantized_) fallback_ = DType::BF16;
+    if (fallback_ == DType::F32 && is_advisable(options_, DType::BF16) && !is_prequantized_) fallback_ = DType::BF16;
     if (fallback_ != DType::F32 && choices_.get(kFallback) == "fp32") fallback_ = DType::F32;
   }
 
@@ -254,6 +261,12 @@ class LayerTypes {
           "Without real samples, fp16 follows safe rules alone. With --data, ranges are measured, layers that would "
           "overflow stay in fp32, and int8 becomes possible.");
     }
+    if (is_slow(options_, goal_)) {
+      report.warnings.push_back(
+          fmt::format("Layers run in {} as asked, but this processor multiplies faster in fp32. For speed, let "
+                      "`pacenote tune` choose the types.",
+                      knob_value(goal_)));
+    }
     return report;
   }
 
@@ -275,7 +288,7 @@ class LayerTypes {
 Rungs rungs_of(DType type, const Options& options) {
   // Where FP16 is as fast, BF16 only adds error.
   const bool is_useless = type == DType::BF16 && is_allowed(options, DType::F16);
-  if (!is_allowed(options, type) || is_useless || (is_eight_bit(type) && !options.calibration)) return {};
+  if (!is_advisable(options, type) || is_useless || (is_eight_bit(type) && !options.calibration)) return {};
   Route rung;
   rung.set("-" + kPrecision->name, knob_value(type));
   rung.set("-" + kLowShare->name, kLowShare->values.front());

@@ -20,6 +20,7 @@ struct Options {
   Mode mode = Mode::Auto;
   std::vector<DType> fast_types;       // Target::fast_types. No other type below FP32 is used.
   Calibration* calibration = nullptr;  // Without one, safe rules apply and INT8 needs a Q/DQ model.
+  std::vector<DType> slow_types;  // Backend::slow_types. They are used only where the mode or the route names them.
 };
 
 /// Why a node stayed higher than was asked.

@@ -123,5 +123,34 @@ TEST(Modes, ANamedTypeIsTheLowestAllowed) {
   EXPECT_THROW(precision::parse_mode("fp64"), Error);
 }
 
+TEST(Modes, ATypeThatIsSlowerThanFp32RunsOnlyWhereItIsNamed) {
+  Net net;
+  net.output(net.linear(net.relu(net.linear(net.input({4, 8}), 16)), 16));
+  precision::Calibration calibration = calibrated(net);
+  const std::vector types{DType::BF16, DType::I8};
+  const auto typed = [&](Mode mode, const std::string& route = "") {
+    return Typed(net, mode, &calibration, route, types, {DType::BF16});
+  };
+  EXPECT_EQ(Typed(net, Mode::Int8, &calibration, "", types).layers(), "bf16 int8");
+  EXPECT_EQ(typed(Mode::Int8).layers(), "fp32 int8");
+  EXPECT_EQ(typed(Mode::Int8, "-int8_fallback=fp32").layers(), "fp32 int8");
+  EXPECT_EQ(typed(Mode::Auto, "-precision=int8").layers(), "fp32 int8");
+  EXPECT_EQ(typed(Mode::Auto, "-precision=bf16").layers(), "bf16 bf16");
+  EXPECT_EQ(typed(Mode::Auto, "-precision@MatMul.1=bf16").layers(), "fp32 bf16");
+  EXPECT_EQ(typed(Mode::Bf16).layers(), "bf16 bf16");
+  EXPECT_THAT(typed(Mode::Bf16).report.warnings, ElementsAre(HasSubstr("faster in fp32")));
+
+  const auto tried = [&](auto search, Mode mode) {
+    std::vector<std::string> names;
+    for (const precision::Rungs& rungs : search({mode, types, &calibration, {DType::BF16}})) {
+      names.push_back(*rungs.front().find("-precision"));
+    }
+    return names;
+  };
+  EXPECT_THAT(tried(precision::ladder, Mode::Int8), ElementsAre("int8", "fp32"));
+  EXPECT_THAT(tried(precision::ladder, Mode::Bf16), ElementsAre("bf16", "fp32"));
+  EXPECT_THAT(tried(precision::lower_types, Mode::Auto), ElementsAre("int8"));
+}
+
 }  // namespace
 }  // namespace pn::test

@@ -21,10 +21,11 @@ inline precision::Calibration calibrated(const Graph& graph) {
 /// A graph after the passes and the choice of precision.
 struct Typed {
   Typed(const Graph& model, Mode mode, precision::Calibration* calibration = nullptr, const std::string& route = "",
-        std::vector<DType> fast_types = {DType::F16, DType::BF16, DType::I8, DType::U8, DType::F8E4M3})
+        std::vector<DType> fast_types = {DType::F16, DType::BF16, DType::I8, DType::U8, DType::F8E4M3},
+        std::vector<DType> slow_types = {})
       : original(model), graph(model), choices(Route::parse(route)) {
     passes::optimize(graph, choices);
-    report = precision::assign(graph, choices, {mode, std::move(fast_types), calibration});
+    report = precision::assign(graph, choices, {mode, std::move(fast_types), calibration, std::move(slow_types)});
   }
 
   /// What each product multiplies in, such as "fp16 int8".

@@ -60,4 +60,15 @@ const InstructionSet& instruction_set(std::string_view name) {
   return *std::find_if(sets.rbegin(), sets.rend(), [](const InstructionSet& set) { return set.supported; });
 }
 
+// Intel's cores with AVX512-FP16 leave fast BF16 to AMX. Timing it instead would let noise change an engine.
+bool has_slow_bf16() {
+#if defined(__x86_64__)
+  unsigned features[4] = {};
+  __get_cpuid_count(7, 0, &features[0], &features[1], &features[2], &features[3]);
+  return __builtin_cpu_is("intel") && (features[3] & 1U << 23) != 0;
+#else
+  return false;
+#endif
+}
+
 }  // namespace pn::cpu

@@ -17,4 +17,7 @@ struct InstructionSet {
 /// The best one for an empty name. Throws Error for an unknown name.
 const InstructionSet& instruction_set(std::string_view name = {});
 
+/// Whether this processor's vector units multiply in BF16 more slowly than in FP32.
+bool has_slow_bf16();
+
 }  // namespace pn::cpu
