@@ -62,6 +62,8 @@ bool is_slow(const Options& options, DType type) { return std::ranges::count(opt
 
 /// Whether to use the type without being told to.
 bool is_advisable(const Options& options, DType type) {
+  // Where FP16 is as fast, BF16 only adds error.
+  if (type == DType::BF16 && is_allowed(options, DType::F16)) return false;
   return is_allowed(options, type) && (!is_slow(options, type) || knob_value(type) == name_of(options.mode));
 }
 
@@ -120,7 +122,7 @@ class LayerTypes {
     if (is_prequantized_ && !is_fast(options_, DType::U8)) own_ = own_grids(graph_, false);
     if (!is_eight_bit(goal_)) return;
     // BF16 is too coarse for what a Q/DQ model is about to round.
-    if (fallback_ == DType::F32 && is_advisable(options_, DType::BF16) && !is_prequantized_) fallback_ = DType::BF16;
+    if (is_advisable(options_, DType::BF16) && !is_prequantized_) fallback_ = DType::BF16;
     if (fallback_ != DType::F32 && choices_.get(kFallback) == "fp32") fallback_ = DType::F32;
   }
 
@@ -286,9 +288,7 @@ class LayerTypes {
 };
 
 Rungs rungs_of(DType type, const Options& options) {
-  // Where FP16 is as fast, BF16 only adds error.
-  const bool is_useless = type == DType::BF16 && is_allowed(options, DType::F16);
-  if (!is_advisable(options, type) || is_useless || (is_eight_bit(type) && !options.calibration)) return {};
+  if (!is_advisable(options, type) || (is_eight_bit(type) && !options.calibration)) return {};
   Route rung;
   rung.set("-" + kPrecision->name, knob_value(type));
   rung.set("-" + kLowShare->name, kLowShare->values.front());
