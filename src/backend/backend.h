@@ -43,12 +43,20 @@ struct RunTime {
   double call = 0;     // Call plus synchronise, by the host's clock.
 };
 
-/// Fixed buffers for one inference at a time. Sessions of one Executable may run on different threads.
+/// Buffers for one inference at a time. Sessions of one Executable may run on different threads.
 class Session {
  public:
   virtual ~Session() = default;
 
-  /// Dense and row-major, in the back end's own memory. A run leaves the inputs as they are.
+  /// Gives the symbols their values for later runs; they start at their typical ones. The caller has checked them
+  /// against their bounds and the graph's conditions. Entries for symbols that the graph measures are ignored. Buffers
+  /// may move and lose their contents. Work in flight is not disturbed. Quick: it never plans or compiles.
+  virtual void set_sizes(SymbolValues values) = 0;
+  /// The same values and, after synchronize(), those that the run measured. An output whose shape holds such a symbol
+  /// is read only then, and never bound.
+  [[nodiscard]] virtual SymbolValues sizes() const = 0;
+
+  /// Dense and row-major at the present sizes, in the back end's own memory. A run leaves the inputs as they are.
   virtual void* input_buffer(size_t index) = 0;
   virtual void* output_buffer(size_t index) = 0;
 
@@ -66,7 +74,9 @@ class Session {
 
   /// Runs once on the present inputs, and waits.
   virtual RunTime timed_run() = 0;
-  /// Runs step by step, and gives each step's milliseconds in the order of Plan::steps().
+  /// The steps that run at the present sizes.
+  [[nodiscard]] virtual std::vector<StepInfo> steps() const = 0;
+  /// Runs step by step, and gives each step's milliseconds in the order of steps().
   virtual std::vector<double> profiled_run() = 0;
 };
 
@@ -87,9 +97,12 @@ class Plan {
  public:
   virtual ~Plan() = default;
 
+  /// These three are at the typical sizes.
   [[nodiscard]] virtual const std::vector<StepInfo>& steps() const = 0;
   [[nodiscard]] virtual int64_t weight_bytes() const = 0;
   [[nodiscard]] virtual int64_t activation_bytes() const = 0;
+  /// Which of its sets of kernels runs at these values. Larger sizes never go back to an earlier class.
+  [[nodiscard]] virtual int size_class(SymbolValues /*values*/) const { return 0; }
   /// Equal for two plans of one model only if they are the same plan. Cheap: the tuner asks on every trial.
   [[nodiscard]] virtual std::string fingerprint() const = 0;
 
@@ -126,7 +139,10 @@ class Backend {
 
   /// Runs this back end's list of passes.
   virtual void optimize(Graph& graph, Choices& choices) = 0;
-  /// Takes any valid graph, optimised or not.
+  /// Whether a run can go on past this node without the host. The engine cuts the graph at any other.
+  [[nodiscard]] virtual bool measures(const op::Measure& /*measure*/) const { return false; }
+  /// Takes any valid graph, optimised or not, that holds no region and only such measures. Its symbols may have any
+  /// indices, and need not all appear in its inputs. The plan serves every value within their bounds.
   virtual std::shared_ptr<const Plan> lower(const Graph& graph, Choices& choices) = 0;
 
   /// A hint that these builds of `graph` come next, so that their kernels can compile in parallel.

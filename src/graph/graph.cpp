@@ -4,12 +4,36 @@
 
 #include <algorithm>
 
+#include "graph/symbols.h"
+
 namespace pn {
 namespace {
+
+/// For each node, what it must wait for: its operands, and an output of each node that defines a symbol of its own.
+/// Symbols in its operands' shapes need no mention, since their producers have waited.
+std::vector<std::vector<ValueId>> prerequisites_of(const Graph& graph) {
+  std::unordered_map<int32_t, ValueId> definitions;
+  for (const Node& node : graph.nodes) {
+    for (const Size& size : symbols_defined_by(node.op)) {
+      for (const Symbol& symbol : size.symbols()) definitions[symbol.index] = node.outputs[0];
+    }
+  }
+  std::vector<std::vector<ValueId>> all;
+  all.reserve(graph.nodes.size());
+  for (const Node& node : graph.nodes) {
+    all.push_back(node.inputs);
+    if (definitions.empty()) continue;
+    for (const Symbol& symbol : symbols_read_by(node)) {
+      if (definitions.contains(symbol.index)) all.back().push_back(definitions[symbol.index]);
+    }
+  }
+  return all;
+}
 
 /// The nodes that the outputs need, each after its operands, and otherwise in their present order.
 std::vector<NodeId> needed_in_order(const Graph& graph) {
   const Uses uses(graph);
+  const std::vector<std::vector<ValueId>> prerequisites = prerequisites_of(graph);
   enum class State : uint8_t { Unneeded, Needed, Open, Placed };
   std::vector<State> states(graph.nodes.size(), State::Unneeded);
   std::vector<NodeId> stack;
@@ -21,9 +45,9 @@ std::vector<NodeId> needed_in_order(const Graph& graph) {
   };
   for (const Terminal& output : graph.outputs) need(output.value);
   while (!stack.empty()) {
-    const Node& node = graph.nodes[stack.back()];
+    const NodeId id = stack.back();
     stack.pop_back();
-    for (const ValueId input : node.inputs) need(input);
+    for (const ValueId input : prerequisites[id]) need(input);
   }
 
   std::vector<NodeId> order;
@@ -38,7 +62,7 @@ std::vector<NodeId> needed_in_order(const Graph& graph) {
         continue;
       }
       states[id] = State::Open;
-      const std::vector<ValueId>& operands = graph.nodes[id].inputs;
+      const std::vector<ValueId>& operands = prerequisites[id];
       for (auto operand = operands.rbegin(); operand != operands.rend(); ++operand) {
         const NodeId producer = uses.producer(*operand);
         if (producer == kNone || states[producer] == State::Placed) continue;
@@ -52,8 +76,8 @@ std::vector<NodeId> needed_in_order(const Graph& graph) {
 
 }  // namespace
 
-ValueId Graph::add_input(const std::string& name, DType type, Shape shape) {
-  element_count(shape);  // Refuses what is too large.
+ValueId Graph::add_input(const std::string& name, DType type, Sizes shape) {
+  (void)shape.count();  // Refuses what is too large.
   values.push_back({.name = name, .type = type, .shape = std::move(shape)});
   inputs.push_back({name, static_cast<ValueId>(values.size()) - 1});
   return inputs.back().value;
@@ -67,8 +91,8 @@ ValueId Graph::add_constant(Tensor tensor, std::string name) {
 
 void Graph::add_output(std::string name, ValueId value) { outputs.push_back({std::move(name), value}); }
 
-ValueId Graph::add(Op op, std::vector<ValueId> operands, const std::string& name) {
-  std::vector<TensorType> results = infer_outputs(op, types_of(operands));
+ValueId Graph::add(Op op, std::vector<ValueId> operands, const std::string& name, std::vector<Condition>* needed) {
+  std::vector<TensorType> results = infer_outputs(op, types_of(operands), needed);
   Node node{unique_name(name.empty() ? std::string(name_of(op)) : name), std::move(op), std::move(operands)};
   for (TensorType& result : results) {
     Value value{.name = node.name, .type = result.type, .shape = std::move(result.shape)};
@@ -94,7 +118,7 @@ ValueId Graph::apply(Fn function, const std::vector<ValueId>& operands, const st
 }
 
 void Graph::replace(ValueId old_value, ValueId new_value) {
-  PN_CHECK(values[old_value].shape == values[new_value].shape);
+  PN_CHECK(values[old_value].shape.typical() == values[new_value].shape.typical());
   if (old_value != new_value) replacements_[old_value] = new_value;
 }
 
@@ -125,12 +149,23 @@ void Graph::tidy() {
   for (Terminal& input : inputs) keep(input.value);
   name_uses_.clear();
   for (const NodeId id : order) {
-    Node& node = kept_nodes.emplace_back(std::move(nodes[id]));
+    Node& node = kept_nodes.emplace_back(std::exchange(nodes[id], {}));
     std::ranges::for_each(node.inputs, keep);
     std::ranges::for_each(node.outputs, keep);
     node.name = unique_name(node.name);
   }
   for (Terminal& output : outputs) keep(output.value);
+  // Nothing will give a value to the symbols of a node that is dropped.
+  for (const Node& node : nodes) {
+    for (const Size& dropped : node.outputs.empty() ? Sizes() : symbols_defined_by(node.op)) {
+      std::erase_if(conditions, [&](const Condition& condition) {
+        return std::ranges::find_first_of(condition.left.symbols(), dropped.symbols()) !=
+                   condition.left.symbols().end() ||
+               std::ranges::find_first_of(condition.right.symbols(), dropped.symbols()) !=
+                   condition.right.symbols().end();
+      });
+    }
+  }
   values = std::move(kept_values);
   nodes = std::move(kept_nodes);
 }
@@ -149,14 +184,14 @@ void Graph::validate() const {
   };
   for (ValueId id = 0; id < std::ssize(values); ++id) {
     const Value& value = values[id];
-    require(value.count() >= 0 && size_of(value.type) > 0, value.name, "it has no size");
+    require(value.count().high() >= 0 && size_of(value.type) > 0, value.name, "it has no size");
     if (const auto& quantization = value.quantization; quantization && quantization->scales.size() != 1) {
       require(size_t(quantization->axis) < value.shape.size() &&
-                  std::ssize(quantization->scales) == value.shape[quantization->axis],
+                  value.shape[quantization->axis] == quantization->scales.size(),
               value.name, "its scales do not fit it");
     }
     if (!value.constant) continue;
-    require(value.constant->type() == value.type && value.constant->shape() == value.shape, value.name,
+    require(value.constant->type() == value.type && value.shape == value.constant->shape(), value.name,
             "its data has another type or shape");
     ready[id] = true;
   }
@@ -168,7 +203,7 @@ void Graph::validate() const {
     for (size_t i = 0; i < expected.size(); ++i) {
       define(node.outputs[i], node.name);
       const Value& output = values[node.outputs[i]];
-      require(output.shape == expected[i].shape, node.name, "an output has the wrong shape");
+      require(output.shape.typical() == expected[i].shape.typical(), node.name, "an output has the wrong shape");
       require(is_float(expected[i].type) ? is_float(output.logical_type()) : output.logical_type() == expected[i].type,
               node.name, "an output has the wrong type");
       require(!is_view(node.op) || (output.type == values[node.inputs[0]].type &&
@@ -215,8 +250,8 @@ Graph Graph::read(Reader& reader) {
   return graph;
 }
 
-std::vector<Port> Graph::ports(const std::vector<Terminal>& terminals) const {
-  std::vector<Port> result;
+std::vector<SizedPort> Graph::ports(const std::vector<Terminal>& terminals) const {
+  std::vector<SizedPort> result;
   result.reserve(terminals.size());
   for (const auto& [name, id] : terminals) result.push_back({name, values[id].type, values[id].shape});
   return result;

@@ -1,4 +1,4 @@
-// The IR: nodes in dependency order over values with static shapes.
+// The IR: nodes in dependency order over values whose shapes are numbers or expressions (size.h).
 //
 // A real number may be stored as any float type, or quantised. Every primitive reads each input from whatever storage
 // it has, computes in FP32 (FP64 for FP64) and rounds to its output's storage, so choosing precision only relabels
@@ -31,11 +31,11 @@ struct Quantization {
 struct Value {
   std::string name;
   DType type = DType::F32;  // How it is stored.
-  Shape shape;
-  std::optional<Tensor> constant;  // Of that type and shape.
+  Sizes shape;
+  std::optional<Tensor> constant;  // Of that type and shape, which is then numbers.
   std::optional<Quantization> quantization;
 
-  [[nodiscard]] int64_t count() const { return element_count(shape); }
+  [[nodiscard]] Size count() const { return shape.count(); }
   [[nodiscard]] int64_t rank() const { return static_cast<int64_t>(shape.size()); }
   /// The type that primitives see: FP32 for a quantised value.
   [[nodiscard]] DType logical_type() const { return quantization ? DType::F32 : type; }
@@ -68,16 +68,19 @@ class Graph {
   std::deque<Value> values;
   std::deque<Node> nodes;
   std::vector<Terminal> inputs, outputs;
+  /// What its open sizes must satisfy. Two sizes that a node needs to be equal may differ in form, given these.
+  std::vector<Condition> conditions;
 
   const Value& operator[](ValueId id) const { return values[id]; }
   Value& operator[](ValueId id) { return values[id]; }
 
-  ValueId add_input(const std::string& name, DType type, Shape shape);
+  ValueId add_input(const std::string& name, DType type, Sizes shape);
   ValueId add_constant(Tensor tensor, std::string name = {});
   void add_output(std::string name, ValueId value);
   /// Appends a node and returns its first output; any others follow it. Throws Error if the inputs do not suit it.
-  /// A name that is taken gets a suffix. Outputs are named after the node.
-  ValueId add(Op op, std::vector<ValueId> operands, const std::string& name = {});
+  /// A name that is taken gets a suffix. Outputs are named after the node. `needed` is as for infer_outputs().
+  ValueId add(Op op, std::vector<ValueId> operands, const std::string& name = {},
+              std::vector<Condition>* needed = nullptr);
   /// Appends a Map of one function.
   ValueId apply(Fn function, const std::vector<ValueId>& operands, const std::string& name = {});
 
@@ -85,11 +88,14 @@ class Graph {
   void replace(ValueId old_value, ValueId new_value);
   /// Applies replacements, restores dependency order, and drops unused nodes and values. Renumbers both.
   void tidy();
-  /// Throws Error unless the nodes are in order and every shape follows its rule.
+  /// Throws Error unless the nodes are in order and every shape follows its rule at the typical sizes.
   void validate() const;
 
-  [[nodiscard]] std::vector<Port> input_ports() const { return ports(inputs); }
-  [[nodiscard]] std::vector<Port> output_ports() const { return ports(outputs); }
+  [[nodiscard]] std::vector<SizedPort> sized_inputs() const { return ports(inputs); }
+  [[nodiscard]] std::vector<SizedPort> sized_outputs() const { return ports(outputs); }
+  /// At the typical sizes.
+  [[nodiscard]] std::vector<Port> input_ports() const { return typical_ports(sized_inputs()); }
+  [[nodiscard]] std::vector<Port> output_ports() const { return typical_ports(sized_outputs()); }
   /// One line a node.
   [[nodiscard]] std::string text() const;
 
@@ -97,7 +103,7 @@ class Graph {
   static Graph read(Reader& reader);
 
  private:
-  [[nodiscard]] std::vector<Port> ports(const std::vector<Terminal>& terminals) const;
+  [[nodiscard]] std::vector<SizedPort> ports(const std::vector<Terminal>& terminals) const;
   [[nodiscard]] std::vector<TensorType> types_of(const std::vector<ValueId>& ids) const;
   std::string unique_name(const std::string& wanted);
 

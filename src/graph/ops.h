@@ -1,10 +1,11 @@
-// The primitives: every ONNX operator is lowered to these on import. Axes are never negative and shapes are static.
+// The primitives: every ONNX operator is lowered to these on import. Axes are never negative.
 // Unless a comment says otherwise, a primitive has one output with the type of its first input.
 #pragma once
 
 #include <variant>
 
 #include "graph/expr.h"
+#include "graph/size.h"
 
 // Declares a primitive's name, and the members that define it.
 #define PN_PRIMITIVE(Name, ...)                    \
@@ -12,16 +13,21 @@
   bool operator==(const Name&) const = default;    \
   PN_FIELDS(__VA_ARGS__)
 
+namespace pn {
+class Graph;
+}
+
 namespace pn::op {
 
-/// Element-wise, over one or more inputs that broadcast together.
+/// Element-wise, over one or more inputs that broadcast together. Only the number 1 broadcasts: an open size never
+/// does.
 struct Map {
   Expr expr;
   PN_PRIMITIVE(Map, expr)
 };
 
 struct Reshape {
-  Shape shape;
+  Sizes shape;
   PN_PRIMITIVE(Reshape, shape)
 };
 
@@ -33,12 +39,14 @@ struct Transpose {
 
 /// out[i] = in[starts + i * steps] on every axis. Steps may be negative.
 struct Slice {
-  Shape starts, steps, shape;
+  Sizes starts;
+  Shape steps;
+  Sizes shape;
   PN_PRIMITIVE(Slice, starts, steps, shape)
 };
 
 struct Broadcast {
-  Shape shape;
+  Sizes shape;
   PN_PRIMITIVE(Broadcast, shape)
 };
 
@@ -49,7 +57,7 @@ struct Concat {
 
 /// Surrounds the input with `value`. One non-negative amount for every axis.
 struct Pad {
-  Shape before, after;
+  Sizes before, after;
   double value = 0;
   PN_PRIMITIVE(Pad, before, after, value)
 };
@@ -123,7 +131,7 @@ struct Normalize {
 /// Gives sorted values and their int64 positions. The lower position wins a tie; NaN is the largest value.
 struct TopK {
   int64_t axis = 0;
-  int64_t k = 1;
+  Size k = 1;
   bool largest = true;
   PN_PRIMITIVE(TopK, axis, k, largest)
 };
@@ -176,27 +184,110 @@ struct Suppress {
   PN_PRIMITIVE(Suppress, iou)
 };
 
+/// Takes no input, and gives int64 [count] with out[i] = first + i * step. This is how a size becomes data.
+struct Count {
+  Size first, step = 1, count;
+  PN_PRIMITIVE(Count, first, step, count)
+};
+
+/// How data becomes a size: passes on an int64 scalar, which from then on is the value of `symbol`. Every node that
+/// mentions the symbol depends on this one. A value below the symbol's bound or above `limit` is an error at run time.
+struct Measure {
+  static constexpr int64_t kUnbounded = kMaxElements;
+  Size symbol;
+  Size limit = kUnbounded;  // An expression over earlier symbols.
+  PN_PRIMITIVE(Measure, symbol, limit)
+};
+
+/// Of bool [N]. Gives int64 [N], the positions of the true elements in order and then zeros, and their int64 count.
+struct Positions {
+  PN_PRIMITIVE(Positions)
+};
+
+/// Greedy selection for each class, of (boxes [B, N, 4] as two corners with the lower first, scores [B, C, N], the
+/// most overlap that is allowed, the score to exceed); the last two are scalars. The lower position wins a tie, and a
+/// NaN score is never picked. Gives int64 [B, C, limit]: the positions of the boxes, best first, and then -1.
+struct PickBoxes {
+  Size limit;
+  PN_PRIMITIVE(PickBoxes, limit)
+};
+
+/// A recurrent layer of H cells with G gates each, in ONNX's order and with its default activations, in D directions.
+/// Takes (the projected inputs with their biases [T, B, D, G H], weights [D, G H, H], a bias [D, G H] that is added to
+/// the weights' product, the first states [S, D, B, H]), where S is 2 for an LSTM's output and cell and else 1, and an
+/// optional fifth input, int32 lengths [B], past which results are zero and states stand still. A GRU resets after
+/// the product. Gives the results [T, B, D, H] and the last states [S, D, B, H].
+struct Recurrent {
+  enum class Cell : uint8_t { Tanh, Relu, Gru, Lstm };
+  Cell cell = Cell::Lstm;
+  bool reverse = false;  // Of the first direction. A second goes the other way.
+
+  [[nodiscard]] int64_t gates() const { return cell == Cell::Lstm ? 4 : cell == Cell::Gru ? 3 : 1; }
+  [[nodiscard]] int64_t states() const { return cell == Cell::Lstm ? 2 : 1; }
+  PN_PRIMITIVE(Recurrent, cell, reverse)
+};
+
+/// A graph within a node. It sees the symbols around it. No back end meets one, so no plan stores one.
+struct Region {
+  std::shared_ptr<const Graph> graph;
+  bool operator==(const Region&) const = default;
+  void write(Writer& writer) const;
+  static Region read(Reader& reader);
+};
+
+/// (bool scalar, operands...). Gives the outputs of one region, and each takes all the operands. `shapes` are the
+/// outputs'; where the regions differ they hold a symbol of `defines`, which takes the extent that the run gives.
+struct If {
+  Region then, otherwise;
+  std::vector<Sizes> shapes;
+  Sizes defines;
+  PN_PRIMITIVE(If, then, otherwise, shapes, defines)
+};
+
+/// (int64 scalar trips, bool scalar, `carried` values, other operands...). The body takes the trip's number in place of
+/// the first, and gives (whether to go on, the carried values, values to collect). The node gives the last carried
+/// values, and then each collected one stacked on a new first axis. `shapes` and `defines` are as for If. A carried
+/// value whose shape changes has symbols of the body's own in its input, which `defines` lists too.
+struct Loop {
+  Region body;
+  int64_t carried = 0;
+  std::vector<Sizes> shapes;
+  Sizes defines;
+  PN_PRIMITIVE(Loop, body, carried, shapes, defines)
+};
+
 }  // namespace pn::op
 
 namespace pn {
 
 /// Stored in engine files by position: add new primitives at the end.
-using Op = std::variant<op::Map, op::Reshape, op::Transpose, op::Slice, op::Broadcast, op::Concat, op::Pad,
-                        op::Upsample, op::Gather, op::GatherElements, op::Scatter, op::Reduce, op::ArgExtreme,
-                        op::Accumulate, op::Softmax, op::Normalize, op::TopK, op::MatMul, op::Conv, op::ConvTranspose,
-                        op::Pool, op::Attention, op::Suppress>;
+using Op =
+    std::variant<op::Map, op::Reshape, op::Transpose, op::Slice, op::Broadcast, op::Concat, op::Pad, op::Upsample,
+                 op::Gather, op::GatherElements, op::Scatter, op::Reduce, op::ArgExtreme, op::Accumulate, op::Softmax,
+                 op::Normalize, op::TopK, op::MatMul, op::Conv, op::ConvTranspose, op::Pool, op::Attention,
+                 op::Suppress, op::Count, op::Measure, op::Positions, op::PickBoxes, op::Recurrent, op::If, op::Loop>;
 
 std::string_view name_of(const Op& op);
 
 /// Whether the primitive only changes how its input's memory is indexed: Reshape, Transpose, Slice or Broadcast.
 bool is_view(const Op& op);
 
+/// Visits each size among the primitive's members, but not those within its regions.
+void for_each_size(Op& op, const std::function<void(Size&)>& visit);
+/// The symbols that get their values when the primitive runs.
+Sizes symbols_defined_by(const Op& op);
+
 struct TensorType {
   DType type = DType::F32;
-  Shape shape;
+  Sizes shape;
 };
 
-/// The shape rules. Throws Error where the inputs do not suit the primitive.
-std::vector<TensorType> infer_outputs(const Op& op, const std::vector<TensorType>& inputs);
+/// The shape rules. Throws Error where the inputs do not suit the primitive. What is needed of open sizes but cannot be
+/// proved is appended to `conditions`; without those, it must hold at the typical sizes, and is taken on trust.
+std::vector<TensorType> infer_outputs(const Op& op, const std::vector<TensorType>& inputs,
+                                      std::vector<Condition>* conditions = nullptr);
+
+/// NumPy's rule, for shapes that are known to fit. Of two open sizes, it keeps the first.
+Sizes broadcast_sizes(const Sizes& a, const Sizes& b);
 
 }  // namespace pn

@@ -7,14 +7,15 @@ namespace pn {
 namespace {
 
 /// Hands each run of source axes that lie back to back in memory to the new axes that divide it.
-std::optional<View> reshaped_view(const View& source, const Shape& shape) {
-  View result{shape, dense_strides(shape), source.offset};
-  if (element_count(shape) <= 1) return result;
+std::optional<View> reshaped_view(const View& source, const Sizes& shape) {
+  View result{shape, shape.strides(), source.offset};
+  if (shape.count().high() <= 1 || source.is_dense()) return result;
   int64_t from = std::ssize(source.shape);
-  int64_t left = 1;
-  int64_t stride = 1;
+  Size left = 1;
+  Size stride = 1;
   for (int64_t to = std::ssize(shape) - 1; to >= 0; --to) {
-    while (left % shape[to] != 0) {
+    std::optional<Size> quotient;
+    while (!(quotient = left.divided_exactly(shape[to])) && from > 0) {
       if (source.shape[--from] == 1) continue;
       if (left == 1) stride = source.strides[from];
       if (source.strides[from] != stride * left) return std::nullopt;
@@ -22,21 +23,23 @@ std::optional<View> reshaped_view(const View& source, const Shape& shape) {
     }
     result.strides[to] = stride;
     stride *= shape[to];
-    left /= shape[to];
+    left = quotient.value_or(0);  // All that is left of the source is one run, so it divides by the graph's conditions.
   }
-  return result;
+  // Axes of the source are left over only where the counts are equal by a condition, and not in form.
+  const auto is_one = [](const Size& extent) { return extent == 1; };
+  return std::all_of(source.shape.begin(), source.shape.begin() + from, is_one) ? std::optional(result) : std::nullopt;
 }
 
 }  // namespace
 
-View View::dense(const Shape& shape) { return {shape, dense_strides(shape)}; }
+View View::dense(const Sizes& shape) { return {shape, shape.strides()}; }
 
-View View::in_order(const Shape& shape, const Shape& order) {
-  View view{shape, Shape(shape.size())};
-  int64_t stride = 1;
+View View::in_order(const Sizes& shape, const Shape& order) {
+  View view{shape, Sizes(shape.size())};
+  Size stride = 1;
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
     view.strides[*axis] = stride;
-    stride *= std::max<int64_t>(shape[*axis], 1);
+    if (shape[*axis] != 0) stride *= shape[*axis];
   }
   return view;
 }
@@ -45,14 +48,14 @@ Shape View::axis_order() const {
   Shape order(shape.size());
   std::iota(order.begin(), order.end(), 0);
   const auto key = [&](int64_t axis) {
-    return shape[axis] == 1 || strides[axis] == 0 ? kMaxElements * 2 : std::abs(strides[axis]);
+    return shape[axis] == 1 || strides[axis] == 0 ? INT64_MAX : std::max(strides[axis].high(), -strides[axis].low());
   };
   std::ranges::stable_sort(order, std::greater(), key);
   return order;
 }
 
 bool View::is_dense() const {
-  const Shape dense = dense_strides(shape);
+  const Sizes dense = shape.strides();
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] != 1 && strides[axis] != dense[axis]) return false;
   }
@@ -77,8 +80,8 @@ std::optional<View> apply_view(const Op& op, const View& source) {
   } else if (const auto* slice = std::get_if<op::Slice>(&op)) {
     result.shape = slice->shape;
     for (size_t axis = 0; axis < source.shape.size(); ++axis) {
-      result.offset += element_count(slice->shape) > 0 ? slice->starts[axis] * source.strides[axis] : 0;
-      result.strides.push_back(source.strides[axis] * (slice->shape[axis] > 1 ? slice->steps[axis] : 1));
+      result.offset += slice->shape.count() != 0 ? slice->starts[axis] * source.strides[axis] : 0;
+      result.strides.push_back(source.strides[axis] * (slice->shape[axis].high() > 1 ? slice->steps[axis] : 1));
     }
   } else {
     result.shape = std::get<op::Broadcast>(op).shape;

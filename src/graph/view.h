@@ -8,13 +8,13 @@
 namespace pn {
 
 struct View {
-  Shape shape;
-  Shape strides;  // In elements. Zero repeats an element; the stride of an axis of extent 1 means nothing.
-  int64_t offset = 0;
+  Sizes shape;
+  Sizes strides;  // In elements. Zero repeats an element; the stride of an axis of extent 1 means nothing.
+  Size offset;
 
-  static View dense(const Shape& shape);
+  static View dense(const Sizes& shape);
   /// Dense, with the axes lying in memory in `order`, outermost first.
-  static View in_order(const Shape& shape, const Shape& order);
+  static View in_order(const Sizes& shape, const Shape& order);
 
   /// The axes from the largest stride to the smallest.
   [[nodiscard]] Shape axis_order() const;
