@@ -12,12 +12,11 @@ namespace pn::importer {
 struct ModelDef;
 struct ModelFile;
 
-/// The part of a model whose shapes or control flow depend on data: what follows NonZero, NonMaxSuppression, or a
-/// shape, trip count or condition that is known only at run time. It runs on the host, after the compiled graph.
+/// The part of a model that an engine of format 1 runs on the host, after its compiled graph, because shapes or control
+/// flow there depend on data. Only those files hold one.
 class HostTail {
  public:
   HostTail() = default;
-  HostTail(std::shared_ptr<const ModelDef> definition, std::string reason);
 
   /// Why the model has a tail, as a sentence for the log.
   [[nodiscard]] const std::string& reason() const { return reason_; }
@@ -35,12 +34,6 @@ class HostTail {
  private:
   std::shared_ptr<const ModelDef> definition_;
   std::string reason_;
-};
-
-struct Lowered {
-  /// Tidy and valid, with the model's inputs. Its outputs are the model's or, if there is a tail, what the tail reads.
-  Graph graph;
-  std::optional<HostTail> tail;
 };
 
 /// Immutable, and cheap to copy. Lowered graphs share its weights.
@@ -62,24 +55,25 @@ class Model {
   /// SHA-256 of the file and its external weights.
   [[nodiscard]] const std::string& hash() const { return hash_; }
 
-  /// One shape for each of inputs(); throws Error if one contradicts its declaration.
-  [[nodiscard]] Lowered lower(const std::vector<Shape>& input_shapes) const;
+  /// One shape for each of inputs(); throws Error if one contradicts its declaration. The graph is tidy, and has the
+  /// model's inputs and outputs. What could not be proved of open sizes is in its conditions, and the symbols that it
+  /// measures take the next free indices. It is valid if those conditions hold at the typical sizes.
+  [[nodiscard]] Graph lower(const std::vector<Sizes>& input_shapes) const;
+  [[nodiscard]] Graph lower(const std::vector<Shape>& input_shapes) const;
   /// With 1 for each dynamic dimension.
-  [[nodiscard]] Lowered lower() const;
+  [[nodiscard]] Graph lower() const;
 
-  /// The whole model with its weights, so that an engine can lower it again for other shapes.
+  /// The whole model with its weights, as dynamic engines of format 1 hold it.
   void write(Writer& writer) const;
   static Model read(Reader& reader);
 
  private:
+  friend class Attempt;
   explicit Model(ModelFile file);
 
   std::shared_ptr<const ModelDef> definition_;
   std::map<std::string, std::string> metadata_;
   std::string hash_;
 };
-
-/// The whole model, tail included, by the reference evaluator.
-std::vector<Tensor> evaluate(const Lowered& lowered, const std::vector<Tensor>& inputs);
 
 }  // namespace pn::importer
