@@ -27,7 +27,7 @@ Shape named_elements(const Tensor& data, const Tensor& indices, int64_t axis) {
 
 }  // namespace
 
-Tensor compute(const op::Gather& gather, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::Gather& gather, const Tensors& in, const Result& out) {
   Tensor result(out.type, out.shape);
   const Lines lines(in[0].shape(), gather.axis);
   const int64_t bytes = lines.inner * size_of(out.type);
@@ -40,7 +40,7 @@ Tensor compute(const op::Gather& gather, const Tensors& in, const TensorType& ou
   return result;
 }
 
-Tensor compute(const op::GatherElements& gather, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::GatherElements& gather, const Tensors& in, const Result& out) {
   Tensor result(out.type, out.shape);
   const int size = size_of(out.type);
   const Shape sources = named_elements(in[0], in[1], gather.axis);
@@ -50,7 +50,7 @@ Tensor compute(const op::GatherElements& gather, const Tensors& in, const Tensor
   return result;
 }
 
-Tensor compute(const op::Scatter& scatter, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::Scatter& scatter, const Tensors& in, const Result& out) {
   Tensor result = Tensor::from_bytes(out.type, out.shape, in[0].bytes());
   const Shape targets = named_elements(in[0], in[1], scatter.axis);
   with_number(out.type, [&]<class Number>(Number) {

@@ -202,7 +202,7 @@ class Block {
 
 }  // namespace
 
-Tensor compute(const op::Map& map, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::Map& map, const Tensors& in, const Result& out) {
   Tensor result(out.type, out.shape);
   parallel_for(ceil_div(result.count(), kBlockLength), [&](int64_t number) {
     const int64_t first = number * kBlockLength;

@@ -67,29 +67,29 @@ Tensor transposed(const Tensor& x, const Shape& order) {
   return read_strided(x, shape, strides);
 }
 
-Tensor compute(const op::Reshape& reshape, const Tensors& in, const TensorType& /*out*/) {
-  return in[0].reshaped(reshape.shape);
+Tensor compute(const op::Reshape& /*reshape*/, const Tensors& in, const Result& out) {
+  return in[0].reshaped(out.shape);
 }
 
-Tensor compute(const op::Transpose& transpose, const Tensors& in, const TensorType& /*out*/) {
+Tensor compute(const op::Transpose& transpose, const Tensors& in, const Result& /*out*/) {
   return transposed(in[0], transpose.order);
 }
 
-Tensor compute(const op::Slice& slice, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::Slice& slice, const Tensors& in, const Result& out) {
   Shape strides = dense_strides(in[0].shape());
   int64_t offset = 0;
   for (size_t axis = 0; axis < strides.size(); ++axis) {
-    offset += slice.starts[axis] * strides[axis];
+    offset += slice.starts[axis].number() * strides[axis];
     strides[axis] *= out.shape[axis] > 1 ? slice.steps[axis] : 0;
   }
   return read_strided(in[0], out.shape, strides, offset);
 }
 
-Tensor compute(const op::Broadcast& /*broadcast*/, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::Broadcast& /*broadcast*/, const Tensors& in, const Result& out) {
   return read_strided(in[0], out.shape, broadcast_strides(in[0].shape(), out.shape.size()));
 }
 
-Tensor compute(const op::Concat& concat, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::Concat& concat, const Tensors& in, const Result& out) {
   Tensor result(out.type, out.shape);
   const int64_t stride = dense_strides(out.shape)[concat.axis];
   int64_t start = 0;
@@ -100,16 +100,16 @@ Tensor compute(const op::Concat& concat, const Tensors& in, const TensorType& ou
   return result;
 }
 
-Tensor compute(const op::Pad& pad, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::Pad& pad, const Tensors& in, const Result& out) {
   Tensor result = Tensor::filled(out.type, out.shape, pad.value);
   const Shape strides = dense_strides(out.shape);
   int64_t offset = 0;
-  for (size_t axis = 0; axis < strides.size(); ++axis) offset += pad.before[axis] * strides[axis];
+  for (size_t axis = 0; axis < strides.size(); ++axis) offset += pad.before[axis].number() * strides[axis];
   place_part(result, in[0], offset);
   return result;
 }
 
-Tensor compute(const op::Upsample& upsample, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::Upsample& upsample, const Tensors& in, const Result& out) {
   const Shape dense = dense_strides(in[0].shape());
   Shape shape;
   Shape strides;
@@ -118,6 +118,12 @@ Tensor compute(const op::Upsample& upsample, const Tensors& in, const TensorType
     strides.insert(strides.end(), {dense[axis], 0});
   }
   return read_strided(in[0], shape, strides).reshaped(out.shape);
+}
+
+Tensor compute(const op::Count& count, const Tensors& /*in*/, const Result& out) {
+  Tensor result(out.type, out.shape);
+  for (int64_t i = 0; i < result.count(); ++i) result.set_integer(i, (count.first + count.step * i).number());
+  return result;
 }
 
 }  // namespace pn::reference

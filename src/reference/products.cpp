@@ -28,7 +28,7 @@ void multiply_row(const T* row, const std::vector<Columns<T>>& panel, T start, T
 
 /// Calls multiply(T{}, operands, result) with everything in the type T that `out` sums in. Unsigned sums wrap.
 template <class Multiply>
-Tensor in_summing_type(Tensors in, const TensorType& out, const Multiply& multiply) {
+Tensor in_summing_type(Tensors in, const Result& out, const Multiply& multiply) {
   const DType type = is_float(out.type) ? out.type : size_of(out.type) == 8 ? DType::U64 : DType::U32;
   for (Tensor& operand : in) operand = operand.converted(type);
   Tensor result(type, out.shape);
@@ -98,7 +98,7 @@ void multiply_windows(const Tensors& in, const WindowPositions& window, int64_t 
   });
 }
 
-Tensor convolved(const Tensors& in, const WindowPositions& window, int64_t groups, const TensorType& out) {
+Tensor convolved(const Tensors& in, const WindowPositions& window, int64_t groups, const Result& out) {
   return in_summing_type(in, out, [&]<class T>(T, const Tensors& operands, Tensor& result) {
     multiply_windows<T>(operands, window, groups, result);
   });
@@ -108,24 +108,24 @@ Shape kernel_of(const Tensor& weights) { return {weights.shape().begin() + 2, we
 
 }  // namespace
 
-Tensor compute(const op::MatMul& /*product*/, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::MatMul& /*product*/, const Tensors& in, const Result& out) {
   return in_summing_type(in, out, []<class T>(T, const Tensors& operands, Tensor& result) {
     multiply_matrices<T>(operands[0], operands[1], result);
   });
 }
 
-Tensor compute(const op::Conv& conv, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::Conv& conv, const Tensors& in, const Result& out) {
   return convolved(in, WindowPositions(conv.window, kernel_of(in[1]), in[0].shape(), out.shape), conv.groups, out);
 }
 
-Tensor compute(const op::ConvTranspose& conv, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::ConvTranspose& conv, const Tensors& in, const Result& out) {
   const WindowPositions window(conv.window, kernel_of(in[1]), in[0].shape(), out.shape, true);
   const Shape by_group{conv.groups, in[1].shape()[0] / conv.groups, in[1].shape()[1], window.taps()};
   return convolved({in[0], transposed(in[1].reshaped(by_group), {0, 2, 1, 3}), in[2]}, window, conv.groups, out);
 }
 
-Tensor compute(const op::Attention& attention, const Tensors& in, const TensorType& out) {
-  TensorType square = out;
+Tensor compute(const op::Attention& attention, const Tensors& in, const Result& out) {
+  Result square = out;
   square.shape[3] = in[1].shape()[2];
   if (square.shape[3] == 0) return {out.type, out.shape};
   Tensors terms{compute(op::MatMul{}, {in[0], transposed(in[1], {0, 1, 3, 2})}, square)};

@@ -23,7 +23,7 @@ void store_reduced(Tensor& result, int64_t index, op::Combine combine, int64_t c
 
 }  // namespace
 
-Tensor compute(const op::Reduce& reduce, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::Reduce& reduce, const Tensors& in, const Result& out) {
   Shape order;
   for (int64_t axis = 0; axis < std::ssize(out.shape); ++axis) {
     if (!std::ranges::binary_search(reduce.axes, axis)) order.push_back(axis);
@@ -41,7 +41,7 @@ Tensor compute(const op::Reduce& reduce, const Tensors& in, const TensorType& ou
   return result;
 }
 
-Tensor compute(const op::Accumulate& accumulate, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::Accumulate& accumulate, const Tensors& in, const Result& out) {
   Tensor result(out.type, out.shape);
   const Lines lines(out.shape, accumulate.axis);
   with_number(out.type, [&]<class Number>(Number) {
@@ -57,7 +57,7 @@ Tensor compute(const op::Accumulate& accumulate, const Tensors& in, const Tensor
   return result;
 }
 
-Tensor compute(const op::Softmax& softmax, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::Softmax& softmax, const Tensors& in, const Result& out) {
   Tensor result(out.type, out.shape);
   const Lines lines(out.shape, softmax.axis);
   std::vector<double> powers(lines.length);
@@ -80,7 +80,7 @@ Tensor compute(const op::Softmax& softmax, const Tensors& in, const TensorType& 
   return result;
 }
 
-Tensor compute(const op::Normalize& normalize, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::Normalize& normalize, const Tensors& in, const Result& out) {
   Tensor result(out.type, out.shape);
   const int64_t length = element_count({out.shape.begin() + normalize.first_axis, out.shape.end()});
   for (int64_t first = 0; first < result.count(); first += length) {
@@ -96,7 +96,7 @@ Tensor compute(const op::Normalize& normalize, const Tensors& in, const TensorTy
   return result;
 }
 
-Tensor compute(const op::Pool& pool, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::Pool& pool, const Tensors& in, const Result& out) {
   Tensor result(out.type, out.shape);
   const WindowPositions window(pool.window, pool.kernel, in[0].shape(), out.shape);
   const int64_t taps = window.taps();

@@ -22,7 +22,7 @@ float overlap_of(const float* a, const float* b) {
 
 }  // namespace
 
-Tensor compute(const op::ArgExtreme& extreme, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::ArgExtreme& extreme, const Tensors& in, const Result& out) {
   Tensor result(out.type, out.shape);
   const Lines lines(in[0].shape(), extreme.axis);
   with_number(in[0].type(), [&]<class Number>(Number) {
@@ -42,7 +42,7 @@ Tensor compute(const op::ArgExtreme& extreme, const Tensors& in, const TensorTyp
   return result;
 }
 
-Tensors compute(const op::TopK& top, const Tensors& in, const TensorType& out) {
+Tensors compute(const op::TopK& top, const Tensors& in, const Result& out) {
   Tensor values(out.type, out.shape);
   Tensor positions(DType::I64, out.shape);
   const Lines from(in[0].shape(), top.axis);
@@ -53,11 +53,11 @@ Tensors compute(const op::TopK& top, const Tensors& in, const TensorType& out) {
     for (int64_t line = 0; line < from.count(); ++line) {
       for (int64_t i = 0; i < from.length; ++i) x[i] = load<Number>(in[0], from.at(line, i));
       std::iota(order.begin(), order.end(), 0);
-      std::partial_sort(order.begin(), order.begin() + top.k, order.end(), [&](int64_t a, int64_t b) {
+      std::partial_sort(order.begin(), order.begin() + to.length, order.end(), [&](int64_t a, int64_t b) {
         if (ranks_below(x[a], x[b])) return !top.largest;
         return ranks_below(x[b], x[a]) ? top.largest : a < b;
       });
-      for (int64_t i = 0; i < top.k; ++i) {
+      for (int64_t i = 0; i < to.length; ++i) {
         store(values, to.at(line, i), x[order[i]]);
         positions.set_integer(to.at(line, i), order[i]);
       }
@@ -66,7 +66,7 @@ Tensors compute(const op::TopK& top, const Tensors& in, const TensorType& out) {
   return {values, positions};
 }
 
-Tensor compute(const op::Suppress& suppress, const Tensors& in, const TensorType& out) {
+Tensor compute(const op::Suppress& suppress, const Tensors& in, const Result& out) {
   Tensor result(out.type, out.shape);
   const Tensor corners = in[0].converted(DType::F32);
   const float* boxes = corners.as<float>().data();
@@ -81,6 +81,41 @@ Tensor compute(const op::Suppress& suppress, const Tensors& in, const TensorType
       if (std::ranges::any_of(kept, hides)) continue;
       kept.push_back(box);
       result.set_integer(box, 1);
+    }
+  }
+  return result;
+}
+
+Tensors compute(const op::Positions& /*positions*/, const Tensors& in, const Result& out) {
+  Tensor positions(out.type, out.shape);
+  int64_t found = 0;
+  for (int64_t i = 0; i < in[0].count(); ++i) {
+    if (in[0].integer(i) != 0) positions.set_integer(found++, i);
+  }
+  return {positions, Tensor::from_integers({}, {found})};
+}
+
+Tensor compute(const op::PickBoxes& /*pick*/, const Tensors& in, const Result& out) {
+  Tensor result = Tensor::filled(out.type, out.shape, -1);
+  const Tensor corners = in[0].converted(DType::F32);
+  const auto most_overlap = static_cast<float>(in[2].real(0));
+  const int64_t count = in[1].shape()[2];
+  const int64_t limit = out.shape[2];
+  for (int64_t list = 0; list < out.shape[0] * out.shape[1]; ++list) {  // One class of one image.
+    const float* boxes = corners.as<float>().data() + list / out.shape[1] * count * 4;
+    const auto score = [&](int64_t box) { return load<double>(in[1], list * count + box); };
+    Shape order;
+    for (int64_t box = 0; box < count; ++box) {
+      if (score(box) > in[3].real(0)) order.push_back(box);
+    }
+    std::ranges::stable_sort(order, std::greater(), score);
+    Shape kept;
+    for (const int64_t box : order) {
+      if (std::ssize(kept) == limit) break;
+      const auto hides = [&](int64_t better) { return overlap_of(boxes + 4 * better, boxes + 4 * box) > most_overlap; };
+      if (std::ranges::any_of(kept, hides)) continue;
+      result.set_integer(list * limit + std::ssize(kept), box);
+      kept.push_back(box);
     }
   }
   return result;

@@ -22,7 +22,11 @@ class Net : public Graph {
  public:
   explicit Net(uint64_t seed = 1) : seed_(seed << 20) {}
 
-  ValueId input(Shape shape, DType type = DType::F32) {
+  /// A new symbol. Its typical value is midway, unless one is given.
+  Size open(int64_t low, int64_t high, int64_t typical = -1) {
+    return Size(Symbol{symbols_++, low, high, typical < 0 ? (low + high + 1) / 2 : typical});
+  }
+  ValueId input(Sizes shape, DType type = DType::F32) {
     return add_input("input" + std::to_string(inputs.size()), type, std::move(shape));
   }
   void output(ValueId value) { add_output("output" + std::to_string(outputs.size()), value); }
@@ -30,7 +34,11 @@ class Net : public Graph {
     return add_constant(random_tensor(shape, ++seed_, low, high, type));
   }
   ValueId scalar(double value, DType type = DType::F32) { return add_constant(Tensor::filled(type, {}, value)); }
-  [[nodiscard]] const Shape& shape(ValueId value) const { return values[value].shape; }
+  [[nodiscard]] const Sizes& sizes(ValueId value) const { return values[value].shape; }
+  /// Throws Error if it is open.
+  [[nodiscard]] Shape shape(ValueId value) const { return sizes(value).numbers(); }
+  /// FP32 [count], holding 0, 1, 2 and so on.
+  ValueId count_to(const Size& count) { return cast(add(op::Count{0, 1, count}, {}), DType::F32); }
 
   ValueId plus(ValueId a, ValueId b) { return apply(Fn::Add, {a, b}); }
   ValueId minus(ValueId a, ValueId b) { return apply(Fn::Sub, {a, b}); }
@@ -49,10 +57,10 @@ class Net : public Graph {
     return add(op::Map{expr}, {x});
   }
 
-  ValueId reshape(ValueId x, Shape to) { return add(op::Reshape{std::move(to)}, {x}); }
+  ValueId reshape(ValueId x, Sizes to) { return add(op::Reshape{std::move(to)}, {x}); }
   ValueId transpose(ValueId x, Shape order) { return add(op::Transpose{std::move(order)}, {x}); }
-  ValueId slice(ValueId x, int64_t axis, int64_t start, int64_t count, int64_t step = 1) {
-    op::Slice part{Shape(shape(x).size(), 0), Shape(shape(x).size(), 1), shape(x)};
+  ValueId slice(ValueId x, int64_t axis, const Size& start, const Size& count, int64_t step = 1) {
+    op::Slice part{Shape(sizes(x).size(), 0), Shape(sizes(x).size(), 1), sizes(x)};
     part.starts[axis] = start;
     part.steps[axis] = step;
     part.shape[axis] = count;
@@ -62,30 +70,30 @@ class Net : public Graph {
 
   /// The weights keep the variance of the input.
   ValueId conv(ValueId x, const ConvShape& form) {
-    Shape filter(shape(x).size(), form.kernel);
+    Shape filter(sizes(x).size(), form.kernel);
     filter[0] = form.channels;
-    filter[1] = shape(x)[1] / form.groups;
+    filter[1] = sizes(x)[1].number() / form.groups;
     const double reach = std::sqrt(3.0 * form.channels / element_count(filter));
     return add(op::Conv{window(x, form), form.groups},
                {x, weights(filter, -reach, reach), weights({form.channels}, -0.5, 0.5)});
   }
   ValueId conv_transpose(ValueId x, const ConvShape& form) {
-    Shape filter(shape(x).size(), form.kernel);
-    filter[0] = shape(x)[1];
+    Shape filter(sizes(x).size(), form.kernel);
+    filter[0] = sizes(x)[1].number();
     filter[1] = form.channels / form.groups;
     const double reach = std::sqrt(3.0 * form.channels / element_count(filter));
     return add(op::ConvTranspose{window(x, form), form.groups},
                {x, weights(filter, -reach, reach), weights({form.channels}, -0.5, 0.5)});
   }
   ValueId pool(ValueId x, op::Combine combine, int64_t kernel, int64_t stride = 1) {
-    return add(op::Pool{combine, Shape(shape(x).size() - 2, kernel), window(x, {.kernel = kernel, .stride = stride})},
+    return add(op::Pool{combine, Shape(sizes(x).size() - 2, kernel), window(x, {.kernel = kernel, .stride = stride})},
                {x});
   }
   ValueId matmul(ValueId a, ValueId b) { return add(op::MatMul{}, {a, b}); }
   /// x W + b, over the last axis.
   ValueId linear(ValueId x, int64_t width) {
-    const double reach = std::sqrt(3.0 / shape(x).back());
-    const ValueId product = matmul(x, weights({shape(x).back(), width}, -reach, reach));
+    const double reach = std::sqrt(3.0 / sizes(x).back().number());
+    const ValueId product = matmul(x, weights({sizes(x).back().number(), width}, -reach, reach));
     return plus(product, weights({width}, -0.5, 0.5));
   }
   ValueId softmax(ValueId x) { return add(op::Softmax{values[x].rank() - 1}, {x}); }
@@ -94,18 +102,19 @@ class Net : public Graph {
     const ValueId centred = minus(x, mean_of_last(x));
     const ValueId variance = mean_of_last(apply(Fn::Pow, {centred, scalar(2)}));
     const ValueId normal = over(centred, apply(Fn::Sqrt, {plus(variance, scalar(1e-5))}));
-    const ValueId scaled = times(normal, weights({shape(x).back()}, 0.5, 1.5));
-    return plus(scaled, weights({shape(x).back()}));
+    const ValueId scaled = times(normal, weights({sizes(x).back().number()}, 0.5, 1.5));
+    return plus(scaled, weights({sizes(x).back().number()}));
   }
 
  private:
   [[nodiscard]] op::Window window(ValueId x, const ConvShape& form) const {
-    const size_t axes = shape(x).size() - 2;
+    const size_t axes = sizes(x).size() - 2;
     const Shape pad(axes, form.pad >= 0 ? form.pad : (form.kernel - 1) * form.dilation / 2);
     return {Shape(axes, form.stride), Shape(axes, form.dilation), pad, pad};
   }
 
   uint64_t seed_;
+  int32_t symbols_ = 0;
 };
 
 template <class Primitive>

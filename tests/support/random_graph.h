@@ -10,22 +10,32 @@ class RandomGraph {
  public:
   static void fill(Net& net, uint64_t seed) {
     RandomGraph maker(net, seed);
-    const ValueId first =
-        net.input({maker.among({1, 1, 2}), maker.channels(), maker.among({4, 6, 7, 10}), maker.among({4, 5, 8, 9})});
-    maker.pool_.push_back(first);
-    for (int64_t steps = maker.random_.integer(4, 12); steps > 0; --steps) {
-      const ValueId made = maker.step(maker.recent());
-      if (net[made].count() <= kMostElements) maker.pool_.push_back(made);
-    }
-    net.output(maker.pool_.back());
-    while (maker.random_.chance(0.4)) net.output(maker.any());
-    net.tidy();
+    maker.grow({maker.among({1, 1, 2}), maker.channels(), maker.among({4, 6, 7, 10}), maker.among({4, 5, 8, 9})});
+  }
+
+  /// The height is open, and mostly the batch and the width too.
+  static void fill_open(Net& net, uint64_t seed) {
+    RandomGraph maker(net, seed);
+    const auto side = [&] { return maker.random_.chance(0.3) ? 2 * net.open(1, 8, 3) : net.open(1, 17, 7); };
+    maker.grow({maker.random_.chance(0.7) ? net.open(maker.among({0, 1}), 3, 2) : 1, maker.channels(), side(),
+                maker.random_.chance(0.7) ? side() : maker.among({4, 5, 8})});
   }
 
  private:
   static constexpr int64_t kMostElements = 12000;
 
   RandomGraph(Net& net, uint64_t seed) : net_(net), random_(seed) {}
+
+  void grow(const Sizes& input) {
+    pool_.push_back(net_.input(input));
+    for (int64_t steps = random_.integer(4, 12); steps > 0; --steps) {
+      const ValueId made = step(recent());
+      if (net_[made].count().typical() <= kMostElements) pool_.push_back(made);
+    }
+    net_.output(pool_.back());
+    while (random_.chance(0.4)) net_.output(any());
+    net_.tidy();
+  }
 
   int64_t among(const Shape& choices) { return choices[random_.integer(0, std::ssize(choices) - 1)]; }
   int64_t channels() { return among({3, 8, 12, 16, 16, 24, 32}); }
@@ -36,9 +46,9 @@ class RandomGraph {
   ValueId partner(ValueId x, int64_t free_axis = -1) {
     for (int attempt = 0; attempt < 8; ++attempt) {
       const ValueId other = any();
-      Shape shape = net_.shape(other);
-      if (free_axis >= 0) shape[free_axis] = net_.shape(x)[free_axis];
-      if (other != x && shape == net_.shape(x)) return other;
+      Sizes shape = net_.sizes(other);
+      if (free_axis >= 0) shape[free_axis] = net_.sizes(x)[free_axis];
+      if (other != x && shape == net_.sizes(x)) return other;
     }
     return x;
   }
@@ -63,7 +73,7 @@ class RandomGraph {
   }
 
   ValueId convolution(ValueId x) {
-    const int64_t own = net_.shape(x)[1];
+    const int64_t own = net_.sizes(x)[1].number();
     ConvShape form{random_.chance(0.4) ? own : channels(), among({1, 1, 3, 3, 5}), among({1, 1, 1, 2})};
     if (form.channels == own && random_.chance(0.4)) form.groups = own % 4 == 0 ? among({own, own, 4}) : own;
     if (random_.chance(0.1)) form.dilation = 2;
@@ -71,11 +81,11 @@ class RandomGraph {
   }
 
   ValueId rearrangement(ValueId x) {
-    const Shape shape = net_.shape(x);
+    const Sizes shape = net_.sizes(x);
     const int64_t axis = among({1, 1, 1, 2, 3});
     switch (random_.integer(0, 5)) {
       case 0:
-        return net_.transpose(x, random_.chance(0.5) ? Shape{0, 1, 3, 2} : Shape{0, 3, 1, 2});
+        return net_.transpose(x, random_.chance(0.5) || !shape[3].is_number() ? Shape{0, 1, 3, 2} : Shape{0, 3, 1, 2});
       case 1:
         return net_.reshape(x, {shape[0], shape[1], shape[3], shape[2]});
       case 2:
@@ -83,20 +93,23 @@ class RandomGraph {
       case 3:
         return net_.add(op::Pad{{0, 0, among({0, 1}), 1}, {0, 0, 1, among({0, 2})}, 0.5 * among({0, 0, 1})}, {x});
       case 4:
-        return shape[2] % 2 + shape[3] % 2 == 0 ? space_to_depth(net_, x) : net_.add(op::Upsample{{1, 1, 2, 2}}, {x});
+        return shape[2].is_multiple_of(2) && shape[3].is_multiple_of(2) ? space_to_depth(net_, x)
+                                                                        : net_.add(op::Upsample{{1, 1, 2, 2}}, {x});
       default:
-        return net_.slice(x, axis, among({0, shape[axis] / 2}), ceil_div(shape[axis], 2));
+        return net_.slice(x, axis, shape[axis] / 2 * among({0, 1}), ceil_div(shape[axis], 2));
     }
   }
 
   ValueId token_layer(ValueId x) {
-    const Shape shape = net_.shape(x);
+    const Sizes shape = net_.sizes(x);
+    const int64_t width = shape[1].number();
     ValueId tokens = net_.transpose(net_.reshape(x, {shape[0], shape[1], shape[2] * shape[3]}), {0, 2, 1});
     // Normalising magnifies the rounding of rows that are nearly constant.
-    if (shape[1] >= 8 && random_.chance(0.5)) tokens = net_.layer_norm(net_.plus(tokens, net_.weights({shape[1]})));
-    const bool attends = shape[2] * shape[3] <= 100 && random_.chance(0.5);
-    tokens = attends ? token_attention(net_, net_.apply(Fn::Tanh, {tokens}), shape[1] % 2 == 0 ? 2 : 1)
-                     : net_.linear(tokens, shape[1]);
+    if (width >= 8 && random_.chance(0.5)) tokens = net_.layer_norm(net_.plus(tokens, net_.weights({width})));
+    const bool attends =
+        (shape[2] * shape[3]).typical() <= 100 && (shape[2] * shape[3]).high() <= 400 && random_.chance(0.5);
+    tokens = attends ? token_attention(net_, net_.apply(Fn::Tanh, {tokens}), width % 2 == 0 ? 2 : 1)
+                     : net_.linear(tokens, width);
     return activation(net_.reshape(net_.transpose(tokens, {0, 2, 1}), shape));
   }
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/graph.h"
+#include "graph/symbols.h"
 
 namespace pn::test {
 
@@ -41,10 +41,11 @@ inline Tensor random_tensor(const Shape& shape, uint64_t seed, double low = -1, 
   return tensor;
 }
 
-/// Floats within +-1; integers and bools 0 or 1.
-inline std::vector<Tensor> random_inputs(const Graph& graph, uint64_t seed = 1) {
+/// Floats within +-1; integers and bools 0 or 1. Without `sizes`, at the typical ones.
+inline std::vector<Tensor> random_inputs(const Graph& graph, uint64_t seed = 1, SymbolValues sizes = {}) {
   std::vector<Tensor> inputs;
-  for (const Port& port : graph.input_ports()) {
+  for (const SizedPort& sized : graph.sized_inputs()) {
+    const Port port = sizes.empty() ? sized.typical() : sized.at(sizes);
     inputs.push_back(
         random_tensor(port.shape, seed * 1000 + inputs.size(), is_float(port.type) ? -1 : 0, 1, port.type));
   }
