@@ -231,6 +231,7 @@ std::string Graph::text() const {
 }
 
 void Graph::write(Writer& writer) const {
+  if (writer.format() != ArchiveFormat::Format1) return writer(values, nodes, inputs, outputs, conditions);
   writer(uint64_t{values.size()}, uint64_t{nodes.size()}, inputs, outputs);
   for (const Value& value : values) writer(value);
   for (const Node& node : nodes) writer(node);
@@ -238,14 +239,16 @@ void Graph::write(Writer& writer) const {
 
 Graph Graph::read(Reader& reader) {
   Graph graph;
-  uint64_t value_count = 0;
-  uint64_t node_count = 0;
-  reader(value_count, node_count, graph.inputs, graph.outputs);
-  while (graph.values.size() < value_count) graph.values.push_back(reader.read<Value>());
-  while (graph.nodes.size() < node_count) {
-    graph.nodes.push_back(reader.read<Node>());
-    graph.name_uses_.emplace(graph.nodes.back().name, 1);
+  if (reader.format() == ArchiveFormat::Format1) {
+    uint64_t value_count = 0;
+    uint64_t node_count = 0;
+    reader(value_count, node_count, graph.inputs, graph.outputs);
+    while (graph.values.size() < value_count) graph.values.push_back(reader.read<Value>());
+    while (graph.nodes.size() < node_count) graph.nodes.push_back(reader.read<Node>());
+  } else {
+    reader(graph.values, graph.nodes, graph.inputs, graph.outputs, graph.conditions);
   }
+  for (const Node& node : graph.nodes) graph.name_uses_.emplace(node.name, 1);
   graph.validate();
   return graph;
 }

@@ -166,13 +166,13 @@ Tensor Tensor::converted(DType type) const {
 
 void Tensor::write(Writer& writer) const {
   writer(type_, shape_);
-  if (count_ > 0) writer.raw(data(), byte_size());
+  writer.blob({storage_, size_t(byte_size())});
 }
 
 Tensor Tensor::read(Reader& reader) {
   const auto type = reader.read<DType>();
   const auto shape = reader.read<Shape>();
-  return from_bytes(type, shape, reader.raw(element_count(shape) * size_of(type)));
+  return {type, shape, reader.blob(element_count(shape) * size_of(type))};
 }
 
 }  // namespace pn

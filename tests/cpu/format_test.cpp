@@ -9,7 +9,7 @@ namespace {
 TEST(CpuPlan, ReadsFormatOne) {
   // relu(conv(x)), with the weights {{1, 2}, {-3, 1}} and the bias {0.5, 0}, and with -cpu:fuse_epilogue=off.
   const std::string bytes = read_file("tests/cpu/plan-format-1.bin");
-  Reader reader(bytes);
+  Reader reader(bytes, ArchiveFormat::Format1);
   const std::shared_ptr<const Plan> plan = find_backend("cpu").read_plan(reader);
   EXPECT_EQ(reader.remaining(), 0);
   EXPECT_EQ(std::ranges::count(plan->steps(), "map", &StepInfo::tactic), 1);

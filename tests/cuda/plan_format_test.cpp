@@ -28,7 +28,7 @@ Program program_with_one_of_everything() {
 
 TEST(PlanFormat, VersionOneIsStillRead) {
   const std::string stored = read_file("tests/cuda/plan-1.bin");
-  Reader reader(stored);
+  Reader reader(stored, ArchiveFormat::Format1);
   Writer read_back;
   read_plan(reader)->write(read_back);
   Writer expected;
