@@ -5,6 +5,7 @@
 
 #include "base/hash.h"
 #include "cpu/lower/lowering.h"
+#include "graph/symbols.h"
 
 namespace pn::cpu {
 namespace {
@@ -34,13 +35,14 @@ std::string content_hash(const Tensor& tensor) {
 class CpuPlan : public Plan {
  public:
   CpuPlan(Graph graph, const InstructionSet& isa, Decisions decisions) : graph_(std::move(graph)), isa_(isa) {
-    Program program = Lowering(graph_, isa_, decisions).run();
+    program_ = Lowering(graph_, isa_, decisions).run();
     record_ = decisions.record();
-    steps_ = std::move(program.infos);
-    activation_bytes_ = program.arena_bytes;
-    for (const auto& step : program.steps) weight_bytes_ += step->packing().bytes;
-    for (const Buffer& buffer : program.buffers)
-      weight_bytes_ += buffer.constant && buffer.first_step >= 0 ? buffer.bytes : 0;
+    const std::vector<int64_t> typical = typical_values(program_.symbols);
+    steps_ = program_.infos_at(typical);
+    activation_bytes_ = program_.arena_bytes_at(typical);
+    for (const auto& step : program_.steps) weight_bytes_ += step->packing().bytes;
+    for (const Buffer& buffer : program_.buffers)
+      weight_bytes_ += buffer.constant && buffer.first_step >= 0 ? buffer.bytes.number() : 0;
   }
 
   [[nodiscard]] const std::vector<StepInfo>& steps() const override { return steps_; }
@@ -66,14 +68,14 @@ class CpuPlan : public Plan {
           "machine.",
           isa_.name, instruction_set().name);
     }
-    Decisions decisions(record_);
-    return make_executable(Lowering(graph_, isa_, decisions).run(), isa_.kernels);
+    return make_executable(program_, isa_.kernels);
   }
 
  private:
   Graph graph_;
   const InstructionSet& isa_;
   Decisions::Record record_;
+  Program program_;
   std::vector<StepInfo> steps_;
   int64_t weight_bytes_ = 0, activation_bytes_ = 0;
 };

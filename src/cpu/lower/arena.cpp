@@ -1,8 +1,11 @@
-// Sweeps through the steps, giving each buffer the smallest gap that holds it.
+// Sweeps through the steps at one choice of sizes, giving each buffer the smallest gap that holds it. What is kept is
+// the order in which that stacks the buffers that are alive together, since it is valid at any sizes.
+#include <algorithm>
 #include <map>
 #include <set>
 
 #include "cpu/lower/layout.h"
+#include "graph/symbols.h"
 
 namespace pn::cpu {
 namespace {
@@ -55,31 +58,56 @@ class Gaps {
   std::set<std::pair<int64_t, int64_t>> by_size_;
 };
 
+/// The typical sizes, but none so small that rounding would hide which buffers are the large ones.
+std::vector<int64_t> planning_values(const std::vector<Symbol>& symbols) {
+  std::vector<int64_t> values = typical_values(symbols);
+  for (const Symbol& symbol : symbols) values[symbol.index] = std::clamp<int64_t>(16, symbol.typical, symbol.high);
+  return values;
+}
+
 }  // namespace
 
 void plan_arena(Program& program, bool reuse) {
-  const auto room = [](const Buffer& buffer) { return round_up(buffer.bytes + 1, 128); };
-  Gaps gaps;
-  std::vector<bool> is_port(program.buffers.size());
+  std::vector<std::vector<int32_t>> starting(program.steps.size() + 1);
+  std::vector<std::vector<int32_t>> ending(starting.size());
+  std::vector<Arena::Place> places(program.buffers.size(), {kNone});
+  const auto include = [&](int32_t id, size_t moment) {
+    places[id] = {id, program.table.add(program.buffers[id].bytes)};
+    starting[moment].push_back(id);
+  };
   for (const std::vector<int32_t>* ports : {&program.inputs, &program.outputs}) {
-    for (const int32_t id : *ports) {
-      program.buffers[id].offset = gaps.take(room(program.buffers[id]));
-      is_port[id] = true;
+    for (const int32_t id : *ports) include(id, 0);
+  }
+  for (int32_t id = 0; id < std::ssize(program.buffers); ++id) {
+    const Buffer& buffer = program.buffers[id];
+    if (places[id].buffer != kNone || buffer.constant || buffer.first_step < 0) continue;
+    include(id, buffer.first_step + 1);
+    if (reuse) ending[buffer.last_step + 1].push_back(id);
+  }
+
+  std::vector<int64_t> sizes;
+  program.table.evaluate(planning_values(program.symbols), sizes);
+  const auto room = [&](int32_t id) {
+    return Arena::room_for(std::clamp<int64_t>(sizes[places[id].bytes], 0, kMaxElements));
+  };
+  Gaps gaps;
+  std::vector<int64_t> offsets(places.size());
+  std::map<int64_t, int32_t> alive;  // By offset.
+  for (size_t moment = 0; moment < starting.size(); ++moment) {
+    for (const int32_t id : starting[moment]) {
+      offsets[id] = gaps.take(room(id));
+      const auto entry = alive.emplace(offsets[id], id).first;
+      if (entry != alive.begin()) places[std::prev(entry)->second].above.push_back(id);
+      if (std::next(entry) != alive.end()) places[id].above.push_back(std::next(entry)->second);
+    }
+    for (const int32_t id : ending[moment]) {
+      gaps.give_back(offsets[id], room(id));
+      alive.erase(offsets[id]);
     }
   }
-  std::vector<std::vector<Buffer*>> starting(program.steps.size());
-  std::vector<std::vector<Buffer*>> ending(program.steps.size());
-  for (size_t id = 0; id < program.buffers.size(); ++id) {
-    Buffer& buffer = program.buffers[id];
-    if (is_port[id] || buffer.constant || buffer.first_step < 0) continue;
-    starting[buffer.first_step].push_back(&buffer);
-    if (reuse) ending[buffer.last_step].push_back(&buffer);
-  }
-  for (size_t step = 0; step < program.steps.size(); ++step) {
-    for (Buffer* buffer : starting[step]) buffer->offset = gaps.take(room(*buffer));
-    for (const Buffer* buffer : ending[step]) gaps.give_back(buffer->offset, room(*buffer));
-  }
-  program.arena_bytes = gaps.end;
+  std::erase_if(places, [](const Arena::Place& place) { return place.buffer == kNone; });
+  std::ranges::stable_sort(places, {}, [&](const Arena::Place& place) { return offsets[place.buffer]; });
+  program.arena.places = std::move(places);
 }
 
 }  // namespace pn::cpu

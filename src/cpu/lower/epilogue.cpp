@@ -116,17 +116,17 @@ class Peeler {
 };
 
 /// Whether `value` is absent, or is a constant that covers the axes of `shape` from `first_axis` on, and no others.
-bool covers_last_axes(const Graph& graph, ValueId value, const Shape& shape, int64_t first_axis) {
+bool covers_last_axes(const Graph& graph, ValueId value, const Sizes& shape, int64_t first_axis) {
   if (value == kNone) return true;
-  Shape padded = graph[value].shape;
+  Sizes padded = graph[value].shape;
   padded.insert(padded.begin(), shape.size() - padded.size(), 1);
-  Shape wanted = shape;
+  Sizes wanted = shape;
   std::fill_n(wanted.begin(), first_axis, 1);
   return graph[value].constant && padded == wanted;
 }
 
 std::optional<Epilogue> match_epilogue(const Graph& graph, const Node& core, const Node& map) {
-  const Shape& shape = graph[core.outputs[0]].shape;
+  const Sizes& shape = graph[core.outputs[0]].shape;
   Peeler peeler(map, core.outputs[0]);
   Epilogue epilogue;
   if (const auto* normalize = core.as<op::Normalize>()) {
@@ -167,7 +167,7 @@ std::vector<Epilogue> find_epilogues(const Graph& graph, const Uses& uses, Decis
   std::vector<Epilogue> epilogues(graph.nodes.size());
   std::vector<bool> taken(graph.nodes.size());
   const auto all_real = [&](const Node& node) {
-    const auto usable = [&](ValueId id) { return is_real(graph[id]) && graph[id].count() > 0; };
+    const auto usable = [&](ValueId id) { return is_real(graph[id]) && graph[id].count() != 0; };
     return std::ranges::all_of(node.inputs, usable) && usable(node.outputs[0]);
   };
   // Backwards, so that of two products that meet in one sum, the later takes the earlier as its residual.

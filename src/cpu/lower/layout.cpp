@@ -15,7 +15,7 @@ const Knob kConcatInPlace({.name = "cpu:concat_in_place",
 int64_t fastest_axis(const View& view) {
   if (view.shape.empty()) return -1;
   const int64_t axis = view.axis_order().back();
-  return view.shape[axis] > 1 && view.strides[axis] != 0 ? axis : -1;
+  return view.shape[axis].high() > 1 && view.strides[axis] != 0 ? axis : -1;
 }
 
 class LayoutPlanner {
@@ -33,7 +33,7 @@ class LayoutPlanner {
       const Node& node = graph_.nodes[id];
       if (epilogues[id].map != kNone) leaders[epilogues[id].map] = &node;
       const ValueId result = node.outputs[0];
-      if (graph_[result].count() == 0) continue;
+      if (gives_nothing(graph_, node)) continue;
       if (const auto view = is_view(node.op) ? apply_view(node.op, views_[node.inputs[0]]) : std::nullopt) {
         views_[result] = *view;
         free_[result] = true;
@@ -62,10 +62,10 @@ class LayoutPlanner {
       if (!concat || graph_[result].count() == 0 || !decisions.on(kConcatInPlace, node->name)) continue;
       if (!layout_.homes[result]) layout_.homes[result] = new_buffer(graph_[result], views_[result]);
       const Operand whole = layout_.homes[result];
-      int64_t first = 0;
+      Size first;
       for (size_t i = 0; i < node->inputs.size();) {
         const auto [part, pieces] = rejoined(*node, i, concat->axis);
-        const int64_t extent = graph_[part].shape[concat->axis];
+        const Size& extent = graph_[part].shape[concat->axis];
         place(part, whole.with(part_of(whole.view, concat->axis, first, extent)));
         first += extent;
         i += pieces;
@@ -98,14 +98,14 @@ class LayoutPlanner {
   }
 
   static int64_t distinct_elements(const View& view) {
-    int64_t count = 1;
+    Size count = 1;
     for (size_t axis = 0; axis < view.shape.size(); ++axis) count *= view.strides[axis] == 0 ? 1 : view.shape[axis];
-    return count;
+    return count.typical();
   }
 
   /// Axes that have no place of their own in `view` keep the one that they have in the nearest usual order.
   static Shape order_like(const View& view) {
-    const auto is_placed = [&](int64_t axis) { return view.shape[axis] > 1 && view.strides[axis] != 0; };
+    const auto is_placed = [&](int64_t axis) { return view.shape[axis].high() > 1 && view.strides[axis] != 0; };
     Shape placed = view.axis_order();
     std::erase_if(placed, std::not_fn(is_placed));
     const size_t rank = view.shape.size();
@@ -118,12 +118,12 @@ class LayoutPlanner {
   }
 
   /// A Reshape that must copy, such as a channel shuffle, stays channels-last if that keeps neighbours close.
-  static Shape order_of_copy(const View& source, const Shape& shape) {
+  static Shape order_of_copy(const View& source, const Sizes& shape) {
     const int64_t axis = fastest_axis(source);
     if (shape.size() > 2 && axis >= 0) {
       const Shape order = channels_last_order(std::ssize(shape));
       const std::optional<View> target = reshaped(View::in_order(shape, order), source.shape);
-      if (target && target->strides[axis] < shape[1]) return channels_last_order(std::ssize(shape));
+      if (target && target->strides[axis].typical() < shape[1].typical()) return channels_last_order(std::ssize(shape));
     }
     return row_major_order(shape.size());
   }
@@ -136,7 +136,7 @@ class LayoutPlanner {
   /// The value that the Concat's inputs from `first` on were split from, and their number; else that input and 1.
   [[nodiscard]] std::pair<ValueId, size_t> rejoined(const Node& concat, size_t first, int64_t axis) const {
     ValueId whole = kNone;
-    int64_t reached = 0;
+    Size reached;
     for (size_t i = first; i < concat.inputs.size(); ++i) {
       const NodeId producer = uses_.producer(concat.inputs[i]);
       const op::Slice* slice = producer == kNone ? nullptr : graph_.nodes[producer].as<op::Slice>();
@@ -198,23 +198,27 @@ Shape row_major_order(size_t rank) {
   return order;
 }
 
+bool gives_nothing(const Graph& graph, const Node& node) {
+  return std::ranges::all_of(node.outputs, [&](ValueId id) { return graph[id].count() == 0; });
+}
+
 bool same_elements(const View& a, const View& b) {
   if (a.shape != b.shape || a.offset != b.offset) return false;
   for (size_t axis = 0; axis < a.shape.size(); ++axis) {
-    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
+    if (a.shape[axis].high() > 1 && a.strides[axis] != b.strides[axis]) return false;
   }
   return true;
 }
 
-View part_of(View view, int64_t axis, int64_t first, int64_t count) {
+View part_of(View view, int64_t axis, const Size& first, const Size& count) {
   view.offset += first * view.strides[axis];
   view.shape[axis] = count;
   return view;
 }
 
-std::optional<View> reshaped(const View& view, const Shape& shape) { return apply_view(op::Reshape{shape}, view); }
+std::optional<View> reshaped(const View& view, const Sizes& shape) { return apply_view(op::Reshape{shape}, view); }
 
-View broadcast_to(const View& view, const Shape& shape) {
+View broadcast_to(const View& view, const Sizes& shape) {
   return apply_view(op::Broadcast{shape}, view).value_or(view);
 }
 

@@ -18,14 +18,16 @@ Layout plan_layout(const Graph& graph, const Uses& uses, const std::vector<Epilo
 
 /// {0, 1, ..., rank - 1}
 Shape row_major_order(size_t rank);
-/// Whether the views name the same elements in the same order.
+/// Whether none of its results ever has an element.
+bool gives_nothing(const Graph& graph, const Node& node);
+/// Whether the views are known to name the same elements in the same order.
 bool same_elements(const View& a, const View& b);
 /// `count` positions of one axis.
-View part_of(View view, int64_t axis, int64_t first, int64_t count);
-std::optional<View> reshaped(const View& view, const Shape& shape);
-View broadcast_to(const View& view, const Shape& shape);
+View part_of(View view, int64_t axis, const Size& first, const Size& count);
+std::optional<View> reshaped(const View& view, const Sizes& shape);
+View broadcast_to(const View& view, const Sizes& shape);
 
-/// Gives each buffer its offset. Buffers whose steps do not overlap share memory if `reuse` is set.
+/// Fills in the arena. Buffers whose steps do not overlap share memory if `reuse` is set.
 void plan_arena(Program& program, bool reuse);
 
 }  // namespace pn::cpu

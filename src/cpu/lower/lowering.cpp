@@ -1,8 +1,9 @@
 #include "cpu/lower/lowering.h"
 
 #include <algorithm>
+#include <map>
 
-#include "base/parallel.h"
+#include "graph/symbols.h"
 
 namespace pn::cpu {
 namespace {
@@ -13,19 +14,34 @@ const Knob kThreads({.name = "cpu:threads",
 const Knob kReuseMemory({.name = "cpu:reuse_memory",
                          .help = "Let activations that are never alive together share memory and cache."});
 
-Tensor as_floats(const Value& value, const Tensor& stored) {
+Tensor as_floats(const Tensor& stored, const std::optional<Quantization>& quantization) {
   Tensor numbers = stored.converted(DType::F32);
-  if (!value.quantization) return numbers;
-  const Quantization& quantization = *value.quantization;
-  const int64_t run = quantization.scales.size() > 1 ? dense_strides(value.shape)[quantization.axis] : value.count();
-  Tensor reals(DType::F32, value.shape);
+  if (!quantization) return numbers;
+  const std::vector<float>& scales = quantization->scales;
+  const int64_t run = scales.size() > 1 ? dense_strides(stored.shape())[quantization->axis] : stored.count();
+  Tensor reals(DType::F32, stored.shape());
   const float* from = numbers.as<float>().data();
   float* to = reals.as<float>().data();
-  for (int64_t first = 0; first < value.count(); first += run) {
-    const float scale = quantization.scales[first / run % quantization.scales.size()];
-    for (int64_t i = first; i < first + run; ++i) to[i] = (from[i] - quantization.zero_point) * scale;
+  for (int64_t first = 0; first < stored.count(); first += run) {
+    const float scale = scales[first / run % scales.size()];
+    for (int64_t i = first; i < first + run; ++i) to[i] = (from[i] - quantization->zero_point) * scale;
   }
   return reals;
+}
+
+/// A block that was cut from a larger graph may state a value's shape in symbols that no input or node mentions.
+std::vector<Symbol> symbols_in(const Graph& graph) {
+  std::map<int32_t, Symbol> found;
+  for (const Symbol& symbol : symbols_of(graph)) found.emplace(symbol.index, symbol);
+  for (const Value& value : graph.values) {
+    for (const Size& extent : value.shape) {
+      for (const Symbol& symbol : extent.symbols()) found.emplace(symbol.index, symbol);
+    }
+  }
+  std::vector<Symbol> symbols;
+  symbols.reserve(found.size());
+  for (const auto& [index, symbol] : found) symbols.push_back(symbol);
+  return symbols;
 }
 
 }  // namespace
@@ -33,7 +49,8 @@ Tensor as_floats(const Value& value, const Tensor& stored) {
 Lowering::Lowering(const Graph& source, const InstructionSet& target, Decisions& decided)
     : graph(source), isa(target), decisions(decided), uses_(source), operands_(source.values.size()) {
   const std::string share = decisions.get(kThreads);
-  program_.threads = share == "all" ? usable_cores() : share == "half" ? (usable_cores() + 1) / 2 : 1;
+  program_.cores = share == "all" ? CoreShare::All : share == "half" ? CoreShare::Half : CoreShare::One;
+  program_.symbols = symbols_in(graph);
 }
 
 Program Lowering::run() {
@@ -60,7 +77,7 @@ Program Lowering::run() {
     const size_t steps = program_.steps.size();
     emit_copy(*this, from,
               {program_.outputs[i], View::dense(value.shape), value.constant ? from.format : Format::of(value)});
-    if (program_.steps.size() > steps) program_.infos.back().nodes.clear();
+    if (program_.steps.size() > steps) program_.reports.back().info.nodes.clear();
   }
   plan_arena(program_, decisions.on(kReuseMemory));
   return std::move(program_);
@@ -73,12 +90,13 @@ void Lowering::lower_node(const Node& node, const Epilogue& epilogue) {
     present_nodes_.push_back(graph.nodes[epilogue.map].name);
     result = graph.nodes[epilogue.map].outputs[0];
   }
-  if (graph[result].count() == 0) {
+  if (gives_nothing(graph, node)) {
     for (const ValueId empty : node.outputs) {
       operands_[empty] = temporary(graph[empty].shape, row_major_order(graph[empty].rank()), Format::of(graph[empty]));
     }
     return;
   }
+  PN_CHECK(symbols_defined_by(node.op).empty());
   if (is_view(node.op)) return lower_view(node);
   const bool lowered = lower_map(*this, node) || lower_product(*this, node, epilogue, result) ||
                        lower_movement(*this, node) || lower_pool(*this, node) || lower_attention(*this, node) ||
@@ -97,7 +115,7 @@ void Lowering::lower_view(const Node& node) {
     return;
   }
   // Only a Reshape can fail. Its result, seen in the source's shape, takes the copy.
-  const Shape& shape = graph[result].shape;
+  const Sizes& shape = graph[result].shape;
   Operand target = layout_.homes[result];
   if (!target || target.format != source.format || !reshaped(target.view, source.view.shape)) {
     const Shape& order = layout_.orders[result];
@@ -113,18 +131,26 @@ Operand Lowering::input(ValueId value) {
   if (!operands_[value] && known.constant) {
     const bool readable =
         Format::of(known).is_real() && (!known.quantization || known.quantization->scales.size() == 1);
-    const bool widen = is_real(known) && !readable;
-    operands_[value] = constant(widen ? as_floats(known, *known.constant) : *known.constant);
-    if (!widen) operands_[value].format = Format::of(known);
+    Operand& operand = operands_[value] = constant(*known.constant);
+    if (is_real(known) && !readable) {
+      Buffer& buffer = program_.buffers[operand.buffer];
+      buffer.bytes = known.count() * 4;
+      buffer.decode = [grid = known.quantization](const Tensor& stored) { return as_floats(stored, grid); };
+      operand.format = {};
+    } else {
+      operand.format = Format::of(known);
+    }
   }
-  PN_CHECK(operands_[value]);
-  return operands_[value];
+  Operand operand = operands_[value];
+  PN_CHECK(operand);
+  operand.view.shape = known.shape;  // Its home may state the same extents in another form.
+  return operand;
 }
 
 Operand Lowering::output(ValueId value) {
   const Operand& home = layout_.homes[value];
-  return operands_[value] =
-             home ? home : temporary(graph[value].shape, layout_.orders[value], Format::of(graph[value]));
+  operands_[value] = home ? home : temporary(graph[value].shape, layout_.orders[value], Format::of(graph[value]));
+  return input(value);
 }
 
 Operand Lowering::output(ValueId value, const Shape& order, const std::function<bool(const View&)>& usable) {
@@ -149,10 +175,10 @@ Operand Lowering::constant(const Tensor& tensor) {
 }
 
 bool Lowering::is_constant(const Operand& operand) const {
-  return program_.buffers[operand.buffer].constant.has_value();
+  return program_.buffers[operand.buffer].constant.has_value() && operand.is_fixed();
 }
 
-Operand Lowering::temporary(const Shape& shape, const Shape& order, const Format& format) {
+Operand Lowering::temporary(const Sizes& shape, const Shape& order, const Format& format) {
   program_.buffers.push_back({.bytes = element_count(shape) * size_of(format.type)});
   return {static_cast<int32_t>(program_.buffers.size()) - 1, View::in_order(shape, order), format};
 }
@@ -169,22 +195,28 @@ Operand Lowering::dense(const Operand& operand) {
   return copied(operand, row_major_order(operand.view.shape.size()), operand.format);
 }
 
+std::vector<Array> Lowering::arrays(const std::vector<Operand>& operands) {
+  std::vector<Array> all(operands.size());
+  std::ranges::transform(operands, all.begin(), [&](const Operand& operand) { return array(operand); });
+  return all;
+}
+
 void Lowering::emit(const StepLabel& label, std::unique_ptr<Step> step, const std::vector<Operand>& touched) {
-  StepInfo info{present_nodes_[0], label.tactic,        label.type,
-                present_nodes_,    label.multiply_adds, step->packing().bytes};
+  StepReport report{{present_nodes_[0], label.tactic, label.type, present_nodes_, 0, step->packing().bytes},
+                    label.multiply_adds};
   for (const Operand& operand : touched) {
     if (!operand) continue;
     Buffer& buffer = program_.buffers[operand.buffer];
     buffer.last_step = std::ssize(program_.steps);
     if (buffer.first_step < 0) buffer.first_step = buffer.last_step;
-    info.bytes += std::min(buffer.bytes, operand.count() * size_of(operand.format.type));
+    report.traffic.emplace_back(operand.buffer, operand.count() * size_of(operand.format.type));
   }
   program_.steps.push_back(std::move(step));
-  program_.infos.push_back(std::move(info));
+  program_.reports.push_back(std::move(report));
 }
 
 bool has_real_operands(const Graph& graph, const Node& node) {
-  const auto usable = [&](ValueId id) { return is_real(graph[id]) && graph[id].count() > 0; };
+  const auto usable = [&](ValueId id) { return is_real(graph[id]) && graph[id].count() != 0; };
   return std::ranges::all_of(node.inputs, usable) && usable(node.outputs[0]);
 }
 

@@ -12,7 +12,7 @@ namespace pn::cpu {
 struct StepLabel {
   std::string tactic;
   DType type = DType::F32;
-  int64_t multiply_adds = 0;
+  Size multiply_adds;
 };
 
 class Lowering {
@@ -29,18 +29,24 @@ class Lowering {
   Operand dense_output(ValueId value);
 
   Operand constant(const Tensor& tensor);
+  /// Whether it holds the same numbers in every run.
   [[nodiscard]] bool is_constant(const Operand& operand) const;
-  Operand temporary(const Shape& shape, const Shape& order, const Format& format);
-  Operand workspace(int64_t bytes) { return temporary({bytes}, {0}, {DType::U8}); }
+  Operand temporary(const Sizes& shape, const Shape& order, const Format& format);
+  Operand workspace(const Size& bytes) { return temporary(Sizes(1, bytes), {0}, {DType::U8}); }
   /// A copy in a new temporary.
   Operand copied(const Operand& operand, const Shape& order, const Format& format);
   /// Row-major, by a copy if need be.
   Operand dense(const Operand& operand);
 
+  /// These two are for a step to keep, and to bind.
+  Array array(const Operand& operand) { return {program_.table, operand}; }
+  Numbers numbers(const Sizes& sizes) { return {program_.table, sizes}; }
+  std::vector<Array> arrays(const std::vector<Operand>& operands);
+
   /// `touched` are the operands that the step reads or writes in a run; unset ones are skipped.
   void emit(const StepLabel& label, std::unique_ptr<Step> step, const std::vector<Operand>& touched);
 
-  [[nodiscard]] int threads() const { return program_.threads; }
+  [[nodiscard]] int threads() const { return program_.threads(); }
   [[nodiscard]] int64_t lanes() const { return isa.kernels.tiles.lanes; }
 
   const Graph& graph;
@@ -79,7 +85,7 @@ void lower_to_reference(Lowering& lowering, const Node& node);
 /// The formats must be equal, or both real. Emits nothing if the data is there already.
 void emit_copy(Lowering& lowering, const Operand& from, const Operand& to);
 
-/// Whether every input and the first output hold real numbers that the kernels can take, and none is empty.
+/// Whether every input and the first output hold real numbers that the kernels can take, and none is always empty.
 bool has_real_operands(const Graph& graph, const Node& node);
 
 }  // namespace pn::cpu

@@ -1,5 +1,6 @@
 // Convolutions and matrix products by oneDNN, one block of pixels a call. It sees only dense, unpadded blocks: views,
-// borders, storage types and the epilogue are handled around it, as for our own kernels.
+// borders, storage types and the epilogue are handled around it, as for our own kernels. It generates code for
+// one size of block, so it is offered only for layers whose shapes are fixed.
 #include <algorithm>
 
 #include "cpu/onednn/library.h"
@@ -12,11 +13,11 @@ namespace {
 using onednn::create;
 using onednn::Owned;
 
-class OneDnnStep : public Step {
+class OneDnnStep : public CopyableStep<OneDnnStep> {
  public:
-  OneDnnStep(const Lowering& lowering, const Convolution& convolution)
+  OneDnnStep(Lowering& lowering, const Convolution& convolution)
       : dnnl_(onednn::library()),
-        conv_(convolution),
+        conv_(lowering, convolution),
         format_{type_of(conv_.arithmetic)},
         filters_(conv_.out.extent(0)) {
     const int64_t pixels = std::max<int64_t>(64, (1 << 16) / filters_);
@@ -30,10 +31,14 @@ class OneDnnStep : public Step {
     describe();
   }
 
+  bool bind(const Fit& /*fit*/) override { return true; }
+
   [[nodiscard]] int64_t scratch_bytes() const override {
     return stage_.bytes() + bytes_of(dnnl_query_dst_md) + bytes_of(dnnl_query_scratchpad_md);
   }
-  [[nodiscard]] Packing packing() const override { return {bytes_of(dnnl_query_weights_md) + filters_ * 4}; }
+  [[nodiscard]] Packing packing() const override {
+    return {bytes_of(dnnl_query_weights_md) + filters_ * 4, {conv_.weights, conv_.bias}};
+  }
 
   void prepare(const std::byte* packed) override {
     const onednn::SingleThread alone;
@@ -46,7 +51,7 @@ class OneDnnStep : public Step {
     if (conv_.bias)
       frame.kernels.convert(frame.matrix(conv_.bias, 0, 0, conv_.bias.stride(0)),
                             {packed + bytes_of(dnnl_query_weights_md)}, 1, filters_);
-    const Operand& weights = conv_.weights;
+    const Array& weights = conv_.weights;
     const int64_t matrix = filters_ * conv_.x.extent(0);
     std::vector<float> plain(weights.count());
     for (int64_t tap = 0; tap < conv_.taps(); ++tap) {
@@ -150,7 +155,7 @@ class OneDnnStep : public Step {
              {DNNL_ARG_SCRATCHPAD, layout_of(dnnl_query_scratchpad_md), sums + bytes_of(dnnl_query_dst_md)}});
     for (int64_t y = 0; y < height; ++y) {
       for (int64_t x = 0; x < width; x += 16) {
-        frame.kernels.finish(conv_.finish(frame, conv_.items[0], 0, {at[0], at[1] + y, at[2] + x}),
+        frame.kernels.finish(conv_.finish(frame, {}, 0, {at[0], at[1] + y, at[2] + x}),
                              reinterpret_cast<float*>(sums) + (y * width_ + x) * filters_, filters_,
                              std::min<int64_t>(16, width - x), filters_);
       }
@@ -158,13 +163,13 @@ class OneDnnStep : public Step {
   }
 
   const onednn::Library& dnnl_;
-  Convolution conv_;
+  BoundConvolution conv_;
   Format format_;
   int64_t filters_, height_ = 1, width_ = 1;
   Stage stage_;
   bool reads_in_place_ = false;
-  Owned<dnnl_primitive_desc> description_{nullptr, nullptr};
-  Owned<dnnl_primitive> primitive_{nullptr, nullptr};
+  std::shared_ptr<dnnl_primitive_desc> description_;
+  std::shared_ptr<dnnl_primitive> primitive_;
   std::byte* packed_ = nullptr;
 };
 
@@ -172,13 +177,13 @@ class OneDnnStep : public Step {
 
 std::vector<Tactic> onednn_tactics(const Lowering& lowering, const Convolution& convolution) {
   if (!onednn::is_installed() || !lowering.isa.supported || convolution.arithmetic == Arithmetic::Int8 ||
-      convolution.items.size() != 1 || convolution.kernel[0] != 1 || !lowering.is_constant(convolution.weights) ||
-      (convolution.bias && !lowering.is_constant(convolution.bias))) {
+      !convolution.repeats.empty() || convolution.kernel[0] != 1 || !convolution.has_constant_weights(lowering) ||
+      !std::ranges::all_of(convolution.touched(), &Operand::is_fixed)) {
     return {};
   }
   const auto emit = [](Lowering& target, const Convolution& problem, const std::string& name) {
     target.emit({name, type_of(problem.arithmetic), problem.multiply_adds()},
-                std::make_unique<OneDnnStep>(target, problem), {problem.x, problem.out, problem.residual});
+                std::make_unique<OneDnnStep>(target, problem), problem.touched());
   };
   return {{"onednn", emit}};
 }

@@ -19,13 +19,14 @@ struct SharedPacking {
     if (packing.recipe.empty()) return;
     Writer writer;
     writer(packing.recipe);
-    for (const Operand& source : packing.sources) {
+    for (const Array& source : packing.sources) {
       const std::optional<Tensor>& constant = source ? program.buffers[source.buffer].constant : std::nullopt;
       if (!constant) continue;
       sources.emplace_back(constant->storage());
       const Format& format = source.format;
-      writer(reinterpret_cast<uintptr_t>(frame.address(source)), source.view, format.type, format.scale,
-             format.zero_point);
+      writer(reinterpret_cast<uintptr_t>(frame.address(source)), format.type, format.scale, format.zero_point,
+             source.rank());
+      for (size_t axis = 0; axis < source.rank(); ++axis) writer(source.extent(axis), source.stride(axis));
     }
     key = writer.take();
   }

@@ -1,18 +1,33 @@
 #include "cpu/runtime/program.h"
 
+#include <algorithm>
+
+#include "base/parallel.h"
+
 namespace pn::cpu {
 
-Format Format::of(const Value& value) {
-  if (!value.quantization) return {value.type};
-  return {value.type, true, value.quantization->scales[0], value.quantization->zero_point};
+int Program::threads() const {
+  return cores == CoreShare::All ? usable_cores() : cores == CoreShare::Half ? (usable_cores() + 1) / 2 : 1;
 }
 
-bool Format::is_real() const {
-  if (quantized) {
-    const int32_t unsigned_zero = zero_point + (type == DType::I8 ? 128 : 0);
-    return (type == DType::U8 || type == DType::I8) && unsigned_zero >= 0 && unsigned_zero <= 255;
+std::vector<StepInfo> Program::infos_at(SymbolValues values) const {
+  std::vector<StepInfo> infos;
+  infos.reserve(reports.size());
+  for (const StepReport& report : reports) {
+    StepInfo& info = infos.emplace_back(report.info);
+    info.multiply_adds = report.multiply_adds.at(values);
+    for (const auto& [buffer, bytes] : report.traffic) {
+      info.bytes += std::min(buffers[buffer].bytes.at(values), bytes.at(values));
+    }
   }
-  return type == DType::F32 || type == DType::BF16 || type == DType::F16;
+  return infos;
+}
+
+int64_t Program::arena_bytes_at(SymbolValues values) const {
+  std::vector<int64_t> sizes;
+  std::vector<int64_t> offsets(buffers.size());
+  table.evaluate(values, sizes);
+  return arena.lay_out(sizes, offsets);
 }
 
 }  // namespace pn::cpu

@@ -1,56 +1,20 @@
 // What a graph is lowered to: a list of steps over strided views of numbered buffers.
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "backend/backend.h"
-#include "cpu/kernels/kernels.h"
+#include "cpu/runtime/arena.h"
 #include "cpu/runtime/team.h"
-#include "graph/view.h"
 
 namespace pn::cpu {
 
-/// How an operand's elements are stored.
-struct Format {
-  DType type = DType::F32;
-  bool quantized = false;
-  float scale = 1;
-  int32_t zero_point = 0;
-
-  /// For a value with at most one scale.
-  static Format of(const Value& value);
-  /// Whether it holds real numbers in a type that the kernels read and write.
-  [[nodiscard]] bool is_real() const;
-  /// For a real format, or for one-byte integers and truth values.
-  [[nodiscard]] Encoding encoding() const {
-    const Storage storage = type == DType::F32    ? Storage::F32
-                            : type == DType::BF16 ? Storage::BF16
-                            : type == DType::F16  ? Storage::F16
-                            : type == DType::I8   ? Storage::I8
-                                                  : Storage::U8;
-    return {storage, scale, static_cast<float>(zero_point)};
-  }
-  [[nodiscard]] int64_t bytes() const { return type == DType::F32 ? 4 : size_of(type); }
-  bool operator==(const Format&) const = default;
-};
-
-struct Operand {
-  int32_t buffer = kNone;
-  View view;
-  Format format;
-
-  explicit operator bool() const { return buffer != kNone; }
-  [[nodiscard]] Operand with(View other) const { return {buffer, std::move(other), format}; }
-  [[nodiscard]] int64_t extent(size_t axis) const { return view.shape[axis]; }
-  [[nodiscard]] int64_t stride(size_t axis) const { return view.strides[axis]; }
-  [[nodiscard]] int64_t count() const { return element_count(view.shape); }
-};
-
 struct Buffer {
-  int64_t bytes = 0;
+  Size bytes;
   std::optional<Tensor> constant;
-  int64_t first_step = -1, last_step = -1;  // That touch it during a run.
-  int64_t offset = 0;                       // In the arena.
+  std::function<Tensor(const Tensor&)> decode;  // If set, steps read what this makes of the constant.
+  int64_t first_step = -1, last_step = -1;      // That touch it during a run.
 };
 
 /// What one thread has to itself while it works on a step.
@@ -66,10 +30,14 @@ struct Frame {
   std::span<std::byte* const> buffers;
   std::span<Worker> workers;
 
-  [[nodiscard]] std::byte* address(const Operand& operand, int64_t offset = 0) const {
-    return buffers[operand.buffer] + (operand.view.offset + offset) * operand.format.bytes();
+  [[nodiscard]] std::byte* address(const Array& operand, int64_t offset = 0) const {
+    return buffers[operand.buffer] + (operand.offset() + offset) * operand.format.bytes();
   }
-  [[nodiscard]] Matrix matrix(const Operand& operand, int64_t offset, int64_t row_stride, int64_t column_stride) const {
+  template <class Element>
+  [[nodiscard]] Element* elements(const Array& operand, int64_t offset = 0) const {
+    return reinterpret_cast<Element*>(address(operand, offset));
+  }
+  [[nodiscard]] Matrix matrix(const Array& operand, int64_t offset, int64_t row_stride, int64_t column_stride) const {
     return {address(operand, offset), row_stride, column_stride, operand.format.encoding()};
   }
 
@@ -90,33 +58,63 @@ struct Frame {
 /// A step's constants in their fast layout.
 struct Packing {
   int64_t bytes = 0;
-  std::vector<Operand> sources;  // Unset ones are skipped.
-  std::string recipe;            // Equal recipes make equal bytes of equal sources. Empty: never shared.
+  std::vector<Array> sources;  // All that pack() reads. Unset ones are skipped.
+  std::string recipe;          // Equal recipes make equal bytes of equal sources. Empty: never shared.
 };
 
-/// Making a step is cheap and touches no weights, since most lowerings are never run.
+/// Making a step is cheap and touches no weights, since most lowerings are never run. A program's own steps only pack;
+/// each session binds and runs copies of them.
 class Step {
  public:
   virtual ~Step() = default;
 
-  /// For each worker.
-  [[nodiscard]] virtual int64_t scratch_bytes() const { return 0; }
   [[nodiscard]] virtual Packing packing() const { return {}; }
   /// Fills zeroed memory, when only constants have addresses. Skipped if another step has packed the same.
   virtual void pack(const Frame& /*frame*/, std::byte* /*packed*/) const {}
-  /// Called once before any run. `packed` outlives the step.
+
+  [[nodiscard]] virtual std::unique_ptr<Step> copy() const = 0;
+  /// Called once on a copy. `packed` outlives it.
   virtual void prepare(const std::byte* /*packed*/) {}
-  /// May run for several sessions at once. Allocates nothing, unless its tactic is "reference".
+  /// Takes up new sizes and chooses its blocking for them, in a fraction of a microsecond. False if there is then
+  /// nothing to do, and the next two are not called.
+  virtual bool bind(const Fit& fit) = 0;
+  /// For each worker.
+  [[nodiscard]] virtual int64_t scratch_bytes() const { return 0; }
+  /// Allocates nothing, unless its tactic is "reference" or "onednn".
   virtual void run(const Frame& frame) const = 0;
 };
 
+template <class Derived>
+class CopyableStep : public Step {
+ public:
+  [[nodiscard]] std::unique_ptr<Step> copy() const final {
+    return std::make_unique<Derived>(static_cast<const Derived&>(*this));
+  }
+};
+
+/// A StepInfo for any sizes.
+struct StepReport {
+  StepInfo info;  // With only the packed weights' bytes.
+  Size multiply_adds;
+  std::vector<std::pair<int32_t, Size>> traffic;  // Buffers, and the bytes of the operands in them.
+};
+
+enum class CoreShare : uint8_t { All, Half, One };
+
 struct Program {
+  std::vector<Symbol> symbols;
+  SizeTable table;
   std::vector<Buffer> buffers;
   std::vector<int32_t> inputs, outputs;  // Buffers.
-  std::vector<std::unique_ptr<Step>> steps;
-  std::vector<StepInfo> infos;
-  int64_t arena_bytes = 0;
-  int threads = 1;
+  std::vector<std::shared_ptr<const Step>> steps;
+  std::vector<StepReport> reports;
+  Arena arena;
+  CoreShare cores = CoreShare::All;
+
+  /// For the cores that the process may use now.
+  [[nodiscard]] int threads() const;
+  [[nodiscard]] std::vector<StepInfo> infos_at(SymbolValues values) const;
+  [[nodiscard]] int64_t arena_bytes_at(SymbolValues values) const;
 };
 
 /// Packs the weights, and keeps only those constants that runs read.

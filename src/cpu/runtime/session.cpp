@@ -1,9 +1,11 @@
 // Loads a program, and runs it on the calling thread and a borrowed team.
+#include <algorithm>
 #include <chrono>
 
 #include "cpu/runtime/packing.h"
 #include "cpu/runtime/pages.h"
 #include "cpu/runtime/program.h"
+#include "graph/symbols.h"
 
 namespace pn::cpu {
 namespace {
@@ -25,12 +27,15 @@ std::vector<std::byte*> constant_addresses(const Program& program) {
 
 class CpuExecutable : public Executable, public std::enable_shared_from_this<CpuExecutable> {
  public:
-  CpuExecutable(Program lowered, const Kernels& table) : program(std::move(lowered)), kernels(table) {
-    const BorrowedTeam team(program.threads);
+  CpuExecutable(Program lowered, const Kernels& table)
+      : program(std::move(lowered)), kernels(table), threads(program.threads()) {
+    for (Buffer& buffer : program.buffers) {
+      if (buffer.constant && buffer.decode) buffer.constant = buffer.decode(*buffer.constant);
+    }
+    const BorrowedTeam team(threads);
     const std::vector<std::byte*> addresses = constant_addresses(program);
-    std::vector<Worker> workers(program.threads);
-    packed_ = pack_constants(program, {kernels, *team, addresses, workers});
-    for (size_t i = 0; i < packed_.size(); ++i) program.steps[i]->prepare(packed_[i].get());
+    std::vector<Worker> workers(threads);
+    packed = pack_constants(program, {kernels, *team, addresses, workers});
     for (Buffer& buffer : program.buffers) {
       if (buffer.first_step < 0) buffer.constant.reset();
     }
@@ -40,9 +45,8 @@ class CpuExecutable : public Executable, public std::enable_shared_from_this<Cpu
 
   Program program;
   const Kernels& kernels;
-
- private:
-  std::vector<std::shared_ptr<std::byte>> packed_;
+  int threads;
+  std::vector<std::shared_ptr<std::byte>> packed;  // By step.
 };
 
 class CpuSession : public Session {
@@ -50,29 +54,40 @@ class CpuSession : public Session {
   CpuSession(std::shared_ptr<const CpuExecutable> executable, const SessionOptions& options)
       : executable_(std::move(executable)),
         program_(executable_->program),
+        symbols_(typical_values(program_.symbols)),
+        offsets_(program_.buffers.size()),
         addresses_(constant_addresses(program_)),
-        workers_(program_.threads),
+        workers_(executable_->threads),
         patience_(options.spin_wait ? 1000 : 50) {
-    int64_t scratch = 0;
-    for (const auto& step : program_.steps) scratch = std::max(scratch, round_up(step->scratch_bytes(), 128) + 128);
-    memory_ = allocate_pages(program_.arena_bytes + scratch * program_.threads);
-    for (size_t i = 0; i < addresses_.size(); ++i) {
-      if (!program_.buffers[i].constant) addresses_[i] = memory_.get() + program_.buffers[i].offset;
+    steps_.reserve(program_.steps.size());
+    for (size_t i = 0; i < program_.steps.size(); ++i) {
+      steps_.push_back({program_.steps[i]->copy()});
+      steps_.back().step->prepare(executable_->packed[i].get());
     }
-    for (size_t i = 0; i < workers_.size(); ++i)
-      workers_[i].scratch = memory_.get() + program_.arena_bytes + i * scratch;
+    bind_steps();
   }
+
+  void set_sizes(SymbolValues values) override {
+    const auto is_unchanged = [&](const Symbol& symbol) { return values[symbol.index] == symbols_[symbol.index]; };
+    PN_CHECK(program_.symbols.empty() || program_.symbols.back().index < std::ssize(values));
+    is_bound_ = is_bound_ && std::ranges::all_of(program_.symbols, is_unchanged);
+    if (values.data() != symbols_.data()) symbols_.assign(values.begin(), values.end());
+    if (!is_bound_) bind_steps();
+  }
+
+  [[nodiscard]] SymbolValues sizes() const override { return symbols_; }
+  [[nodiscard]] std::vector<StepInfo> steps() const override { return program_.infos_at(symbols_); }
 
   void* input_buffer(size_t index) override { return addresses_[program_.inputs.at(index)]; }
   void* output_buffer(size_t index) override { return addresses_[program_.outputs.at(index)]; }
 
   void write_input(size_t index, const void* data, size_t bytes, Memory /*where*/, Stream /*stream*/) override {
-    PN_CHECK(bytes <= size_t(program_.buffers[program_.inputs.at(index)].bytes));
+    PN_CHECK(bytes <= bytes_of(program_.inputs.at(index)));
     if (bytes > 0 && data != input_buffer(index)) std::memcpy(input_buffer(index), data, bytes);
   }
 
   void read_output(size_t index, void* data, Memory where, Stream stream) override {
-    read_output_start(index, data, program_.buffers[program_.outputs.at(index)].bytes, where, stream);
+    read_output_start(index, data, bytes_of(program_.outputs.at(index)), where, stream);
   }
 
   void read_output_start(size_t index, void* data, size_t bytes, Memory /*where*/, Stream /*stream*/) override {
@@ -105,23 +120,56 @@ class CpuSession : public Session {
   }
 
  private:
+  struct BoundStep {
+    std::unique_ptr<Step> step;
+    bool has_work = false;
+  };
+
+  [[nodiscard]] size_t bytes_of(int32_t buffer) const {
+    PN_CHECK(is_bound_);
+    return program_.buffers[buffer].bytes.at(symbols_);
+  }
+
+  void bind_steps() {
+    const bool is_open = !program_.symbols.empty();
+    program_.table.evaluate(symbols_, table_);
+    const int64_t arena = program_.arena.lay_out(table_, offsets_);
+    if (arena > kMaxElements) memory_.reserve(arena, false);  // Refuses sizes that would overflow in the steps.
+    const Fit fit{symbols_, table_, executable_->threads};
+    int64_t scratch = 128;
+    for (auto& [step, has_work] : steps_) {
+      has_work = step->bind(fit);
+      if (has_work) scratch = std::max(scratch, round_up(step->scratch_bytes(), 128) + 128);
+    }
+    memory_.reserve(arena + scratch * fit.threads, is_open);
+    for (const Arena::Place& place : program_.arena.places) {
+      addresses_[place.buffer] = memory_.data() + offsets_[place.buffer];
+    }
+    for (size_t i = 0; i < workers_.size(); ++i) workers_[i].scratch = memory_.data() + arena + i * scratch;
+    is_bound_ = true;
+  }
+
   void run_steps(double* times) {
-    const BorrowedTeam team(program_.threads);
+    PN_CHECK(is_bound_);
+    const BorrowedTeam team(executable_->threads);
     (*team).set_patience(patience_);
     const Frame frame{executable_->kernels, *team, addresses_, workers_};
-    for (const auto& step : program_.steps) {
+    for (const auto& [step, has_work] : steps_) {
       const auto start = times ? SessionClock::now() : SessionClock::time_point();
-      step->run(frame);
+      if (has_work) step->run(frame);
       if (times) *times++ = milliseconds_since(start);
     }
   }
 
   std::shared_ptr<const CpuExecutable> executable_;
   const Program& program_;
+  std::vector<BoundStep> steps_;
+  std::vector<int64_t> symbols_, table_, offsets_;
+  bool is_bound_ = false;  // False after sizes were refused.
   std::vector<std::byte*> addresses_;
   std::vector<Worker> workers_;
   int64_t patience_;
-  std::shared_ptr<std::byte> memory_;
+  GrowingPages memory_;
   std::exception_ptr failure_;
 };
 

@@ -8,39 +8,50 @@
 namespace pn::cpu {
 namespace {
 
+constexpr int64_t kMostOfHead = 1 << 28;  // Elements of its keys or values: offsets must fit 32 bits.
+
 struct AttentionOperands {
-  Operand q, k, v, mask, out;
+  Array q, k, v, mask, out;
 };
 
-class AttentionStep : public Step {
+class AttentionStep : public CopyableStep<AttentionStep> {
  public:
-  AttentionStep(Lowering& lowering, AttentionOperands operands, float scale)
-      : at_(std::move(operands)), scale_(scale), keys_(at_.k.extent(2)), features_(at_.v.extent(3)) {
+  AttentionStep(const Lowering& lowering, AttentionOperands operands, float scale)
+      : at_(std::move(operands)), scale_(scale), tiles_(lowering.isa.kernels.tiles) {
     if (lowering.isa.bf16 && at_.k.format.type == DType::BF16) arithmetic_ = Arithmetic::BF16;
     numbers_ = numbers_per_step(arithmetic_);
-    const int64_t width = panel_widths(lowering.isa.kernels.tiles, at_.q.extent(2))[0];
-    queries_ = {at_.q.extent(2), ceil_div(at_.q.extent(3), numbers_), width, lowering.lanes()};
-    key_steps_ = ceil_div(keys_, numbers_);
-    value_pitch_ = numbers_ == 1 ? features_ : key_steps_ | 1;
   }
 
   [[nodiscard]] DType type() const { return type_of(arithmetic_); }
+
+  bool bind(const Fit& fit) override {
+    bind_all(fit, at_.q, at_.k, at_.v, at_.mask, at_.out);
+    if (at_.out.count() == 0) return false;
+    keys_ = at_.k.extent(2);
+    features_ = at_.v.extent(3);
+    if (keys_ * std::max(at_.k.extent(3), features_) > kMostOfHead) {
+      fail("An attention head has {} keys, which is more than the CPU's kernel takes. Use a shorter input.", keys_);
+    }
+    queries_ = {at_.q.extent(2), ceil_div(at_.q.extent(3), numbers_), best_panel_width(tiles_, at_.q.extent(2)),
+                tiles_.lanes};
+    key_steps_ = ceil_div(keys_, numbers_);
+    value_pitch_ = numbers_ == 1 ? features_ : key_steps_ | 1;
+    space_evenly(key_rows_, keys_, queries_.depth * 4);
+    space_evenly(key_depth_, queries_.depth, 4);
+    space_evenly(value_rows_, features_, numbers_ == 1 ? 4 : value_pitch_ * 4);
+    space_evenly(value_depth_, key_steps_, numbers_ == 1 ? value_pitch_ * 4 : 4);
+    return true;
+  }
 
   [[nodiscard]] int64_t scratch_bytes() const override {
     return key_bytes() + value_bytes() +
            (queries_.depth + keys_ * (at_.mask ? 2 : 1) + features_ + 1) * queries_.width * 4;
   }
 
-  void prepare(const std::byte* /*packed*/) override {
-    key_rows_ = even_offsets(keys_, queries_.depth * 4);
-    key_depth_ = even_offsets(queries_.depth, 4);
-    value_rows_ = even_offsets(features_, numbers_ == 1 ? 4 : value_pitch_ * 4);
-    value_depth_ = even_offsets(key_steps_, numbers_ == 1 ? value_pitch_ * 4 : 4);
-  }
-
   void run(const Frame& frame) const override {
     frame.parallel(at_.q.extent(0) * at_.q.extent(1) * queries_.count(), [&](int64_t task, Worker& worker) {
       const int64_t head = task / queries_.count();
+      if (keys_ == 0) return give_zeros(frame, head, task % queries_.count());
       if (std::exchange(worker.holds, head) != head) stage_head(frame, head, worker.scratch);
       attend(frame, head, task % queries_.count(), worker.scratch);
     });
@@ -53,9 +64,15 @@ class AttentionStep : public Step {
   }
 
   /// The transpose of a head's matrix, from its row `first` on.
-  [[nodiscard]] Matrix transposed(const Frame& frame, const Operand& operand, int64_t head, int64_t first = 0) const {
+  [[nodiscard]] Matrix transposed(const Frame& frame, const Array& operand, int64_t head, int64_t first = 0) const {
     const int64_t offset = head / at_.q.extent(1) * operand.stride(0) + head % at_.q.extent(1) * operand.stride(1);
     return frame.matrix(operand, offset + first * operand.stride(2), operand.stride(3), operand.stride(2));
+  }
+
+  void give_zeros(const Frame& frame, int64_t head, int64_t panel) const {
+    float zero = 0;
+    frame.kernels.convert({&zero, 0, 0}, transposed(frame, at_.out, head, panel * queries_.width), features_,
+                          queries_.columns_of(panel));
   }
 
   /// In BF16, the two numbers of a step must be adjacent, so the values are stored with a row for each feature.
@@ -109,7 +126,8 @@ class AttentionStep : public Step {
 
   AttentionOperands at_;
   float scale_;
-  int64_t keys_, features_;
+  Tiles tiles_;
+  int64_t keys_ = 0, features_ = 0;
   Arithmetic arithmetic_ = Arithmetic::F32;
   int64_t numbers_ = 1, key_steps_ = 0, value_pitch_ = 0;
   Panels queries_;
@@ -121,18 +139,23 @@ class AttentionStep : public Step {
 bool lower_attention(Lowering& lowering, const Node& node) {
   const auto* attention = node.as<op::Attention>();
   if (!attention || !has_real_operands(lowering.graph, node)) return false;
-  AttentionOperands at{lowering.input(node.inputs[0]), lowering.input(node.inputs[1]), lowering.input(node.inputs[2])};
-  const Shape scores{at.q.extent(0), at.q.extent(1), at.q.extent(2), at.k.extent(2)};
-  if (scores[3] * std::max(at.k.extent(3), at.v.extent(3)) > (1 << 28))
-    return false;  // A head's offsets must fit 32 bits.
+  const Operand q = lowering.input(node.inputs[0]);
+  const Operand k = lowering.input(node.inputs[1]);
+  const Operand v = lowering.input(node.inputs[2]);
+  const Sizes scores{q.extent(0), q.extent(1), q.extent(2), k.extent(2)};
+  if (q.extent(3).low() == 0 || scores[3].low() * std::max(k.extent(3).low(), v.extent(3).low()) > kMostOfHead)
+    return false;
+  Operand mask;
   if (node.inputs.size() > 3) {
-    at.mask = lowering.input(node.inputs[3]);
-    at.mask.view = broadcast_to(at.mask.view, scores);
+    mask = lowering.input(node.inputs[3]);
+    mask.view = broadcast_to(mask.view, scores);
   }
-  at.out = lowering.output(node.outputs[0]);
-  auto step = std::make_unique<AttentionStep>(lowering, at, attention->scale);
-  const StepLabel label{"attention", step->type(), element_count(scores) * (at.q.extent(3) + at.v.extent(3))};
-  lowering.emit(label, std::move(step), {at.q, at.k, at.v, at.mask, at.out});
+  const Operand out = lowering.output(node.outputs[0]);
+  AttentionOperands at{lowering.array(q), lowering.array(k), lowering.array(v), lowering.array(mask),
+                       lowering.array(out)};
+  auto step = std::make_unique<AttentionStep>(lowering, std::move(at), attention->scale);
+  const StepLabel label{"attention", step->type(), scores.count() * (q.extent(3) + v.extent(3))};
+  lowering.emit(label, std::move(step), {q, k, v, mask, out});
   return true;
 }
 

@@ -25,7 +25,88 @@ Operand as_image(const Operand& operand, int64_t groups, bool batch_as_depth) {
 
 }  // namespace
 
-bool Convolution::reads_padding() const {
+Size Convolution::sets() const {
+  Size count = 1;
+  for (const Repeat& repeat : repeats) count *= repeat.has_own_weights ? repeat.count : 1;
+  return count;
+}
+
+Size Convolution::multiply_adds() const {
+  Size count = pixels() * weights.count();
+  for (const Repeat& repeat : repeats) count *= repeat.count;
+  return count;
+}
+
+bool Convolution::has_constant_weights(const Lowering& lowering) const {
+  const auto is_fixed = [](const Repeat& repeat) {
+    return !repeat.has_own_weights || Sizes{repeat.count, repeat.weights, repeat.bias}.are_numbers();
+  };
+  return lowering.is_constant(weights) && (!bias || lowering.is_constant(bias)) &&
+         std::ranges::all_of(repeats, is_fixed);
+}
+
+std::vector<Operand> Convolution::touched(const Operand& workspace) const {
+  if (!workspace) return {x, out, residual};
+  return {x, out, residual, weights, bias, workspace};
+}
+
+BoundConvolution::BoundConvolution(Lowering& lowering, const Convolution& convolution)
+    : ConvolutionForm(convolution),
+      x(lowering.array(convolution.x)),
+      out(lowering.array(convolution.out)),
+      residual(lowering.array(convolution.residual)),
+      weights(lowering.array(convolution.weights)),
+      bias(lowering.array(convolution.bias)) {
+  for (const Convolution::Repeat& by : convolution.repeats) {
+    const Sizes sizes{by.count, by.x, by.out, by.residual, by.weights, by.bias, by.scales};
+    repeats_.insert(repeats_.begin(), {lowering.numbers(sizes), by.has_own_weights});
+  }
+  count_items();
+}
+
+bool BoundConvolution::bind(const Fit& fit) {
+  bind_all(fit, x, out, residual, weights, bias);
+  for (Repeat& repeat : repeats_) repeat.numbers.bind(fit);
+  count_items();
+  return items_ > 0 && out.count() > 0;
+}
+
+void BoundConvolution::count_items() {
+  items_ = sets_ = 1;
+  for (const auto& [numbers, has_own_weights] : repeats_) {
+    items_ *= numbers[0];
+    sets_ *= has_own_weights ? numbers[0] : 1;
+  }
+}
+
+BoundConvolution::Item BoundConvolution::item(int64_t index) const {
+  Item item;
+  int64_t sets = 1;
+  for (const auto& [numbers, has_own_weights] : repeats_) {
+    const int64_t at = index % numbers[0];
+    index /= numbers[0];
+    item.x += at * numbers[1];
+    item.out += at * numbers[2];
+    item.residual += at * numbers[3];
+    if (has_own_weights) item.set += at * std::exchange(sets, sets * numbers[0]);
+  }
+  return item;
+}
+
+BoundConvolution::WeightSet BoundConvolution::set(int64_t index) const {
+  WeightSet set;
+  for (const auto& [numbers, has_own_weights] : repeats_) {
+    if (!has_own_weights) continue;
+    const int64_t at = index % numbers[0];
+    index /= numbers[0];
+    set.weights += at * numbers[4];
+    set.bias += at * numbers[5];
+    set.scales += at * numbers[6];
+  }
+  return set;
+}
+
+bool BoundConvolution::reads_padding() const {
   for (size_t axis = 0; axis < 3; ++axis) {
     const int64_t last = (out.extent(axis + 1) - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] - pads[axis];
     if (pads[axis] > 0 || last >= x.extent(axis + 1)) return true;
@@ -33,7 +114,7 @@ bool Convolution::reads_padding() const {
   return false;
 }
 
-Finish Convolution::finish(const Frame& frame, const Item& item, int64_t channel, const Triple& at) const {
+Finish BoundConvolution::finish(const Frame& frame, const Item& item, int64_t channel, const Triple& at) const {
   Finish finish{epilogue.activation, epilogue.low, epilogue.high, epilogue.residual_first};
   finish.out = frame.matrix(out, item.out + channel + pixel_offset(out, at), out.stride(kWidth), 1);
   if (residual) {
@@ -46,31 +127,36 @@ Finish Convolution::finish(const Frame& frame, const Item& item, int64_t channel
 Convolution sliding_window(const Operand& x, const Operand& out, const Operand& residual, const op::Window& window,
                            const Shape& kernel, int64_t groups) {
   const bool batch_as_depth = kernel.size() < 3;
-  Convolution result{as_image(x, groups, batch_as_depth), as_image(out, groups, batch_as_depth),
+  Convolution result{{},
+                     as_image(x, groups, batch_as_depth),
+                     as_image(out, groups, batch_as_depth),
                      as_image(residual, groups, batch_as_depth)};
   std::ranges::copy_backward(kernel, result.kernel.end());
   std::ranges::copy_backward(window.strides, result.strides.end());
   std::ranges::copy_backward(window.dilations, result.dilations.end());
   std::ranges::copy_backward(window.pad_before, result.pads.end());
-  for (int64_t image = 0; image < (batch_as_depth ? 1 : x.extent(0)); ++image) {
-    for (int64_t group = 0; group < groups; ++group) {
-      const auto offset = [&](const Operand& operand) {
-        return operand ? image * operand.stride(0) + group * (operand.extent(1) / groups) * operand.stride(1) : 0;
-      };
-      result.items.push_back({offset(x), offset(out), offset(residual), group});
-    }
-  }
+  const auto repeat = [&](const Size& count, size_t axis) {
+    const auto stride = [&](const Operand& operand) {
+      return !operand ? Size() : operand.stride(axis) * (axis == 1 ? operand.extent(1) / groups : 1);
+    };
+    if (count != 1) result.repeats.push_back({count, stride(x), stride(out), stride(residual), axis == 1});
+  };
+  if (!batch_as_depth) repeat(x.extent(0), 0);
+  repeat(groups, 1);
   return result;
 }
 
-Fetches choose_fetches(Lowering& lowering, const Convolution& convolution) {
-  constexpr int64_t kCachedBytes = 256 << 10;  // For each thread.
+Fetches Fetches::allowed(Lowering& lowering) {
   const std::string choice = lowering.decisions.get(kPrefetch);
-  const auto is_large = [&](const Operand& image) {
-    return image.count() * image.format.bytes() * std::ssize(convolution.items) > kCachedBytes * lowering.threads();
+  return {choice == "on" || choice == "inputs", choice == "on" || choice == "outputs"};
+}
+
+Fetches Fetches::useful(const BoundConvolution& convolution, int threads) const {
+  constexpr int64_t kCachedBytes = 256 << 10;  // For each thread.
+  const auto is_large = [&](const Array& image) {
+    return image.count() * image.format.bytes() * convolution.items() > kCachedBytes * threads;
   };
-  return {(choice == "on" || choice == "inputs") && is_large(convolution.x),
-          (choice == "on" || choice == "outputs") && is_large(convolution.out)};
+  return {inputs && is_large(convolution.x), outputs && is_large(convolution.out)};
 }
 
 Region share_of(Region region, int64_t share, int64_t shares) {

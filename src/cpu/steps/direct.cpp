@@ -8,43 +8,57 @@ namespace pn::cpu {
 namespace {
 
 constexpr int64_t kChunkBytes =
-    192 << 10;  // Of a panel: two of these and a block of pixels fit the second-level cache.
+    192 << 10;                         // Of a panel: two of these and a block of pixels fit the second-level cache.
+constexpr int64_t kManyColumns = 768;  // Stands for an open number of them: every width of panel divides it.
 constexpr int64_t kCachedWeights =
     160 << 10;  // Up to here, reading all the weights again for each block costs nothing.
 
-class DirectStep : public Step {
+class DirectStep : public CopyableStep<DirectStep> {
  public:
   DirectStep(Lowering& lowering, const Convolution& convolution, int64_t panel_width, int64_t block_pixels)
-      : conv_(convolution), numbers_(numbers_per_step(conv_.arithmetic)) {
-    const Operand& x = conv_.x;
+      : conv_(lowering, convolution),
+        numbers_(numbers_per_step(conv_.arithmetic)),
+        block_pixels_(block_pixels),
+        tile_rows_(lowering.isa.kernels.tiles.rows[panel_width / lowering.lanes()]),
+        allowed_fetches_(Fetches::allowed(lowering)),
+        panels_{.width = panel_width, .lanes = lowering.lanes()} {
+    const Operand& x = convolution.x;
     format_ = {type_of(conv_.arithmetic)};
     if (conv_.arithmetic == Arithmetic::Int8) {
       format_ = {DType::U8, true, x.format.scale, x.format.zero_point + (x.format.type == DType::I8 ? 128 : 0)};
     }
     // An image that arrives with a plane for each of its few channels is cheaper to multiply than to interleave.
-    planar_ = x.stride(kWidth) == 1 && x.extent(0) <= 4 && conv_.kernel[2] > 1 && conv_.dilations[2] == 1;
-    run_length_ = planar_ ? conv_.kernel[2] : x.extent(0);
-    const int64_t runs = conv_.taps() * x.extent(0) / run_length_;
-    panels_ = {conv_.out.extent(0), runs * ceil_div(run_length_, numbers_), panel_width, lowering.lanes()};
-    chunk_depth_ = even_share(panels_.depth, kChunkBytes / (panel_width * 4));
-    choose_blocks(block_pixels, lowering.isa.kernels.tiles.rows[panel_width / lowering.lanes()], lowering.threads());
+    planar_ = x.stride(kWidth) == 1 && x.extent(0).high() <= 4 && conv_.kernel[2] > 1 && conv_.dilations[2] == 1;
+    size_panels();
+  }
+
+  /// Returns where it then packs its weights in each run.
+  Operand add_workspace(Lowering& lowering, const Convolution& convolution) {
+    const Size depth = planar_ ? Size(panels_.depth) : ceil_div(convolution.x.extent(0), numbers_) * conv_.taps();
+    const Size columns = round_up(convolution.out.extent(0), panels_.lanes);
+    Operand workspace = lowering.workspace(convolution.sets() * (columns * (depth + 3) * 4 + 64));
+    workspace_ = lowering.array(workspace);
+    return workspace;
+  }
+
+  bool bind(const Fit& fit) override {
+    if (!conv_.bind(fit)) return false;
+    const Array& x = conv_.x;
+    size_panels();
+    chunk_depth_ = panels_.depth == 0 ? 0 : even_share(panels_.depth, kChunkBytes / (panels_.width * 4));
+    choose_blocks(fit.threads);
     int64_t reach = 0;
     for (size_t axis = 0; axis < 4; ++axis) reach += x.extent(axis) * std::abs(x.stride(axis));
     staged_ = planar_ || x.format != format_ || x.stride(0) != 1 || x.extent(0) % numbers_ != 0 ||
               conv_.reads_padding() || reach > INT32_MAX / 4;
-    if (staged_)
-      stage_ = Stage(conv_, format_, height_, width_, planar_ ? x.extent(0) : round_up(x.extent(0), numbers_), planar_);
+    staged_ = staged_ && panels_.depth > 0;
+    const int64_t pitch = planar_ ? x.extent(0) : round_up(x.extent(0), numbers_);
+    stage_ = staged_ ? Stage(conv_, format_, height_, width_, pitch, planar_) : Stage();
     if (stage_.bytes() > INT32_MAX)
       fail("A convolution's window spans more than 2 GiB of its input, which is the limit.");
-    fetches_ = choose_fetches(lowering, conv_);
-    if (!lowering.is_constant(conv_.weights) || (conv_.bias && !lowering.is_constant(conv_.bias))) {
-      workspace_ = lowering.workspace(std::ssize(conv_.sets) * set_bytes());
-    }
-  }
-
-  [[nodiscard]] std::vector<Operand> touched() const {
-    if (!workspace_) return {conv_.x, conv_.out, conv_.residual};
-    return {conv_.x, conv_.out, conv_.residual, conv_.weights, conv_.bias, workspace_};
+    fetches_ = allowed_fetches_.useful(conv_, fit.threads);
+    list_offsets();
+    return true;
   }
 
   [[nodiscard]] int64_t scratch_bytes() const override {
@@ -56,16 +70,16 @@ class DirectStep : public Step {
     Writer recipe;
     recipe(std::string("direct"), conv_.arithmetic, panels_.width, panels_.lanes, planar_, format_.scale,
            format_.zero_point, conv_.weight_scales);
-    for (const Convolution::WeightSet& set : conv_.sets) recipe(set.weights, set.bias, set.scales);
-    return {std::ssize(conv_.sets) * set_bytes(), {conv_.weights, conv_.bias}, recipe.take()};
+    for (int64_t i = 0; i < conv_.sets(); ++i) {
+      const BoundConvolution::WeightSet set = conv_.set(i);
+      recipe(set.weights, set.bias, set.scales);
+    }
+    return {conv_.sets() * set_bytes(), {conv_.weights, conv_.bias}, recipe.take()};
   }
 
   void pack(const Frame& frame, std::byte* packed) const override { pack_weights(frame, packed); }
 
-  void prepare(const std::byte* packed) override {
-    list_offsets();
-    packed_ = packed;
-  }
+  void prepare(const std::byte* packed) override { packed_ = packed; }
 
   void run(const Frame& frame) const override {
     if (workspace_) pack_weights(frame, frame.address(workspace_));
@@ -88,7 +102,7 @@ class DirectStep : public Step {
 
  private:
   struct Block {
-    const Convolution::Item& item;
+    BoundConvolution::Item item;
     Triple at;
     int64_t height, width;
   };
@@ -97,28 +111,37 @@ class DirectStep : public Step {
   [[nodiscard]] int64_t set_bytes() const {
     return round_up(panels_.bytes() + panels_.padded_columns() * (conv_.arithmetic == Arithmetic::Int8 ? 12 : 4), 64);
   }
-  [[nodiscard]] int64_t images() const { return std::ssize(conv_.items) * conv_.out.extent(kDepth); }
+  [[nodiscard]] int64_t images() const { return conv_.items() * conv_.out.extent(kDepth); }
   [[nodiscard]] int64_t blocks() const { return images() * blocks_down_ * blocks_across_; }
 
+  void size_panels() {
+    run_length_ = planar_ ? conv_.kernel[2] : conv_.x.extent(0);
+    const int64_t runs = planar_ ? conv_.kernel[0] * conv_.kernel[1] * conv_.x.extent(0) : conv_.taps();
+    panels_.columns = conv_.out.extent(0);
+    panels_.depth = runs * ceil_div(run_length_, numbers_);
+  }
+
   /// A block is whole rows, or part of one, so that its outputs are evenly spaced.
-  void choose_blocks(int64_t pixels, int64_t tile_rows, int threads) {
+  void choose_blocks(int threads) {
     const int64_t height = conv_.out.extent(kHeight);
     const int64_t width = conv_.out.extent(kWidth);
-    const auto rows_join = [&](const Operand& image) {
+    const auto rows_join = [&](const Array& image) {
       return !image || image.stride(kHeight) == width * image.stride(kWidth);
     };
     const bool tiny = conv_.multiply_adds() < 100'000 * numbers_;
     const int64_t parts = tiny ? 1 : ceil_div(pixel_shares(panels_, height * width * images(), threads), images());
-    if (height > 1 && pixels >= width && rows_join(conv_.out) && rows_join(conv_.residual)) {
-      height_ = even_share(height, pixels / width, parts);
+    if (height > 1 && block_pixels_ >= width && rows_join(conv_.out) && rows_join(conv_.residual)) {
+      height_ = even_share(height, block_pixels_ / width, parts);
       width_ = width;
     } else {
-      width_ = std::min(width, round_up(even_share(width, pixels, ceil_div(parts, height)), tile_rows));
+      height_ = 1;
+      width_ = std::min(width, round_up(even_share(width, block_pixels_, ceil_div(parts, height)), tile_rows_));
     }
     blocks_down_ = ceil_div(height, height_);
     blocks_across_ = ceil_div(width, width_);
     const int64_t panel_work = height_ * width_ * panels_.depth * panels_.width;
-    task_panels_ = tiny ? panels_.count() : std::min(panels_.count(), ceil_div(100'000, panel_work));
+    task_panels_ =
+        tiny ? panels_.count() : std::min(panels_.count(), ceil_div(100'000, std::max<int64_t>(panel_work, 1)));
   }
 
   [[nodiscard]] Block block_at(int64_t index) const {
@@ -127,7 +150,7 @@ class DirectStep : public Step {
     const int64_t y = index % blocks_down_ * height_;
     index /= blocks_down_;
     const int64_t depth = conv_.out.extent(kDepth);
-    return {conv_.items[index / depth],
+    return {conv_.item(index / depth),
             {index % depth, y, x},
             std::min(height_, conv_.out.extent(kHeight) - y),
             std::min(width_, conv_.out.extent(kWidth) - x)};
@@ -135,7 +158,7 @@ class DirectStep : public Step {
 
   /// Those that the block above it has not read already, where they form a region.
   [[nodiscard]] Region inputs_of(const Frame& frame, const Block& block) const {
-    const Operand& x = conv_.x;
+    const Array& x = conv_.x;
     Triple first{};
     for (size_t axis = 0; axis < 3; ++axis) {
       const int64_t overlap = axis == 1 ? std::max<int64_t>(conv_.kernel[1] - conv_.strides[1], 0) : 0;
@@ -174,24 +197,30 @@ class DirectStep : public Step {
   }
 
   void list_offsets() {
+    const int64_t down = staged_ ? stage_.output_offset(1, 0) : source_bytes({0, 1, 0}, conv_.strides);
+    const int64_t across = staged_ ? stage_.output_offset(0, 1) : source_bytes({0, 0, 1}, conv_.strides);
+    row_offsets_.resize(height_ * width_);
+    int32_t* next = row_offsets_.data();
     for (int64_t y = 0; y < height_; ++y) {
-      for (int64_t x = 0; x < width_; ++x) {
-        row_offsets_.push_back(staged_ ? stage_.output_offset(y, x) : source_bytes({0, y, x}, conv_.strides));
-      }
+      for (int64_t x = 0, width = width_; x < width; ++x) *next++ = static_cast<int32_t>(y * down + x * across);
     }
+    if (conv_.taps() == 1) return space_evenly(depth_offsets_, panels_.depth, 4);
+    depth_offsets_.resize(panels_.depth);
+    next = depth_offsets_.data();
+    const int64_t steps = ceil_div(run_length_, numbers_);
     for_runs([&](const Triple& tap, int64_t channel) {
       const int64_t start = !staged_
                                 ? source_bytes(tap, conv_.dilations)
                                 : tap[0] * stage_.plane_bytes + tap[1] * stage_.tap_rows * stage_.row_bytes +
                                       tap[2] * conv_.dilations[2] * stage_.pixel_bytes + channel * stage_.line_bytes;
-      for (int64_t step = 0; step < ceil_div(run_length_, numbers_); ++step) depth_offsets_.push_back(start + 4 * step);
+      for (int64_t step = 0; step < steps; ++step) *next++ = static_cast<int32_t>(start + 4 * step);
     });
   }
 
   void pack_weights(const Frame& frame, std::byte* packed) const {
-    const Operand& weights = conv_.weights;
-    frame.parallel(std::ssize(conv_.sets) * panels_.count(), [&](int64_t task, Worker&) {
-      const Convolution::WeightSet& set = conv_.sets[task / panels_.count()];
+    const Array& weights = conv_.weights;
+    frame.parallel(conv_.sets() * panels_.count(), [&](int64_t task, Worker&) {
+      const BoundConvolution::WeightSet set = conv_.set(task / panels_.count());
       std::byte* base = packed + task / panels_.count() * set_bytes();
       const int64_t panel = task % panels_.count();
       const int64_t first = panel * panels_.width;
@@ -201,6 +230,7 @@ class DirectStep : public Step {
       int32_t sums[kWideTiles.lanes * kWideTiles.widest_panel] = {};
       std::byte* next = base + panels_.offset(panel);
       for_runs([&](const Triple& tap, int64_t channel) {
+        if (run_length_ == 0) return;
         const int64_t offset = set.weights + first * weights.stride(0) + channel * weights.stride(1) +
                                tap[0] * weights.stride(2) + tap[1] * weights.stride(3) + tap[2] * weights.stride(4);
         next = pack_steps(frame.kernels, conv_.arithmetic,
@@ -225,6 +255,9 @@ class DirectStep : public Step {
                 std::byte* scratch) const {
     const Finish finish = conv_.finish(frame, block.item, panel * panels_.width, block.at);
     const float* start = reinterpret_cast<const float*>(packed + panels_.bytes()) + panel * panels_.width;
+    if (panels_.depth == 0) {
+      return frame.kernels.finish(finish, start, 0, block.height * block.width, panels_.columns_of(panel));
+    }
     PanelProduct product{.source = scratch,
                          .row_offsets = row_offsets_.data(),
                          .rows = block.height * block.width,
@@ -258,16 +291,16 @@ class DirectStep : public Step {
     }
   }
 
-  Convolution conv_;
-  int64_t numbers_;
+  BoundConvolution conv_;
+  int64_t numbers_, block_pixels_, tile_rows_;
   Format format_;  // Of the pixels as they are multiplied.
   bool planar_ = false, staged_ = false;
-  Fetches fetches_;
+  Fetches allowed_fetches_, fetches_;
   int64_t run_length_ = 0, chunk_depth_ = 0;
   int64_t height_ = 1, width_ = 1, blocks_down_ = 1, blocks_across_ = 1, task_panels_ = 1;
   Panels panels_;
   Stage stage_;
-  Operand workspace_;  // For weights that must be packed in each run.
+  Array workspace_;  // For weights that must be packed in each run.
   const std::byte* packed_ = nullptr;
   std::vector<int32_t> row_offsets_, depth_offsets_;
 };
@@ -275,9 +308,9 @@ class DirectStep : public Step {
 /// Small blocks stay in the first-level cache, but each block reads all the weights.
 int64_t usual_block_pixels(const Convolution& convolution) {
   const int64_t size = 4 / numbers_per_step(convolution.arithmetic);
-  const int64_t pixel_bytes =
-      convolution.x.extent(0) * size * (convolution.taps() > 1 ? convolution.strides[1] * convolution.strides[2] : 1);
-  const bool cached = convolution.weights.count() * size <= kCachedWeights;
+  const int64_t pixel_bytes = std::max<int64_t>(convolution.x.extent(0).typical(), 1) * size *
+                              (convolution.taps() > 1 ? convolution.strides[1] * convolution.strides[2] : 1);
+  const bool cached = convolution.weights.count().typical() * size <= kCachedWeights;
   const int64_t budget = !cached ? 400 << 10 : convolution.taps() > 1 ? 96 << 10 : 24 << 10;
   return std::clamp<int64_t>(std::bit_floor(static_cast<uint64_t>(budget / pixel_bytes)), 64, 1024);
 }
@@ -286,15 +319,19 @@ int64_t usual_block_pixels(const Convolution& convolution) {
 
 std::vector<Tactic> direct_tactics(const Lowering& lowering, const Convolution& convolution) {
   const int64_t usual = usual_block_pixels(convolution);
-  const std::vector<int64_t> widths = panel_widths(lowering.isa.kernels.tiles, convolution.out.extent(0));
+  const Size& columns = convolution.out.extent(0);
+  const std::vector<int64_t> widths =
+      panel_widths(lowering.isa.kernels.tiles, columns.is_number() ? columns.number() : kManyColumns);
   std::vector<Tactic> tactics;
   for (const int64_t pixels : {usual, usual / 4, usual * 4}) {
-    if (pixels < 32 || (pixels != usual && std::min(pixels, usual) >= convolution.pixels())) continue;
+    if (pixels < 32 || (pixels != usual && std::min(pixels, usual) >= convolution.pixels().high())) continue;
     for (const int64_t width : widths) {
       const auto emit = [width, pixels](Lowering& target, const Convolution& problem, const std::string& name) {
         auto step = std::make_unique<DirectStep>(target, problem, width, pixels);
-        const std::vector<Operand> touched = step->touched();
-        target.emit({name, type_of(problem.arithmetic), problem.multiply_adds()}, std::move(step), touched);
+        const Operand workspace =
+            problem.has_constant_weights(target) ? Operand{} : step->add_workspace(target, problem);
+        target.emit({name, type_of(problem.arithmetic), problem.multiply_adds()}, std::move(step),
+                    problem.touched(workspace));
       };
       tactics.push_back({fmt::format("direct_{}x{}", pixels, width), emit});
     }

@@ -9,42 +9,46 @@ namespace pn::cpu {
 namespace {
 
 /// Writes the int64 offset that each of the dense `indices` names along an axis of `data`.
-class OffsetStep : public Step {
+class OffsetStep : public CopyableStep<OffsetStep> {
  public:
-  OffsetStep(Operand indices, Operand offsets, int64_t extent, int64_t stride)
-      : indices_(std::move(indices)),
-        offsets_(std::move(offsets)),
-        count_(indices_.count()),
-        extent_(extent),
-        stride_(stride) {}
+  OffsetStep(Array indices, Array offsets, Numbers axis)
+      : indices_(std::move(indices)), offsets_(std::move(offsets)), axis_(std::move(axis)) {}
+
+  bool bind(const Fit& fit) override {
+    bind_all(fit, indices_, offsets_, axis_);
+    return indices_.count() > 0;
+  }
 
   void run(const Frame& frame) const override {
-    auto* offsets = reinterpret_cast<int64_t*>(frame.address(offsets_));
-    load_integers(indices_.format.type, frame.address(indices_), 1, count_, offsets);
-    for (int64_t i = 0; i < count_; ++i) {
+    const int64_t count = indices_.count();
+    const int64_t extent = axis_[0];
+    const int64_t stride = axis_[1];
+    auto* offsets = frame.elements<int64_t>(offsets_);
+    load_integers(indices_.format.type, frame.address(indices_), 1, count, offsets);
+    for (int64_t i = 0; i < count; ++i) {
       const int64_t index = offsets[i];
-      if (index < -extent_ || index >= extent_) {
-        fail("The index {} is out of range for an axis of {} elements. Check the input's values.", index, extent_);
+      if (index < -extent || index >= extent) {
+        fail("The index {} is out of range for an axis of {} elements. Check the input's values.", index, extent);
       }
-      offsets[i] = (index < 0 ? index + extent_ : index) * stride_;
+      offsets[i] = (index < 0 ? index + extent : index) * stride;
     }
   }
 
  private:
-  Operand indices_, offsets_;
-  int64_t count_, extent_, stride_;
+  Array indices_, offsets_;
+  Numbers axis_;  // Its extent and stride.
 };
 
 /// Moves elements between `plain`, and the places in `indexed` that `offsets` add to. All three have one shape.
-class IndexedCopyStep : public Step {
+class IndexedCopyStep : public CopyableStep<IndexedCopyStep> {
  public:
-  IndexedCopyStep(const Operand& plain, const Operand& indexed, const Operand& offsets, bool scatters)
-      : plain_(plain),
-        indexed_(indexed),
-        offsets_(offsets),
-        scatters_(scatters),
-        // A scatter keeps to the order of its dense offsets, in which the last update to a place wins.
-        sweep_({View::dense(offsets.view.shape), plain.view, indexed.view, offsets.view}, 4096) {}
+  // A scatter keeps to the order of its dense offsets, in which the last update to a place wins.
+  IndexedCopyStep(Lowering& lowering, const Operand& plain, const Operand& indexed, const Operand& offsets,
+                  bool scatters)
+      : views_(lowering.arrays({offsets.with(View::dense(offsets.view.shape)), plain, indexed, offsets})),
+        scatters_(scatters) {}
+
+  bool bind(const Fit& fit) override { return sweep_.bind(fit, views_, 4096); }
 
   void run(const Frame& frame) const override {
     const auto copy = [&](int64_t task, Worker&) {
@@ -59,14 +63,14 @@ class IndexedCopyStep : public Step {
  private:
   void copy_row(const Frame& frame, const Sweep::Block& block, int64_t row) const {
     const auto start = [&](size_t view) { return sweep_.offset(view, block) + row * sweep_.row_stride(view); };
-    const auto* offsets = reinterpret_cast<const int64_t*>(frame.address(offsets_, start(3)));
-    if (sweep_.column_stride(3) == 0 && plain_.format.is_real() && !scatters_) {
-      return frame.kernels.convert(frame.matrix(indexed_, start(2) + *offsets, 0, sweep_.column_stride(2)),
-                                   frame.matrix(plain_, start(1), 0, sweep_.column_stride(1)), 1, block.columns);
+    const auto* offsets = reinterpret_cast<const int64_t*>(frame.address(views_[3], start(3)));
+    if (sweep_.column_stride(3) == 0 && views_[1].format.is_real() && !scatters_) {
+      return frame.kernels.convert(frame.matrix(views_[2], start(2) + *offsets, 0, sweep_.column_stride(2)),
+                                   frame.matrix(views_[1], start(1), 0, sweep_.column_stride(1)), 1, block.columns);
     }
     const auto move = [&]<class Word>(Word) {
-      auto* plain = reinterpret_cast<Word*>(frame.address(plain_, start(1)));
-      auto* indexed = reinterpret_cast<Word*>(frame.address(indexed_, start(2)));
+      auto* plain = reinterpret_cast<Word*>(frame.address(views_[1], start(1)));
+      auto* indexed = reinterpret_cast<Word*>(frame.address(views_[2], start(2)));
       const Triple strides{sweep_.column_stride(1), sweep_.column_stride(2), sweep_.column_stride(3)};
       for (int64_t i = 0; i < block.columns; ++i) {
         Word& here = plain[i * strides[0]];
@@ -74,12 +78,12 @@ class IndexedCopyStep : public Step {
         scatters_ ? there = here : here = there;
       }
     };
-    const int size = size_of(plain_.format.type);
+    const int size = size_of(views_[1].format.type);
     size == 1 ? move(uint8_t{}) : size == 2 ? move(uint16_t{}) : size == 4 ? move(uint32_t{}) : move(uint64_t{});
   }
 
   using Triple = std::array<int64_t, 3>;
-  Operand plain_, indexed_, offsets_;
+  std::vector<Array> views_;
   bool scatters_;
   Sweep sweep_;
 };
@@ -88,12 +92,14 @@ Operand emit_offsets(Lowering& lowering, ValueId indices, const Operand& data, i
   const Operand dense = lowering.dense(lowering.input(indices));
   Operand offsets = lowering.temporary(dense.view.shape, row_major_order(dense.view.shape.size()), {DType::I64});
   lowering.emit({"check_indices", DType::I64},
-                std::make_unique<OffsetStep>(dense, offsets, data.extent(axis), data.stride(axis)), {dense, offsets});
+                std::make_unique<OffsetStep>(lowering.array(dense), lowering.array(offsets),
+                                             lowering.numbers({data.extent(axis), data.stride(axis)})),
+                {dense, offsets});
   return offsets;
 }
 
 /// `data` in the shape of its indices, without the indexed axis' stride.
-Operand by_elements(Operand data, const Shape& shape, int64_t axis) {
+Operand by_elements(Operand data, const Sizes& shape, int64_t axis) {
   data.view.shape = shape;
   data.view.strides[axis] = 0;
   return data;
@@ -119,16 +125,16 @@ bool lower_indexing(Lowering& lowering, const Node& node) {
     const Operand out = lowering.output(node.outputs[0]);
     emit_copy(lowering, data, out);
     const Operand offsets = emit_offsets(lowering, node.inputs[1], out, scatter->axis);
-    lowering.emit(
-        {"scatter", format.type},
-        std::make_unique<IndexedCopyStep>(updates, by_elements(out, updates.view.shape, scatter->axis), offsets, true),
-        {updates, out, offsets});
+    lowering.emit({"scatter", format.type},
+                  std::make_unique<IndexedCopyStep>(lowering, updates,
+                                                    by_elements(out, updates.view.shape, scatter->axis), offsets, true),
+                  {updates, out, offsets});
     return true;
   }
   const int64_t axis = gather ? gather->axis : elements->axis;
   Operand offsets = emit_offsets(lowering, node.inputs[1], data, axis);
   if (gather) {
-    Shape& strides = data.view.strides;
+    Sizes& strides = data.view.strides;
     const int64_t after = std::ssize(strides) - axis - 1;
     strides.insert(strides.erase(strides.begin() + axis), offsets.view.shape.size(), 0);
     offsets.view.strides.insert(offsets.view.strides.begin(), axis, 0);
@@ -140,7 +146,7 @@ bool lower_indexing(Lowering& lowering, const Node& node) {
   const Operand out = lowering.output(node.outputs[0]);
   const Operand picked =
       data.format == format ? out : lowering.temporary(result.shape, row_major_order(result.rank()), data.format);
-  lowering.emit({"gather", data.format.type}, std::make_unique<IndexedCopyStep>(picked, data, offsets, false),
+  lowering.emit({"gather", data.format.type}, std::make_unique<IndexedCopyStep>(lowering, picked, data, offsets, false),
                 {picked, data, offsets});
   emit_copy(lowering, picked, out);
   return true;

@@ -13,8 +13,8 @@ Shape order_ending_with(size_t rank, const Shape& axes) {
 
 std::optional<View> as_lines(const View& view, const Shape& axes) {
   const View moved = apply_view(op::Transpose{order_ending_with(view.shape.size(), axes)}, view).value_or(view);
-  Shape shape(moved.shape.begin(), moved.shape.end() - std::ssize(axes));
-  shape.push_back(element_count({moved.shape.end() - std::ssize(axes), moved.shape.end()}));
+  Sizes shape(moved.shape.begin(), moved.shape.end() - std::ssize(axes));
+  shape.push_back(Sizes(moved.shape.end() - std::ssize(axes), moved.shape.end()).count());
   std::optional<View> lines = reshaped(moved, shape);
   if (lines && shape.back() == 1) lines->strides.back() = 1;
   return lines;
@@ -35,14 +35,13 @@ Operand output_lines(Lowering& lowering, ValueId value, const Shape& axes) {
   return output.with(as_lines(output.view, axes).value_or(View{}));
 }
 
-LineSet::LineSet(std::vector<Operand> lines)
-    : operands(std::move(lines)), group_lines_(std::clamp<int64_t>(8192 / length(), 1, 256)) {
+bool LineSet::bind(const Fit& fit) {
+  for (Array& operand : operands) operand.bind(fit);
+  if (operands[1].count() == 0) return false;
+  group_lines_ = std::clamp<int64_t>(8192 / std::max<int64_t>(length(), 1), 1, 256);
   if (stride() != 1 && length() <= 65536) group_lines_ = round_up(group_lines_, 16);  // Whole vectors across lines.
-  std::vector<View> starts;
-  starts.reserve(operands.size());
-  for (const Operand& operand : operands)
-    starts.push_back(part_of(operand.view, std::ssize(operand.view.shape) - 1, 0, 1));
-  sweep_ = Sweep(starts, group_lines_, 16);
+  sweep_.cover(operands, last_axis_, group_lines_, 16);
+  return true;
 }
 
 }  // namespace pn::cpu

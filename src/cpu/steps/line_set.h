@@ -24,17 +24,19 @@ class LineSet {
     }
     /// One line a row.
     [[nodiscard]] Matrix matrix(const Frame& frame, size_t operand, int64_t first_line = 0) const {
-      const Operand& whole = set.operands[operand];
-      return frame.matrix(whole, offset(operand, first_line), set.sweep_.column_stride(operand),
-                          whole.view.strides.back());
+      const Array& whole = set.operands[operand];
+      return frame.matrix(whole, offset(operand, first_line), set.sweep_.column_stride(operand), set.stride(operand));
     }
   };
 
   /// The first operand is the input.
-  explicit LineSet(std::vector<Operand> lines);
+  explicit LineSet(std::vector<Array> lines) : operands(std::move(lines)), last_axis_(operands[0].rank() - 1) {}
 
-  [[nodiscard]] int64_t length(size_t operand = 0) const { return operands[operand].view.shape.back(); }
-  [[nodiscard]] int64_t stride(size_t operand = 0) const { return operands[operand].view.strides.back(); }
+  /// False if the second operand is empty. The input's lines may be empty even so.
+  bool bind(const Fit& fit);
+
+  [[nodiscard]] int64_t length(size_t operand = 0) const { return operands[operand].extent(last_axis_); }
+  [[nodiscard]] int64_t stride(size_t operand = 0) const { return operands[operand].stride(last_axis_); }
   [[nodiscard]] int64_t group_lines() const { return group_lines_; }
 
   /// Calls visit(group, scratch) in parallel.
@@ -46,10 +48,11 @@ class LineSet {
     });
   }
 
-  std::vector<Operand> operands;
+  std::vector<Array> operands;
 
  private:
-  int64_t group_lines_;
+  size_t last_axis_;
+  int64_t group_lines_ = 1;
   Sweep sweep_;
 };
 

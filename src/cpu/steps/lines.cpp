@@ -13,26 +13,33 @@ bool is_plain(const Matrix& lines) { return lines.encoding.storage == Storage::F
 
 float* line_of(const Matrix& lines, int64_t line) { return static_cast<float*>(lines.data) + line * lines.row_stride; }
 
-/// Calls transform(frame, in, out, length) for each line; `in` and `out` may be the same.
+/// Calls transform(in, out, length) for each line; `in` and `out` may be the same. Needs scratch memory for a group.
 template <class Transform>
-class LineStep : public Step {
+void transform_lines(const Frame& frame, const LineSet& lines, const Transform& transform) {
+  lines.for_groups(frame, [&](const LineSet::Group& group, std::byte* scratch) {
+    const Matrix in = group.matrix(frame, 0);
+    const Matrix out = group.matrix(frame, 1);
+    const Matrix buffer{scratch, lines.length()};
+    if (!is_plain(in)) frame.kernels.convert(in, buffer, group.lines(), lines.length());
+    for (int64_t line = 0; line < group.lines(); ++line) {
+      transform(line_of(is_plain(in) ? in : buffer, line), line_of(is_plain(out) ? out : buffer, line), lines.length());
+    }
+    if (!is_plain(out)) frame.kernels.convert(buffer, out, group.lines(), lines.length());
+  });
+}
+
+/// Calls transform(frame, in, out, length) for each line.
+template <class Transform>
+class LineStep : public CopyableStep<LineStep<Transform>> {
  public:
   LineStep(LineSet lines, Transform transform) : lines_(std::move(lines)), transform_(std::move(transform)) {}
 
+  bool bind(const Fit& fit) override { return lines_.bind(fit); }
   [[nodiscard]] int64_t scratch_bytes() const override { return lines_.group_lines() * lines_.length() * 4; }
 
   void run(const Frame& frame) const override {
-    lines_.for_groups(frame, [&](const LineSet::Group& group, std::byte* scratch) {
-      const Matrix in = group.matrix(frame, 0);
-      const Matrix out = group.matrix(frame, 1);
-      const Matrix buffer{scratch, lines_.length()};
-      if (!is_plain(in)) frame.kernels.convert(in, buffer, group.lines(), lines_.length());
-      for (int64_t line = 0; line < group.lines(); ++line) {
-        transform_(frame, line_of(is_plain(in) ? in : buffer, line), line_of(is_plain(out) ? out : buffer, line),
-                   lines_.length());
-      }
-      if (!is_plain(out)) frame.kernels.convert(buffer, out, group.lines(), lines_.length());
-    });
+    transform_lines(frame, lines_,
+                    [&](const float* in, float* out, int64_t length) { transform_(frame, in, out, length); });
   }
 
  private:
@@ -40,14 +47,29 @@ class LineStep : public Step {
   Transform transform_;
 };
 
-/// A softmax with a line in each lane: for short lines, and those that lie side by side.
-class SoftmaxAcrossStep : public Step {
+class SoftmaxStep : public CopyableStep<SoftmaxStep> {
  public:
-  explicit SoftmaxAcrossStep(LineSet lines) : lines_(std::move(lines)) {}
+  SoftmaxStep(LineSet lines, bool log) : lines_(std::move(lines)), log_(log) {}
 
-  [[nodiscard]] int64_t scratch_bytes() const override { return (lines_.length() + 1) * 4 * kWideTiles.lanes * 4; }
+  /// Whether it works with a line in each lane: for short lines, and those that lie side by side.
+  [[nodiscard]] bool goes_across() const {
+    const bool many = lines_.operands[0].count() >= 8 * lines_.length();
+    return !log_ && many && lines_.length() <= (lines_.stride() == 1 ? 48 : 1024);
+  }
+
+  bool bind(const Fit& fit) override { return lines_.bind(fit); }
+  [[nodiscard]] int64_t scratch_bytes() const override {
+    return (lines_.length() + 1) * 4 * (goes_across() ? 4 * int64_t{kWideTiles.lanes} : lines_.group_lines());
+  }
 
   void run(const Frame& frame) const override {
+    if (goes_across()) return run_across(frame);
+    transform_lines(frame, lines_,
+                    [&](const float* in, float* out, int64_t length) { frame.kernels.softmax(in, out, length, log_); });
+  }
+
+ private:
+  void run_across(const Frame& frame) const {
     const Kernels& kernels = frame.kernels;
     const int64_t length = lines_.length();
     const int64_t most = int64_t{4} * kernels.tiles.lanes;
@@ -66,19 +88,20 @@ class SoftmaxAcrossStep : public Step {
     });
   }
 
- private:
   LineSet lines_;
+  bool log_;
 };
 
-class ReduceStep : public Step {
+class ReduceStep : public CopyableStep<ReduceStep> {
  public:
   ReduceStep(LineSet lines, op::Combine combine)
       : lines_(std::move(lines)),
         fold_(combine == op::Combine::Max   ? Fold::Max
               : combine == op::Combine::Min ? Fold::Min
                                             : Fold::Sum),
-        divisor_(combine == op::Combine::Mean ? static_cast<float>(lines_.length()) : 1) {}
+        is_mean_(combine == op::Combine::Mean) {}
 
+  bool bind(const Fit& fit) override { return lines_.bind(fit); }
   [[nodiscard]] int64_t scratch_bytes() const override {
     return lines_.group_lines() * (std::max(lines_.length(), kRows) + 2) * 4;
   }
@@ -91,14 +114,15 @@ class ReduceStep : public Step {
       if (in.column_stride != 1 && in.row_stride == 1 && group.lines() >= 8) {
         fold_across(frame, group, results, buffer);
       } else {
-        if (!is_plain(in))
+        if (!is_plain(in) && lines_.length() > 0)
           frame.kernels.convert(std::exchange(in, {buffer, lines_.length()}), {buffer, lines_.length()}, group.lines(),
                                 lines_.length());
         for (int64_t line = 0; line < group.lines(); ++line) {
           results[line] = frame.kernels.fold_line(fold_, line_of(in, line), lines_.length());
         }
       }
-      for (int64_t line = 0; line < group.lines() && divisor_ != 1; ++line) results[line] /= divisor_;
+      for (int64_t line = 0; line < group.lines() && is_mean_; ++line)
+        results[line] /= static_cast<float>(lines_.length());
       frame.kernels.convert({results, 1}, group.matrix(frame, 1), group.lines(), 1);
     });
   }
@@ -120,32 +144,33 @@ class ReduceStep : public Step {
 
   LineSet lines_;
   Fold fold_;
-  float divisor_;
+  bool is_mean_;
 };
 
 /// Reduces or accumulates integers, as in the position numbers and token counts of a transformer.
-class IntegerLineStep : public Step {
+class IntegerLineStep : public CopyableStep<IntegerLineStep> {
  public:
   IntegerLineStep(LineSet lines, const op::Accumulate& how, bool reduces)
       : lines_(std::move(lines)), how_(how), reduces_(reduces) {}
 
-  [[nodiscard]] int64_t scratch_bytes() const override { return lines_.length() * 8; }
+  bool bind(const Fit& fit) override { return lines_.bind(fit); }
+  [[nodiscard]] int64_t scratch_bytes() const override { return (lines_.length() + 1) * 8; }
 
   void run(const Frame& frame) const override {
-    const Operand& in = lines_.operands[0];
-    const Operand& out = lines_.operands[1];
+    const Array& in = lines_.operands[0];
+    const Array& out = lines_.operands[1];
     const int64_t length = lines_.length();
     lines_.for_groups(frame, [&](const LineSet::Group& group, std::byte* scratch) {
       auto* numbers = reinterpret_cast<int64_t*>(scratch);
       for (int64_t line = 0; line < group.lines(); ++line) {
         load_integers(in.format.type, frame.address(in, group.offset(0, line)), lines_.stride(), length, numbers);
-        int64_t total = how_.combine == op::Combine::Product ? 1 : 0;
+        int64_t total = identity();
         for (int64_t i = 0; i < length; ++i) {
           int64_t& number = numbers[how_.reverse ? length - 1 - i : i];
           const int64_t before = std::exchange(total, i == 0 ? number : combined(total, number));
           number = how_.exclusive ? before : total;
         }
-        if (reduces_) numbers[0] = how_.combine == op::Combine::Mean ? total / length : total;
+        if (reduces_) numbers[0] = how_.combine == op::Combine::Mean && length > 0 ? total / length : total;
         store_integers(out.format.type, numbers, lines_.length(1), frame.address(out, group.offset(1, line)),
                        lines_.stride(1));
       }
@@ -153,6 +178,16 @@ class IntegerLineStep : public Step {
   }
 
  private:
+  [[nodiscard]] int64_t identity() const {
+    if (how_.combine != op::Combine::Max && how_.combine != op::Combine::Min)
+      return how_.combine == op::Combine::Product;
+    if (lines_.operands[1].format.type == DType::Bool) return how_.combine == op::Combine::Min;
+    const float extreme = how_.combine == op::Combine::Max ? -INFINITY : INFINITY;
+    int64_t limit = 0;
+    reals_to_integers(lines_.operands[1].format.type, &extreme, 1, &limit);
+    return limit;
+  }
+
   [[nodiscard]] int64_t combined(int64_t a, int64_t b) const {
     if (how_.combine == op::Combine::Max) return std::max(a, b);
     if (how_.combine == op::Combine::Min) return std::min(a, b);
@@ -177,7 +212,7 @@ class LineLowering {
 
   LineSet lines(const Shape& axes) {
     touched_ = {input_lines(lowering_, node_.inputs[0], axes), output_lines(lowering_, result_, axes)};
-    return LineSet(touched_);
+    return LineSet(lowering_.arrays(touched_));
   }
 
   void emit(const char* tactic, std::unique_ptr<Step> step) {
@@ -185,15 +220,9 @@ class LineLowering {
   }
 
   void lower_softmax(const op::Softmax& softmax) {
-    LineSet set = lines({softmax.axis});
-    const bool many = set.operands[0].count() >= 8 * set.length();
-    if (!softmax.log && many && set.length() <= (set.stride() == 1 ? 48 : 1024)) {
-      return emit("softmax_across", std::make_unique<SoftmaxAcrossStep>(std::move(set)));
-    }
-    emit_transform("softmax", std::move(set),
-                   [log = softmax.log](const Frame& frame, const float* in, float* out, int64_t length) {
-                     frame.kernels.softmax(in, out, length, log);
-                   });
+    auto step = std::make_unique<SoftmaxStep>(lines({softmax.axis}), softmax.log);
+    const char* tactic = step->goes_across() ? "softmax_across" : "softmax";
+    emit(tactic, std::move(step));
   }
 
   void lower_normalize(const op::Normalize& normalize, const Epilogue& epilogue) {
@@ -205,10 +234,9 @@ class LineLowering {
     };
     const Operand gain = floats(epilogue.gain);
     const Operand shift = floats(epilogue.bias);
-    const auto transform = [=](const Frame& frame, const float* in, float* out, int64_t length) {
-      const auto numbers = [&](const Operand& operand) {
-        return operand ? reinterpret_cast<const float*>(frame.address(operand)) : nullptr;
-      };
+    const auto transform = [normalize, gain = lowering_.array(gain), shift = lowering_.array(shift)](
+                               const Frame& frame, const float* in, float* out, int64_t length) {
+      const auto numbers = [&](const Array& operand) { return operand ? frame.elements<float>(operand) : nullptr; };
       frame.kernels.normalize(in, out, length, static_cast<float>(normalize.epsilon), normalize.centred, numbers(gain),
                               numbers(shift));
     };
@@ -225,11 +253,12 @@ class LineLowering {
 }  // namespace
 
 bool lower_lines(Lowering& lowering, const Node& node, const Epilogue& epilogue, ValueId result) {
+  if (node.inputs.empty()) return false;
   LineLowering lines(lowering, node, result);
   const Value& input = lowering.graph[node.inputs[0]];
   const auto* reduce = node.as<op::Reduce>();
   const auto* accumulate = node.as<op::Accumulate>();
-  if ((reduce || accumulate) && fits_int64(input.logical_type()) && input.count() > 0) {
+  if ((reduce || accumulate) && fits_int64(input.logical_type()) && input.count() != 0) {
     const op::Accumulate how = reduce ? op::Accumulate{.combine = reduce->combine} : *accumulate;
     if (input.type == DType::Bool && how.combine != op::Combine::Max && how.combine != op::Combine::Min) return false;
     lines.emit(reduce ? "reduce" : "accumulate",

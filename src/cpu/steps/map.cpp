@@ -12,16 +12,14 @@ namespace {
 constexpr int64_t kMapBlock = 1024;
 constexpr int64_t kSlotBytes = kMapBlock * sizeof(int64_t) + 320;  // Not a power of two, which would crowd cache sets.
 
-class MapStep : public Step {
+class MapStep : public CopyableStep<MapStep> {
   using Kind = BlockOperation::Kind;
 
  public:
   /// The output is the first operand.
-  MapStep(MapCode code, std::vector<Operand> operands) : code_(std::move(code)), operands_(std::move(operands)) {
-    std::vector<View> views(operands_.size());
-    std::ranges::transform(operands_, views.begin(), &Operand::view);
-    sweep_ = Sweep(views, kMapBlock);
-  }
+  MapStep(MapCode code, std::vector<Array> operands) : code_(std::move(code)), operands_(std::move(operands)) {}
+
+  bool bind(const Fit& fit) override { return sweep_.bind(fit, operands_, kMapBlock); }
 
   [[nodiscard]] int64_t scratch_bytes() const override {
     return code_.slots * kSlotBytes + std::ssize(code_.operations) * sizeof(void*);
@@ -130,7 +128,7 @@ class MapStep : public Step {
   }
 
   MapCode code_;
-  std::vector<Operand> operands_;
+  std::vector<Array> operands_;
   Sweep sweep_;
 };
 
@@ -149,7 +147,7 @@ bool lower_map(Lowering& lowering, const Node& node) {
   std::optional<MapCode> code = compile_map(map->expr, operands, Format::of(result));
   if (!code) return false;
   operands.insert(operands.begin(), lowering.output(node.outputs[0]));
-  lowering.emit({"map", result.type}, std::make_unique<MapStep>(std::move(*code), operands), operands);
+  lowering.emit({"map", result.type}, std::make_unique<MapStep>(std::move(*code), lowering.arrays(operands)), operands);
   return true;
 }
 

@@ -13,38 +13,39 @@ Operand as_raw_elements(Operand operand) {
   const int pieces = size >= 4 ? size / 4 : size;
   operand.format = {size >= 4 ? DType::F32 : DType::U8};
   operand.view.offset *= pieces;
-  for (int64_t& stride : operand.view.strides) stride *= pieces;
-  operand.view.shape.push_back(pieces);
-  operand.view.strides.push_back(1);
+  for (Size& stride : operand.view.strides) stride *= pieces;
+  operand.view.shape.emplace_back(pieces);
+  operand.view.strides.emplace_back(1);
   return operand;
 }
 
-class CopyStep : public Step {
+class CopyStep : public CopyableStep<CopyStep> {
  public:
-  CopyStep(const Operand& from, const Operand& to)
-      : from_(from.format.is_real() ? from : as_raw_elements(from)),
-        to_(to.format.is_real() ? to : as_raw_elements(to)),
-        sweep_({to_.view, from_.view}, 4096) {}
+  CopyStep(Lowering& lowering, const Operand& from, const Operand& to)
+      : ends_{lowering.array(to.format.is_real() ? to : as_raw_elements(to)),
+              lowering.array(from.format.is_real() ? from : as_raw_elements(from))} {}
+
+  bool bind(const Fit& fit) override { return sweep_.bind(fit, ends_, 4096); }
 
   void run(const Frame& frame) const override {
     frame.parallel(sweep_.tasks(), [&](int64_t task, Worker&) {
       sweep_.for_blocks(task, [&](const Sweep::Block& block) {
         frame.kernels.convert(
-            frame.matrix(from_, sweep_.offset(1, block), sweep_.row_stride(1), sweep_.column_stride(1)),
-            frame.matrix(to_, sweep_.offset(0, block), sweep_.row_stride(0), sweep_.column_stride(0)), block.rows,
+            frame.matrix(ends_[1], sweep_.offset(1, block), sweep_.row_stride(1), sweep_.column_stride(1)),
+            frame.matrix(ends_[0], sweep_.offset(0, block), sweep_.row_stride(0), sweep_.column_stride(0)), block.rows,
             block.columns);
       });
     });
   }
 
  private:
-  Operand from_, to_;
+  std::array<Array, 2> ends_;  // To, and from.
   Sweep sweep_;
 };
 
 void lower_concat(Lowering& lowering, const Node& node, int64_t axis) {
   const Operand whole = lowering.output(node.outputs[0]);
-  int64_t first = 0;
+  Size first;
   for (const ValueId input : node.inputs) {
     const Operand part = lowering.input(input);
     emit_copy(lowering, part, whole.with(part_of(whole.view, axis, first, part.extent(axis))));
@@ -85,10 +86,11 @@ void lower_upsample(Lowering& lowering, const Node& node, const Shape& factors) 
 }  // namespace
 
 void emit_copy(Lowering& lowering, const Operand& from, const Operand& to) {
-  if (to.count() == 0 || (from.buffer == to.buffer && same_elements(from.view, to.view))) return;
-  PN_CHECK(from.view.shape == to.view.shape);
+  PN_CHECK(from.view.shape.size() == to.view.shape.size());
+  const View source{to.view.shape, from.view.strides, from.view.offset};
+  if (to.count() == 0 || (from.buffer == to.buffer && same_elements(source, to.view))) return;
   PN_CHECK(from.format == to.format || (from.format.is_real() && to.format.is_real()));
-  lowering.emit({"copy", to.format.type}, std::make_unique<CopyStep>(from, to), {from, to});
+  lowering.emit({"copy", to.format.type}, std::make_unique<CopyStep>(lowering, from, to), {from, to});
 }
 
 bool lower_movement(Lowering& lowering, const Node& node) {

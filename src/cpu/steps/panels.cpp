@@ -3,20 +3,33 @@
 #include <algorithm>
 
 namespace pn::cpu {
+namespace {
+
+/// For panels of `size` vectors. A narrow panel loads more for each multiplication.
+int64_t cost_of_panels(int64_t vectors, int64_t size) {
+  const auto panel = [](int64_t own) { return own == 0 ? 0 : 100 * own + (own == 1 ? 40 : own == 2 ? 8 : 4); };
+  return vectors / size * panel(size) + panel(vectors % size);
+}
+
+}  // namespace
 
 std::vector<int64_t> panel_widths(const Tiles& tiles, int64_t columns) {
   const int64_t vectors = ceil_div(columns, tiles.lanes);
-  // A narrow panel loads more for each multiplication.
-  const auto cost = [&](int64_t width) {
-    const auto panel = [](int64_t size) { return size == 0 ? 0 : 100 * size + (size == 1 ? 40 : size == 2 ? 8 : 4); };
-    return vectors / (width / tiles.lanes) * panel(width / tiles.lanes) + panel(vectors % (width / tiles.lanes));
-  };
   std::vector<int64_t> widths;
   for (int64_t size = std::min<int64_t>(vectors, tiles.widest_panel); size >= std::min<int64_t>(vectors, 2); --size) {
     widths.push_back(size * tiles.lanes);
   }
-  std::ranges::stable_sort(widths, {}, cost);
+  std::ranges::stable_sort(widths, {}, [&](int64_t width) { return cost_of_panels(vectors, width / tiles.lanes); });
   return widths;
+}
+
+int64_t best_panel_width(const Tiles& tiles, int64_t columns) {
+  const int64_t vectors = ceil_div(columns, tiles.lanes);
+  int64_t best = std::min<int64_t>(vectors, tiles.widest_panel);
+  for (int64_t size = best - 1; size >= 2; --size) {
+    if (cost_of_panels(vectors, size) < cost_of_panels(vectors, best)) best = size;
+  }
+  return best * tiles.lanes;
 }
 
 int64_t pixel_shares(const Panels& panels, int64_t pixels, int threads) {
@@ -57,10 +70,11 @@ std::byte* pack_steps(const Kernels& kernels, Arithmetic arithmetic, Matrix sour
   return panel;
 }
 
-std::vector<int32_t> even_offsets(int64_t count, int64_t stride) {
-  std::vector<int32_t> offsets(count);
-  for (int64_t i = 0; i < count; ++i) offsets[i] = static_cast<int32_t>(i * stride);
-  return offsets;
+void space_evenly(std::vector<int32_t>& offsets, int64_t count, int64_t stride) {
+  if (offsets.size() > 1 && offsets[1] != stride) offsets.clear();
+  const int64_t known = std::ssize(offsets);
+  if (known < count) offsets.resize(count);
+  for (int64_t i = known; i < count; ++i) offsets[i] = static_cast<int32_t>(i * stride);
 }
 
 }  // namespace pn::cpu

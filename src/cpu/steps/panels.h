@@ -28,6 +28,9 @@ struct Panels {
 /// The panel widths worth trying for this many columns, the most promising first.
 std::vector<int64_t> panel_widths(const Tiles& tiles, int64_t columns);
 
+/// The first of those.
+int64_t best_panel_width(const Tiles& tiles, int64_t columns);
+
 /// Threads share out the pixels, unless the weights are the larger part: then the pixels are divided only as far as
 /// is needed to give each thread as many panels as the next.
 int64_t pixel_shares(const Panels& panels, int64_t pixels, int threads);
@@ -37,8 +40,8 @@ int64_t pixel_shares(const Panels& panels, int64_t pixels, int threads);
 std::byte* pack_steps(const Kernels& kernels, Arithmetic arithmetic, Matrix source, int64_t length, int64_t columns,
                       std::byte* panel, int32_t* column_sums = nullptr);
 
-/// 0, stride, 2 * stride, ...
-std::vector<int32_t> even_offsets(int64_t count, int64_t stride);
+/// Makes `offsets` start with `count` multiples of `stride`, from 0. It must be empty, or have been filled this way.
+void space_evenly(std::vector<int32_t>& offsets, int64_t count, int64_t stride);
 
 /// The size of the equal parts of `total`, none much above `limit`, whose number is a multiple of `parts`.
 inline int64_t even_share(int64_t total, int64_t limit, int64_t parts = 1) {

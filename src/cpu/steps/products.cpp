@@ -1,7 +1,6 @@
 // States Conv, ConvTranspose and MatMul as Convolutions, and picks the tactic of each.
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <numeric>
 
 #include "cpu/steps/convolution.h"
@@ -19,18 +18,18 @@ class ProductLowering {
  public:
   ProductLowering(Lowering& lowering, const Node& node, const Epilogue& epilogue, ValueId result)
       : lowering_(lowering), node_(node), epilogue_(epilogue), x_(lowering.input(node.inputs[0])) {
-    const Shape& shape = lowering.graph[result].shape;
+    const Sizes& shape = lowering.graph[result].shape;
     const int64_t channel_axis = node.as<op::MatMul>() ? std::ssize(shape) - 1 : 1;
     const ValueId bias = node.as<op::MatMul>() ? epilogue.bias : node.inputs[2];
     if (bias != kNone) {
       bias_ = lowering.input(bias);
-      bias_.view = {
-          {shape[channel_axis]}, {bias_.view.strides.empty() ? 0 : bias_.view.strides.back()}, bias_.view.offset};
+      bias_.view = {Sizes(1, shape[channel_axis]), Sizes(1, bias_.view.strides.empty() ? 0 : bias_.view.strides.back()),
+                    bias_.view.offset};
     }
     if (epilogue.residual != kNone) {
       residual_ = lowering.input(epilogue.residual);
       residual_.view = broadcast_to(residual_.view, shape);
-      if (shape[channel_axis] > 1 && residual_.stride(channel_axis) != 1) {
+      if (shape[channel_axis] != 1 && residual_.stride(channel_axis) != 1) {
         const int64_t rank = std::ssize(shape);
         residual_ = lowering.copied(
             residual_, node.as<op::MatMul>() ? row_major_order(rank) : channels_last_order(rank), residual_.format);
@@ -40,22 +39,22 @@ class ProductLowering {
   }
 
   void lower_conv(const op::Conv& conv) {
+    x_.view.shape[1] = lowering_.graph[node_.inputs[1]].shape[1] * conv.groups;  // Perhaps known only from this.
     const bool depthwise = conv.groups > 1 && conv.groups == x_.extent(1) && conv.groups == out_.extent(1) &&
                            conv.window.strides.size() < 3;
     choose_arithmetic(0, !depthwise);
     const int64_t groups = depthwise ? 1 : conv.groups;
-    const int64_t channels = out_.extent(1) / groups;
+    const Size channels = out_.extent(1) / groups;
     Convolution convolution = sliding_window(x_, out_, residual_, conv.window, spatial(weights_.view.shape), groups);
     convolution.weights = as_kernel(weights_.with(part_of(weights_.view, 0, 0, channels)));
-    for (int64_t first = 0; first < out_.extent(1); first += channels) {
-      convolution.sets.push_back({first * weights_.stride(0), first * bias_.stride(0), first});
-    }
+    space_groups(convolution, groups, channels * weights_.stride(0), channels, channels);
     emit(std::move(convolution), node_.name, depthwise);
   }
 
   /// The outputs at each phase of the stride are a plain convolution with some of the taps, in reverse.
   void lower_transposed(const op::ConvTranspose& conv) {
     choose_arithmetic(1, true);
+    x_.view.shape[1] = weights_.extent(0);
     const size_t rank = conv.window.strides.size();
     const Shape phase_strides = dense_strides(conv.window.strides);
     for (int64_t phase = 0; phase < element_count(conv.window.strides); ++phase) {
@@ -67,12 +66,12 @@ class ProductLowering {
         const int64_t stride = conv.window.strides[i];
         const int64_t dilation = conv.window.dilations[i];
         const int64_t first = phase / phase_strides[i] % stride;
-        const int64_t count = std::max<int64_t>(0, ceil_div(out_.extent(i + 2) - first, stride));
+        const Size count = ceil_div(out_.extent(i + 2) - first, stride);
         out.view = every_nth(out.view, i + 2, first, stride, count);
         if (residual) residual.view = every_nth(residual.view, i + 2, first, stride, count);
         const int64_t reach = first + conv.window.pad_before[i];
         const int64_t step = stride / std::gcd(stride, dilation);
-        int64_t last = weights_.extent(i + 2) - 1;
+        int64_t last = weights_.extent(i + 2).number() - 1;
         while (last >= 0 && (reach - last * dilation) % stride != 0) --last;
         taps.view = every_nth(taps.view, i + 2, last, -step, last < 0 ? 0 : last / step + 1);
         window.dilations[i] = step * dilation / stride;
@@ -80,29 +79,27 @@ class ProductLowering {
       }
       if (out.count() == 0) continue;
       if (taps.count() == 0) {  // Only the bias reaches this phase.
-        taps.view = {taps.view.shape, Shape(rank + 2)};
+        taps.view = {taps.view.shape, Sizes(rank + 2)};
         std::fill(taps.view.shape.begin() + 2, taps.view.shape.end(), 1);
         taps = lowering_.constant(Tensor(DType::F32, {})).with(taps.view);
       }
-      const int64_t group_stride = taps.extent(0) * taps.stride(0);
+      const Size group_stride = taps.extent(0) * taps.stride(0);
       std::swap(taps.view.shape[0], taps.view.shape[1]);
       std::swap(taps.view.strides[0], taps.view.strides[1]);
       Convolution convolution = sliding_window(x_, out, residual, window, spatial(taps.view.shape), conv.groups);
       convolution.weights = as_kernel(taps);
-      for (int64_t group = 0; group < conv.groups; ++group) {
-        convolution.sets.push_back({group * group_stride, group * taps.extent(0) * bias_.stride(0), 0});
-      }
+      space_groups(convolution, conv.groups, group_stride, taps.extent(0), 0);
       emit(std::move(convolution), fmt::format("{}:{}", node_.name, phase), false);
     }
   }
 
   void lower_matmul() {
     choose_arithmetic(lowering_.graph[node_.inputs[1]].rank() - 1, true);
-    const Shape batch(out_.view.shape.begin(), out_.view.shape.end() - 2);
-    const int64_t depth = x_.view.shape.back();
-    const int64_t columns = out_.view.shape.back();
+    const Sizes batch(out_.view.shape.begin(), out_.view.shape.end() - 2);
+    const Size depth = x_.view.shape.back() = weights_.view.shape.end()[-2];
+    const Size columns = out_.view.shape.back();
     const auto with_batch = [&](const Operand& matrices) {
-      Shape shape = batch;
+      Sizes shape = batch;
       shape.insert(shape.end(), matrices.view.shape.end() - 2, matrices.view.shape.end());
       return matrices.with(broadcast_to(matrices.view, shape));
     };
@@ -115,12 +112,12 @@ class ProductLowering {
                             {matrices.extent(row + 1) == 1 ? 1 : matrices.stride(row + 1), 0, 0, matrices.stride(row)},
                             matrices.view.offset});
     };
-    Convolution product{as_pixels(x_), as_pixels(out_), as_pixels(residual_)};
+    Convolution product{{}, as_pixels(x_), as_pixels(out_), as_pixels(residual_)};
     product.weights = weights_.with({{columns, depth, 1, 1, 1},
                                      {weights_.view.strides.back(), weights_.stride(batch.size()), 0, 0, 0},
                                      weights_.view.offset});
     // The last batch axis becomes the height if it shares its weights, so that emit() can join it to the rows.
-    Shape items = batch;
+    Sizes items = batch;
     if (!batch.empty() && (batch.back() == 1 || weights_.stride(batch.size() - 1) == 0)) {
       for (const auto& [image, whole] :
            {std::pair(&product.x, &x_), {&product.out, &out_}, {&product.residual, &residual_}}) {
@@ -130,25 +127,29 @@ class ProductLowering {
       }
       items.pop_back();
     }
-    std::map<int64_t, int64_t> sets;
-    const Shape divisors = dense_strides(items);
-    for (int64_t item = 0; item < element_count(items); ++item) {
-      const auto offset = [&](const Operand& operand) {
-        int64_t sum = 0;
-        for (size_t i = 0; operand && i < items.size(); ++i) sum += item / divisors[i] % items[i] * operand.stride(i);
-        return sum;
-      };
-      const auto [set, is_new] = sets.emplace(offset(weights_), sets.size());
-      if (is_new) product.sets.push_back({set->first});
-      product.items.push_back({offset(x_), offset(out_), offset(residual_), set->second});
+    for (size_t axis = 0; axis < items.size(); ++axis) {
+      if (items[axis] == 1) continue;
+      product.repeats.push_back({items[axis], x_.stride(axis), out_.stride(axis),
+                                 residual_ ? residual_.stride(axis) : 0, weights_.stride(axis) != 0,
+                                 weights_.stride(axis)});
     }
     emit(std::move(product), node_.name, false);
   }
 
  private:
-  static Shape spatial(const Shape& shape) { return {shape.begin() + 2, shape.end()}; }
+  static Shape spatial(const Sizes& shape) { return Sizes(shape.begin() + 2, shape.end()).numbers(); }
 
-  static View every_nth(const View& view, size_t axis, int64_t first, int64_t step, int64_t count) {
+  /// Says how far the weights, the bias's channels and the scales of each group lie from those of the one before.
+  void space_groups(Convolution& convolution, int64_t groups, const Size& weights, const Size& channels,
+                    const Size& scales) const {
+    if (groups == 1) return;
+    Convolution::Repeat& repeat = convolution.repeats.back();
+    repeat.weights = weights;
+    repeat.bias = channels * bias_.stride(0);
+    repeat.scales = scales;
+  }
+
+  static View every_nth(const View& view, size_t axis, int64_t first, int64_t step, const Size& count) {
     View result = part_of(view, axis, first, count);
     result.strides[axis] *= step;
     return result;
@@ -168,7 +169,7 @@ class ProductLowering {
       const Quantization& quantization = *weights.quantization;
       const bool symmetric = (weights.type == DType::I8 && quantization.zero_point == 0) ||
                              (weights.type == DType::U8 && quantization.zero_point == 128);
-      const int64_t depth = weights.count() / weights.shape[channel_axis];
+      const int64_t depth = (weights.count() / weights.shape[channel_axis]).number();
       const bool sums_fit = depth <= INT32_MAX / (255 * 128);
       if (symmetric && sums_fit && (quantization.scales.size() == 1 || quantization.axis == channel_axis)) {
         arithmetic_ = Arithmetic::Int8;
@@ -187,7 +188,7 @@ class ProductLowering {
     if (convolution.x.extent(kWidth) != 1 || convolution.out.extent(kWidth) != 1 || convolution.kernel[2] != 1) return;
     for (Operand* operand : {&convolution.x, &convolution.out, &convolution.residual, &convolution.weights}) {
       if (!*operand) continue;
-      for (Shape* axes : {&operand->view.shape, &operand->view.strides}) std::swap(axes->back(), axes->end()[-2]);
+      for (Sizes* axes : {&operand->view.shape, &operand->view.strides}) std::swap(axes->back(), axes->end()[-2]);
     }
     for (Triple* axes : {&convolution.kernel, &convolution.strides, &convolution.dilations, &convolution.pads}) {
       std::swap((*axes)[1], (*axes)[2]);
@@ -196,17 +197,17 @@ class ProductLowering {
 
   /// The pixels of a 1x1 convolution are one long row wherever their strides allow it.
   static void join_rows(Convolution& convolution) {
-    if (convolution.taps() != 1 || convolution.strides != Triple{1, 1, 1} || convolution.pads != Triple{} ||
-        convolution.reads_padding()) {
+    if (convolution.taps() != 1 || convolution.strides != Triple{1, 1, 1} || convolution.pads != Triple{}) {
       return;
     }
-    for (const int64_t depth : {int64_t{1}, convolution.out.extent(kDepth)}) {
+    for (const bool keeps_depth : {false, true}) {
+      const Operand& result = convolution.out;
+      const Size depth = keeps_depth ? result.extent(kDepth) : 1;
+      const Size width = keeps_depth ? result.extent(kHeight) * result.extent(kWidth) : convolution.pixels();
       const auto joined = [&](const Operand& image) {
-        if (image.view.shape.back() != convolution.out.extent(kWidth) ||
-            image.count() != image.extent(0) * convolution.pixels()) {
-          return std::optional<View>();
-        }
-        return reshaped(image.view, {image.extent(0), depth, 1, convolution.pixels() / depth});
+        const bool matches =
+            std::equal(result.view.shape.begin() + 1, result.view.shape.end(), image.view.shape.begin() + 1);
+        return matches ? reshaped(image.view, {image.extent(0), depth, 1, width}) : std::nullopt;
       };
       const auto x = joined(convolution.x);
       const auto out = joined(convolution.out);

@@ -15,7 +15,7 @@ struct SortKeys {
 
   /// `reals` gets the numbers themselves, if they are real.
   void load(const Frame& frame, const LineSet& lines, int64_t offset, int64_t* keys, float* reals) const {
-    const Operand& x = lines.operands[0];
+    const Array& x = lines.operands[0];
     const int64_t length = lines.length();
     const int64_t flip = largest ? 0 : -1;
     if (!x.format.is_real()) {
@@ -33,14 +33,18 @@ struct SortKeys {
 };
 
 /// The operands are the input, the positions and, for a TopK, the values.
-class SelectStep : public Step {
+class SelectStep : public CopyableStep<SelectStep> {
  public:
   SelectStep(LineSet lines, SortKeys keys, bool last_of_ties)
-      : lines_(std::move(lines)),
-        keys_(keys),
-        last_of_ties_(last_of_ties),
-        k_(lines_.length(1)),
-        capacity_(std::min(2 * k_ + 32, lines_.length())) {}
+      : lines_(std::move(lines)), keys_(keys), last_of_ties_(last_of_ties) {}
+
+  bool bind(const Fit& fit) override {
+    if (!lines_.bind(fit)) return false;
+    k_ = lines_.length(1);
+    PN_CHECK(k_ <= lines_.length());
+    capacity_ = std::min(2 * k_ + 32, lines_.length());
+    return true;
+  }
 
   [[nodiscard]] int64_t scratch_bytes() const override {
     return capacity_ * sizeof(Candidate) + (lines_.length() + k_) * 12;
@@ -55,7 +59,7 @@ class SelectStep : public Step {
       float* chosen = reals + lines_.length();
       for (int64_t line = 0; line < group.lines(); ++line) {
         const auto store = [&](size_t operand) {
-          const Operand& out = lines_.operands[operand];
+          const Array& out = lines_.operands[operand];
           store_integers(out.format.type, integers, k_, frame.address(out, group.offset(operand, line)),
                          lines_.stride(operand));
         };
@@ -111,14 +115,19 @@ class SelectStep : public Step {
   LineSet lines_;
   SortKeys keys_;
   bool last_of_ties_;
-  int64_t k_, capacity_;
+  int64_t k_ = 0, capacity_ = 0;
 };
 
 /// Takes dense operands, with FP32 boxes.
-class SuppressStep : public Step {
+class SuppressStep : public CopyableStep<SuppressStep> {
  public:
-  SuppressStep(Operand boxes, Operand classes, Operand out, float iou)
+  SuppressStep(Array boxes, Array classes, Array out, float iou)
       : boxes_(std::move(boxes)), classes_(std::move(classes)), out_(std::move(out)), iou_(iou) {}
+
+  bool bind(const Fit& fit) override {
+    bind_all(fit, boxes_, classes_, out_);
+    return out_.count() > 0;
+  }
 
   [[nodiscard]] int64_t scratch_bytes() const override { return out_.extent(1) * 16; }
 
@@ -151,13 +160,14 @@ class SuppressStep : public Step {
     return shared > 0 ? shared / (area(a) + area(b) - shared) : 0;
   }
 
-  Operand boxes_, classes_, out_;
+  Array boxes_, classes_, out_;
   float iou_;
 };
 
 }  // namespace
 
 bool lower_selection(Lowering& lowering, const Node& node) {
+  if (node.inputs.empty()) return false;
   const Value& input = lowering.graph[node.inputs[0]];
   const Value& result = lowering.graph[node.outputs[0]];
   const auto is_ordered = [](const Value& value) { return is_real(value) || fits_int64(value.logical_type()); };
@@ -167,7 +177,9 @@ bool lower_selection(Lowering& lowering, const Node& node) {
     boxes = boxes.format == Format{} ? lowering.dense(boxes) : lowering.copied(boxes, {0, 1, 2}, {});
     const Operand classes = lowering.dense(lowering.input(node.inputs[1]));
     const Operand out = lowering.dense_output(node.outputs[0]);
-    lowering.emit({"suppress", result.type}, std::make_unique<SuppressStep>(boxes, classes, out, suppress->iou),
+    lowering.emit({"suppress", result.type},
+                  std::make_unique<SuppressStep>(lowering.array(boxes), lowering.array(classes), lowering.array(out),
+                                                 suppress->iou),
                   {boxes, classes, out});
     return true;
   }
@@ -180,7 +192,8 @@ bool lower_selection(Lowering& lowering, const Node& node) {
   if (top) lines.push_back(output_lines(lowering, node.outputs[0], axes));
   const SortKeys keys{top ? top->largest : extreme->largest, !top};
   lowering.emit({top ? "top_k" : "arg_extreme", result.type},
-                std::make_unique<SelectStep>(LineSet(lines), keys, extreme && extreme->last_of_ties), lines);
+                std::make_unique<SelectStep>(LineSet(lowering.arrays(lines)), keys, extreme && extreme->last_of_ties),
+                lines);
   return true;
 }
 

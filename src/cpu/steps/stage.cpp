@@ -5,13 +5,13 @@
 namespace pn::cpu {
 namespace {
 
-int64_t inputs_spanned(const Convolution& convolution, size_t axis, int64_t outputs) {
+int64_t inputs_spanned(const BoundConvolution& convolution, size_t axis, int64_t outputs) {
   return (outputs - 1) * convolution.strides[axis] + (convolution.kernel[axis] - 1) * convolution.dilations[axis] + 1;
 }
 
 }  // namespace
 
-Stage::Stage(const Convolution& convolution, const Format& format, int64_t height, int64_t width, int64_t pitch,
+Stage::Stage(const BoundConvolution& convolution, const Format& format, int64_t height, int64_t width, int64_t pitch,
              bool is_planar)
     : encoding(format.encoding()), planar(is_planar), depth(convolution.kernel[0]), number_bytes(size_of(format.type)) {
   const int64_t rows = std::min(inputs_spanned(convolution, 1, height), height * convolution.kernel[1]);
@@ -26,9 +26,9 @@ Stage::Stage(const Convolution& convolution, const Format& format, int64_t heigh
   plane_bytes = rows * row_bytes;
 }
 
-void Stage::fill(const Frame& frame, const Convolution& convolution, int64_t first, int64_t channels, const Triple& at,
-                 int64_t height, int64_t width, std::byte* scratch) const {
-  const Operand& x = convolution.x;
+void Stage::fill(const Frame& frame, const BoundConvolution& convolution, int64_t first, int64_t channels,
+                 const Triple& at, int64_t height, int64_t width, std::byte* scratch) const {
+  const Array& x = convolution.x;
   const auto pad = [&](std::byte* from, int64_t bytes) {
     if (bytes == 0) return;
     if (padding == 0) return void(std::memset(from, static_cast<int>(encoding.zero), bytes));

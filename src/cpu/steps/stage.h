@@ -11,11 +11,11 @@ struct Stage {
   Stage() = default;
   /// For blocks of up to `height` by `width` outputs, with room for `pitch` channels in a pixel. If `is_planar`, each
   /// of `pitch` channels has rows of its own instead.
-  Stage(const Convolution& convolution, const Format& format, int64_t height, int64_t width, int64_t pitch,
+  Stage(const BoundConvolution& convolution, const Format& format, int64_t height, int64_t width, int64_t pitch,
         bool is_planar = false);
 
   /// For the block of `height` by `width` outputs at `at`, and `channels` channels from the offset `first` of x.
-  void fill(const Frame& frame, const Convolution& convolution, int64_t first, int64_t channels, const Triple& at,
+  void fill(const Frame& frame, const BoundConvolution& convolution, int64_t first, int64_t channels, const Triple& at,
             int64_t height, int64_t width, std::byte* scratch) const;
 
   [[nodiscard]] int64_t bytes() const { return round_up(depth * plane_bytes, 64); }

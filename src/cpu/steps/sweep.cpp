@@ -4,25 +4,49 @@
 
 namespace pn::cpu {
 
-Sweep::Sweep(const std::vector<View>& views, int64_t block_size, int64_t least_columns) {
-  const Shape order = views[0].axis_order();
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    Axis next{views[0].shape[*axis]};
+/// Lists the axes from the first view's fastest, as one where each view steps through them evenly.
+void Sweep::join_axes(std::span<const Array> views, size_t rank) {
+  const size_t count = views.size();
+  strides_.resize((rank + 2) * count);
+  outer_.reserve(rank + 2);
+  outer_.clear();
+  const auto pace = [&](const Axis& axis) { return static_cast<uint64_t>(std::abs(stride(axis, 0))) - 1; };
+  for (size_t axis = rank; axis-- > 0;) {
+    const Axis next{views[0].extent(axis), axis * count};
     if (next.extent == 1) continue;
-    bool continues = !outer_.empty();
-    for (size_t i = 0; i < views.size(); ++i) {
-      next.strides.push_back(views[i].strides[*axis]);
-      continues = continues && next.strides[i] == outer_.back().strides[i] * outer_.back().extent;
+    for (size_t i = 0; i < count; ++i) strides_[next.strides + i] = views[i].stride(axis);
+    outer_.insert(std::ranges::upper_bound(outer_, pace(next), {}, pace), next);
+  }
+  size_t kept = 0;
+  for (const Axis next : outer_) {
+    bool continues = kept > 0;
+    for (size_t i = 0; i < count && continues; ++i) {
+      continues = stride(next, i) == stride(outer_[kept - 1], i) * outer_[kept - 1].extent;
     }
     if (continues) {
-      outer_.back().extent *= next.extent;
+      outer_[kept - 1].extent *= next.extent;
     } else {
-      outer_.push_back(std::move(next));
+      outer_[kept++] = next;
     }
   }
-  while (outer_.size() < 2) outer_.push_back({1, Shape(views.size(), outer_.empty() ? 1 : 0)});
+  outer_.resize(kept);
+  for (; kept < 2; ++kept) {
+    outer_.push_back({1, (rank + kept) * count});
+    std::fill_n(&strides_[outer_.back().strides], count, kept == 0 ? 1 : 0);
+  }
+}
+
+bool Sweep::bind(const Fit& fit, std::span<Array> views, int64_t block_size) {
+  for (Array& view : views) view.bind(fit);
+  if (views[0].count() == 0) return false;
+  cover(views, views[0].rank(), block_size);
+  return true;
+}
+
+void Sweep::cover(std::span<const Array> views, size_t rank, int64_t block_size, int64_t least_columns) {
+  join_axes(views, rank);
   const auto take = [&](size_t position) {
-    Axis axis = std::move(outer_[position]);
+    const Axis axis = outer_[position];
     outer_.erase(outer_.begin() + position);
     return axis;
   };
@@ -32,7 +56,7 @@ Sweep::Sweep(const std::vector<View>& views, int64_t block_size, int64_t least_c
   bool transposes = false;
   for (size_t position = 0; position < outer_.size() && !transposes; ++position) {
     for (size_t i = 0; i < views.size(); ++i) {
-      transposes = transposes || (outer_[position].strides[i] == 1 && std::abs(columns_.strides[i]) > 1);
+      transposes = transposes || (stride(outer_[position], i) == 1 && std::abs(stride(columns_, i)) > 1);
     }
     const bool too_short = outer_[row_axis].extent * columns_.extent < 512;
     if (transposes || (too_short && outer_[position].extent > outer_[row_axis].extent)) row_axis = position;
@@ -58,10 +82,10 @@ Sweep::Block Sweep::block(int64_t index) const {
 }
 
 int64_t Sweep::offset(size_t view, const Block& block) const {
-  int64_t offset = block.top * rows_.strides[view] + block.left * columns_.strides[view];
+  int64_t offset = block.top * stride(rows_, view) + block.left * stride(columns_, view);
   int64_t rest = block.outer;
   for (const Axis& axis : outer_) {
-    offset += rest % axis.extent * axis.strides[view];
+    offset += rest % axis.extent * stride(axis, view);
     rest /= axis.extent;
   }
   return offset;

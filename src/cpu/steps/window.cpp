@@ -13,31 +13,38 @@ struct WindowBlocking {
 };
 
 /// A convolution if `combine` is unset.
-class WindowStep : public Step {
+class WindowStep : public CopyableStep<WindowStep> {
  public:
   WindowStep(Lowering& lowering, const Convolution& convolution, std::optional<op::Combine> combine,
              const WindowBlocking& limits)
-      : conv_(convolution), combine_(combine), lanes_(lowering.lanes()) {
-    const Operand& out = conv_.out;
-    block_.channels = round_up(even_share(out.extent(0), limits.channels), lanes_);
-    block_.width = std::min(out.extent(kWidth), round_up(even_share(out.extent(kWidth), limits.width), 8));
-    block_.height = even_share(out.extent(kHeight), limits.height, out.count() > 16384 ? lowering.threads() : 1);
-    slices_ = ceil_div(out.extent(0), block_.channels);
-    stage_ = stage_for(block_.channels);
-    last_stage_ = stage_for(round_up(out.extent(0) - (slices_ - 1) * block_.channels, lanes_));
-    reads_in_place_ = !combine_ && conv_.x.format == Format{} && conv_.x.stride(0) == 1 && out.extent(0) % lanes_ == 0;
-    if (!combine_ && (!lowering.is_constant(conv_.weights) || !lowering.is_constant(conv_.bias))) {
-      workspace_ = lowering.workspace(weight_bytes());
-    }
+      : conv_(lowering, convolution), combine_(combine), lanes_(lowering.lanes()), limits_(limits) {
+    if (!combine_) slice_channels();  // Weights fix them.
   }
 
-  [[nodiscard]] std::vector<Operand> touched() const {
-    if (!workspace_) return {conv_.x, conv_.out, conv_.residual};
-    return {conv_.x, conv_.out, conv_.residual, conv_.weights, conv_.bias, workspace_};
+  /// Returns where it then packs its weights in each run.
+  Operand add_workspace(Lowering& lowering) {
+    Operand workspace = lowering.workspace(weight_bytes());
+    workspace_ = lowering.array(workspace);
+    return workspace;
+  }
+
+  bool bind(const Fit& fit) override {
+    if (!conv_.bind(fit)) return false;
+    const Array& out = conv_.out;
+    slice_channels();
+    block_.width = std::min(out.extent(kWidth), round_up(even_share(out.extent(kWidth), limits_.width), 8));
+    block_.height = even_share(out.extent(kHeight), limits_.height, out.count() > 16384 ? fit.threads : 1);
+    stage_ = stage_for(block_.channels);
+    last_stage_ = stage_for(round_up(out.extent(0) - (slices_ - 1) * block_.channels, lanes_));
+    reads_in_place_ = !combine_ && conv_.x.format == Format{} && conv_.x.stride(0) == 1 &&
+                      out.extent(0) % lanes_ == 0 && conv_.x.count() > 0;
+    return true;
   }
 
   [[nodiscard]] int64_t scratch_bytes() const override { return stage_.bytes() + block_.width * block_.channels * 4; }
-  [[nodiscard]] Packing packing() const override { return {combine_ || workspace_ ? 0 : weight_bytes()}; }
+  [[nodiscard]] Packing packing() const override {
+    return combine_ || workspace_ ? Packing{} : Packing{weight_bytes(), {conv_.weights, conv_.bias}};
+  }
 
   void pack(const Frame& frame, std::byte* packed) const override {
     pack_weights(frame, reinterpret_cast<float*>(packed));
@@ -57,6 +64,11 @@ class WindowStep : public Step {
   }
 
  private:
+  void slice_channels() {
+    block_.channels = round_up(even_share(conv_.out.extent(0), limits_.channels), lanes_);
+    slices_ = ceil_div(conv_.out.extent(0), block_.channels);
+  }
+
   [[nodiscard]] int64_t slice_floats() const { return (conv_.taps() + 1) * block_.channels; }
   [[nodiscard]] int64_t weight_bytes() const { return slices_ * slice_floats() * 4; }
   [[nodiscard]] int64_t channels_of(int64_t slice) const {
@@ -70,7 +82,7 @@ class WindowStep : public Step {
   }
 
   void pack_weights(const Frame& frame, float* packed) const {
-    const Operand& weights = conv_.weights;
+    const Array& weights = conv_.weights;
     for (int64_t slice = 0; slice < slices_; ++slice, packed += slice_floats()) {
       const int64_t first = slice * block_.channels;
       const int64_t channels = channels_of(slice);
@@ -106,7 +118,7 @@ class WindowStep : public Step {
       row.weights = row.bias + row.channels;
     }
     if (!reads_in_place_) stage.fill(frame, conv_, first * conv_.x.stride(0), channels, at, height, row.width, scratch);
-    Finish finish = conv_.finish(frame, conv_.items[0], first, at);
+    Finish finish = conv_.finish(frame, {}, first, at);
     for (int64_t y = 0; y < height; ++y, ++at[1], conv_.move_down(finish)) {
       row.source = reinterpret_cast<const float*>(scratch + stage.output_offset(y, 0));
       if (reads_in_place_) aim_at_image(frame, at, first, row);
@@ -122,7 +134,7 @@ class WindowStep : public Step {
 
   /// Leaves out the kernel's rows that lie in the padding.
   void aim_at_image(const Frame& frame, const Triple& at, int64_t channel, WindowRow& row) const {
-    const Operand& x = conv_.x;
+    const Array& x = conv_.x;
     const int64_t skipped = taps_before(1, at[1], 0);
     const int64_t top = at[1] * conv_.strides[1] - conv_.pads[1] + skipped * conv_.dilations[1];
     const int64_t left = at[2] * conv_.strides[2] - conv_.pads[2];
@@ -154,23 +166,24 @@ class WindowStep : public Step {
     }
   }
 
-  Convolution conv_;
+  BoundConvolution conv_;
   std::optional<op::Combine> combine_;
   int64_t lanes_;
-  WindowBlocking block_{};
+  WindowBlocking limits_, block_{};
   int64_t slices_ = 0;
   bool reads_in_place_ = false;
   Stage stage_, last_stage_;
-  Operand workspace_;
+  Array workspace_;
   const std::byte* packed_ = nullptr;
 };
 
 void emit_window(Lowering& lowering, const Convolution& convolution, std::optional<op::Combine> combine,
                  const WindowBlocking& limits, const std::string& name) {
   auto step = std::make_unique<WindowStep>(lowering, convolution, combine, limits);
-  const std::vector<Operand> touched = step->touched();
+  const Operand workspace =
+      combine || convolution.has_constant_weights(lowering) ? Operand{} : step->add_workspace(lowering);
   lowering.emit({name, convolution.out.format.type, combine ? 0 : convolution.multiply_adds()}, std::move(step),
-                touched);
+                convolution.touched(workspace));
 }
 
 constexpr WindowBlocking kWindowBlockings[] = {{16, 64, 64}, {8, 24, 32}, {8, 128, 128}, {32, 256, 32}};

@@ -17,30 +17,40 @@ constexpr float kWeightTransform4[6][3] = {{1.0F / 4, 0, 0},
                                            {1.0F / 24, -1.0F / 12, 1.0F / 6},
                                            {0, 0, 1}};
 
-int64_t tile_count(const Convolution& convolution, int64_t tile) {
+Size tile_count(const Convolution& convolution, int64_t tile) {
   const Operand& out = convolution.out;
   return out.extent(kDepth) * ceil_div(out.extent(kHeight), tile) * ceil_div(out.extent(kWidth), tile);
 }
 
-class WinogradStep : public Step {
+class WinogradStep : public CopyableStep<WinogradStep> {
  public:
-  WinogradStep(Lowering& lowering, const Convolution& convolution, int64_t tile, int64_t block_tiles)
-      : conv_(convolution), tile_(tile), planes_((tile + 2) * (tile + 2)), tiles_(tile_count(conv_, tile)) {
+  WinogradStep(Lowering& lowering, const Convolution& convolution, int64_t tile, int64_t most_tiles)
+      : conv_(lowering, convolution),
+        tile_(tile),
+        planes_((tile + 2) * (tile + 2)),
+        most_tiles_(most_tiles),
+        allowed_fetches_(Fetches::allowed(lowering)) {
     const int64_t channels = conv_.x.extent(0);
     const int64_t columns = conv_.out.extent(0);
     const Tiles& registers = lowering.isa.kernels.tiles;
     pitch_ = round_up(channels, registers.lanes);
-    panels_ = {columns, planes_ * channels, panel_widths(registers, columns)[0], registers.lanes};
-    block_tiles_ = even_share(tiles_, block_tiles, pixel_shares(panels_, tiles_, lowering.threads()));
+    panels_ = {columns, planes_ * channels, best_panel_width(registers, columns), registers.lanes};
+  }
+
+  bool bind(const Fit& fit) override {
+    if (!conv_.bind(fit)) return false;
+    across_ = ceil_div(conv_.out.extent(kWidth), tile_);
+    down_ = ceil_div(conv_.out.extent(kHeight), tile_);
+    tiles_ = conv_.out.extent(kDepth) * down_ * across_;
+    block_tiles_ = even_share(tiles_, most_tiles_, pixel_shares(panels_, tiles_, fit.threads));
     // Odd numbers of cache lines, so that a tile's planes fall into different cache sets.
     input_plane_ = round_up(block_tiles_ * pitch_, 16) | 16;
     output_plane_ = round_up(block_tiles_ * panels_.width, 16) | 16;
-    across_ = ceil_div(conv_.out.extent(kWidth), tile);
-    down_ = ceil_div(conv_.out.extent(kHeight), tile);
     longest_run_ = std::clamp<int64_t>(256 / std::max(pitch_, panels_.width), 1, across_);
-    stage_ = Stage(conv_, {}, tile, tile * longest_run_, pitch_);
-    fetches_ = choose_fetches(lowering, conv_);
+    stage_ = Stage(conv_, {}, tile_, tile_ * longest_run_, pitch_);
+    fetches_ = allowed_fetches_.useful(conv_, fit.threads);
     reads_in_place_ = conv_.x.format == Format{} && conv_.x.stride(0) == 1;
+    return true;
   }
 
   [[nodiscard]] int64_t scratch_bytes() const override {
@@ -56,8 +66,8 @@ class WinogradStep : public Step {
 
   void prepare(const std::byte* packed) override {
     packed_ = packed;
-    row_offsets_ = even_offsets(block_tiles_, pitch_ * 4);
-    depth_offsets_ = even_offsets(conv_.x.extent(0), 4);
+    space_evenly(row_offsets_, most_tiles_, pitch_ * 4);
+    space_evenly(depth_offsets_, conv_.x.extent(0), 4);
   }
 
   void pack(const Frame& frame, std::byte* packed) const override {
@@ -107,7 +117,7 @@ class WinogradStep : public Step {
   };
 
   /// Adds the pixels of some tiles, `lower` rows further down, as far as there is room.
-  void list_rows(const Frame& frame, const Operand& image, int64_t first, int64_t count, int64_t lower, int64_t channel,
+  void list_rows(const Frame& frame, const Array& image, int64_t first, int64_t count, int64_t lower, int64_t channel,
                  int64_t channels, Upcoming& upcoming) const {
     const int64_t size = image.format.bytes();
     for (int64_t run = 0; count > 0; first += run, count -= run) {
@@ -127,7 +137,7 @@ class WinogradStep : public Step {
   /// G g G', for one input channel and the output channels of a panel.
   void transform_weights(const Frame& frame, int64_t panel, int64_t channel, float* packed) const {
     constexpr int64_t kMost = int64_t{kWideTiles.lanes} * kWideTiles.widest_panel;
-    const Operand& weights = conv_.weights;
+    const Array& weights = conv_.weights;
     const int64_t width = panels_.step_bytes(panel) / 4;
     float taps[3][3][kMost] = {};
     for (int y = 0; y < 3; ++y) {
@@ -154,7 +164,7 @@ class WinogradStep : public Step {
 
   /// Reads the image in place, but for the tiles that touch its padding.
   void transform_run(const Frame& frame, const Triple& at, int64_t run, std::byte* scratch, float* planes) const {
-    const Operand& x = conv_.x;
+    const Array& x = conv_.x;
     const int64_t top = at[1] - conv_.pads[1];
     const int64_t left = at[2] - conv_.pads[2];
     int64_t first_inside = run;
@@ -225,19 +235,19 @@ class WinogradStep : public Step {
     frame.kernels.winograd_output(static_cast<int>(tile_), {pixels, panels_.width, row_stride, planes, output_plane_,
                                                             panels_.width, columns, run, bias});
     const int64_t width = std::min(run * tile_, conv_.out.extent(kWidth) - at[2]);
-    Finish finish = conv_.finish(frame, conv_.items[0], first, at);
+    Finish finish = conv_.finish(frame, {}, first, at);
     for (int64_t y = 0; y < std::min(tile_, conv_.out.extent(kHeight) - at[1]); ++y, conv_.move_down(finish)) {
       frame.kernels.finish(finish, pixels + y * row_stride, panels_.width, width, columns);
     }
   }
 
-  Convolution conv_;
-  int64_t tile_, planes_, tiles_;
-  int64_t pitch_ = 0, block_tiles_ = 0, input_plane_ = 0, output_plane_ = 0;
+  BoundConvolution conv_;
+  int64_t tile_, planes_, most_tiles_;
+  int64_t tiles_ = 0, pitch_ = 0, block_tiles_ = 0, input_plane_ = 0, output_plane_ = 0;
   int64_t across_ = 0, down_ = 0, longest_run_ = 0;
   Panels panels_;
   Stage stage_;
-  Fetches fetches_;
+  Fetches allowed_fetches_, fetches_;
   bool reads_in_place_ = false;
   const std::byte* packed_ = nullptr;
   std::vector<int32_t> row_offsets_, depth_offsets_;
@@ -245,11 +255,11 @@ class WinogradStep : public Step {
 
 /// In the time of one vector multiply-add. A tile of 1 stands for the direct method.
 double estimated_cost(const Convolution& convolution, int64_t tile, int64_t lanes) {
-  const double in_vectors = ceil_div(convolution.x.extent(0), lanes);
-  const double out_vectors = ceil_div(convolution.out.extent(0), lanes);
+  const double in_vectors = ceil_div(convolution.x.extent(0).typical(), lanes);
+  const double out_vectors = ceil_div(convolution.out.extent(0).typical(), lanes);
   const double planes = tile == 1 ? 9 : (tile + 2) * (tile + 2);
-  const double tiles = tile_count(convolution, tile);
-  const double weights = planes * convolution.x.extent(0) * out_vectors;
+  const double tiles = tile_count(convolution, tile).typical();
+  const double weights = planes * convolution.x.extent(0).typical() * out_vectors;
   const double fetches = 1.1 * lanes;  // A vector of weights from main memory takes as long as this many.
   return weights * std::max(tiles * 1.1, fetches) +
          (tile == 1 ? 0 : tiles * planes * (8 * (in_vectors + out_vectors) + 6));
@@ -259,11 +269,11 @@ double estimated_cost(const Convolution& convolution, int64_t tile, int64_t lane
 
 std::vector<Tactic> winograd_tactics(const Lowering& lowering, const Convolution& convolution, bool& promising) {
   const Triple ones{1, 1, 1};
-  const int64_t channels = convolution.x.extent(0);
+  const int64_t channels = convolution.x.extent(0).typical();
   if (convolution.arithmetic != Arithmetic::F32 || convolution.kernel != Triple{1, 3, 3} ||
-      convolution.strides != ones || convolution.dilations != ones || convolution.items.size() != 1 ||
+      convolution.strides != ones || convolution.dilations != ones || !convolution.repeats.empty() ||
       convolution.pads[0] != 0 || convolution.x.extent(kDepth) != convolution.out.extent(kDepth) || channels < 8 ||
-      channels > 65536 || !lowering.is_constant(convolution.weights) || !lowering.is_constant(convolution.bias)) {
+      channels > 65536 || !convolution.has_constant_weights(lowering)) {
     return {};
   }
   const auto cost = [&](int64_t tile) { return estimated_cost(convolution, tile, lowering.lanes()); };
@@ -273,14 +283,13 @@ std::vector<Tactic> winograd_tactics(const Lowering& lowering, const Convolution
   for (const int64_t tile : {best, 6 - best}) {
     const int64_t planes = (tile + 2) * (tile + 2);
     // Few tiles keep the planes in the cache; many spread the cost of reading weights that do not stay there.
-    const bool cached = planes * channels * convolution.out.extent(0) * 4 <= (640 << 10);
+    const bool cached = planes * channels * convolution.out.extent(0).typical() * 4 <= (640 << 10);
     const int64_t usual = cached ? 30 : 60;
     for (const int64_t block : {usual, usual / 2, usual * 2}) {
-      if (block != usual && std::min(block, usual) >= tile_count(convolution, tile)) continue;
+      if (block != usual && std::min(block, usual) >= tile_count(convolution, tile).high()) continue;
       const auto emit = [tile, block](Lowering& target, const Convolution& problem, const std::string& name) {
         target.emit({name, DType::F32, problem.multiply_adds()},
-                    std::make_unique<WinogradStep>(target, problem, tile, block),
-                    {problem.x, problem.out, problem.residual});
+                    std::make_unique<WinogradStep>(target, problem, tile, block), problem.touched());
       };
       tactics.push_back({fmt::format("winograd{}_{}", tile, block), emit});
     }
