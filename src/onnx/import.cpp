@@ -1,13 +1,12 @@
 #include "onnx/import.h"
 
 #include <algorithm>
-#include <unordered_set>
 
+#include "onnx/attempt.h"
 #include "onnx/file/model_file.h"
 #include "onnx/lowering/emitter.h"
 #include "onnx/lowering/operator.h"
 #include "onnx/lowering/scope.h"
-#include "reference/evaluate.h"
 
 namespace pn::importer {
 namespace {
@@ -21,66 +20,7 @@ std::shared_ptr<const ModelDef> checked_definition(ModelDef model) {
   return std::make_shared<const ModelDef>(std::move(model));
 }
 
-void check_input_shape(const Declaration& declared, const Shape& shape) {
-  const auto fits = [](int64_t wanted, int64_t given) { return given >= 0 && (wanted < 0 || wanted == given); };
-  if (declared.has_rank && !std::ranges::equal(declared.shape(), shape, fits)) {
-    fail("The input '{}' has the shape {} in the model, so it cannot be {}. Only dynamic dimensions can be chosen.",
-         declared.name, declared.text(), shape_text(shape));
-  }
-}
-
-/// Gathers the nodes that must wait for run time, and passes them what they read from the compiled graph.
-class TailBuilder {
- public:
-  TailBuilder(const Scope& scope, Emitter& emitter) : scope_(scope), emitter_(emitter) {}
-
-  [[nodiscard]] bool empty() const { return reason_.empty(); }
-  [[nodiscard]] bool feeds(const NodeDef& node) const {
-    return std::ranges::any_of(node.reads, [&](const std::string& name) { return !scope_.find(name); });
-  }
-  void add(const NodeDef& node, const std::string& why = {}) {
-    if (empty()) reason_ = fmt::format("The {} {}.", node.label(), why);
-    for (const std::string& name : node.reads) provide(name);
-    tail_.graph.nodes.push_back(node);
-  }
-  HostTail finish(const ModelDef& model) {
-    for (const std::string& name : model.graph.outputs) provide(name);
-    tail_.graph.outputs = model.graph.outputs;
-    tail_.outputs = tail_.graph.declared_outputs = model.outputs;
-    return {checked_definition(std::move(tail_)), reason_};
-  }
-
- private:
-  void provide(const std::string& name) {
-    if (const Val* value = scope_.find(name); value && provided_.insert(name).second) pass(name, *value);
-  }
-  void pass(const std::string& name, const Val& value) {
-    if (value.is_sequence()) {
-      NodeDef construct{.name = name, .type = "SequenceConstruct", .opset = kNewestOpset, .outputs = {name}};
-      for (const Val& item : value.items()) {
-        pass(construct.inputs.emplace_back(fmt::format("{}[{}]", name, construct.inputs.size())), item);
-      }
-      tail_.graph.nodes.push_back(std::move(construct));
-    } else if (value.is_constant()) {
-      tail_.graph.initializers.emplace_back(name, value.tensor());
-    } else {
-      emitter_.add_output(name, value);
-      tail_.graph.inputs.push_back(name);
-      tail_.inputs.push_back({.name = name, .type = value.type(), .has_rank = false});
-    }
-  }
-
-  const Scope& scope_;
-  Emitter& emitter_;
-  ModelDef tail_;
-  std::unordered_set<std::string> provided_;
-  std::string reason_;
-};
-
 }  // namespace
-
-HostTail::HostTail(std::shared_ptr<const ModelDef> definition, std::string reason)
-    : definition_(std::move(definition)), reason_(std::move(reason)) {}
 
 std::vector<std::string> HostTail::node_names() const {
   std::vector<std::string> names;
@@ -102,8 +42,10 @@ std::vector<Tensor> HostTail::run(const std::vector<Tensor>& graph_outputs) cons
 void HostTail::write(Writer& writer) const { writer(*definition_, reason_); }
 
 HostTail HostTail::read(Reader& reader) {
-  auto definition = checked_definition(reader.read<ModelDef>());
-  return {std::move(definition), reader.read<std::string>()};
+  HostTail tail;
+  tail.definition_ = checked_definition(reader.read<ModelDef>());
+  reader(tail.reason_);
+  return tail;
 }
 
 Model::Model(ModelFile file)
@@ -121,38 +63,13 @@ const std::vector<Declaration>& Model::inputs() const { return definition_->inpu
 
 const std::vector<Declaration>& Model::outputs() const { return definition_->outputs; }
 
-Lowered Model::lower(const std::vector<Shape>& input_shapes) const {
-  if (input_shapes.size() != inputs().size()) {
-    fail("The model has {} inputs, but {} shapes were given.", inputs().size(), input_shapes.size());
-  }
-  Emitter emitter(Emitter::Purpose::Compile);
-  Vals arguments;
-  for (size_t i = 0; i < input_shapes.size(); ++i) {
-    check_input_shape(inputs()[i], input_shapes[i]);
-    const Val input = emitter.add_input(inputs()[i].name, inputs()[i].type, input_shapes[i]);
-    arguments.push_back(input.count() > 0 ? input : Tensor(input.type(), input.shape()));
-  }
-  Scope scope(definition_->graph, arguments);
-  TailBuilder tail(scope, emitter);
-  for (const NodeDef& node : definition_->graph.nodes) {
-    try {
-      tail.feeds(node) ? tail.add(node) : scope.lower(node);
-    } catch (const NeedsData& need) {
-      tail.add(node, need.why);
-    }
-    scope.release_inputs(node);
-  }
-  Lowered lowered;
-  if (tail.empty()) {
-    for (const std::string& name : definition_->graph.outputs) emitter.add_output(name, *scope.find(name));
-  } else {
-    lowered.tail = tail.finish(*definition_);
-  }
-  lowered.graph = emitter.finish();
-  return lowered;
+Graph Model::lower(const std::vector<Sizes>& input_shapes) const { return Attempt(*this, input_shapes).graph(); }
+
+Graph Model::lower(const std::vector<Shape>& input_shapes) const {
+  return lower(std::vector<Sizes>(input_shapes.begin(), input_shapes.end()));
 }
 
-Lowered Model::lower() const {
+Graph Model::lower() const {
   std::vector<Shape> shapes;
   for (const Declaration& input : inputs()) shapes.push_back(input.shape(1));
   return lower(shapes);
@@ -170,11 +87,6 @@ Model Model::read(Reader& reader) {
   reader(file.definition, metadata, file.hash);
   file.metadata = {metadata.begin(), metadata.end()};
   return Model(std::move(file));
-}
-
-std::vector<Tensor> evaluate(const Lowered& lowered, const std::vector<Tensor>& inputs) {
-  const std::vector<Tensor> outputs = reference::evaluate(lowered.graph, inputs);
-  return lowered.tail ? lowered.tail->run(outputs) : outputs;
 }
 
 }  // namespace pn::importer

@@ -15,20 +15,49 @@ std::vector<Run> runs_of(const Shape& positions, size_t limit) {
   std::vector<Run> runs;
   for (size_t i = 0; i < positions.size() && runs.size() <= limit; i += runs.back().count) {
     Run run{positions[i], 1, i + 1 < positions.size() ? positions[i + 1] - positions[i] : 1};
-    while (i + run.count < positions.size() && positions[i + run.count] == run.start + run.count * run.step)
-      ++run.count;
+    const auto continues = [&](int64_t next) {
+      return next == run.start + run.count * run.step && (next < 0) == (run.start < 0);
+    };
+    while (i + run.count < positions.size() && continues(positions[i + run.count])) ++run.count;
     runs.push_back(run);
   }
   return runs;
+}
+
+template <class List>
+List part_of_list(const List& list, int64_t from, int64_t to) {
+  const auto bound = [&](int64_t at) {
+    return std::clamp<int64_t>(at < 0 ? at + std::ssize(list) : at, 0, std::ssize(list));
+  };
+  return List(list.begin() + bound(from), list.begin() + std::max(bound(from), bound(to)));
+}
+
+op::Slice range_on(const Val& x, int64_t axis, const Size& start, const Size& count, int64_t step) {
+  op::Slice range{Sizes(x.rank()), Shape(x.rank(), 1), with_dim(x, axis, count)};
+  range.starts[x.axis(axis)] = start;
+  range.steps[x.axis(axis)] = count.high() > 1 ? step : 1;
+  return range;
+}
+
+/// Where the indices are known to form a range: that range.
+std::optional<op::Count> range_of(const Val& indices, const Size& extent) {
+  if (const std::optional<op::Count>& range = indices.progression()) {
+    return range->first.low() >= 0 && range->step.is_number() && range->step.number() > 0 ? range : std::nullopt;
+  }
+  const std::optional<Size> only = indices.count() == 1 ? indices.known_size() : std::nullopt;
+  if (!only || (only->low() < 0 && only->high() >= 0)) return std::nullopt;
+  return op::Count{only->low() < 0 ? *only + extent : *only, 1, 1};
 }
 
 }  // namespace
 
 Val scalar(double value, DType type) { return Tensor::filled(type, {}, value); }
 
-Val full(const Shape& shape, double value, DType type) { return broadcast(scalar(value, type), shape); }
+Val full(const Sizes& shape, double value, DType type) { return broadcast(scalar(value, type), shape); }
 
 Val integer_list(const Shape& values) { return Tensor::from_integers({std::ssize(values)}, values); }
+
+Val size_list(const Sizes& values) { return Val::of_sizes(values, {std::ssize(values)}); }
 
 Val table(const Shape& shape, const std::vector<double>& values, DType type) {
   Tensor tensor(type, shape);
@@ -43,57 +72,63 @@ Shape count_up(int64_t count) {
   return values;
 }
 
-Val arange(int64_t count, DType type) { return cast(integer_list(count_up(count)), type); }
-
-Shape part_of(const Shape& shape, int64_t from, int64_t to) {
-  const auto bound = [&](int64_t at) {
-    return std::clamp<int64_t>(at < 0 ? at + std::ssize(shape) : at, 0, std::ssize(shape));
-  };
-  return {shape.begin() + bound(from), shape.begin() + std::max(bound(from), bound(to))};
+Val arange(const Size& count, DType type) {
+  return cast(count.is_number() ? integer_list(count_up(count.number())) : emit(op::Count{0, 1, count}, {}), type);
 }
+
+Shape part_of(const Shape& shape, int64_t from, int64_t to) { return part_of_list(shape, from, to); }
+
+Sizes part_of(const Sizes& shape, int64_t from, int64_t to) { return part_of_list(shape, from, to); }
 
 Shape joined(Shape a, const Shape& b) {
   a.insert(a.end(), b.begin(), b.end());
   return a;
 }
 
-Shape with_dim(const Val& x, int64_t axis, int64_t extent) {
-  Shape shape = x.shape();
+Sizes joined(Sizes a, const Sizes& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+Sizes with_dim(const Val& x, int64_t axis, const Size& extent) {
+  Sizes shape = x.shape();
   shape[x.axis(axis)] = extent;
   return shape;
 }
 
 DType computing_type(DType type) { return type == DType::F64 ? type : DType::F32; }
 
-Val reshape(const Val& x, Shape shape) {
-  if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
+Val reshape(const Val& x, Sizes shape) {
+  if (const auto open = std::ranges::find(shape, Size(-1)); open != shape.end()) {
     *open = 1;
-    const int64_t rest = element_count(shape);
+    const Size rest = shape.count();
+    const Size count = x.count();
     *open = -1;
-    if (rest > 0 && x.count() % rest != 0)
+    if (count.is_number() && rest.is_number() && rest != 0 && count % rest != 0) {
       fail("It cannot reshape {} to {}.", shape_text(x.shape()), shape_text(shape));
-    *open = rest > 0 ? x.count() / rest : 0;
+    }
+    *open = count / rest;
   }
   return shape == x.shape() ? x : emit(op::Reshape{shape}, {x});
 }
 
 Val squeeze(const Val& x, int64_t axis) {
-  require(x.dim(axis) == 1, "an axis of extent 1 to remove");
-  Shape shape = x.shape();
+  require_equal(x.dim(axis), 1, "an axis of extent 1 to remove");
+  Sizes shape = x.shape();
   shape.erase(shape.begin() + x.axis(axis));
-  return reshape(x, shape);
+  return emit_fitting(op::Reshape{shape}, {x});
 }
 
 Val unsqueeze(const Val& x, int64_t axis) {
   require(axis >= -x.rank() - 1 && axis <= x.rank(), "an axis within its output's rank");
-  Shape shape = x.shape();
+  Sizes shape = x.shape();
   shape.insert(shape.begin() + (axis < 0 ? axis + x.rank() + 1 : axis), 1);
   return reshape(x, shape);
 }
 
 Val along(const Val& x, int64_t axis, int64_t rank) {
   require(axis >= 0 && axis < rank, "an input with more dimensions");
-  Shape shape(rank, 1);
+  Sizes shape(rank, 1);
   shape[axis] = x.count();
   return reshape(x, shape);
 }
@@ -111,24 +146,28 @@ Val move_axis(const Val& x, int64_t from, int64_t to) {
 
 Val transposed(const Val& x) { return move_axis(x, -1, -2); }
 
-Val broadcast(const Val& x, const Shape& shape) { return shape == x.shape() ? x : emit(op::Broadcast{shape}, {x}); }
-
-Val slice(const Val& x, int64_t axis, int64_t start, int64_t count, int64_t step) {
-  if (start == 0 && count == x.dim(axis) && step == 1) return x;
-  op::Slice range{Shape(x.rank(), 0), Shape(x.rank(), 1), with_dim(x, axis, count)};
-  range.starts[x.axis(axis)] = start;
-  range.steps[x.axis(axis)] = count > 1 ? step : 1;
-  return emit(range, {x});
+Val broadcast(const Val& x, const Sizes& shape) {
+  return shape == x.shape() ? x : emit(op::Broadcast{shape}, {ready_to_broadcast(x, shape)});
 }
 
-Val element(const Val& x, int64_t axis, int64_t position) { return squeeze(slice(x, axis, position, 1), axis); }
+Val slice(const Val& x, int64_t axis, const Size& start, const Size& count, int64_t step) {
+  if (start == 0 && count == x.dim(axis) && step == 1) return x;
+  return emit(range_on(x, axis, start, count, step), {x});
+}
+
+Val slice_inside(const Val& x, int64_t axis, const Size& start, const Size& count, int64_t step) {
+  if (start == 0 && count == x.dim(axis) && step == 1) return x;
+  return emit_fitting(range_on(x, axis, start, count, step), {x});
+}
+
+Val element(const Val& x, int64_t axis, const Size& position) { return squeeze(slice(x, axis, position, 1), axis); }
 
 Val concat(const Vals& parts, int64_t axis) {
   require(!parts.empty(), "something to join");
   // Exporters join an empty vector to tensors of any rank.
   Vals filled;
   for (const Val& part : parts) {
-    if (part.shape() != Shape{0} && part.dim(axis) > 0) filled.push_back(part);
+    if (part.shape() != Sizes{0} && part.dim(axis) != 0) filled.push_back(part);
   }
   if (filled.size() <= 1) return filled.empty() ? parts[0] : filled[0];
   return emit(op::Concat{filled[0].axis(axis)}, filled);
@@ -140,29 +179,32 @@ Val stack(const Vals& parts, int64_t axis) {
   return concat(lifted, axis);
 }
 
-Val pad(const Val& x, const Shape& before, const Shape& after, double value) {
+Val pad(const Val& x, const Sizes& before, const Sizes& after, double value) {
   require(std::ssize(before) == x.rank() && std::ssize(after) == x.rank(), "two pads for each axis");
   Val kept = x;
   op::Pad border{before, after, value};
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    for (const int64_t amount : {before[axis], after[axis]}) {
-      require(amount >= -kMaxElements && amount <= kMaxElements, "pads of a sensible size");
+    for (const Size& pad : {before[axis], after[axis]}) {
+      require(pad.high() >= -kMaxElements && pad.low() <= kMaxElements, "pads of a sensible size");
     }
-    const int64_t extent = x.dim(axis) + before[axis] + after[axis];
-    require(extent >= 0, "pads that crop no more than there is");
-    const int64_t start = std::max<int64_t>(-before[axis], 0);
-    const int64_t count = std::max<int64_t>(x.dim(axis) - start + std::min<int64_t>(after[axis], 0), 0);
-    kept = slice(kept, axis, start, count);
-    border.before[axis] = std::clamp<int64_t>(before[axis], 0, extent);
+    const Size extent = x.dim(axis) + before[axis] + after[axis];
+    if (before[axis].low() >= 0 && after[axis].low() >= 0) continue;
+    require_at_most(0, extent, "pads that crop no more than there is");
+    const Size start = greatest(-before[axis], 0);
+    const Size rest = x.dim(axis) - start + least(after[axis], 0);
+    const bool only_crops = before[axis].high() <= 0 && after[axis].high() <= 0;
+    const Size count = only_crops ? extent : greatest(rest, 0);
+    kept = slice_inside(kept, axis, start, count);
+    border.before[axis] = before[axis].high() <= 0 ? 0 : least(greatest(before[axis], 0), extent);
     border.after[axis] = extent - count - border.before[axis];
   }
-  const Shape none(x.rank(), 0);
-  return border.before == none && border.after == none ? kept : emit(border, {kept});
+  const Sizes none(x.rank());
+  return border.before == none && border.after == none ? kept : emit_fitting(border, {kept});
 }
 
-Val pad_axis(const Val& x, int64_t axis, int64_t before, int64_t after, double value) {
-  Shape befores(x.rank(), 0);
-  Shape afters(x.rank(), 0);
+Val pad_axis(const Val& x, int64_t axis, const Size& before, const Size& after, double value) {
+  Sizes befores(x.rank());
+  Sizes afters(x.rank());
   befores[x.axis(axis)] = before;
   afters[x.axis(axis)] = after;
   return pad(x, befores, afters, value);
@@ -177,17 +219,22 @@ Val repeat(const Val& x, int64_t axis, int64_t times) {
 
 Val take(const Val& x, int64_t axis, const Shape& positions) {
   constexpr size_t kMaxRuns = 3;  // Enough for a reflected border or a roll.
-  for (const int64_t position : positions) {
-    if (position < 0 || position >= x.dim(axis)) {
-      fail("The index {} is out of range for an axis of {} elements.", position, x.dim(axis));
-    }
-  }
   if (positions.empty()) return slice(x, axis, 0, 0);
+  const Size extent = x.dim(axis);
+  const auto [lowest, highest] = std::ranges::minmax(positions);
+  for (const int64_t position : {lowest, highest}) {
+    if (position < -extent.high() || position >= extent.high()) {
+      fail("The index {} is out of range for an axis of {} elements.", position, extent.high());
+    }
+    require_at_most(position < 0 ? -position : position + 1, extent, "an axis that is long enough for its indices");
+  }
   const std::vector<Run> runs = runs_of(positions, kMaxRuns);
   if (runs.size() > kMaxRuns || x.is_constant()) return emit(op::Gather{x.axis(axis)}, {x, integer_list(positions)});
   Vals parts;
-  for (const auto& [start, count, step] : runs) {
-    parts.push_back(step == 0 ? repeat(slice(x, axis, start, 1), axis, count) : slice(x, axis, start, count, step));
+  for (const auto& [first, count, step] : runs) {
+    const Val part =
+        slice_inside(x, axis, first < 0 ? extent + first : first, step == 0 ? 1 : count, step == 0 ? 1 : step);
+    parts.push_back(step == 0 ? repeat(part, axis, count) : part);
   }
   return concat(parts, axis);
 }
@@ -195,11 +242,28 @@ Val take(const Val& x, int64_t axis, const Shape& positions) {
 Val gather(const Val& x, int64_t axis, const Val& indices) {
   axis = x.axis(axis);
   require(!is_float(indices.type()), "integer indices");
-  if (!indices.is_constant()) return emit(op::Gather{axis}, {x, indices});
-  Shape positions = indices.integers();
-  for (int64_t& position : positions) position += position < 0 && position >= -x.dim(axis) ? x.dim(axis) : 0;
-  return reshape(take(x, axis, positions),
-                 joined(joined(part_of(x.shape(), 0, axis), indices.shape()), part_of(x.shape(), axis + 1)));
+  const auto shape_for = [&](const Sizes& picked) {
+    return joined(joined(part_of(x.shape(), 0, axis), picked), part_of(x.shape(), axis + 1));
+  };
+  const Size extent = x.dim(axis);
+  if (indices.is_constant()) {
+    Shape positions = indices.integers();
+    const int64_t known_extent = extent.is_number() ? extent.number() : 0;
+    for (int64_t& position : positions) position += position < 0 && position >= -known_extent ? known_extent : 0;
+    return reshape(take(x, axis, positions), shape_for(indices.shape()));
+  }
+  if (const Val& source = indices.repeated()) {
+    const Sizes lifted = joined(Sizes(indices.rank() - source.rank(), 1), source.shape());
+    return broadcast(gather(x, axis, reshape(source, lifted)), shape_for(indices.shape()));
+  }
+  const std::optional<op::Count> range = range_of(indices, extent);
+  if (!range) return emit(op::Gather{axis}, {x, indices});
+  return reshape(slice(x, axis, range->first, range->count, range->step.number()), shape_for(indices.shape()));
+}
+
+Val guarded(const Val& x, const Val& allowed) {
+  if (allowed.is_constant() && allowed.integer() != 0) return x;
+  return emit(op::Gather{0}, {unsqueeze(x, 0), cast(apply(Fn::Not, allowed), DType::I32)});
 }
 
 Val reduce(op::Combine combine, const Val& x, Shape axes) {

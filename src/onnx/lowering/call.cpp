@@ -58,6 +58,11 @@ Shape Call::integers_or_input(std::string_view name, size_t position, const Shap
   return (*this)[position] ? (*this)[position].integers() : integers(name, fallback);
 }
 
+Val Call::list(std::string_view name, size_t position) const {
+  if (!(*this)[position]) return has(name) ? integer_list(integers(name)) : Val();
+  return reshape(cast((*this)[position], DType::I64), {fixed((*this)[position].count(), "the length of a list")});
+}
+
 DType Call::element(std::string_view name, DType fallback) const {
   return integer(name, 0) == 0 ? fallback : element_type(integer(name));
 }

@@ -39,6 +39,8 @@ class Call {
   [[nodiscard]] Shape integers(std::string_view name, const Shape& fallback = {}) const;
   /// A list that was an attribute in early opsets and is an input in later ones.
   [[nodiscard]] Shape integers_or_input(std::string_view name, size_t position, const Shape& fallback = {}) const;
+  /// The same as a tensor, which may be known only at run time. Nothing if the node has neither.
+  [[nodiscard]] Val list(std::string_view name, size_t position) const;
   /// The element type that an attribute names.
   [[nodiscard]] DType element(std::string_view name, DType fallback) const;
 

@@ -32,7 +32,7 @@ void Scope::lower(const NodeDef& node) {
   for (const std::string& name : node.inputs) inputs.push_back(name.empty() ? Val() : *find(name));
   const Call call(node, std::move(inputs), *this);
   const Operator& definition = operator_for(node);
-  Emitter::current().begin_node(node.name);
+  Emitter::current().begin_node(node.name, node.type);
   try {
     const Vals results = definition.one ? Vals{definition.one(call)} : definition.several(call);
     for (size_t i = 0; i < node.outputs.size(); ++i) {
@@ -43,6 +43,9 @@ void Scope::lower(const NodeDef& node) {
     }
   } catch (const Error& error) {
     fail("In {}: {}", node.label(), error.what());
+  } catch (NeedsNumber& need) {
+    if (need.node.empty()) need.node = node.label();
+    throw;
   }
 }
 

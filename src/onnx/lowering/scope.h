@@ -15,14 +15,13 @@ class Scope {
 
   /// Lowers every node, and gives the graph's outputs.
   Vals lower_all();
-  /// Defines the node's outputs, or throws and defines none.
+
+ private:
   void lower(const NodeDef& node);
   /// Frees the values that no node after this one reads.
   void release_inputs(const NodeDef& node);
-  /// Null for the output of a node that has not been lowered.
   [[nodiscard]] const Val* find(const std::string& name) const;
 
- private:
   const GraphDef& graph_;
   const Scope* outer_;
   std::unordered_map<std::string_view, Val> values_;

@@ -1,10 +1,21 @@
 #include "onnx/lowering/val.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "onnx/lowering/emitter.h"
 
 namespace pn::importer {
+namespace {
+
+void require_relation(const Size& a, Condition::Relation relation, const Size& b, std::string_view what) {
+  Condition condition{a, relation, b, std::string(what)};
+  if (condition.always_holds()) return;
+  require(!condition.never_holds(), what);
+  Emitter::current().add_condition(std::move(condition));
+}
+
+}  // namespace
 
 Val::Val() = default;
 Val::Val(const Val& other) = default;
@@ -24,6 +35,21 @@ Val Val::sequence(Vals items) {
   return value;
 }
 
+Val Val::of_sizes(const Sizes& elements, const Shape& shape, DType type) {
+  if (elements.are_numbers()) return Tensor::from_integers(shape, elements.numbers()).converted(type);
+  Val value;
+  value.state_ = std::make_shared<State>(State{.type = type, .shape = shape});
+  Size low = elements[0];
+  Size high = elements[0];
+  for (const Size& size : elements) {
+    value.state_->elements.push_back(Element::of(size));
+    low = elements.size() == 1 ? size : std::min(low.low(), size.low());
+    high = elements.size() == 1 ? size : std::max(high.high(), size.high());
+  }
+  value.state_->bounds = {low, high};
+  return value;
+}
+
 Val::State& Val::state() const {
   require(state_ != nullptr, "an input that it was not given");
   require(!state_->items, "a tensor where it was given a sequence");
@@ -39,7 +65,7 @@ const Vals& Val::items() const {
 
 DType Val::type() const { return state().type; }
 
-const Shape& Val::shape() const { return state().shape; }
+const Sizes& Val::shape() const { return state().shape; }
 
 int64_t Val::axis(int64_t position) const {
   if (position < -rank() || position >= rank())
@@ -56,7 +82,7 @@ bool Val::is_constant() const { return state().constant.has_value(); }
 
 const Tensor& Val::tensor() const {
   const std::optional<Tensor>& constant = state().constant;
-  if (!constant) throw NeedsData{"has a shape or a setting that is known only at run time"};
+  if (!constant) unsupported("This setting, where it is known only at run time,");
   return *constant;
 }
 
@@ -70,9 +96,36 @@ double Val::real() const {
   return tensor().real(0);
 }
 
+std::optional<Size> Val::known_size(int64_t index) const {
+  if (!is_constant() && !is_small(shape())) return std::nullopt;
+  const std::optional<Formula> formula = Emitter::current().element_of(*this, index).formula;
+  return formula && formula->is_whole() ? std::optional(formula->numerator) : std::nullopt;
+}
+
+Size Val::size(const std::optional<Size>& limit) const {
+  require(count() == 1, "a single number where it was given a list");
+  return sizes(limit)[0];
+}
+
+Sizes Val::sizes(const std::optional<Size>& limit) const {
+  if (is_constant()) return integers();
+  const Val whole = is_float(type()) ? cast(*this, DType::I64) : *this;
+  Sizes all(table_size({fixed(count(), "the length of a list of sizes")}));
+  for (int64_t i = 0; i < std::ssize(all); ++i) all[i] = Emitter::current().measure(whole, i, limit);
+  return all;
+}
+
+const std::optional<op::Count>& Val::progression() const { return state().progression; }
+
+const Val& Val::repeated() const { return state().repeated; }
+
 Vals emit_all(const Op& op, const Vals& operands) { return Emitter::current().emit(op, operands); }
 
 Val emit(const Op& op, const Vals& operands) { return emit_all(op, operands)[0]; }
+
+Val emit_fitting(const Op& op, const Vals& operands) {
+  return Emitter::current().emit(op, operands, Emitter::Check::No)[0];
+}
 
 void end_of_step() { Emitter::current().end_of_step(); }
 
@@ -93,6 +146,9 @@ Val apply(Fn function, std::initializer_list<Operand> operands) {
     if (!operand.is_number) inputs.push_back(operand.tensor);
   }
   expr.apply(function, read[0], read[1], read[2]);
+  for (Val& input : inputs) {
+    for (const Val& other : inputs) input = ready_to_broadcast(input, other.shape());
+  }
   return emit(op::Map{std::move(expr)}, inputs);
 }
 
@@ -106,8 +162,53 @@ Val cast(const Val& x, DType type) {
   return emit(op::Map{std::move(expr)}, {x});
 }
 
+Val as_data(const Size& size, DType type) { return cast(Val::of_sizes({size}, {}), type); }
+
+Operand amount(const Size& size, DType type, double factor, double offset) {
+  if (size.is_number()) return static_cast<double>(size.number()) * factor + offset;
+  const Val scaled = factor == 1 ? as_data(size, type) : as_data(size, type) * factor;
+  return offset == 0 ? scaled : scaled + offset;
+}
+
+Val ready_to_broadcast(const Val& x, const Sizes& other) {
+  if (x.shape().are_numbers()) return x;
+  Sizes shape = x.shape();
+  auto facing = other.rbegin();
+  for (auto own = shape.rbegin(); own != shape.rend() && facing != other.rend(); ++own, ++facing) {
+    if (own->is_number() || own->low() > 1 || *facing == 1) continue;
+    if (!surely_less(*own, *facing) && !(*facing == 0 && own->low() == 1)) continue;
+    require_equal(*own, 1, "an extent of 1 to broadcast");
+    *own = 1;
+  }
+  return shape == x.shape() ? x : emit_fitting(op::Reshape{shape}, {x});
+}
+
 void require(bool holds, std::string_view what) {
   if (!holds) fail("It needs {}.", what);
+}
+
+void require_equal(const Size& a, const Size& b, std::string_view what) {
+  require_relation(a, Condition::Relation::Equal, b, what);
+}
+
+void require_equal(const Sizes& a, const Sizes& b, std::string_view what) {
+  require(a.size() == b.size(), what);
+  for (size_t axis = 0; axis < a.size(); ++axis) require_equal(a[axis], b[axis], what);
+}
+
+void require_at_most(const Size& a, const Size& b, std::string_view what) {
+  require_relation(a, Condition::Relation::AtMost, b, what);
+}
+
+int64_t fixed(const Size& size, std::string_view what) {
+  if (!size.is_number()) throw NeedsNumber{size, std::string(what)};
+  return size.number();
+}
+
+Shape fixed(const Sizes& sizes, std::string_view what) {
+  Shape numbers;
+  for (const Size& size : sizes) numbers.push_back(fixed(size, what));
+  return numbers;
 }
 
 void unsupported(std::string_view what) { fail("{} is not supported; docs/operators.md lists what is.", what); }

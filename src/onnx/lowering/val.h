@@ -8,15 +8,18 @@
 
 namespace pn::importer {
 
-/// Thrown where a lowering needs what is known only at run time. The node then moves to the host tail.
-struct NeedsData {
-  std::string why;  // Continues "node 'x' (Op) ".
+/// Thrown where a lowering needs a size to be a number. It is no Error, since lower_over() then makes it one.
+struct NeedsNumber {
+  Size size;
+  std::string what;  // Such as "the width of a head".
+  std::string node;
 };
 
 class Val;
 using Vals = std::vector<Val>;
 
-/// A tensor with a static shape, a sequence of them, or nothing: an optional input that was left out.
+/// A tensor, a sequence of them, or nothing: an optional input that was left out. The elements of a small tensor may
+/// be sizes, which become data only if a node reads them.
 class Val {
  public:
   Val();
@@ -25,27 +28,41 @@ class Val {
   Val& operator=(const Val& other);
   ~Val();
   static Val sequence(Vals items);
+  /// An integer or bool tensor of these sizes: a constant if they are numbers.
+  static Val of_sizes(const Sizes& elements, const Shape& shape, DType type = DType::I64);
 
   explicit operator bool() const { return state_ != nullptr; }
+  [[nodiscard]] bool is(const Val& other) const { return state_ == other.state_; }
   [[nodiscard]] bool is_sequence() const;
   [[nodiscard]] const Vals& items() const;
 
   [[nodiscard]] DType type() const;
-  [[nodiscard]] const Shape& shape() const;
+  [[nodiscard]] const Sizes& shape() const;
   [[nodiscard]] int64_t rank() const { return std::ssize(shape()); }
-  [[nodiscard]] int64_t count() const { return element_count(shape()); }
+  [[nodiscard]] Size count() const { return shape().count(); }
   /// Counts a negative axis from the end. Throws Error if there is no such axis.
   [[nodiscard]] int64_t axis(int64_t position) const;
-  [[nodiscard]] int64_t dim(int64_t position) const { return shape()[axis(position)]; }
+  [[nodiscard]] Size dim(int64_t position) const { return shape()[axis(position)]; }
   /// Throws Error unless it has this rank.
   const Val& of_rank(int64_t wanted) const;
 
   [[nodiscard]] bool is_constant() const;
-  /// These throw NeedsData unless it is constant. The last two want exactly one element.
+  /// These throw Error unless it is constant. The last two want exactly one element.
   [[nodiscard]] const Tensor& tensor() const;
   [[nodiscard]] Shape integers() const { return tensor().integers(); }
   [[nodiscard]] int64_t integer() const;
   [[nodiscard]] double real() const;
+
+  /// An element of a small tensor, if it is a whole number that follows from sizes and constants.
+  [[nodiscard]] std::optional<Size> known_size(int64_t index = 0) const;
+  /// The only element. If it is not known it is measured, and a run fails where it is negative or above `limit`.
+  [[nodiscard]] Size size(const std::optional<Size>& limit = {}) const;
+  /// Every element, likewise.
+  [[nodiscard]] Sizes sizes(const std::optional<Size>& limit = {}) const;
+  /// Where the shape is open: the elements in row-major order if they are evenly spaced, and the tensor that this one
+  /// is a Broadcast of, if any.
+  [[nodiscard]] const std::optional<op::Count>& progression() const;
+  [[nodiscard]] const Val& repeated() const;
 
  private:
   friend class Emitter;
@@ -65,14 +82,29 @@ struct Operand {
 
 Val emit(const Op& op, const Vals& operands);
 Vals emit_all(const Op& op, const Vals& operands);
+/// For a primitive whose open sizes fit by construction, which may be too hard to prove: it adds no conditions.
+Val emit_fitting(const Op& op, const Vals& operands);
 /// The element-wise steps of one ONNX node merge into one Map where they have one shape.
 Val apply(Fn function, std::initializer_list<Operand> operands);
 Val cast(const Val& x, DType type);
+/// A scalar.
+Val as_data(const Size& size, DType type = DType::I64);
+/// size * factor + offset, to compute with tensors of `type`.
+Operand amount(const Size& size, DType type = DType::I64, double factor = 1, double offset = 0);
+/// `x`, ready to broadcast against `other`. An open extent must equal the other one, or be 1 where it cannot.
+Val ready_to_broadcast(const Val& x, const Sizes& other);
 /// Keeps later steps from merging with those so far, which would compute a value with several readers again.
 void end_of_step();
 
 /// Throws Error for a node that breaks ONNX's rules. `what` continues "It needs ".
 void require(bool holds, std::string_view what);
+/// Likewise. What cannot be proved becomes a condition of the graph.
+void require_equal(const Size& a, const Size& b, std::string_view what);
+void require_equal(const Sizes& a, const Sizes& b, std::string_view what);
+void require_at_most(const Size& a, const Size& b, std::string_view what);
+/// Throws NeedsNumber unless it is one.
+int64_t fixed(const Size& size, std::string_view what);
+Shape fixed(const Sizes& sizes, std::string_view what);
 /// Throws Error for a valid node that cannot be lowered.
 [[noreturn]] void unsupported(std::string_view what);
 /// The number of entries of a table that a lowering is about to fill. Throws Error if it is absurd.

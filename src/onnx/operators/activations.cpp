@@ -30,9 +30,15 @@ Val lower_prelu(const Call& call) {
 }
 
 Vals lower_dropout(const Call& call) {
-  if (call[2] && call[2].integer() != 0 && (!call[1] || call[1].real() != 0)) unsupported("Dropout in training mode");
-  if (!call.wants(1)) return {call[0]};
-  return {call[0], full(call[0].shape(), 1, call.opset() < 10 ? call[0].type() : DType::Bool)};
+  Val y = call[0];
+  if (call[2]) {
+    Val is_idle = apply(Fn::Not, reshape(call[2], {}));
+    if (call[1]) is_idle = is_idle | equal(reshape(call[1], {}), 0);
+    if (is_idle.is_constant() && is_idle.integer() == 0) unsupported("Dropout in training mode");
+    y = guarded(y, is_idle);
+  }
+  if (!call.wants(1)) return {y};
+  return {y, full(y.shape(), 1, call.opset() < 10 ? y.type() : DType::Bool)};
 }
 
 /// Before opset 13 the axis and all after it count as one.

@@ -70,15 +70,6 @@ Val converted(const Call& call, DType type) {
   return cast(x, type);
 }
 
-Val lower_bit_cast(const Call& call) {
-  const Val& x = call[0];
-  const DType type = element_type(call.integer("to"));
-  require(size_of(type) == size_of(x.type()), "two types of one size");
-  if (type == x.type() || (!is_float(type) && !is_float(x.type()))) return cast(x, type);
-  if (!x.is_constant()) throw NeedsData{"reinterprets the bits of floats"};
-  return Tensor(type, x.shape(), x.tensor().storage());
-}
-
 const Family kArithmetic{
     "Arithmetic and logic",
     {
@@ -91,7 +82,6 @@ const Family kArithmetic{
         {"Asinh", "", unary<Fn::Asinh>},
         {"Atan", "", unary<Fn::Atan>},
         {"Atanh", "", unary<Fn::Atanh>},
-        {"BitCast", "to", lower_bit_cast, "On the host, to or from a float."},
         {"BitShift", "direction", lower_bit_shift},
         {"BitwiseAnd", "", binary<Fn::And>},
         {"BitwiseNot", "", unary<Fn::Not>},

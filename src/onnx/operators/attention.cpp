@@ -2,39 +2,46 @@
 #include <cmath>
 
 #include "onnx/lowering/operator.h"
+#include "onnx/lowering/region.h"
 
 namespace pn::importer {
 namespace {
 
 /// [B, S, H * D] to [B, H, S, D]. What has four axes is already so.
-Val split_heads(const Val& x, int64_t heads) {
+Val split_heads(const Val& x, const Size& heads) {
   if (x.rank() == 4) return x;
-  require(x.rank() == 3 && heads > 0 && x.dim(2) % heads == 0, "a head count that divides its inputs' last axis");
+  constexpr std::string_view kWhat = "a head count that divides its inputs' last axis";
+  require(x.rank() == 3 && heads.high() > 0, kWhat);
+  require_equal(x.dim(2) % heads, 0, kWhat);
   return move_axis(reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2) / heads}), 2, 1);
 }
 
 Val merge_heads(const Val& x) { return reshape(move_axis(x, 1, 2), {x.dim(0), x.dim(2), x.dim(1) * x.dim(3)}); }
 
 /// Each head serves a run of `heads`.
-Val shared_heads(const Val& x, int64_t heads) {
-  require(x.dim(1) > 0 && heads % x.dim(1) == 0, "a count of query heads that its key heads divide");
+Val shared_heads(const Val& x, const Size& heads) {
+  require_equal(heads % x.dim(1), 0, "a count of query heads that its key heads divide");
   if (x.dim(1) == heads) return x;
   const Val lifted = unsqueeze(x, 2);
   return reshape(broadcast(lifted, with_dim(lifted, 2, heads / x.dim(1))), with_dim(x, 1, heads));
 }
 
+double default_scale(const Val& heads) {
+  return 1 / std::sqrt(static_cast<double>(fixed(heads.dim(3), "the width of a head")));
+}
+
 double score_scale(const Call& call, const Val& query) {
-  return call.has("scale") ? call.real("scale", 0) : 1 / std::sqrt(static_cast<double>(query.dim(3)));
+  return call.has("scale") ? call.real("scale", 0) : default_scale(query);
 }
 
 /// What the mask, causality, the window and the key lengths add to the scores; nothing if there are none.
-Val attention_bias(const Call& call, const Val& query, int64_t keys) {
+Val attention_bias(const Call& call, const Val& query, const Size& keys) {
   Val bias;
   const auto allow_only = [&](const Val& allowed) {
     bias = where(allowed, bias ? bias : scalar(0, query.type()), -HUGE_VAL);
   };
   if (const Val& mask = call[3]) {
-    const int64_t missing = std::max<int64_t>(keys - mask.dim(-1), 0);
+    const Size missing = surely_at_most(mask.dim(-1), keys) ? keys - mask.dim(-1) : 0;
     if (mask.type() == DType::Bool) {
       allow_only(pad_axis(mask, -1, 0, missing));
     } else {
@@ -46,8 +53,7 @@ Val attention_bias(const Call& call, const Val& query, int64_t keys) {
   const int64_t left = call.size("left_window_size", -1, -1);
   const int64_t right = call.flag("is_causal") ? 0 : call.size("right_window_size", -1, -1);
   if (left < 0 && right < 0) return bias;
-  const Val first = lengths ? lengths - static_cast<double>(query.dim(2))
-                            : scalar(static_cast<double>(call[4] ? call[4].dim(2) : 0), DType::I64);
+  const Val first = lengths ? lengths - amount(query.dim(2)) : as_data(call[4] ? call[4].dim(2) : 0);
   const Val position = first + unsqueeze(arange(query.dim(2)), 1);
   if (left >= 0) allow_only(arange(keys) >= position - static_cast<double>(left));
   if (right >= 0) allow_only(arange(keys) <= position + static_cast<double>(right));
@@ -72,17 +78,19 @@ Vals lower_attention(const Call& call) {
   const Val keys = shared_heads(results[1], query.dim(1));
   const Val values = shared_heads(results[2], query.dim(1));
   const Val bias = attention_bias(call, query, keys.dim(2));
+  // Causality alone always leaves the first key.
+  const Val blinding = call[3] || call[6] || call.integer("left_window_size", -1) >= 0 ? bias : Val();
   const double cap = call.real("softcap", 0);
   Val y;
   if (cap <= 0 && !call.wants(3)) {
     const op::Attention attention{score_scale(call, query)};
     y = without_blind_rows(bias ? emit(attention, {query, keys, values, bias}) : emit(attention, {query, keys, values}),
-                           bias);
+                           blinding);
   } else {
     Vals stages{matmul(query, transposed(keys)) * score_scale(call, query)};
     stages.push_back(cap > 0 ? apply(Fn::Tanh, stages[0] / cap) * cap : stages[0]);
     stages.push_back(bias ? stages[1] + bias : stages[1]);
-    stages.push_back(without_blind_rows(emit(op::Softmax{3}, {stages[2]}), bias));
+    stages.push_back(without_blind_rows(emit(op::Softmax{3}, {stages[2]}), blinding));
     const size_t shown = call.integer("qk_matmul_output_mode", 0);
     require(shown < stages.size(), "a qk_matmul_output_mode from 0 to 3");
     results.push_back(stages[shown]);
@@ -111,37 +119,41 @@ Vals lower_linear_attention(const Call& call) {
   const auto rule = call.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
   const int64_t key_heads = call.size("kv_num_heads", 0);
   const int64_t heads = std::max(key_heads, call.size("v_num_heads", 0, 0));
-  const auto headed = [](const Val& x, int64_t count) { return split_heads(cast(x.of_rank(3), DType::F32), count); };
+  const auto headed = [](const Val& x, const Size& count) {
+    return split_heads(cast(x.of_rank(3), DType::F32), count);
+  };
   Val query = headed(call[0], call.size("q_num_heads", 0));
-  query = shared_heads(query, std::max(heads, query.dim(1)));
+  query = shared_heads(query, greatest(heads, query.dim(1)));
   const Val keys = shared_heads(headed(call[1], key_heads), heads);
   const Val values = headed(call[2], heads);
   const Val decay = rule.starts_with("gated") ? apply(Fn::Exp, headed(call[4], heads)) : Val();
   const Val beta = rule.ends_with("delta") ? headed(call[5], call[5].dim(2)) : Val();
   const DType state_type = call[3] ? call[3].type() : call[0].type();
-  Val state =
+  const Val first_state =
       call[3] ? cast(call[3], DType::F32) : full({query.dim(0), heads, keys.dim(3), values.dim(3)}, 0, DType::F32);
 
-  Vals outputs{Tensor(DType::F32, {query.dim(0), query.dim(1), 0, values.dim(3)})};
-  Vals states{Tensor(DType::F32, joined({query.dim(0), 0}, part_of(state.shape(), 1)))};
-  for (int64_t time = 0; time < table_size({query.dim(2)}); ++time) {
-    const auto now = [&](const Val& x) { return slice(x, 2, time, 1); };
-    if (decay) state = state * transposed(now(decay));
+  const auto step = [&](const Val& time, const Vals& before) {
+    const auto now = [&](const Val& x) { return gather(x, 2, unsqueeze(time, 0)); };
+    Val state = decay ? before[0] * transposed(now(decay)) : before[0];
     const Val written = beta ? now(beta) * (now(values) - matmul(now(keys), state)) : now(values);
     state = state + transposed(now(keys)) * written;
     end_of_step();
-    if (call.wants(2)) states.push_back(unsqueeze(state, 1));
-    outputs.push_back(matmul(now(query), shared_heads(state, query.dim(1))));
-  }
-  const double scale =
-      call.real("scale", 0) != 0 ? call.real("scale", 0) : 1 / std::sqrt(static_cast<double>(keys.dim(3)));
-  return {cast(merge_heads(concat(outputs, 2) * scale), call[0].type()), cast(state, state_type),
-          cast(concat(states, 1), state_type)};
+    Vals results{state, squeeze(matmul(now(query), shared_heads(state, query.dim(1))), 2)};
+    if (call.wants(2)) results.push_back(state);
+    return results;
+  };
+  const Vals results = query.dim(2) != 0
+                           ? iterate(query.dim(2), {first_state}, step)
+                           : Vals{first_state, move_axis(full(with_dim(query, 3, values.dim(3)), 0, DType::F32), 2, 0),
+                                  full(joined({0}, first_state.shape()), 0, DType::F32)};
+  const double scale = call.real("scale", 0) != 0 ? call.real("scale", 0) : default_scale(keys);
+  return {cast(merge_heads(move_axis(results[1], 0, 2) * scale), call[0].type()), cast(results[0], state_type),
+          call.wants(2) ? cast(move_axis(results[2], 0, 1), state_type) : Val()};
 }
 
 Val lower_rotary_embedding(const Call& call) {
   const Val x = split_heads(call[0], call.integer("num_heads", 0));
-  const int64_t turned = call.integer("rotary_embedding_dim", 0) != 0 ? call.size("rotary_embedding_dim", 0) : x.dim(3);
+  const Size turned = call.integer("rotary_embedding_dim", 0) != 0 ? call.size("rotary_embedding_dim", 0) : x.dim(3);
   const auto cache = [&](const Val& all) { return unsqueeze(call[3] ? gather(all, 0, call[3]) : all, 1); };
   const Val cosine = cache(call[1]);
   const Val sine = cache(call[2]);
@@ -162,7 +174,7 @@ const Family kAttention{
          "softmax_precision",
          lower_attention},
         {"LinearAttention", "chunk_size kv_num_heads q_num_heads scale update_rule v_num_heads", lower_linear_attention,
-         "Unrolled."},
+         "Step by step."},
         {"RotaryEmbedding", "interleaved num_heads rotary_embedding_dim", lower_rotary_embedding},
         {"ai.onnx.preview::FlexAttention", "prob_mod scale score_mod softmax_precision", lower_flex_attention},
     }};

@@ -1,7 +1,6 @@
-// Operators that make tensors from attributes and shapes. Shapes are static, so nearly all of these fold.
-#include <cmath>
-
+// Operators that make tensors from attributes and shapes.
 #include "onnx/lowering/operator.h"
+#include "onnx/lowering/positions.h"
 
 namespace pn::importer {
 namespace {
@@ -20,17 +19,31 @@ Val lower_constant(const Call& call) {
 
 Val lower_constant_of_shape(const Call& call) {
   const Val value = call.has("value") ? reshape(lower_constant(call), {}) : scalar(0, DType::F32);
-  return broadcast(value, call[0].integers());
+  return broadcast(value, call[0].sizes());
+}
+
+Size range_length(const Val& start, const Val& end, const Val& step) {
+  if (!is_float(step.type()) && step.is_constant()) {
+    const auto whole = [](const Val& x) { return cast(x, DType::I64); };
+    const Val span = start.known_size() == Size(0) ? whole(end) : whole(end) - whole(start);
+    const int64_t stride = step.integer();
+    return size_or_zero(stride == 1 ? span : (span + as_data(stride - (stride > 0 ? 1 : -1))) / whole(step));
+  }
+  const auto real = [](const Val& x) { return cast(x, DType::F64); };
+  return size_or_zero(cast(apply(Fn::Ceil, (real(end) - real(start)) / real(step)), DType::I64));
 }
 
 Val lower_range(const Call& call) {
   const DType type = call[0].type();
-  require(call[2].real() != 0, "a step that is not zero");
-  const double steps = std::ceil((call[1].real() - call[0].real()) / call[2].real());
-  require(steps <= static_cast<double>(kMaxElements), "a finite range");
-  const auto count = static_cast<int64_t>(std::max(steps, 0.0));
+  const Val start = reshape(call[0], {});
+  const Val step = reshape(call[2], {});
+  require(!step.is_constant() || step.real() != 0, "a step that is not zero");
+  const Size count = range_length(start, reshape(call[1], {}), step);
+  require(count.low() <= kMaxElements, "a finite range");
+  if (count.is_number()) table_size({count.number()});
+  if (start.known_size() && step.known_size()) return cast(emit(op::Count{start.size(), step.size(), count}, {}), type);
   const DType wide = is_float(type) ? computing_type(type) : type;
-  return cast(arange(count, wide) * cast(reshape(call[2], {}), wide) + cast(reshape(call[0], {}), wide), type);
+  return cast(arange(count, wide) * cast(step, wide) + cast(start, wide), type);
 }
 
 /// The column minus the row, for the last two axes.
@@ -48,16 +61,16 @@ Val lower_trilu(const Call& call) {
 }
 
 Val lower_one_hot(const Call& call) {
-  const int64_t depth = call[1].integer();
+  const Size depth = call[1].size();
   Val indices = unsqueeze(cast(call[0], DType::I64), call.integer("axis", -1));
   const Val classes = along(arange(depth), indices.axis(call.integer("axis", -1)), indices.rank());
-  indices = where(indices < 0, indices + static_cast<double>(depth), indices);
+  indices = where(indices < 0, indices + amount(depth), indices);
   const Val values = reshape(call[2], {2});
   return where(equal(indices, classes), element(values, 0, 1), element(values, 0, 0));
 }
 
 Val lower_shape(const Call& call) {
-  return integer_list(part_of(call[0].shape(), call.integer("start", 0), call.integer("end", INT64_MAX)));
+  return size_list(part_of(call[0].shape(), call.integer("start", 0), call.integer("end", INT64_MAX)));
 }
 
 const Family kConstants{
@@ -69,7 +82,7 @@ const Family kConstants{
         {"OneHot", "axis", lower_one_hot},
         {"Range", "stash_type", lower_range},
         {"Shape", "end start", lower_shape},
-        {"Size", "", [](const Call& call) { return Val(Tensor::from_integers({}, {call[0].count()})); }},
+        {"Size", "", [](const Call& call) { return as_data(call[0].count()); }},
         {"Trilu", "upper", lower_trilu},
     }};
 

@@ -31,15 +31,10 @@ Branch speculate(const Call& call, std::string_view name) {
     const Node& node = graph.nodes[id];
     const bool indexes = node.as<op::Gather>() || node.as<op::GatherElements>() || node.as<op::Scatter>();
     if (indexes && !graph[node.inputs[1]].constant) {
-      throw NeedsData{"has a run-time condition that may guard an index"};
+      unsupported("A node that has a run-time condition that may guard an index");
     }
   }
   return branch;
-}
-
-/// Passes `x` on, or stops the run with an index out of range where `allowed` is false.
-Val guarded(const Val& x, const Val& allowed) {
-  return emit(op::Gather{0}, {unsqueeze(x, 0), cast(apply(Fn::Not, allowed), DType::I32)});
 }
 
 /// With a run-time condition, both branches are computed and one is selected.
@@ -50,7 +45,7 @@ Vals lower_if(const Call& call) {
   const Branch otherwise = speculate(call, "else_branch");
   if (!then.error.empty() && !otherwise.error.empty()) throw Error(then.error);
   const auto require_static = [](bool holds) {
-    if (!holds) throw NeedsData{"has a run-time condition and branches of different shapes"};
+    if (!holds) unsupported("A node that has a run-time condition and branches of different shapes");
   };
   Emitter::current().begin_node(call.name());
   Vals results;
@@ -88,7 +83,7 @@ class Iterations {
 
   void run(const Vals& arguments) {
     if (emitter_.compiles() && emitter_.effort() - start_ > kMaxUnrolledEffort)
-      throw NeedsData{"is too long to unroll"};
+      unsupported("A node that is too long to unroll");
     const Vals outputs = call_.run(body_, arguments);
     emitter_.begin_node(call_.name());
     std::copy_n(outputs.begin(), carried_.size(), carried_.begin());
@@ -100,7 +95,7 @@ class Iterations {
     if (reversed) std::ranges::reverse(turns);
     if (!turns.empty()) return stack(turns, axis);
     const Declaration& declared = body_.declared_outputs.at(carried_.size() + position);
-    return move_axis(Tensor(declared.type, joined({0}, declared.shape(0))), 0, axis);
+    return move_axis(Tensor(declared.type, joined(Shape{0}, declared.shape(0))), 0, axis);
   }
 
  private:
@@ -115,7 +110,7 @@ class Iterations {
 Vals lower_loop(const Call& call) {
   require(call[0] || call[1], "a trip count or a condition");
   const auto known = [](const Val& value) {
-    if (!value.is_constant()) throw NeedsData{"has a trip count or a condition that is known only at run time"};
+    if (!value.is_constant()) unsupported("A node that has a trip count or a condition that is known only at run time");
     return value.integer();
   };
   const int64_t limit = call[0] ? known(call[0]) : INT64_MAX;
@@ -140,7 +135,7 @@ Vals scan(const Call& call, const Vals& inputs) {
     const Shape values = call.integers(name);
     return i < values.size() ? values[i] : 0;
   };
-  const int64_t length = inputs[states].dim(setting("scan_input_axes", 0));
+  const int64_t length = fixed(inputs[states].dim(setting("scan_input_axes", 0)), "the length that it scans");
   Iterations loop(call, {inputs.begin(), inputs.begin() + states});
   for (int64_t turn = 0; turn < length; ++turn) {
     Vals arguments = loop.carried();
@@ -163,7 +158,7 @@ Vals lower_scan(const Call& call) {
   if (call.opset() >= 9) return scan(call, call.inputs());
   if (call[0]) unsupported("Scan with sequence_lens");
   std::vector<Vals> batches(call.output_count());
-  for (int64_t batch = 0; batch < table_size({call[1].dim(0)}); ++batch) {
+  for (int64_t batch = 0; batch < table_size({fixed(call[1].dim(0), "its batch")}); ++batch) {
     Vals inputs;
     for (size_t i = 1; i < call.inputs().size(); ++i) inputs.push_back(element(call[i], 0, batch));
     const Vals outputs = scan(call, inputs);

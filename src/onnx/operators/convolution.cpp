@@ -19,48 +19,50 @@ Val lower_conv_transpose(const Call& call) {
   const auto mode = call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
   for (int64_t i = 0; i < axes; ++i) {
     if (!wanted.empty() || mode.starts_with("SAME")) {
-      const int64_t uncropped =
-          (x.dim(i + 2) - 1) * window.strides[i] + window_span(window, part_of(weights.shape(), 2), i);
-      const int64_t total = uncropped + extra[i] - (wanted.empty() ? x.dim(i + 2) * window.strides[i] : wanted[i]);
+      const Size uncropped = (x.dim(i + 2) - 1) * window.strides[i] + window_span(window, kernel_of(weights), i);
+      const int64_t total =
+          fixed(uncropped + extra[i] - (wanted.empty() ? x.dim(i + 2) * window.strides[i] : wanted[i]),
+                "an input that gives a stated output_shape");
       window.pad_before[i] = std::max<int64_t>(mode == "SAME_UPPER" ? total / 2 : total - total / 2, 0);
       window.pad_after[i] = total - window.pad_before[i];
     }
     window.pad_after[i] -= extra[i];
   }
-  return emit(conv,
-              {x, weights, call[2] ? call[2] : full({element_count({weights.dim(1), conv.groups})}, 0, x.type())});
+  return emit(conv, {x, weights, call[2] ? call[2] : full({weights.dim(1) * conv.groups}, 0, x.type())});
 }
 
 /// Adds each block back where it was cut from: a transposed convolution with one unit filter for each place in a block.
 Val lower_col2im(const Call& call) {
   const Val& columns = call[0].of_rank(3);
-  const Shape image = call[1].integers();
+  const Sizes image = call[1].sizes();
   const Shape block = call[2].integers();
-  require(block.size() == image.size() && element_count(image) > 0, "an image and a block of one rank");
+  require(block.size() == image.size() && image.count().high() > 0, "an image and a block of one rank");
   op::Window window = stated_window(call, std::ssize(image));
   const int64_t taps = element_count(block);
-  Shape grid;
+  Sizes grid;
   for (size_t i = 0; i < image.size(); ++i) {
-    const int64_t room = image[i] + window.pad_before[i] + window.pad_after[i] - window_span(window, block, i);
+    const Size room = image[i] + window.pad_before[i] + window.pad_after[i] - window_span(window, block, i);
     grid.push_back(room / window.strides[i] + 1);
-    window.pad_after[i] -= room % window.strides[i];
+    window.pad_after[i] -= room.is_number() ? room.number() % window.strides[i] : window.strides[i] - 1;
   }
   const Val units = cast(equal(arange(taps), unsqueeze(arange(taps), 1)), columns.type());
-  const Val planes =
-      emit(op::ConvTranspose{window}, {reshape(columns, joined({-1, taps}, grid)),
-                                       reshape(units, joined({taps, 1}, block)), full({1}, 0, columns.type())});
-  return reshape(planes, joined({columns.dim(0), -1}, image));
+  const Size channels = columns.dim(1) / taps;
+  Val planes =
+      emit(op::ConvTranspose{window}, {reshape(columns, joined({columns.dim(0) * channels, taps}, grid)),
+                                       reshape(units, joined(Shape{taps, 1}, block)), full({1}, 0, columns.type())});
+  for (int64_t i = 0; i < std::ssize(image); ++i) planes = slice_inside(planes, i + 2, 0, image[i]);
+  return reshape(planes, joined({columns.dim(0), channels}, image));
 }
 
 Vals lower_causal_conv(const Call& call) {
   const Val& x = call[0].of_rank(3);
   const int64_t dilation = call.size("dilation", 1);
-  const int64_t history = element_count({call[1].dim(2) - 1, dilation});
+  const int64_t history = element_count({kernel_of(call[1].of_rank(3))[0] - 1, dilation});
   const Val padded = call[3] ? concat({call[3], x}, 2) : pad_axis(x, 2, history, 0);
   const Val state = slice(padded, 2, x.dim(2), history);
   if (x.count() == 0) return {x, state};
-  const Val y = emit(op::Conv{{{1}, {dilation}, {0}, {0}}, x.dim(1)},
-                     {padded, call[1], call[2] ? call[2] : full({x.dim(1)}, 0, x.type())});
+  const Val y = emit(op::Conv{{{1}, {dilation}, {0}, {0}}, call[1].dim(0).number()},
+                     {padded, call[1], call[2] ? call[2] : full({call[1].dim(0)}, 0, x.type())});
   return {call.choice("activation", {"none", "silu", "swish"}) == "none" ? y : apply(Fn::Silu, y), state};
 }
 

@@ -1,135 +1,107 @@
-// Operators whose output size depends on their input's values. Unless that is constant, they run in the host tail.
-#include <algorithm>
+// Operators whose output size depends on their input's values. Each finds all that it could give, and measures how
+// much of that counts.
 #include <cmath>
 
 #include "onnx/lowering/operator.h"
+#include "onnx/lowering/positions.h"
+#include "onnx/lowering/region.h"
 
 namespace pn::importer {
 namespace {
 
-const Tensor& values_of(const Val& x) {
-  if (!x.is_constant()) throw NeedsData{"has an output whose size depends on data"};
-  return x.tensor();
-}
-
-Shape nonzero_positions(const Val& x) {
-  const Tensor& values = values_of(x);
-  Shape positions;
-  for (int64_t i = 0; i < values.count(); ++i) {
-    if (values.real(i) != 0) positions.push_back(i);
+/// For each axis of `shape`, where these row-major positions lie on it.
+Vals coordinates_in(const Sizes& shape, const Val& positions) {
+  const Sizes strides = shape.strides();
+  Vals coordinates;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Val steps = strides[axis] == 1 ? positions : positions / amount(strides[axis]);
+    coordinates.push_back(axis == 0 ? steps : apply(Fn::Mod, {steps, amount(shape[axis])}));
   }
-  return positions;
+  return coordinates;
 }
 
 Val lower_non_zero(const Call& call) {
-  const Shape positions = nonzero_positions(call[0]);
-  const Shape& shape = call[0].shape();
-  const Shape strides = dense_strides(shape);
-  Shape indices;
-  indices.reserve(shape.size() * positions.size());
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    for (const int64_t position : positions) indices.push_back(position / strides[axis] % shape[axis]);
-  }
-  return Tensor::from_integers({std::ssize(shape), std::ssize(positions)}, indices);
+  const Val positions = nonzero_positions(call[0]);
+  if (call[0].rank() == 0) return full({0, positions.count()}, 0, DType::I64);
+  return stack(coordinates_in(call[0].shape(), positions), 0);
 }
 
 Val lower_compress(const Call& call) {
-  return take(call.has("axis") ? call[0] : reshape(call[0], {-1}), call.integer("axis", 0), nonzero_positions(call[1]));
+  const Val x = call.has("axis") ? call[0] : reshape(call[0], {-1});
+  return gather(x, call.integer("axis", 0), nonzero_positions(call[1]));
 }
+
+/// The positions of a list's elements from the smallest up. It keeps the order of ties, and NaN goes last.
+Val sorting_order(const Val& list) { return emit_all(op::TopK{0, list.dim(0), false}, {list})[1]; }
+
+Val lexical_order(const Val& rows) {
+  Val order = arange(rows.dim(0));
+  if (rows.dim(1) == 0) return order;
+  if (rows.dim(1) == 1) return sorting_order(squeeze(rows, 1));
+  return iterate(rows.dim(1), {order}, [&](const Val& turn, const Vals& state) {
+    const Val column = gather(rows, 1, amount(rows.dim(1) - 1) - turn);
+    return Vals{gather(state[0], 0, sorting_order(gather(column, 0, state[0])))};
+  })[0];
+}
+
+/// The list whose element at order[i] is values[i].
+Val unpermuted(const Val& values, const Val& order) { return emit(op::Scatter{}, {values, order, values}); }
 
 Vals lower_unique(const Call& call) {
   const int64_t axis = call.integer("axis", 0);
-  values_of(call[0]);
   const Val x = call.has("axis") ? call[0] : reshape(call[0], {-1});
-  const Tensor rows = move_axis(x, axis, 0).tensor();
-  const int64_t width = element_count(with_dim(x, axis, 1));
-  const auto less = [&](int64_t a, int64_t b) {
-    if (!is_float(rows.type()) && rows.type() != DType::U64) return rows.integer(a) < rows.integer(b);
-    if (rows.type() == DType::U64) return rows.as<uint64_t>()[a] < rows.as<uint64_t>()[b];
-    return !std::isnan(rows.real(a)) && !(rows.real(a) >= rows.real(b));  // NaN goes last.
-  };
-  const auto row_less = [&](int64_t a, int64_t b) {
-    for (int64_t i = 0; i < width; ++i) {
-      if (less(a * width + i, b * width + i)) return true;
-      if (less(b * width + i, a * width + i)) break;
-    }
-    return false;
-  };
-  Shape order = count_up(x.dim(axis));
-  std::ranges::stable_sort(order, row_less);
-  std::vector<Shape> groups;
-  for (const int64_t row : order) {
-    if (groups.empty() || row_less(groups.back()[0], row)) groups.emplace_back();
-    groups.back().push_back(row);
+  const Size count = x.dim(axis);
+  if (count == 0) return {x, arange(0), arange(0), arange(0)};
+  const Val rows = reshape(move_axis(x.type() == DType::Bool ? cast(x, DType::I32) : x, axis, 0),
+                           {count, with_dim(x, axis, 1).count()});
+  const Val order = lexical_order(rows);
+  const Val places = arange(count);
+  const Val sorted = gather(rows, 0, order);
+  const Val earlier = gather(sorted, 0, maximum(places - 1, 0));
+  Val same = equal(sorted, earlier);
+  if (is_float(x.type())) same = same | (apply(Fn::IsNan, sorted) & apply(Fn::IsNan, earlier));
+  const Val is_first = (squeeze(sum(cast(apply(Fn::Not, same), DType::I32), 1), 1) > 0) | equal(places, 0);
+  const Val starts = nonzero_positions(is_first);
+  Val firsts = gather(order, 0, starts);
+  Val groups = emit(op::Accumulate{}, {cast(is_first, DType::I64)}) - 1;
+  Val counts = slice_inside(concat({starts, size_list({count})}, 0), 0, 1, starts.count()) - starts;
+  if (!call.flag("sorted", true)) {
+    const Val by_appearance = sorting_order(firsts);
+    firsts = gather(firsts, 0, by_appearance);
+    counts = gather(counts, 0, by_appearance);
+    groups = gather(unpermuted(arange(starts.count()), by_appearance), 0, groups);
   }
-  if (!call.flag("sorted", true)) std::ranges::sort(groups);
-  Shape firsts;
-  Shape counts;
-  Shape inverse(order.size());
-  for (const Shape& group : groups) {
-    for (const int64_t row : group) inverse[row] = std::ssize(firsts);
-    firsts.push_back(group[0]);
-    counts.push_back(std::ssize(group));
-  }
-  return {take(x, axis, firsts), integer_list(firsts), integer_list(inverse), integer_list(counts)};
+  return {gather(x, axis, firsts), firsts, unpermuted(groups, order), counts};
 }
 
-struct Rectangle {
-  float low[2], high[2];
-
-  Rectangle(const float* box, bool centred) {
-    for (int i = 0; i < 2; ++i) {
-      low[i] = centred ? box[i] - box[i + 2] / 2 : std::min(box[i], box[i + 2]);
-      high[i] = centred ? box[i] + box[i + 2] / 2 : std::max(box[i], box[i + 2]);
-    }
-  }
-  [[nodiscard]] float area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
-  [[nodiscard]] float overlap(const Rectangle& other) const {
-    float shared = 1;
-    for (int i = 0; i < 2; ++i)
-      shared *= std::max(std::min(high[i], other.high[i]) - std::max(low[i], other.low[i]), 0.0F);
-    return shared > 0 ? shared / (area() + other.area() - shared) : 0;
-  }
-};
-
 Val lower_non_max_suppression(const Call& call) {
-  const Tensor boxes = values_of(call[0].of_rank(3)).converted(DType::F32);
-  const Tensor scores = values_of(call[1].of_rank(3)).converted(DType::F32);
-  const int64_t classes = call[1].dim(1);
-  const int64_t count = call[1].dim(2);
-  require(boxes.shape() == Shape{call[1].dim(0), count, 4}, "four coordinates for each scored box");
-  const int64_t limit = call[2] ? call[2].integer() : 0;
-  const double most_overlap = call[3] ? call[3].real() : 0;
-  const double threshold = call[4] ? call[4].real() : -HUGE_VAL;
-  const bool centred = call.flag("center_point_box");
-
-  Shape selected;
-  for (int64_t row = 0; row * count < scores.count(); ++row) {
-    const float* score = scores.as<float>().data() + row * count;
-    Shape candidates;
-    for (int64_t box = 0; box < count; ++box) {
-      if (score[box] > threshold) candidates.push_back(box);
-    }
-    std::ranges::stable_sort(candidates, [&](int64_t a, int64_t b) { return score[a] > score[b]; });
-    std::vector<Rectangle> kept;
-    for (const int64_t box : candidates) {
-      if (std::ssize(kept) >= limit) break;
-      const Rectangle next(boxes.as<float>().data() + (row / classes * count + box) * 4, centred);
-      if (std::ranges::any_of(kept, [&](const Rectangle& better) { return better.overlap(next) > most_overlap; }))
-        continue;
-      kept.push_back(next);
-      selected.insert(selected.end(), {row / classes, row % classes, box});
-    }
-  }
-  return reshape(integer_list(selected), {-1, 3});
+  const Val boxes = cast(call[0].of_rank(3), DType::F32);
+  const Val scores = cast(call[1].of_rank(3), DType::F32);
+  require_equal(boxes.shape(), {scores.dim(0), scores.dim(2), 4}, "four coordinates for each scored box");
+  const Val a = slice(boxes, 2, 0, 2);
+  const Val b = slice(boxes, 2, 2, 2);
+  const Val corners =
+      concat(call.flag("center_point_box") ? Vals{a - b / 2, a + b / 2} : Vals{minimum(a, b), maximum(a, b)}, 2);
+  const auto setting = [&](size_t input, double fallback, DType type) {
+    return call[input] && call[input].count() != 0 ? cast(reshape(call[input], {}), type) : scalar(fallback, type);
+  };
+  const Val most = setting(2, 0, DType::I64);
+  const Size limit = most.known_size() ? least(greatest(most.size(), 0), scores.dim(2))
+                                       : size_or_zero(minimum(most, amount(scores.dim(2))), scores.dim(2));
+  const Val picks = emit_fitting(op::PickBoxes{limit},
+                                 {corners, scores, setting(3, 0, DType::F32), setting(4, -HUGE_VAL, DType::F32)});
+  const Val positions = nonzero_positions(picks >= 0);
+  Vals columns = coordinates_in(picks.shape(), positions);
+  columns[2] = gather(reshape(picks, {picks.count()}), 0, positions);
+  return stack(columns, 1);
 }
 
 const Family kDataDependent{"Data-dependent sizes",
                             {
-                                {"Compress", "axis", lower_compress, "On the host, unless the condition is constant."},
-                                {"NonMaxSuppression", "center_point_box", lower_non_max_suppression, "On the host."},
-                                {"NonZero", "", lower_non_zero, "On the host."},
-                                {"Unique", "axis sorted", lower_unique, "On the host."},
+                                {"Compress", "axis", lower_compress},
+                                {"NonMaxSuppression", "center_point_box", lower_non_max_suppression},
+                                {"NonZero", "", lower_non_zero},
+                                {"Unique", "axis sorted", lower_unique},
                             }};
 
 }  // namespace

@@ -13,8 +13,8 @@ struct Term {
 
   [[nodiscard]] bool has(char letter) const { return letters.find(letter) != std::string::npos; }
   [[nodiscard]] int64_t axis(char letter) const { return static_cast<int64_t>(letters.find(letter)); }
-  [[nodiscard]] Shape extents(const std::string& wanted) const {
-    Shape shape;
+  [[nodiscard]] Sizes extents(const std::string& wanted) const {
+    Sizes shape;
     for (const char letter : wanted) shape.push_back(value.dim(axis(letter)));
     return shape;
   }
@@ -44,11 +44,13 @@ Term without_repeats(Term term) {
     const char letter = term.letters[second];
     const int64_t first = term.axis(letter);
     if (first == second) continue;
-    const int64_t extent = term.value.dim(first);
-    require(term.value.dim(second) == extent, "equal extents for a repeated letter");
+    const Size extent = term.value.dim(first);
+    require_equal(term.value.dim(second), extent, "equal extents for a repeated letter");
     const Val square = move_axis(move_axis(term.value, second, -1), first, -1);
     const Val flat = reshape(square, joined(part_of(square.shape(), 0, -2), {extent * extent}));
-    term.value = move_axis(slice(flat, -1, 0, extent, extent + 1), -1, first);
+    const Val diagonal = extent.is_number() ? slice(flat, -1, 0, extent, extent.number() + 1)
+                                            : gather(flat, -1, emit(op::Count{0, extent + 1, extent}, {}));
+    term.value = move_axis(diagonal, -1, first);
     term.letters.erase(second, 1);
   }
   return term;
@@ -72,7 +74,7 @@ Term contract(Term a, Term b, const std::string& needed) {
   std::string columns;
   for (const char letter : a.letters) (!b.has(letter) ? rows : is_needed(letter) ? batch : depth) += letter;
   for (const char letter : b.letters) columns += a.has(letter) ? "" : std::string(1, letter);
-  require(a.extents(batch + depth) == b.extents(batch + depth), "one extent for each letter");
+  require_equal(a.extents(batch + depth), b.extents(batch + depth), "one extent for each letter");
   const auto matrices = [&](const Term& term, const std::string& down, const std::string& across) {
     return reshape(
         term.ordered(batch + down + across),

@@ -28,45 +28,45 @@ Val scattered(const Call& call, int64_t axis, const Val& data, const Val& indice
 
 /// Turns the tuples on the last axis of `indices` into row-major positions in `extents`. A tuple that is out of range
 /// gives a position that is too, so that the primitive reports it.
-Val flat_positions(const Val& indices, const Shape& extents) {
+Val flat_positions(const Val& indices, const Sizes& extents) {
   if (extents.size() == 1) return squeeze(indices, -1);
   Vals parts;
   for (int64_t i = 0; i < std::ssize(extents); ++i) parts.push_back(cast(element(indices, -1, i), DType::I64));
   Val position = full(part_of(indices.shape(), 0, -1), 0, DType::I64);
   Val valid = scalar(1, DType::Bool);
   for (size_t i = 0; i < extents.size(); ++i) {
-    const auto extent = static_cast<double>(extents[i]);
+    const Operand extent = amount(extents[i]);
     const Val index = where(parts[i] < 0, parts[i] + extent, parts[i]);
     position = i == 0 ? index : position * extent + index;
     valid = valid & (index >= 0) & (index < extent);
   }
-  return where(valid, position, static_cast<double>(element_count(extents)));
+  return where(valid, position, amount(extents.count()));
 }
 
 Val lower_gather_nd(const Call& call) {
   const Val& x = call[0];
   const Val& indices = call[1];
   const int64_t batch_axes = call.size("batch_dims", 0, 0);
-  const int64_t end = batch_axes + indices.dim(-1);
+  const int64_t end = batch_axes + fixed(indices.dim(-1), "the length of an index");
   require(batch_axes < indices.rank() && end <= x.rank(), "indices no longer than its data's rank");
-  const Shape extents = part_of(x.shape(), batch_axes, end);
-  const Shape item = part_of(x.shape(), end);
+  const Sizes extents = part_of(x.shape(), batch_axes, end);
+  const Sizes item = part_of(x.shape(), end);
   const Val positions = flat_positions(indices, extents);
   if (batch_axes == 0) return gather(reshape(x, joined({element_count(extents)}, item)), 0, positions);
 
-  const Shape batch = part_of(x.shape(), 0, batch_axes);
-  require(part_of(indices.shape(), 0, batch_axes) == batch, "data and indices with the same batch dimensions");
+  const Sizes batch = part_of(x.shape(), 0, batch_axes);
+  require_equal(part_of(indices.shape(), 0, batch_axes), batch, "data and indices with the same batch dimensions");
   const Val rows = reshape(x, {element_count(batch), element_count(extents), element_count(item)});
-  const Val wanted = reshape(positions, {rows.dim(0), -1, 1});
+  const Val wanted = reshape(positions, {rows.dim(0), part_of(positions.shape(), batch_axes).count(), 1});
   return reshape(emit(op::GatherElements{1}, {rows, broadcast(wanted, with_dim(wanted, 2, rows.dim(2)))}),
                  joined(positions.shape(), item));
 }
 
 Val lower_scatter_nd(const Call& call) {
   const Val& x = call[0];
-  const int64_t depth = call[1].dim(-1);
+  const int64_t depth = fixed(call[1].dim(-1), "the length of an index");
   require(depth <= x.rank(), "indices no longer than its data's rank");
-  const Shape extents = part_of(x.shape(), 0, depth);
+  const Sizes extents = part_of(x.shape(), 0, depth);
   const Val rows = reshape(x, {element_count(extents), element_count(part_of(x.shape(), depth))});
   const Val positions = reshape(flat_positions(call[1], extents), {-1, 1});
   const Val updates = reshape(call[2], {positions.dim(0), rows.dim(1)});
@@ -84,7 +84,7 @@ Val lower_tensor_scatter(const Call& call) {
   Val positions = along(arange(update.dim(axis)), axis, cache.rank());
   if (call[2]) positions = positions + along(call[2], 0, cache.rank());
   if (call.choice("mode", {"linear", "circular"}) == "circular") {
-    positions = apply(Fn::Mod, {positions, static_cast<double>(cache.dim(axis))});
+    positions = apply(Fn::Mod, {positions, amount(cache.dim(axis))});
   }
   return emit(op::Scatter{axis}, {cache, broadcast(positions, update.shape()), update});
 }

@@ -1,17 +1,39 @@
 // Operators that rearrange elements in a regular way, and so become views where they can.
 #include <algorithm>
 
+#include "base/log.h"
 #include "onnx/lowering/operator.h"
+#include "onnx/lowering/positions.h"
 
 namespace pn::importer {
 namespace {
 
+/// An open size is taken as it is, even where it turns out to be 0. Any other element may mean "the same" or "the
+/// rest".
 Val lower_reshape(const Call& call) {
-  Shape shape = call[1].integers();
-  for (int64_t axis = 0; axis < std::ssize(shape) && !call.flag("allowzero"); ++axis) {
-    if (shape[axis] == 0) shape[axis] = call[0].dim(axis);
+  const Val& x = call[0];
+  const Val stated = call.list("shape", 1);
+  const bool copies_zeros = !call.flag("allowzero");
+  Vals extents;
+  for (int64_t axis = 0; axis < stated.count().number(); ++axis) {
+    Val extent = slice(stated, 0, axis, 1);
+    const std::optional<Size> known = extent.known_size();
+    if (copies_zeros && known == Size(0)) extent = size_list({x.dim(axis)});
+    if (copies_zeros && !known && axis < x.rank()) extent = where(equal(extent, 0), amount(x.dim(axis)), extent);
+    extents.push_back(extent);
   }
-  return reshape(call[0], shape);
+  const bool names_the_rest =
+      std::ranges::count(extents, Size(-1), [](const Val& one) { return one.known_size(); }) > 0;
+  Sizes shape;
+  for (const Val& extent : extents) {
+    if (names_the_rest || extent.known_size()) {
+      shape.push_back(extent.size());
+    } else {
+      const Val others = apply(Fn::Abs, reduce(op::Combine::Product, concat(extents, 0), {0}));
+      shape.push_back(where(equal(extent, -1), amount(x.count()) / others, extent).size());
+    }
+  }
+  return reshape(x, shape);
 }
 
 Val lower_flatten(const Call& call) {
@@ -23,21 +45,38 @@ Val lower_flatten(const Call& call) {
 
 Val lower_squeeze(const Call& call) {
   const Val& x = call[0];
-  Shape axes = call.integers_or_input("axes", 1);
+  const Val stated = call.list("axes", 1);
+  if (stated && !stated.is_constant()) {
+    return without_flagged_axes(x, axes_as_flags(stated, x.rank()), stated.count().number());
+  }
+  Shape axes = stated ? stated.integers() : Shape();
   for (int64_t& axis : axes) {
-    require(x.dim(axis) == 1, "axes of extent 1 to remove");
+    require_equal(x.dim(axis), 1, "axes of extent 1 to remove");
     axis = x.axis(axis);
   }
-  Shape shape;
+  Sizes shape;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     if (axes.empty() ? x.dim(axis) != 1 : std::ranges::count(axes, axis) == 0) shape.push_back(x.dim(axis));
   }
-  return reshape(x, shape);
+  if (axes.empty() &&
+      std::ranges::any_of(shape, [](const Size& extent) { return extent.low() <= 1 && extent.high() >= 1; })) {
+    log::warning("The Squeeze '{}' names no axes. It keeps those of an open size, even in a run where that is 1.",
+                 call.name());
+  }
+  return shape == x.shape() ? x : emit_fitting(op::Reshape{shape}, {x});
+}
+
+Val unsqueeze_by_run_time_axes(const Val& x, const Val& axes) {
+  const int64_t rank = x.rank() + axes.count().number();
+  const Val is_old = cast(apply(Fn::Not, axes_as_flags(axes, rank)), DType::I64);
+  const Val numbers = emit(op::Accumulate{}, {is_old}) * is_old;
+  return reshape(x, gather(size_list(joined({1}, x.shape())), 0, numbers).sizes());
 }
 
 Val lower_unsqueeze(const Call& call) {
+  if (call[1] && !call[1].is_constant()) return unsqueeze_by_run_time_axes(call[0], call.list("axes", 1));
   Shape axes = call.integers_or_input("axes", 1);
-  Shape shape = call[0].shape();
+  Sizes shape = call[0].shape();
   const int64_t rank = call[0].rank() + std::ssize(axes);
   for (int64_t& axis : axes) axis += axis < 0 ? rank : 0;
   std::ranges::sort(axes);
@@ -54,66 +93,39 @@ Val lower_transpose(const Call& call) {
   return transpose(call[0], call.integers("perm", reversed));
 }
 
-Val lower_slice(const Call& call) {
+Val lower_expand(const Call& call) {
   const Val& x = call[0];
-  const Shape starts = call.integers_or_input("starts", 1);
-  const Shape ends = call.integers_or_input("ends", 2);
-  const Shape axes = call.integers_or_input("axes", 3, count_up(std::ssize(starts)));
-  const Shape steps = call.integers_or_input("steps", 4, Shape(starts.size(), 1));
-  require(ends.size() == starts.size() && axes.size() == starts.size() && steps.size() == starts.size(),
-          "starts, ends, axes and steps of one length");
-  const op::Slice whole{Shape(x.rank(), 0), Shape(x.rank(), 1), x.shape()};
-  op::Slice range = whole;
-  for (size_t i = 0; i < starts.size(); ++i) {
-    const int64_t axis = x.axis(axes[i]);
-    const int64_t extent = x.dim(axis);
-    const int64_t step = std::clamp(steps[i], -kMaxElements, kMaxElements);
-    require(step != 0, "steps that are not zero");
-    if (extent == 0) continue;
-    const auto bound = [&](int64_t at, int64_t lowest) {
-      return std::clamp(at < 0 ? at + extent : at, lowest, step > 0 ? extent : extent - 1);
-    };
-    const int64_t start = bound(starts[i], 0);
-    const int64_t distance = step > 0 ? bound(ends[i], 0) - start : start - bound(ends[i], -1);
-    range.starts[axis] = start;
-    range.shape[axis] = ceil_div(std::max<int64_t>(distance, 0), std::abs(step));
-    range.steps[axis] = range.shape[axis] > 1 ? step : 1;
+  const Val stated = call.list("shape", 1);
+  Sizes wanted(stated.count().number());
+  for (int64_t i = 0; i < std::ssize(wanted); ++i) {
+    const Val extent = element(stated, 0, i);
+    const int64_t axis = i + x.rank() - std::ssize(wanted);
+    // Beside a number above 1, data can only say that number or 1.
+    const bool is_settled = !extent.known_size() && axis >= 0 && x.dim(axis).low() > 1;
+    wanted[i] = is_settled ? x.dim(axis) : extent.size();
   }
-  return range == whole ? x : emit(range, {x});
-}
-
-Vals lower_split(const Call& call) {
-  const int64_t axis = call.integer("axis", 0);
-  const int64_t extent = call[0].dim(axis);
-  Shape sizes = call.integers_or_input("split", 1);
-  if (sizes.empty()) {
-    const int64_t size = ceil_div(extent, call.output_count());
-    for (int64_t i = 0; i < call.output_count(); ++i) sizes.push_back(std::clamp<int64_t>(extent - i * size, 0, size));
+  const Val ready = ready_to_broadcast(x, wanted);
+  const Sizes shape = broadcast_sizes(ready.shape(), wanted);
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (wanted[i] != 1)
+      require_equal(wanted[i], shape[shape.size() - wanted.size() + i], "a shape that its input broadcasts to");
   }
-  Vals parts;
-  int64_t start = 0;
-  for (const int64_t size : sizes) {
-    parts.push_back(slice(call[0], axis, start, size));
-    start += size;
-  }
-  require(start == extent && std::ssize(parts) == call.output_count(),
-          "sizes that add up to its axis, one for each output");
-  return parts;
+  return broadcast(ready, shape);
 }
 
 Val lower_tile(const Call& call) {
   const Val& x = call[0];
-  const Shape repeats = call[1].integers();
+  const Sizes repeats = call[1].sizes();
   require(std::ssize(repeats) == x.rank(), "one count for each axis");
-  Shape source;
-  Shape spread;
-  Shape result;
+  Sizes source;
+  Sizes spread;
+  Sizes result;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     if (repeats[axis] != 1 && x.dim(axis) != 1) {
       source.push_back(1);
       spread.push_back(repeats[axis]);
     }
-    result.push_back(element_count({repeats[axis], x.dim(axis)}));
+    result.push_back(Sizes{repeats[axis], x.dim(axis)}.count());
     source.push_back(x.dim(axis));
     spread.push_back(x.dim(axis) == 1 ? repeats[axis] : x.dim(axis));
   }
@@ -123,7 +135,7 @@ Val lower_tile(const Call& call) {
 Val lower_depth_to_space(const Call& call) {
   const Val& x = call[0].of_rank(4);
   const int64_t block = call.size("blocksize", 0);
-  const int64_t depth = x.dim(1) / (block * block);
+  const Size depth = x.dim(1) / (block * block);
   const Val blocks =
       call.choice("mode", {"DCR", "CRD"}) == "DCR"
           ? transpose(reshape(x, {x.dim(0), block, block, depth, x.dim(2), x.dim(3)}), {0, 3, 4, 1, 5, 2})
@@ -144,15 +156,12 @@ const Family kLayout{
     {
         {"Concat", "axis", [](const Call& call) { return concat(call.inputs(), call.integer("axis", 1)); }},
         {"DepthToSpace", "blocksize mode", lower_depth_to_space},
-        {"Expand", "",
-         [](const Call& call) { return broadcast(call[0], broadcast_shapes(call[0].shape(), call[1].integers())); }},
+        {"Expand", "", lower_expand},
         {"Flatten", "axis", lower_flatten},
         {"Identity", "", [](const Call& call) { return call[0]; }},
         {"Reshape", "allowzero", lower_reshape},
-        {"Slice", "axes ends starts", lower_slice},
         {"SpaceToDepth", "blocksize mode", lower_space_to_depth},
-        {"Split", "axis num_outputs split", lower_split},
-        {"Squeeze", "axes", lower_squeeze},
+        {"Squeeze", "axes", lower_squeeze, "Without axes, it keeps those of an open size."},
         {"Tile", "", lower_tile},
         {"Transpose", "perm", lower_transpose},
         {"Unsqueeze", "axes", lower_unsqueeze},

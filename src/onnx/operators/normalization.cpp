@@ -38,12 +38,13 @@ Val lower_instance_normalization(const Call& call) {
 Val lower_group_normalization(const Call& call) {
   const Val& x = call[0];
   const int64_t groups = call.size("num_groups", 0);
-  require(x.dim(1) % groups == 0, "a group count that divides its channels");
+  require_equal(x.dim(1) % groups, 0, "a group count that divides its channels");
   const Val grouped = reshape(x, joined({x.dim(0), groups, x.dim(1) / groups}, part_of(x.shape(), 2)));
   const Val normal = reshape(emit(op::Normalize{2, call.real("epsilon", 1e-5F)}, {grouped}), x.shape());
   // Before opset 21 the scale and the shift have one value for each group.
   const auto parameter = [&](const Val& values) {
-    return per_channel(values.count() == groups ? repeat(values, 0, x.dim(1) / groups) : values, x);
+    return per_channel(values.count() == groups ? repeat(values, 0, fixed(x.dim(1), "its channels") / groups) : values,
+                       x);
   };
   return scale_and_shift(normal, parameter(call[1]), parameter(call[2]));
 }

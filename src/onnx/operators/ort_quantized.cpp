@@ -22,6 +22,8 @@ Val real_sigmoid(const Call& /*call*/, const Val& x) { return apply(Fn::Sigmoid,
 
 Val real_leaky_relu(const Call& call, const Val& x) { return where(x < 0, x * call.real("alpha", 0.01F), x); }
 
+Val real_average(const Call& call, const Val& x) { return average_pool(call, x, true); }
+
 Val real_global_average(const Call& /*call*/, const Val& x) { return pool_globally(op::Combine::Mean, x); }
 
 Val real_softmax(const Call& call, const Val& x) {
@@ -99,7 +101,7 @@ const Family kOrtQuantized{
         {"com.microsoft::QLinearAdd", "", lower_q_linear_binary<Fn::Add>},
         {"com.microsoft::QLinearAveragePool",
          "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides",
-         lower_q_linear_unary<average_pool>},
+         lower_q_linear_unary<real_average>},
         {"com.microsoft::QLinearConcat", "axis", lower_q_linear_concat},
         {"com.microsoft::QLinearGlobalAveragePool", "channels_last", lower_q_linear_unary<real_global_average>},
         {"com.microsoft::QLinearLeakyRelu", "alpha", lower_q_linear_unary<real_leaky_relu>},

@@ -2,42 +2,65 @@
 #include <cmath>
 
 #include "onnx/lowering/operator.h"
+#include "onnx/lowering/positions.h"
 
 namespace pn::importer {
 namespace {
 
-int64_t border_source(std::string_view mode, int64_t position, int64_t extent) {
-  if (mode == "edge" || extent == 1) return std::clamp<int64_t>(position, 0, extent - 1);
-  const int64_t period = mode == "wrap" ? extent : 2 * extent - 2;
-  const int64_t phase = (position % period + period) % period;
-  return phase < extent ? phase : period - phase;
+Val border_sources(std::string_view mode, const Val& positions, const Size& extent) {
+  if (mode == "edge") return clamp(positions, 0, amount(extent - 1));
+  if (mode == "wrap") return apply(Fn::Mod, {positions, amount(extent)});
+  const Operand period = amount(greatest(extent * 2 - 2, 1));
+  const Val phase = apply(Fn::Mod, {positions, period});
+  return minimum(phase, period - phase);
+}
+
+/// The `count` elements before the start of an axis, or after its end.
+Val border_of(const Val& x, std::string_view mode, int64_t axis, const Size& count, bool at_end) {
+  const Size extent = x.dim(axis);
+  if (count == 0) return slice(x, axis, 0, 0);
+  if (!extent.is_number() && count.is_number()) {
+    if (mode == "edge") return repeat(slice_inside(x, axis, at_end ? extent - 1 : 0, 1), axis, count.number());
+    if (mode == "wrap" && surely_at_most(count, extent)) return slice(x, axis, at_end ? 0 : extent - count, count);
+    if (mode == "reflect") {
+      require_at_most(count + 1, extent, "an input that is longer than the border that it reflects");
+      return slice_inside(x, axis, at_end ? extent - 2 : count, count, -1);
+    }
+  }
+  return gather(x, axis, border_sources(mode, arange(count) + amount(at_end ? extent : -count), extent));
 }
 
 /// Crops first, as ONNX Runtime does.
-Val pad_from_inside(const Val& x, std::string_view mode, int64_t axis, int64_t before, int64_t after) {
-  const Val kept = pad_axis(x, axis, std::min<int64_t>(before, 0), std::min<int64_t>(after, 0));
-  if (before <= 0 && after <= 0) return kept;
-  const int64_t extent = kept.dim(axis);
-  require(extent > 0, "an input that is not empty");
-  const auto border = [&](int64_t first, int64_t count) {
-    Shape positions = count_up(std::max<int64_t>(count, 0));
-    for (int64_t& position : positions) position = border_source(mode, position + first, extent);
-    return take(kept, axis, positions);
-  };
-  return concat({border(-std::max<int64_t>(before, 0), before), kept, border(extent, after)}, axis);
+Val pad_from_inside(const Val& x, std::string_view mode, int64_t axis, const Size& before, const Size& after) {
+  const Val kept = pad_axis(x, axis, least(before, 0), least(after, 0));
+  if (before.high() <= 0 && after.high() <= 0) return kept;
+  if (before.low() > 0 || after.low() > 0) require_at_most(1, kept.dim(axis), "an input that is not empty");
+  return concat({border_of(kept, mode, axis, greatest(before, 0), false), kept,
+                 border_of(kept, mode, axis, greatest(after, 0), true)},
+                axis);
+}
+
+/// One pad for each axis of `x`. Where it is data, it may be negative, so it is measured together with the extent.
+Sizes pads_as_sizes(const Val& x, const Val& pads) {
+  Sizes sizes;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const Val pad = element(pads, 0, axis);
+    sizes.push_back(pad.known_size() ? pad.size() : (pad + amount(x.dim(axis))).size() - x.dim(axis));
+  }
+  return sizes;
 }
 
 Val lower_pad(const Call& call) {
   Val x = call[0];
-  const Shape pads = call.integers_or_input("pads", 1);
-  const Shape axes = call[3] ? call[3].integers() : count_up(x.rank());
-  require(pads.size() == 2 * axes.size(), "two pads for each axis");
-  Shape before(x.rank(), 0);
-  Shape after(x.rank(), 0);
-  for (size_t i = 0; i < axes.size(); ++i) {
-    before[x.axis(axes[i])] = pads[i];
-    after[x.axis(axes[i])] = pads[i + axes.size()];
-  }
+  const Val pads = call.list("pads", 1);
+  const Val axes = call[3] ? call.list("axes", 3) : arange(x.rank());
+  require(pads.count() == axes.count() * 2, "two pads for each axis");
+  const auto half = [&](const Size& start) {
+    const Val own = slice(pads, 0, start, axes.count());
+    return pads_as_sizes(x, call[3] ? placed_on_axes(full({x.rank()}, 0, DType::I64), axes, own) : own);
+  };
+  const Sizes before = half(0);
+  const Sizes after = half(axes.count());
   if (const auto mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"}); mode != "constant") {
     for (int64_t axis = 0; axis < x.rank(); ++axis) x = pad_from_inside(x, mode, axis, before[axis], after[axis]);
     return x;
@@ -52,12 +75,13 @@ Val lower_pad(const Call& call) {
 
 Val lower_center_crop_pad(const Call& call) {
   Val x = call[0];
-  const Shape sizes = call[1].integers();
+  const Sizes sizes = call[1].sizes();
   const Shape axes = call.integers("axes", count_up(x.rank()));
-  require(sizes.size() == axes.size() && element_count(sizes) >= 0, "one size for each axis");
+  require(sizes.size() == axes.size() && sizes.count().high() >= 0, "one size for each axis");
   for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t growth = sizes[i] - x.dim(axes[i]);
-    x = pad_axis(x, axes[i], growth / 2, growth - growth / 2);
+    const Size growth = sizes[i] - x.dim(axes[i]);
+    const Size before = greatest(growth, 0) / 2 - greatest(-growth, 0) / 2;
+    x = pad_axis(x, axes[i], before, growth - before);
   }
   return x;
 }

@@ -35,12 +35,13 @@ Val lower_grouped_mat_mul(const Call& call) {
 
 /// Gaussian elimination with partial pivoting, one column a step.
 Val lower_det(const Call& call) {
-  require(call[0].dim(-1) == call[0].dim(-2) && is_float(call[0].type()), "square matrices of floats");
-  const Shape batch = part_of(call[0].shape(), 0, -2);
+  require(is_float(call[0].type()), "square matrices of floats");
+  require_equal(call[0].dim(-1), call[0].dim(-2), "square matrices of floats");
+  const Sizes batch = part_of(call[0].shape(), 0, -2);
   Val rest =
       reshape(cast(call[0], computing_type(call[0].type())), {element_count(batch), call[0].dim(-1), call[0].dim(-1)});
   Val product = full({rest.dim(0), 1, 1}, 1, rest.type());
-  for (int64_t size = rest.dim(1); size > 0; --size) {
+  for (int64_t size = fixed(rest.dim(1), "the side of its matrices"); size > 0; --size) {
     const Val best = emit(op::ArgExtreme{1}, {apply(Fn::Abs, slice(rest, 2, 0, 1))});
     const Val row = emit(op::GatherElements{1}, {rest, broadcast(best, with_dim(best, 2, size))});
     const Val pivot = slice(row, 2, 0, 1);

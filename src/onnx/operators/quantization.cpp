@@ -12,7 +12,7 @@ namespace {
 /// A scale or a zero point, shaped to broadcast against `x`.
 Val spread_over(const Val& x, const Val& parameter, int64_t axis, int64_t block = 0) {
   if (parameter.count() == 1) return reshape(parameter, {});
-  if (block > 0) return slice(repeat(parameter, axis, std::min(block, x.dim(axis))), axis, 0, x.dim(axis));
+  if (block > 0) return slice(repeat(parameter, axis, std::min(block, x.dim(axis).high())), axis, 0, x.dim(axis));
   return parameter.rank() == 1 ? along(parameter, x.axis(axis), x.rank()) : parameter;
 }
 
@@ -49,8 +49,8 @@ Val centred(const Val& x, const Val& zero, int64_t axis) {
 /// value is within 255 of its zero point, so the weights' magnitudes, summed over `summed_axes`, bound every sum.
 bool is_exact_in_fp32(const Val& weights, const Shape& summed_axes) {
   double bound = 255;
-  for (const int64_t summed : summed_axes) bound *= static_cast<double>(weights.dim(summed));
-  if (bound * 255 >= 0x1p24 && weights.is_constant() && weights.count() > 0) {
+  for (const int64_t summed : summed_axes) bound *= static_cast<double>(weights.dim(summed).high());
+  if (bound * 255 >= 0x1p24 && weights.is_constant() && weights.count() != 0) {
     const Val sums = reduce(op::Combine::Sum, apply(Fn::Abs, weights), summed_axes);
     const Val largest = reduce(op::Combine::Max, sums, count_up(sums.rank()));
     if (largest.is_constant()) bound = largest.real();
@@ -67,11 +67,11 @@ struct IntegerProduct {
   /// Both operands are centred, in FP32.
   [[nodiscard]] Val of(const Val& x, const Val& weights, int halvings_left = 6) const {
     if (is_exact_in_fp32(weights, summed_axes)) return cast(multiply(x, weights), DType::I32);
-    const int64_t depth = weights.dim(summed_axes[0]);
-    if (halvings_left == 0 || depth < 2 || depth != x.dim(depth_axis)) {
+    const Size depth = weights.dim(summed_axes[0]);
+    if (halvings_left == 0 || depth.low() < 2 || depth != x.dim(depth_axis)) {
       return multiply(cast(x, DType::I32), cast(weights, DType::I32));
     }
-    const auto part = [&](int64_t start, int64_t count) {
+    const auto part = [&](const Size& start, const Size& count) {
       return of(slice(x, depth_axis, start, count), slice(weights, summed_axes[0], start, count), halvings_left - 1);
     };
     const Val first = part(0, depth / 2);

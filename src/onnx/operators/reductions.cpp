@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "onnx/lowering/operator.h"
+#include "onnx/lowering/positions.h"
 
 namespace pn::importer {
 namespace {
@@ -10,15 +11,35 @@ using op::Combine;
 
 Val without_axes(const Val& x, Shape axes) {
   for (int64_t& axis : axes) axis = x.axis(axis);
-  Shape shape;
+  Sizes shape;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     if (std::ranges::count(axes, axis) == 0) shape.push_back(x.dim(axis));
   }
   return reshape(x, shape);
 }
 
-template <Val (*kReduce)(const Val&, const Shape&)>
+using Reducer = Val (*)(const Val&, const Shape&);
+
+/// Each axis is split into a part that stays and a part that is reduced. One of the two has the extent 1.
+Val reduce_run_time_axes(const Call& call, Reducer reducer) {
+  const Val& x = call[0];
+  const Val flags = axes_as_flags(call.list("axes", 1), x.rank());
+  Sizes kept;
+  Sizes split;
+  Shape inner;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const Size is_reduced = cast(element(flags, 0, axis), DType::I64).size(1);
+    kept.push_back(x.dim(axis) + is_reduced * (1 - x.dim(axis)));
+    split.insert(split.end(), {kept.back(), 1 + is_reduced * (x.dim(axis) - 1)});
+    inner.push_back(2 * axis + 1);
+  }
+  const Val reduced = cast(reshape(reducer(emit_fitting(op::Reshape{split}, {x}), inner), kept), x.type());
+  return call.flag("keepdims", true) ? reduced : without_flagged_axes(reduced, flags, call[1].count().number());
+}
+
+template <Reducer kReduce>
 Val lower_reduction(const Call& call) {
+  if (call[1] && !call[1].is_constant()) return reduce_run_time_axes(call, kReduce);
   Shape axes = call.integers_or_input("axes", 1);
   if (axes.empty() && !call.flag("noop_with_empty_axes")) axes = count_up(call[0].rank());
   const Val reduced = cast(kReduce(call[0], axes), call[0].type());
@@ -57,16 +78,23 @@ Val lower_arg_extreme(const Call& call) {
 
 template <Combine kCombine>
 Val lower_running(const Call& call) {
-  return emit(op::Accumulate{call[0].axis(call[1].integer()), kCombine, call.flag("exclusive"), call.flag("reverse")},
-              {call[0]});
+  const Val& x = call[0];
+  const auto along_axis = [&](int64_t axis) {
+    return emit(op::Accumulate{x.axis(axis), kCombine, call.flag("exclusive"), call.flag("reverse")}, {x});
+  };
+  if (call[1].is_constant()) return along_axis(call[1].integer());
+  const Val flags = axes_as_flags(call.list("axis", 1), x.rank());
+  Val result = x;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) result = where(element(flags, 0, axis), along_axis(axis), result);
+  return result;
 }
 
 /// A parallel scan in log2(n) steps: one shift for the whole axis would underflow early prefixes.
 Val lower_log_cum_sum_exp(const Call& call) {
   const int64_t axis = call.integer("axis", 0);
   Val x = as_real(call[0]);
-  for (int64_t distance = 1; distance < x.dim(axis); distance *= 2) {
-    const Val earlier = pad_axis(x, axis, distance, -distance, -HUGE_VAL);
+  for (int64_t distance = 1; distance < x.dim(axis).high(); distance *= 2) {
+    const Val earlier = slice_inside(pad_axis(x, axis, distance, 0, -HUGE_VAL), axis, 0, x.dim(axis));
     const Val larger = maximum(x, earlier);
     x = where(apply(Fn::IsInf, larger), larger, larger + apply(Fn::Softplus, minimum(x, earlier) - larger));
     end_of_step();
@@ -75,8 +103,9 @@ Val lower_log_cum_sum_exp(const Call& call) {
 }
 
 Vals lower_top_k(const Call& call) {
-  const int64_t k = call[1] ? call[1].integer() : call.integer("k");
-  return emit_all(op::TopK{call[0].axis(call.integer("axis", -1)), k, call.flag("largest", true)}, {call[0]});
+  const int64_t axis = call[0].axis(call.integer("axis", -1));
+  const Size k = call[1] ? call[1].size(call[0].dim(axis)) : call.integer("k");
+  return emit_all(op::TopK{axis, k, call.flag("largest", true)}, {call[0]});
 }
 
 constexpr const char* kReduceAttributes = "axes keepdims noop_with_empty_axes";

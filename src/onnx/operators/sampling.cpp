@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "onnx/lowering/positions.h"
+#include "onnx/lowering/region.h"
 #include "onnx/operators/windows.h"
 
 namespace pn::importer {
@@ -23,10 +25,10 @@ class Pixels {
   /// `image` holds int64 positions on the first axis. Gives the shape of the points, then the channels.
   [[nodiscard]] Val sample(const Val& image, std::vector<Corners> axes, Fn combine = Fn::Add) const {
     for (size_t axis = 0; axis < axes.size(); ++axis) {
-      const auto last = static_cast<double>(extents_[axis] - 1);
+      const Size last = extents_[axis] - 1;
       for (auto& [position, weight] : axes[axis]) {
-        weight = where((position >= 0) & (position <= last), weight, 0);
-        position = clamp(cast(position, DType::I64), 0, last);
+        weight = where((position >= 0) & (position <= amount(last, position.type())), weight, 0);
+        position = clamp(cast(position, DType::I64), 0, amount(last));
       }
     }
     end_of_step();
@@ -35,8 +37,7 @@ class Pixels {
       Corners finer;
       for (const auto& [row, weight] : corners) {
         for (const Corner& next : axes[axis]) {
-          finer.push_back(
-              {row * static_cast<double>(extents_[axis]) + next.position, weight ? weight * next.weight : next.weight});
+          finer.push_back({row * amount(extents_[axis]) + next.position, weight ? weight * next.weight : next.weight});
         }
       }
       corners = finer;
@@ -50,7 +51,7 @@ class Pixels {
   }
 
  private:
-  Shape extents_;
+  Sizes extents_;
   Val rows_;
 };
 
@@ -69,27 +70,30 @@ Corners cubic_corners(const Val& at) {
 }
 
 /// Brings a coordinate inside, as GridSample's padding mode says.
-Val folded_inside(const Val& at, std::string_view padding, double extent, bool aligned) {
+Val folded_inside(const Val& at, std::string_view padding, const Size& extent, bool aligned) {
   if (padding == "zeros") return at;
-  if (padding == "border" || extent == 1) return clamp(at, 0, extent - 1);
+  const Operand last = amount(extent - 1, at.type());
+  if (padding == "border" || extent == 1) return clamp(at, 0, last);
   const double low = aligned ? 0 : -0.5;
-  const double span = aligned ? extent - 1 : extent;
-  return clamp(span + low - apply(Fn::Abs, apply(Fn::Mod, {at - low, 2 * span}) - span), 0, extent - 1);
+  const Size span = aligned ? greatest(extent - 1, 1) : extent;
+  const Val turned = apply(Fn::Mod, {at - low, amount(span * 2, at.type())}) - amount(span, at.type());
+  return clamp(amount(span, at.type(), 1, low) - apply(Fn::Abs, turned), 0, last);
 }
 
 Val lower_grid_sample(const Call& call) {
   const Val x = is_float(call[0].type()) ? call[0] : cast(call[0], DType::F32);
   const Val grid = cast(call[1].of_rank(x.rank()), computing_type(call[1].type()));
-  require(x.rank() >= 3 && x.rank() <= 6 && grid.dim(-1) == x.rank() - 2,
-          "a coordinate for each of 1 to 4 spatial axes");
+  require(x.rank() >= 3 && x.rank() <= 6, "1 to 4 spatial axes");
+  require_equal(grid.dim(-1), x.rank() - 2, "a coordinate for each spatial axis");
   const auto mode = call.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
   const auto padding = call.choice("padding_mode", {"zeros", "border", "reflection"});
   const bool aligned = call.flag("align_corners");
   std::vector<Corners> axes;
   for (int64_t axis = 2; axis < x.rank(); ++axis) {
-    const auto extent = static_cast<double>(x.dim(axis));
+    const Size extent = x.dim(axis);
     const Val unit = element(grid, -1, x.rank() - 1 - axis) + 1;
-    const Val at = aligned ? unit * ((extent - 1) / 2) : (unit * extent - 1) * 0.5;
+    const Val at =
+        aligned ? unit * amount(extent - 1, unit.type(), 0.5) : (unit * amount(extent, unit.type()) - 1) * 0.5;
     const auto inside = [&](const Val& position) { return folded_inside(position, padding, extent, aligned); };
     if (mode.ends_with("cubic")) {
       for (Corner& corner : axes.emplace_back(cubic_corners(at))) corner.position = inside(corner.position);
@@ -103,14 +107,15 @@ Val lower_grid_sample(const Call& call) {
 }
 
 Val lower_affine_grid(const Call& call) {
-  const Shape space = part_of(call[1].integers(), 2);
+  const Sizes space = slice(call.list("size", 1), 0, 2, call[1].count() - 2).sizes();
   const Val& theta = call[0].of_rank(3);
   const DType type = computing_type(theta.type());
   Vals coordinates{full(space, 1, type)};
   for (int64_t axis = 0; axis < std::ssize(space); ++axis) {
-    const auto extent = static_cast<double>(space[axis]);
+    const Size& extent = space[axis];
     const Val steps = arange(space[axis], type) * 2;
-    const Val unit = call.flag("align_corners") ? steps / std::max(extent - 1, 1.0) - 1 : (steps + 1) / extent - 1;
+    const Val unit = call.flag("align_corners") ? steps / amount(greatest(extent - 1, 1), type) - 1
+                                                : (steps + 1) / amount(extent, type) - 1;
     coordinates.insert(coordinates.begin(), broadcast(along(unit, axis, std::ssize(space)), space));
   }
   const Val points = reshape(stack(coordinates, -1), {-1, std::ssize(coordinates)});
@@ -124,6 +129,7 @@ Val align_regions(const Call& call, const Pixels& pixels, const Val& regions, co
                                                             {"half_pixel", "output_half_pixel"}) == "half_pixel";
   const bool average = call.choice("mode", {"avg", "max"}) == "avg";
   std::vector<Corners> axes;
+  Val has_samples;
   for (const int64_t axis : {0, 1}) {
     const int64_t bins = call.size(axis == 0 ? "output_height" : "output_width", 1);
     const auto edge = [&](int64_t column) {
@@ -132,36 +138,36 @@ Val align_regions(const Call& call, const Pixels& pixels, const Val& regions, co
     const Val start = edge(1 - axis);
     const Val bin =
         (half_pixel ? edge(3 - axis) - start : maximum(edge(3 - axis) - start, 1)) / static_cast<double>(bins);
-    int64_t samples = call.size("sampling_ratio", 0, 0);
-    if (samples == 0) samples = std::max<int64_t>(apply(Fn::Ceil, bin).integer(), 0);
-    if (samples == 0)
-      return full({1, call.size("output_height", 1), call.size("output_width", 1), call[0].dim(1)}, 0, call[0].type());
+    Size samples = call.size("sampling_ratio", 0, 0);
+    if (samples == 0) {
+      has_samples = has_samples ? has_samples & (bin > 0) : bin > 0;
+      samples = maximum(cast(apply(Fn::Ceil, bin), DType::I64), 1).size();
+    }
     const Val at = start + along(arange(bins, bin.type()), 1 + 2 * axis, 5) * bin +
-                   along(arange(samples, bin.type()) + 0.5, 2 + 2 * axis, 5) * bin / static_cast<double>(samples);
-    const auto extent = static_cast<double>(call[0].dim(2 + axis));
-    for (Corner& corner : axes.emplace_back(linear_corners(clamp(at, 0, extent - 1)))) {
-      corner.weight = where((at < -1) | (at > extent), 0, corner.weight);
+                   along(arange(samples, bin.type()) + 0.5, 2 + 2 * axis, 5) * bin / amount(samples, bin.type());
+    const Size extent = call[0].dim(2 + axis);
+    for (Corner& corner : axes.emplace_back(linear_corners(clamp(at, 0, amount(extent - 1, at.type()))))) {
+      corner.weight = where((at < -1) | (at > amount(extent, at.type())), 0, corner.weight);
     }
   }
   const Val points = pixels.sample(along(images, 0, 5), axes, average ? Fn::Add : Fn::Max);
-  return squeeze(squeeze(reduce(average ? op::Combine::Mean : op::Combine::Max, points, {2, 4}), 4), 2);
+  const Val bins = reduce(average ? op::Combine::Mean : op::Combine::Max, points, {2, 4});
+  return squeeze(squeeze(has_samples ? where(has_samples, bins, 0) : bins, 4), 2);
 }
 
 Val lower_roi_align(const Call& call) {
   const Val regions = cast(call[1].of_rank(2), computing_type(call[1].type()));
   if (regions.count() == 0) {
-    return Tensor(call[0].type(), {0, call[0].dim(1), call.size("output_height", 1), call.size("output_width", 1)});
+    return full({0, call[0].dim(1), call.size("output_height", 1), call.size("output_width", 1)}, 0, call[0].type());
   }
-  const bool adaptive = call.size("sampling_ratio", 0, 0) == 0;
-  if (adaptive && !regions.is_constant()) throw NeedsData{"takes a number of samples that depends on each region"};
   const Pixels pixels(call[0].of_rank(4));
-  const int64_t together = adaptive ? 1 : regions.dim(0);
-  Vals parts;
-  for (int64_t first = 0; first < regions.dim(0); first += together) {
-    parts.push_back(
-        align_regions(call, pixels, slice(regions, 0, first, together), slice(call[2], 0, first, together)));
-  }
-  return move_axis(concat(parts, 0), 3, 1);
+  if (call.size("sampling_ratio", 0, 0) != 0) return move_axis(align_regions(call, pixels, regions, call[2]), 3, 1);
+  // Each region has its own number of samples.
+  const Vals aligned = iterate(regions.dim(0), {}, [&](const Val& turn, const Vals& /*state*/) {
+    const Val one = unsqueeze(turn, 0);
+    return Vals{squeeze(align_regions(call, pixels, gather(regions, 0, one), gather(call[2], 0, one)), 0)};
+  });
+  return move_axis(aligned[0], 3, 1);
 }
 
 /// Samples what each tap sees, then applies the weights as a pointwise convolution.
@@ -170,9 +176,9 @@ Val lower_deform_conv(const Call& call) {
   const Val& weights = call[1].of_rank(x.rank());
   const int64_t rank = x.rank() - 2;
   const op::Window window = stated_window(call, rank);
-  const Shape kernel = part_of(weights.shape(), 2);
-  const Shape output = part_of(call[2].of_rank(x.rank()).shape(), 2);
-  const int64_t images = element_count({x.dim(0), call.size("offset_group", 1)});
+  const Shape kernel = kernel_of(weights);
+  const Sizes output = part_of(call[2].of_rank(x.rank()).shape(), 2);
+  const Size images = x.dim(0) * call.size("offset_group", 1);
   const int64_t taps = element_count(kernel);
   const Val offsets = reshape(cast(call[2], computing_type(x.type())), joined({images, taps, rank}, output));
   std::vector<Corners> axes;
@@ -191,7 +197,7 @@ Val lower_deform_conv(const Call& call) {
   const Shape ones(rank, 1);
   const Shape zeros(rank, 0);
   return emit(op::Conv{{ones, ones, zeros, zeros}, call.size("group", 1)},
-              {columns, reshape(weights, joined({weights.dim(0), -1}, ones)),
+              {columns, reshape(weights, joined(Sizes{weights.dim(0), -1}, ones)),
                call[3] ? call[3] : full({weights.dim(0)}, 0, x.type())});
 }
 
@@ -202,7 +208,7 @@ const Family kSampling{
         {"DeformConv", "dilations group kernel_shape offset_group pads strides", lower_deform_conv},
         {"GridSample", "align_corners mode padding_mode", lower_grid_sample},
         {"RoiAlign", "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale",
-         lower_roi_align, "On the host with sampling_ratio 0."},
+         lower_roi_align, "One region at a time with sampling_ratio 0."},
     }};
 
 }  // namespace

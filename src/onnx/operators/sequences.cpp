@@ -16,6 +16,10 @@ int64_t sequence_position(const Call& call, size_t input, int64_t last) {
 
 Val lower_sequence_at(const Call& call) {
   const Vals& items = call[0].items();
+  const auto is_like_first = [&](const Val& item) { return item.shape() == items[0].shape(); };
+  if (!call[1].is_constant() && std::ranges::all_of(items, is_like_first)) {
+    return gather(stack(items, 0), 0, reshape(call[1], {}));
+  }
   return items[sequence_position(call, 1, std::ssize(items) - 1)];
 }
 
@@ -34,16 +38,17 @@ Val lower_sequence_erase(const Call& call) {
 Val lower_split_to_sequence(const Call& call) {
   const Val& x = call[0];
   const int64_t axis = call.integer("axis", 0);
-  Shape sizes = call[1] ? call[1].integers() : Shape{1};
+  Sizes sizes = call[1] ? call[1].sizes() : Sizes{1};
   if (!call[1] || call[1].rank() == 0) {
-    const int64_t size = std::min(sizes[0], kMaxElements);
-    require(size > 0, "a positive size");
-    sizes.assign(table_size({x.dim(axis) / size}), size);
-    if (x.dim(axis) % size != 0) sizes.push_back(x.dim(axis) % size);
+    const Size size = least(sizes[0], kMaxElements);
+    require_at_most(1, size, "a positive size");
+    const int64_t count = table_size({fixed(ceil_div(x.dim(axis), size), "the length of a sequence")});
+    sizes.assign(count, size);
+    if (count > 0) sizes.back() = x.dim(axis) - size * (count - 1);
   }
   Vals items;
-  int64_t start = 0;
-  for (const int64_t size : sizes) {
+  Size start;
+  for (const Size& size : sizes) {
     items.push_back(call[1] || call.flag("keepdims", true) ? slice(x, axis, start, size) : element(x, axis, start));
     start += size;
   }

@@ -11,9 +11,9 @@ namespace {
 constexpr double kTurn = 2 * std::numbers::pi;
 
 Val cosine_window(const Call& call, double level, double first, double second) {
-  const int64_t size = call[0].integer();
+  const Size size = call[0].size();
   const Val angle =
-      arange(size, DType::F64) * (kTurn / static_cast<double>(call.flag("periodic", true) ? size : size - 1));
+      arange(size, DType::F64) * (kTurn / as_data(call.flag("periodic", true) ? size : size - 1, DType::F64));
   return cast(level - apply(Fn::Cos, angle) * first + apply(Fn::Cos, angle * 2) * second,
               call.element("output_datatype", DType::F32));
 }
@@ -24,80 +24,93 @@ Val lower_hamming_window(const Call& call) {
 }
 
 Val lower_mel_weight_matrix(const Call& call) {
-  const int64_t bands = call[0].integer();
-  const int64_t bins = call[1].integer() / 2 + 1;
-  std::vector<double> weights(table_size({bins, bands}));
-  const auto mel = [](const Val& hertz) { return std::log1p(hertz.real() / 700); };
-  const auto edge = [&](int64_t band) {
-    const double along =
-        mel(call[3]) + (mel(call[4]) - mel(call[3])) * static_cast<double>(band) / static_cast<double>(bands + 2);
-    return std::floor((call[1].real() + 1) * 700 * std::expm1(along) / call[2].real());
-  };
-  for (int64_t band = 0; band < bands && bins > 0; ++band) {
-    const double low = edge(band);
-    const double peak = edge(band + 1);
-    const double high = edge(band + 2);
-    for (int64_t bin = 0; bin < bins; ++bin) {
-      const auto at = static_cast<double>(bin);
-      weights[bin * bands + band] =
-          at == peak ? 1 : std::max(at < peak ? (at - low) / (peak - low) : (high - at) / (high - peak), 0.0);
-    }
-  }
-  return table({bins, bands}, weights, call.element("output_datatype", DType::F32));
+  const Size bands = call[0].size();
+  const auto real = [](const Val& x) { return cast(reshape(x, {}), DType::F64); };
+  const auto mel = [&](const Val& hertz) { return apply(Fn::Log, real(hertz) / 700 + 1); };
+  const Val mels =
+      mel(call[3]) + (mel(call[4]) - mel(call[3])) * arange(bands + 2, DType::F64) / amount(bands + 2, DType::F64);
+  const Val edges = apply(Fn::Floor, (real(call[1]) + 1) * 700 * (apply(Fn::Exp, mels) - 1) / real(call[2]));
+  const Val low = slice(edges, 0, 0, bands);
+  const Val peak = slice(edges, 0, 1, bands);
+  const Val high = slice(edges, 0, 2, bands);
+  const Val at = unsqueeze(arange(call[1].size() / 2 + 1, DType::F64), 1);
+  const Val slopes = maximum(where(at < peak, (at - low) / (peak - low), (high - at) / (high - peak)), 0);
+  return cast(where(equal(at, peak), 1, slopes), call.element("output_datatype", DType::F32));
 }
 
 struct Transform {
-  int64_t length;
+  Size length;
   bool inverse, one_sided;
 
   /// A one-sided inverse takes half of a spectrum and gives a real signal.
   [[nodiscard]] bool from_half() const { return inverse && one_sided; }
-  [[nodiscard]] Shape output() const { return {one_sided && !inverse ? length / 2 + 1 : length, from_half() ? 1 : 2}; }
+  [[nodiscard]] Sizes output() const { return {one_sided && !inverse ? length / 2 + 1 : length, from_half() ? 1 : 2}; }
 
   /// From `inputs` points of `parts` numbers each (real, imaginary) to output().
-  [[nodiscard]] Val matrix(int64_t inputs, int64_t parts, DType type) const {
-    require(length > 0 && (parts == 1 || parts == 2), "a positive length, and a real or complex signal");
-    const Shape out = output();
-    std::vector<double> entries(table_size({inputs, parts, out[0], out[1]}));
-    auto entry = entries.begin();
-    for (int64_t n = 0; n < inputs; ++n) {
-      const bool mirrored = from_half() && n > 0 && 2 * n < length;
-      const double gain = inverse ? (mirrored ? 2 : 1) / static_cast<double>(length) : 1;
-      for (int64_t part = 0; part < parts; ++part) {
-        for (int64_t k = 0; k < out[0]; ++k) {
-          const double angle =
-              (inverse ? kTurn : -kTurn) * static_cast<double>(n * k % length) / static_cast<double>(length);
-          *entry++ = gain * (part == 0 ? std::cos(angle) : -std::sin(angle));
-          if (out[1] == 2) *entry++ = gain * (part == 0 ? std::sin(angle) : std::cos(angle));
-        }
-      }
-    }
-    return table({inputs * parts, element_count(out)}, entries, type);
+  [[nodiscard]] Val matrix(const Size& inputs, int64_t parts, DType type) const {
+    require(parts == 1 || parts == 2, "a real or complex signal");
+    require_at_most(1, length, "a positive length");
+    const Sizes out = output();
+    table_size({inputs.low(), parts, out[0].low(), out[1].low()});
+    const Val n = unsqueeze(arange(inputs), 1);
+    Val gain = scalar(1, DType::F64);
+    if (from_half()) gain = where((n > 0) & (n * 2 < amount(length)), 2, gain);
+    if (inverse) gain = gain / amount(length, DType::F64);
+    const Val angles = arange(length, DType::F64) * ((inverse ? kTurn : -kTurn) / as_data(length, DType::F64));
+    const Val phases = apply(Fn::Mod, {n * arange(out[0]), amount(length)});
+    const auto wave = [&](const Val& values) { return cast(gather(values, 0, phases) * gain, type); };
+    const Val cosines = wave(apply(Fn::Cos, angles));
+    const Val sines = wave(apply(Fn::Sin, angles));
+    Vals rows{from_half() ? cosines : stack({cosines, sines}, 2)};
+    if (parts == 2) rows.push_back(from_half() ? apply(Fn::Neg, sines) : stack({apply(Fn::Neg, sines), cosines}, 2));
+    return reshape(stack(rows, 1), {inputs * parts, out.count()});
   }
 
   /// Over the last two axes. Points past the length are ignored, and missing ones are zero.
   [[nodiscard]] Val operator()(const Val& x) const {
-    const int64_t inputs = std::min(x.dim(-2), from_half() ? length / 2 + 1 : length);
-    const Val basis = matrix(inputs, x.dim(-1), computing_type(x.type()));
-    const Val rows = reshape(cast(slice(x, -2, 0, inputs), basis.type()), {-1, basis.dim(0)});
+    const Size inputs = least(x.dim(-2), from_half() ? length / 2 + 1 : length);
+    const Val basis = matrix(inputs, fixed(x.dim(-1), "the parts of a number"), computing_type(x.type()));
+    const Val rows =
+        reshape(cast(slice(x, -2, 0, inputs), basis.type()), {part_of(x.shape(), 0, -2).count(), basis.dim(0)});
     return cast(reshape(matmul(rows, basis), joined(part_of(x.shape(), 0, -2), output())), x.type());
   }
 };
 
-Val lower_dft(const Call& call) {
-  const int64_t axis = call[2] ? call[2].integer() : call.integer("axis", call.opset() < 20 ? 1 : -2);
+Val transform_axis(const Call& call, int64_t axis) {
   Transform transform{call[0].dim(axis), call.flag("inverse"), call.flag("onesided")};
-  if (transform.from_half()) transform.length = 2 * (transform.length - 1);
-  if (call[1]) transform.length = call[1].integer();
+  if (transform.from_half()) transform.length = (transform.length - 1) * 2;
+  if (call[1]) transform.length = call[1].size();
   return move_axis(transform(move_axis(call[0], axis, -2)), -2, axis);
+}
+
+/// For an axis that is known only at run time, every axis is transformed, and one result is picked.
+Val lower_dft(const Call& call) {
+  if (!call[2] || call[2].is_constant()) {
+    return transform_axis(call, call[2] ? call[2].integer() : call.integer("axis", call.opset() < 20 ? 1 : -2));
+  }
+  Vals elements;
+  Vals shapes;
+  Sizes starts{0};
+  for (int64_t axis = 0; axis + 1 < call[0].rank(); ++axis) {
+    const bool is_too_short = call.flag("inverse") && call.flag("onesided") && !call[1] && call[0].dim(axis) == 1;
+    const Val result = is_too_short ? slice(call[0], -1, 0, 1) : transform_axis(call, axis);
+    elements.push_back(reshape(result, {-1}));
+    shapes.push_back(size_list(result.shape()));
+    starts.push_back(starts.back() + result.count());
+  }
+  const Val axis = apply(Fn::Mod, {reshape(call[2], {}), amount(call[0].rank())});
+  const Sizes shape = gather(stack(shapes, 0), 0, axis).sizes();
+  return reshape(gather(concat(elements, 0), 0, arange(shape.count()) + gather(size_list(starts), 0, axis)), shape);
 }
 
 Val lower_stft(const Call& call) {
   const Val signal = call[0].rank() == 2 ? unsqueeze(call[0], 2) : call[0].of_rank(3);
-  const int64_t step = call[1].integer();
-  const int64_t length = call[3] ? call[3].integer() : call[2] ? call[2].dim(0) : signal.dim(1);
-  require(step > 0 && length > 0 && length <= signal.dim(1), "a positive step and frames no longer than its signal");
-  const Val starts = arange((signal.dim(1) - length) / step + 1) * static_cast<double>(step);
+  const Size step = call[1].size();
+  const Size length = call[2] ? call[2].dim(0) : call[3] ? call[3].size(signal.dim(1)) : signal.dim(1);
+  require(!call[3] || !call[3].is_constant() || length == call[3].integer(), "a window as long as its frames");
+  require_at_most(1, step, "a positive step");
+  require_at_most(length, signal.dim(1), "frames no longer than its signal");
+  const Val starts = arange((signal.dim(1) - length) / step + 1) * amount(step);
   const Val frames = gather(signal, 1, unsqueeze(starts, 1) + arange(length));
   return Transform{length, false, call.flag("onesided", true)}(call[2] ? frames * unsqueeze(call[2], 1) : frames);
 }
