@@ -1,6 +1,8 @@
 // Selects first and applies an increasing function afterwards, to the few elements that are left: a detector's
 // sigmoid runs on its 300 best scores instead of on all of them. Results stay the same, except that elements which the
 // function rounded to a tie are now ranked by their true order.
+#include <algorithm>
+
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
@@ -16,9 +18,12 @@ bool is_increasing(Fn function) { return function == Fn::Sigmoid || function == 
 /// Whether the node's first output is a smaller choice of the elements of its first input, by order or by position.
 bool selects_few(const Graph& graph, const Node& node) {
   const auto* reduce = node.as<op::Reduce>();
-  const bool selects = (reduce && (reduce->combine == op::Combine::Max || reduce->combine == op::Combine::Min)) ||
+  // The extreme of nothing is an infinity, which the function would change.
+  const auto is_filled = [&](int64_t axis) { return surely_less(0, graph[node.inputs[0]].shape[axis]); };
+  const bool selects = (reduce && (reduce->combine == op::Combine::Max || reduce->combine == op::Combine::Min) &&
+                        std::ranges::all_of(reduce->axes, is_filled)) ||
                        node.as<op::TopK>() || node.as<op::Gather>() || node.as<op::GatherElements>();
-  return selects && graph[node.outputs[0]].count() < graph[node.inputs[0]].count();
+  return selects && graph[node.outputs[0]].count().typical() < graph[node.inputs[0]].count().typical();
 }
 
 /// The values that nothing reads but selections, perhaps through views.
@@ -38,6 +43,7 @@ bool delay_monotonic(Graph& graph, Choices& choices) {
   if (!choices.on(kDelayMonotonic)) return false;
   std::vector<bool> selected = only_selected_from(graph);
   return Rewriter::sweep(graph, "delayed", [&](Rewriter& rewriter, const Node& node) {
+    if (node.inputs.empty()) return kNone;
     const ValueId input = node.inputs[0];
     const Node* map = rewriter.producer(input);
     if (!map || !is_increasing(function_of(*map)) || size_t(input) >= selected.size() || !selected[input]) return kNone;

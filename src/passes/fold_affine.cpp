@@ -21,10 +21,10 @@ struct Affine {
 };
 
 /// Empty unless the constant is finite and varies along `axis` of `shape` alone.
-std::vector<float> per_channel(const Tensor& tensor, const Shape& shape, int64_t axis) {
-  if (with_rank(tensor.shape(), std::ssize(shape))[axis] != tensor.count()) return {};
-  std::vector<float> values(shape[axis]);
-  for (int64_t i = 0; i < shape[axis]; ++i) values[i] = tensor.real(i % tensor.count());
+std::vector<float> per_channel(const Tensor& tensor, const Sizes& shape, int64_t axis) {
+  if (!shape[axis].is_number() || with_rank(tensor.shape(), std::ssize(shape))[axis] != tensor.count()) return {};
+  std::vector<float> values(shape[axis].number());
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = tensor.real(i % tensor.count());
   return std::ranges::all_of(values, [](float value) { return std::isfinite(value); }) ? values : std::vector<float>{};
 }
 
@@ -53,13 +53,13 @@ std::optional<Affine> as_affine(const Rewriter& graph, ValueId value, int64_t ax
 /// Only FP32 weights: narrower ones would be rounded a second time.
 bool has_plain_weights(const Rewriter& graph, const Node* node) {
   return node && is_product(*node) && std::all_of(node->inputs.begin() + 1, node->inputs.end(), [&](ValueId id) {
-           return graph.constant(id) && graph[id].type == DType::F32 && graph[id].count() > 0;
+           return graph.constant(id) && graph[id].type == DType::F32 && graph[id].count() != 0;
          });
 }
 
 /// Scales axis 0 of a filter [A, B, ...], or axis 1, which counts on through the groups.
 ValueId scaled_filter(Rewriter& graph, ValueId filter, int64_t axis, const std::vector<float>& scale) {
-  const Shape& shape = graph.shape(filter);
+  const Shape shape = graph.shape(filter).numbers();
   Tensor result(DType::F32, shape);
   const std::span<const float> from = graph.constant(filter)->as<float>();
   const std::span<float> to = result.as<float>();

@@ -19,7 +19,7 @@ ValueId fold_constant_node(Rewriter& graph, const Node& node) {
     operands.push_back(*graph.constant(input));
     allowed += operands.back().count();
   }
-  if (graph[node.outputs[0]].count() > allowed) return kNone;
+  if (!reference::stands_alone(node.op) || graph[node.outputs[0]].count().high() > allowed) return kNone;
   std::vector<Tensor> results;
   try {
     results = reference::evaluate(node.op, operands);

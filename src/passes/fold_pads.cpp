@@ -9,13 +9,16 @@ const Knob kFoldPads({.name = "fold_pads", .help = "Let a convolution do the zer
 
 ValueId fold_pad(Rewriter& graph, const Node& node) {
   const Node* padding = node.as<op::Conv>() ? graph.made_by<op::Pad>(node.inputs[0]) : nullptr;
-  if (!padding || graph[padding->inputs[0]].count() == 0) return kNone;
+  if (!padding) return kNone;
+  const Sizes& unpadded = graph.shape(padding->inputs[0]);
+  if (unpadded[0] == 0 || !surely_less(0, Sizes(unpadded.begin() + 1, unpadded.end()).count())) return kNone;
   const op::Pad& pad = *padding->as<op::Pad>();
-  if (pad.value != 0 || pad.before[0] + pad.before[1] + pad.after[0] + pad.after[1] > 0) return kNone;
+  if (pad.value != 0 || !pad.before.are_numbers() || !pad.after.are_numbers()) return kNone;
+  if (pad.before[0] + pad.before[1] + pad.after[0] + pad.after[1] != 0) return kNone;
   op::Conv conv = *node.as<op::Conv>();
   for (size_t axis = 2; axis < pad.before.size(); ++axis) {
-    conv.window.pad_before[axis - 2] += pad.before[axis];
-    conv.window.pad_after[axis - 2] += pad.after[axis];
+    conv.window.pad_before[axis - 2] += pad.before[axis].number();
+    conv.window.pad_after[axis - 2] += pad.after[axis].number();
   }
   return graph.add(std::move(conv), {padding->inputs[0], node.inputs[1], node.inputs[2]});
 }

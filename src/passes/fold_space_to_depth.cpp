@@ -17,7 +17,8 @@ std::vector<const op::Slice*> phases_of(const Rewriter& graph, const Node& conca
     const Node* node = graph.made_by<op::Slice>(part);
     if (!node || node->inputs != graph.producer(concat.inputs[0])->inputs) return {};
     const op::Slice& slice = *phases.emplace_back(node->as<op::Slice>());
-    const Shape& whole = graph.shape(node->inputs[0]);
+    const Sizes& whole = graph.shape(node->inputs[0]);
+    if (!slice.starts.are_numbers() || !slice.shape[1].is_number()) return {};
     if (slice.steps != phases[0]->steps || slice.steps[0] != 1 || slice.steps[1] != 1) return {};
     for (size_t axis = 0; axis < whole.size(); ++axis) {
       if (slice.shape[axis] * slice.steps[axis] != whole[axis]) return {};
@@ -29,14 +30,14 @@ std::vector<const op::Slice*> phases_of(const Rewriter& graph, const Node& conca
 Tensor interleaved(const Tensor& weights, const std::vector<const op::Slice*>& phases) {
   const Shape& from = weights.shape();
   const Shape& steps = phases[0]->steps;
-  const int64_t channels = phases[0]->shape[1];
+  const int64_t channels = phases[0]->shape[1].number();
   Tensor result(weights.type(), {from[0], channels, from[2] * steps[2], from[3] * steps[3]});
   const Shape strides = dense_strides(result.shape());
   for (int64_t i = 0; i < weights.count(); ++i) {
     const int64_t plane = i / (from[2] * from[3]);
-    const Shape& starts = phases[plane % from[1] / channels]->starts;
-    const int64_t row = i / from[3] % from[2] * steps[2] + starts[2];
-    const int64_t column = i % from[3] * steps[3] + starts[3];
+    const Sizes& starts = phases[plane % from[1] / channels]->starts;
+    const int64_t row = i / from[3] % from[2] * steps[2] + starts[2].number();
+    const int64_t column = i % from[3] * steps[3] + starts[3].number();
     const int64_t to = plane / from[1] * strides[0] + plane % channels * strides[1] + row * strides[2] + column;
     result.set_real(to, result.real(to) + weights.real(i));
   }

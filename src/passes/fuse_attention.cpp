@@ -1,7 +1,11 @@
 // Recognises softmax(scale * q k' + mask) v. Between the two products the scores may be transposed, have their batch
 // axes regrouped, be scaled, and be masked by adding or by filling. The scale may also sit on q or k.
+//
+// A fill becomes a very low addend, which cannot drown a NaN. So keys that no query sees are set to zero, unless they
+// are made from the same rows as the values, through which a NaN reaches the model's own result too.
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "passes/passes.h"
 #include "passes/scalars.h"
@@ -14,6 +18,9 @@ const Knob kFuseAttention({.name = "fuse_attention",
                            .help = "Compute attention as one layer, without storing its scores."});
 
 constexpr size_t kMostStages = 12;
+/// Addends that stand for a fill. The lowest float can take the first without overflowing.
+constexpr double kLowFill = -1e30;
+constexpr double kLowestFill = -1e37;
 
 /// A node that the scores pass through.
 struct Stage {
@@ -35,9 +42,9 @@ Shape last_two_swapped(int64_t rank) {
   return order;
 }
 
-Shape batch_of(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
+Sizes batch_of(const Sizes& shape) { return {shape.begin(), shape.end() - 2}; }
 
-Shape with_batch(Shape batch, const Shape& shape) {
+Sizes with_batch(Sizes batch, const Sizes& shape) {
   batch.insert(batch.end(), shape.end() - 2, shape.end());
   return batch;
 }
@@ -66,8 +73,9 @@ std::vector<int> score_operands(const Rewriter& graph, const Node& node) {
 std::optional<ScorePath> trace_scores(const Rewriter& graph, ValueId value, bool swapped, ScorePath path,
                                       int64_t uses = 1) {
   const Node* node = graph.producer(value);
-  if (!node || graph.uses(value) != uses || path.stages.size() == kMostStages) return std::nullopt;
-  const Shape& shape = graph.shape(value);
+  if (!node || node->inputs.empty() || graph.uses(value) != uses || path.stages.size() == kMostStages)
+    return std::nullopt;
+  const Sizes& shape = graph.shape(value);
   const int64_t rank = std::ssize(shape);
   path.stages.insert(path.stages.begin(), {node, 0, swapped});
   if (node->as<op::MatMul>()) return path.softmax ? std::optional(path) : std::nullopt;
@@ -113,12 +121,30 @@ bool is_surely_finite(const Rewriter& graph, ValueId mask, size_t depth = 0) {
   return is_view(node->op) ? finite(0) : function_of(*node) == Fn::Select && finite(1) && finite(2);
 }
 
+/// Collects what the nearest products read on the way to `value`. False if any other float input may reach it.
+bool find_projected(const Rewriter& graph, ValueId value, std::set<ValueId>& sources, int& steps_left) {
+  const Node* node = graph.producer(value);
+  if (graph[value].constant || !is_float(graph[value].logical_type())) return true;
+  if (!node || --steps_left < 0) return false;
+  if (is_product(*node) && !node->as<op::ConvTranspose>()) {
+    sources.insert(node->inputs[graph[node->inputs[0]].constant ? 1 : 0]);
+    return true;
+  }
+  return std::ranges::all_of(node->inputs, [&](ValueId id) { return find_projected(graph, id, sources, steps_left); });
+}
+
+bool share_their_source(const Rewriter& graph, ValueId keys, ValueId values) {
+  std::set<ValueId> of_keys, of_values;
+  int steps_left = 128;
+  return find_projected(graph, keys, of_keys, steps_left) && find_projected(graph, values, of_values, steps_left) &&
+         std::ranges::includes(of_values, of_keys);
+}
+
 class AttentionBuilder {
  public:
   AttentionBuilder(Rewriter& graph, const ScorePath& path) : graph_(graph), path_(path) {
-    const Shape batch = batch_of(graph.shape(path.softmax->outputs[0]));
-    const int64_t heads = batch.empty() ? 1 : batch.back();
-    batch_ = {element_count(batch) / heads, heads};
+    const Sizes batch = batch_of(graph.shape(path.softmax->outputs[0]));
+    batch_ = batch.empty() ? Sizes{1, 1} : Sizes{Sizes(batch.begin(), batch.end() - 1).count(), batch.back()};
     for (const Stage& stage : path.stages) {
       if (graph[stage.node->outputs[0]].rank() == 4) batch_ = batch_of(graph.shape(stage.node->outputs[0]));
     }
@@ -137,6 +163,7 @@ class AttentionBuilder {
       absorb(stage);
     }
     if (mask_ != kNone) operands.push_back(mask_);
+    if (fills_ && !share_their_source(graph_, operands[1], operands[2])) operands[1] = without_unseen(operands[1]);
     ValueId result = graph_.add(op::Attention{scale_}, std::move(operands), path_.softmax->name);
     if (path_.zeroes_nan && mask_ != kNone && !is_surely_finite(graph_, mask_)) {
       result = graph_.apply(Fn::Select, {graph_.apply(Fn::IsNan, {result}), graph_.add_scalar(0), result});
@@ -148,8 +175,8 @@ class AttentionBuilder {
  private:
   /// Gives `value`, which broadcasts against the batch axes of `like`, the attention's two batch axes.
   ValueId arranged(ValueId value, ValueId like, bool swap, bool whole_batch) {
-    const Shape batch = batch_of(graph_.shape(like));
-    const Shape shape = with_rank(graph_.shape(value), graph_[like].rank());
+    const Sizes batch = batch_of(graph_.shape(like));
+    const Sizes shape = with_rank(graph_.shape(value), graph_[like].rank());
     if (!whole_batch && element_count(batch_of(shape)) == 1) {
       value = graph_.reshape(value, with_batch({1, 1}, shape));
     } else if (!whole_batch && batch == batch_) {
@@ -172,6 +199,23 @@ class AttentionBuilder {
     return source == node->inputs[0] ? value : graph_.add(node->op, {source});
   }
 
+  ValueId without_unseen(ValueId keys) {
+    const Sizes shape = graph_.shape(mask_);
+    const ValueId highest = shape[2] == 1 ? mask_ : graph_.add(op::Reduce{op::Combine::Max, {2}}, {mask_});
+    const ValueId unseen = graph_.apply(Fn::LessEqual, {highest, graph_.add_scalar(kLowFill)});
+    const ValueId by_row = graph_.reshape(unseen, {shape[0], shape[1], shape[3], 1});
+    return graph_.apply(Fn::Select, {by_row, graph_.add_scalar(0, graph_[keys].logical_type()), keys});
+  }
+
+  /// As low as can be, if nothing is added to it or scales it up on the way to the softmax.
+  [[nodiscard]] double fill_after(const Stage& stage) const {
+    for (const Stage* later = &stage + 1; later->node != path_.softmax; ++later) {
+      const auto scaled = as_scaled(graph_, later->node->outputs[0]);
+      if (function_of(*later->node) == Fn::Add || (scaled && scaled->number > 1)) return kLowFill;
+    }
+    return kLowestFill;
+  }
+
   void absorb(const Stage& stage) {
     const Node& node = *stage.node;
     const auto operand = [&](int index) { return arranged(node.inputs[index], node.outputs[0], stage.swapped, false); };
@@ -183,7 +227,8 @@ class AttentionBuilder {
       mask_ = mask_ == kNone ? added : graph_.apply(Fn::Add, {mask_, added});
     } else if (function_of(node) == Fn::Select) {
       const double written = graph_.scalar(node.inputs[3 - stage.scores]).value_or(0);
-      const ValueId fill = graph_.add_scalar(std::min(written, -1e30));
+      const ValueId fill = graph_.add_scalar(std::min(written, fill_after(stage)));
+      fills_ = true;
       std::vector<ValueId> choice{operand(0), fill, fill};
       choice[stage.scores] = mask_ == kNone ? graph_.add_scalar(0) : graph_.cast(mask_, DType::F32);
       mask_ = graph_.apply(Fn::Select, choice);
@@ -192,9 +237,10 @@ class AttentionBuilder {
 
   Rewriter& graph_;
   const ScorePath& path_;
-  Shape batch_;
+  Sizes batch_;
   double scale_ = 1;
   ValueId mask_ = kNone;
+  bool fills_ = false;
 };
 
 }  // namespace

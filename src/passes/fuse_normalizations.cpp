@@ -22,11 +22,32 @@ struct Reduction {
   Shape axes;
 };
 
-/// A Mean may be written as a scaled Sum.
+Size reduced_count(const Rewriter& graph, const Reduction& reduction) {
+  Size count = 1;
+  for (const int64_t axis : reduction.axes) count *= graph.shape(reduction.input)[axis];
+  return count;
+}
+
+/// Whether the value is that size, as one float.
+bool holds_size(const Rewriter& graph, ValueId value, const Size& size) {
+  while (const Node* reshape = graph.made_by<op::Reshape>(value)) value = reshape->inputs[0];
+  const Node* cast = graph.made_by(value, Fn::Cast);
+  const op::Count* count = cast ? graph.counted(cast->inputs[0]) : nullptr;
+  return count && count->count == 1 && count->first == size;
+}
+
+/// A Mean may be written as a scaled Sum, or as a Sum over its open length.
 std::optional<Reduction> as_reduction(const Rewriter& graph, ValueId value, op::Combine combine) {
   if (const auto scaled = as_scaled(graph, value); scaled && combine == op::Combine::Mean) {
     const auto sum = as_reduction(graph, scaled->operand, op::Combine::Sum);
-    return sum && is_about(scaled->number * graph[sum->input].count(), graph[value].count()) ? sum : std::nullopt;
+    const Size count = sum ? reduced_count(graph, *sum) : 0;
+    return count.is_number() && is_about(scaled->number * count.number(), 1) ? sum : std::nullopt;
+  }
+  if (const Node* division = graph.made_by(value, Fn::Div); division && combine == op::Combine::Mean) {
+    const auto sum = as_reduction(graph, division->inputs[0], op::Combine::Sum);
+    const bool is_mean = sum && graph.shape(division->inputs[0]) == graph.shape(value) &&
+                         holds_size(graph, division->inputs[1], reduced_count(graph, *sum));
+    return is_mean ? sum : std::nullopt;
   }
   const Node* node = graph.made_by<op::Reduce>(value);
   if (!node || node->as<op::Reduce>()->combine != combine) return std::nullopt;

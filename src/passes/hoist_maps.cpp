@@ -29,15 +29,15 @@ bool is_rearranged_epilogue(const Rewriter& graph, ValueId value, int steps_left
 
 /// An operand of a Map after `view`, as a Map before it needs it. kNone if it would have to be repeated in full.
 ValueId undo_view(Rewriter& graph, const Node& view, ValueId operand) {
-  const Shape& before = graph.shape(view.inputs[0]);
-  const Shape& after = graph.shape(view.outputs[0]);
-  Shape shape = with_rank(graph.shape(operand), std::ssize(after));
+  const Sizes& before = graph.shape(view.inputs[0]);
+  const Sizes& after = graph.shape(view.outputs[0]);
+  Sizes shape = with_rank(graph.shape(operand), std::ssize(after));
   if (const auto* transpose = view.as<op::Transpose>()) {
     const Shape order = inverse_order(transpose->order);
-    const bool is_vector = std::ranges::count(shape, 1) + 1 >= std::ssize(shape);
+    const bool is_vector = std::ranges::count(shape, Size(1)) + 1 >= std::ssize(shape);
     if (!is_vector) return graph.add(op::Transpose{order}, {graph.reshape(operand, shape)});
-    Shape moved = order;
-    for (int64_t& entry : moved) entry = shape[entry];
+    Sizes moved;
+    for (const int64_t axis : order) moved.push_back(shape[axis]);
     return graph.reshape(operand, std::move(moved));
   }
   if (shape == after) return graph.reshape(operand, before);
@@ -48,7 +48,7 @@ ValueId undo_view(Rewriter& graph, const Node& view, ValueId operand) {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (undone->strides[axis] == 0) shape[axis] = 1;
   }
-  return graph.reshape(operand, std::move(shape));
+  return shape.count() == graph[operand].count() ? graph.reshape(operand, std::move(shape)) : kNone;
 }
 
 ValueId hoist_map(Rewriter& graph, const Node& node) {

@@ -36,13 +36,13 @@ Tensor phase_filters(const Tensor& weights, const op::Window& window, const Shap
 
 /// From [N, phases * K, Q...] to [N, K, Q * strides...].
 ValueId depth_to_space(Rewriter& graph, ValueId value, const Shape& strides) {
-  const Shape from = graph.shape(value);
+  const Sizes from = graph.shape(value);
   const int64_t axes = std::ssize(strides);
-  Shape split{from[0]};
+  Sizes split{from[0]};
   split.insert(split.end(), strides.begin(), strides.end());
   split.push_back(from[1] / element_count(strides));
   Shape order{0, axes + 1};
-  Shape joined{from[0], split.back()};
+  Sizes joined{from[0], split.back()};
   for (int64_t axis = 0; axis < axes; ++axis) {
     split.push_back(from[axis + 2]);
     order.insert(order.end(), {axes + 2 + axis, 1 + axis});
@@ -55,8 +55,8 @@ bool can_lower(const Rewriter& graph, const Node& node) {
   const auto* conv = node.as<op::ConvTranspose>();
   if (!conv || conv->groups != 1 || !graph.constant(node.inputs[1]) || !graph.constant(node.inputs[2])) return false;
   const Value& result = graph[node.outputs[0]];
-  const Shape& weights = graph.shape(node.inputs[1]);
-  return is_float(result.type) && result.count() > 0 && std::ranges::max(conv->window.dilations) == 1 &&
+  const Shape& weights = graph.constant(node.inputs[1])->shape();
+  return is_float(result.type) && result.count() != 0 && std::ranges::max(conv->window.dilations) == 1 &&
          std::ranges::all_of(identity_order(std::ssize(weights) - 2), [&](int64_t axis) {
            const int64_t crop = std::max(conv->window.pad_before[axis], conv->window.pad_after[axis]);
            return conv->window.pad_before[axis] >= 0 && crop < weights[axis + 2] &&
@@ -66,22 +66,24 @@ bool can_lower(const Rewriter& graph, const Node& node) {
 
 ValueId lower_to_conv(Rewriter& graph, const Node& node) {
   const op::Window& window = node.as<op::ConvTranspose>()->window;
-  const Shape& shape = graph.shape(node.outputs[0]);
+  const Sizes& shape = graph.shape(node.outputs[0]);
   const size_t axes = window.strides.size();
   op::Conv conv{{Shape(axes, 1), Shape(axes, 1)}};
   op::Slice crop{Shape(2, 0), Shape(shape.size(), 1), shape};
   Shape taps;
   for (size_t axis = 0; axis < axes; ++axis) {
     const int64_t stride = window.strides[axis];
-    const int64_t last = (window.pad_before[axis] + shape[axis + 2] - 1) / stride;
-    taps.push_back(ceil_div(graph.shape(node.inputs[1])[axis + 2], stride));
+    const int64_t kernel = graph.shape(node.inputs[1])[axis + 2].number();
+    // How many places past the input's last one the last output lies.
+    const int64_t overhang = (kernel - 1 - window.pad_after[axis]) / stride;
+    taps.push_back(ceil_div(kernel, stride));
     conv.window.pad_before.push_back(taps.back() - 1 - window.pad_before[axis] / stride);
-    conv.window.pad_after.push_back(std::max<int64_t>(last + 1 - graph.shape(node.inputs[0])[axis + 2], 0));
+    conv.window.pad_after.push_back(overhang);
     crop.starts.push_back(window.pad_before[axis] % stride);
   }
   const Tensor& old_bias = *graph.constant(node.inputs[2]);
-  Tensor bias(old_bias.type(), {element_count(window.strides) * shape[1]});
-  for (int64_t i = 0; i < bias.count(); ++i) bias.set_real(i, old_bias.real(i % shape[1]));
+  Tensor bias(old_bias.type(), {element_count(window.strides) * old_bias.count()});
+  for (int64_t i = 0; i < bias.count(); ++i) bias.set_real(i, old_bias.real(i % old_bias.count()));
   const ValueId filters = graph.add_constant(phase_filters(*graph.constant(node.inputs[1]), window, taps));
   const ValueId phases = graph.add(std::move(conv), {node.inputs[0], filters, graph.add_constant(bias)}, node.name);
   return graph.add(std::move(crop), {depth_to_space(graph, phases, window.strides)}, node.name + "/Crop");

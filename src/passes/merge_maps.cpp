@@ -96,8 +96,8 @@ class MergedMap {
 
   /// Leaves the node alone if its shape comes from operands that vanished. Returns whether it changed.
   bool store(Node& node) {
-    Shape shape;
-    for (const ValueId operand : operands_) shape = broadcast_shapes(shape, graph_[operand].shape);
+    Sizes shape;
+    for (const ValueId operand : operands_) shape = broadcast_sizes(shape, graph_[operand].shape);
     if (operands_.empty() || shape != graph_[node.outputs[0]].shape) return false;
     expr_.code.resize(result_ + 1);
     if (expr_.type() != node.as<op::Map>()->expr.type()) expr_.cast(result_, node.as<op::Map>()->expr.type());

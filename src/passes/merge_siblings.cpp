@@ -25,7 +25,7 @@ int64_t channel_axis(const Graph& graph, const Node& product) {
   return product.as<op::Conv>() ? 1 : graph[product.outputs[0]].rank() - 1;
 }
 
-bool is_plain_constant(const Value& value) { return value.constant && !value.quantization && value.count() > 0; }
+bool is_plain_constant(const Value& value) { return value.constant && !value.quantization && value.count() != 0; }
 
 std::optional<Sibling> as_sibling(const Graph& graph, const Uses& uses, const Node& node) {
   const auto* conv = node.as<op::Conv>();
@@ -36,7 +36,7 @@ std::optional<Sibling> as_sibling(const Graph& graph, const Uses& uses, const No
   }
   const NodeId reader = uses.only_reader(node.outputs[0]);
   if (reader == kNone || !graph.nodes[reader].as<op::Map>()) return Sibling{&node, nullptr, node.outputs[0]};
-  const Shape& shape = graph[node.outputs[0]].shape;
+  const Sizes& shape = graph[node.outputs[0]].shape;
   const int64_t axis = channel_axis(graph, node);
   const auto is_mergeable = [&](ValueId id) {
     const Value& value = graph[id];
@@ -54,7 +54,7 @@ std::string family_key(const Graph& graph, const Sibling& sibling) {
   const Value& weights = graph[product.inputs[1]];
   Writer key;
   key(product.inputs[0], product.op, graph[sibling.result].type, weights.type, graph[product.inputs.back()].type,
-      Shape(weights.shape.begin() + 2, weights.shape.end()));
+      Sizes(weights.shape.begin() + 2, weights.shape.end()).numbers());
   if (sibling.epilogue) {
     key(sibling.epilogue->op);
     for (const ValueId input : sibling.epilogue->inputs) key(input == product.outputs[0], graph[input].rank());
@@ -65,7 +65,7 @@ std::string family_key(const Graph& graph, const Sibling& sibling) {
 /// A MatMul without a bias can join those that have one. The new Map is dropped again if it does not.
 Sibling with_zero_bias(Graph& graph, Sibling sibling) {
   const Value& product = graph[sibling.result];
-  const ValueId zeros = graph.add_constant(Tensor(product.logical_type(), {product.shape.back()}));
+  const ValueId zeros = graph.add_constant(Tensor(product.logical_type(), {product.shape.back().number()}));
   graph[graph.apply(Fn::Add, {sibling.result, zeros}, sibling.product->name + "/Bias")].name = product.name;
   sibling.epilogue = &graph.nodes.back();
   return sibling;
@@ -125,7 +125,7 @@ bool merge_siblings(Graph& graph, Choices& choices) {
   std::vector<std::vector<Sibling>> families;
   for (const Node& node : graph.nodes) {
     const auto sibling = as_sibling(graph, uses, node);
-    if (!sibling || graph[node.outputs[0]].shape[channel_axis(graph, node)] % kChannelVector != 0) continue;
+    if (!sibling || !graph[node.outputs[0]].shape[channel_axis(graph, node)].is_multiple_of(kChannelVector)) continue;
     const size_t position = positions.emplace(family_key(graph, *sibling), families.size()).first->second;
     families.resize(positions.size());
     families[position].push_back(*sibling);

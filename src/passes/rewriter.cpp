@@ -34,6 +34,8 @@ Rewriter::Rewriter(Graph& graph, std::string_view tag)
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     for (const ValueId input : graph.nodes[id].inputs) ++uses_[input];
     for (const ValueId output : graph.nodes[id].outputs) producers_[output] = id;
+    // Other nodes may need only its symbols.
+    if (!symbols_defined_by(graph.nodes[id].op).empty()) ++uses_[graph.nodes[id].outputs[0]];
   }
   for (const Terminal& output : graph.outputs) ++uses_[output.value];
 }
@@ -74,6 +76,12 @@ std::optional<double> Rewriter::scalar(ValueId value) const {
   return tensor->real(0);
 }
 
+const op::Count* Rewriter::counted(ValueId value) const {
+  while (const Node* reshape = made_by<op::Reshape>(value)) value = reshape->inputs[0];
+  const Node* node = producer(value);
+  return node ? node->as<op::Count>() : nullptr;
+}
+
 ValueId Rewriter::add(Op op, std::vector<ValueId> operands, const std::string& name) {
   return adopt(graph_.add(std::move(op), std::move(operands)), name);
 }
@@ -101,14 +109,14 @@ ValueId Rewriter::adopt(ValueId result, const std::string& name) {
   return result;
 }
 
-ValueId Rewriter::reshape(ValueId value, Shape to) {
+ValueId Rewriter::reshape(ValueId value, Sizes to) {
   if (shape(value) == to) return value;
-  if (const Tensor* tensor = constant(value)) return add_constant(tensor->reshaped(std::move(to)));
+  if (constant(value) && to.are_numbers()) return add_constant(constant(value)->reshaped(to.numbers()));
   return add(op::Reshape{std::move(to)}, {value});
 }
 
-ValueId Rewriter::broadcast(ValueId value, Shape to) {
-  if (graph_[value].count() == element_count(to) && element_count(to) > 0) return reshape(value, std::move(to));
+ValueId Rewriter::broadcast(ValueId value, Sizes to) {
+  if (graph_[value].count() == element_count(to) && element_count(to) != 0) return reshape(value, std::move(to));
   return shape(value) == to ? value : add(op::Broadcast{std::move(to)}, {value});
 }
 
@@ -186,7 +194,7 @@ Shape inverse_order(const Shape& order) {
   return inverse;
 }
 
-Shape with_rank(Shape shape, int64_t rank) {
+Sizes with_rank(Sizes shape, int64_t rank) {
   shape.insert(shape.begin(), rank - std::ssize(shape), 1);
   return shape;
 }

@@ -1,5 +1,6 @@
 // What passes are written with: a sweep that offers each node to a rule, and questions about the graph that stay true
-// while it changes.
+// while it changes. Where sizes are open, `==` and surely_less() are proofs, and a rule needs one for all that it
+// relies on. It must also hold for a tensor that turns out empty.
 #pragma once
 
 #include <functional>
@@ -18,7 +19,7 @@ class Rewriter {
   static bool sweep(Graph& graph, std::string_view tag, const Rule& rule);
 
   const Value& operator[](ValueId value) const { return graph_[value]; }
-  [[nodiscard]] const Shape& shape(ValueId value) const { return graph_[value].shape; }
+  [[nodiscard]] const Sizes& shape(ValueId value) const { return graph_[value].shape; }
   /// Null for an input or a constant.
   [[nodiscard]] const Node* producer(ValueId value) const;
   /// The producer, if it is that primitive.
@@ -37,14 +38,17 @@ class Rewriter {
   /// The number in a float constant of one element.
   [[nodiscard]] std::optional<double> scalar(ValueId value) const;
 
+  /// The Count whose elements the value holds, in any shape.
+  [[nodiscard]] const op::Count* counted(ValueId value) const;
+
   /// Without a name, the node is named after the one being rewritten.
   ValueId add(Op op, std::vector<ValueId> operands, const std::string& name = {});
   ValueId apply(Fn function, const std::vector<ValueId>& operands);
   ValueId add_constant(Tensor tensor);
   ValueId add_scalar(double value, DType type = DType::F32) { return add_constant(Tensor::filled(type, {}, value)); }
   /// These add nothing where the value already has that form.
-  ValueId reshape(ValueId value, Shape to);
-  ValueId broadcast(ValueId value, Shape to);
+  ValueId reshape(ValueId value, Sizes to);
+  ValueId broadcast(ValueId value, Sizes to);
   ValueId cast(ValueId value, DType type);
   /// For what a rule replaces besides its node's first output.
   void replace(ValueId old_value, ValueId new_value);
@@ -79,6 +83,6 @@ bool is_product(const Node& node);
 Shape identity_order(int64_t rank);
 Shape inverse_order(const Shape& order);
 /// With leading axes of extent 1, as broadcasting sees it.
-Shape with_rank(Shape shape, int64_t rank);
+Sizes with_rank(Sizes shape, int64_t rank);
 
 }  // namespace pn::passes

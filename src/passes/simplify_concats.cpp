@@ -15,14 +15,13 @@ constexpr size_t kMostParts = 64;
 /// The part of a Concat that holds all of a slice of it; `slice` becomes a slice of that part.
 ValueId part_holding(const Rewriter& graph, const Node& concat, op::Slice& slice) {
   const int64_t axis = concat.as<op::Concat>()->axis;
-  const int64_t reach = (slice.shape[axis] - 1) * slice.steps[axis];
-  int64_t start = slice.starts[axis];
+  const Size reach = (slice.shape[axis] - 1) * slice.steps[axis];
+  const bool forward = slice.steps[axis] > 0;
+  Size& start = slice.starts[axis];
   for (const ValueId part : concat.inputs) {
-    const int64_t extent = graph.shape(part)[axis];
-    if (start < extent) {
-      slice.starts[axis] = start;
-      return start + reach >= 0 && start + reach < extent ? part : kNone;
-    }
+    const Size& extent = graph.shape(part)[axis];
+    if (!surely_at_most(0, forward ? start : start + reach)) break;
+    if (surely_less(forward ? start + reach : start, extent)) return part;
     start -= extent;
   }
   return kNone;

@@ -14,9 +14,9 @@ const Knob kSimplifyViews({.name = "simplify_views",
 bool only_rearranges(const Node* node) { return node && (node->as<op::Reshape>() || node->as<op::Transpose>()); }
 
 /// The order of one Transpose of a dense tensor that gives `view`, if there is one.
-std::optional<Shape> as_transpose(const View& view, const Shape& source) {
+std::optional<Shape> as_transpose(const View& view, const Sizes& source) {
   if (view.shape.size() != source.size()) return std::nullopt;
-  const Shape strides = dense_strides(source);
+  const Sizes strides = dense_strides(source);
   Shape order;
   Shape unused = identity_order(std::ssize(source));
   for (size_t axis = 0; axis < source.size(); ++axis) {
@@ -63,33 +63,46 @@ ValueId simplify_slice(Rewriter& graph, const Node& node, op::Slice slice) {
   const op::Slice& first = *inner->as<op::Slice>();
   for (size_t axis = 0; axis < slice.shape.size(); ++axis) {
     slice.starts[axis] = first.starts[axis] + slice.starts[axis] * first.steps[axis];
-    slice.steps[axis] = slice.shape[axis] > 1 ? slice.steps[axis] * first.steps[axis] : 1;
+    slice.steps[axis] = slice.shape[axis].high() > 1 ? slice.steps[axis] * first.steps[axis] : 1;
   }
   return graph.add(std::move(slice), inner->inputs);
 }
 
-/// Constant indices that step evenly are a Slice.
-ValueId gather_as_slice(Rewriter& graph, const Node& node, int64_t axis) {
-  if (!graph.constant(node.inputs[1])) return kNone;
-  const Shape& shape = graph.shape(node.inputs[0]);
-  std::vector<int64_t> indices = graph.constant(node.inputs[1])->integers();
-  for (int64_t& index : indices) {
-    if (index < -shape[axis] || index >= shape[axis]) return kNone;
-    if (index < 0) index += shape[axis];
+/// The places that the indices name on an axis of `extent`, if they step evenly. They may lie outside it.
+std::optional<op::Count> even_places(const Rewriter& graph, ValueId indices, const Size& extent) {
+  if (const op::Count* count = graph.counted(indices)) return *count;
+  if (!graph.constant(indices)) return std::nullopt;
+  const std::vector<int64_t> written = graph.constant(indices)->integers();
+  if (std::ranges::min(written) < -kMaxElements || std::ranges::max(written) > kMaxElements) return std::nullopt;
+  const auto place = [&](size_t i) { return written[i] < 0 ? extent + written[i] : written[i]; };
+  const op::Count count{place(0), written.size() > 1 ? place(1) - place(0) : 1, written.size()};
+  for (size_t i = 2; i < written.size(); ++i) {
+    if (place(i) - place(i - 1) != count.step) return std::nullopt;
   }
-  const int64_t step = indices.size() > 1 ? indices[1] - indices[0] : 1;
-  const auto uneven = [&](int64_t a, int64_t b) { return b - a != step; };
-  if (step == 0 || std::ranges::adjacent_find(indices, uneven) != indices.end()) return kNone;
+  return count;
+}
+
+ValueId gather_as_slice(Rewriter& graph, const Node& node, int64_t axis) {
+  const Sizes& shape = graph.shape(node.inputs[0]);
+  const std::optional<op::Count> places = even_places(graph, node.inputs[1], shape[axis]);
+  if (!places || !places->step.is_number() || places->step == 0) return kNone;
+  const int64_t step = places->step.number();
+  const Size last = places->first + (places->count - 1) * step;
+  if (!surely_at_most(0, step > 0 ? places->first : last) ||
+      !surely_less(step > 0 ? last : places->first, shape[axis])) {
+    return kNone;
+  }
   op::Slice slice{Shape(shape.size(), 0), Shape(shape.size(), 1), shape};
-  slice.starts[axis] = indices[0];
+  slice.starts[axis] = places->first;
   slice.steps[axis] = step;
-  slice.shape[axis] = std::ssize(indices);
+  slice.shape[axis] = places->count;
   return graph.reshape(graph.add(std::move(slice), {node.inputs[0]}), graph.shape(node.outputs[0]));
 }
 
 ValueId simplify_view(Rewriter& graph, const Node& node) {
+  if (node.inputs.empty()) return kNone;
   const ValueId input = node.inputs[0];
-  const Shape& shape = graph.shape(node.outputs[0]);
+  const Sizes& shape = graph.shape(node.outputs[0]);
   if (element_count(shape) == 0) return kNone;
   if (only_rearranges(&node)) return shorten_run(graph, node);
   if (const auto* slice = node.as<op::Slice>()) return simplify_slice(graph, node, *slice);

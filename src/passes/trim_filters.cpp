@@ -13,18 +13,19 @@ ValueId trim_filter(Rewriter& graph, const Node& node) {
   if (!node.as<op::Conv>() || !graph.constant(node.inputs[1])) return kNone;
   op::Conv conv = *node.as<op::Conv>();
   op::Window& window = conv.window;
-  const Shape filter = graph.shape(node.inputs[1]);
+  const Shape filter = graph.shape(node.inputs[1]).numbers();
   op::Slice kept{Shape(filter.size(), 0), Shape(filter.size(), 1), filter};
   for (size_t i = 0; i < window.strides.size(); ++i) {
     const int64_t step = window.dilations[i];
-    const int64_t travel = (graph.shape(node.outputs[0])[i + 2] - 1) * window.strides[i];
+    // What is idle on the largest map is idle on all.
+    const int64_t travel = (std::min(graph.shape(node.outputs[0])[i + 2].high(), kMaxElements) - 1) * window.strides[i];
     const int64_t reach = (filter[i + 2] - 1) * step + 1 - window.pad_before[i];
     // `gap` is how far the outermost tap stays from the input, at its nearest.
     const auto idle_taps = [step](int64_t gap, int64_t padding) {
       return gap > 0 ? std::min(ceil_div(gap, step), padding / step) : 0;
     };
     const int64_t before = idle_taps(window.pad_before[i] - travel, window.pad_before[i]);
-    const int64_t after = idle_taps(reach - graph.shape(node.inputs[0])[i + 2], window.pad_after[i]);
+    const int64_t after = idle_taps(reach - graph.shape(node.inputs[0])[i + 2].high(), window.pad_after[i]);
     if (before + after >= filter[i + 2]) return kNone;
     kept.starts[i + 2] = before;
     kept.shape[i + 2] -= before + after;

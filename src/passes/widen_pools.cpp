@@ -26,8 +26,8 @@ bool is_sliding_maximum(const Node* node) {
 }
 
 ValueId widen_pool(Rewriter& graph, const Node& node) {
-  const Node* first = graph.producer(node.inputs[0]);
-  if (!is_sliding_maximum(&node) || !is_sliding_maximum(first)) return kNone;
+  const Node* first = is_sliding_maximum(&node) ? graph.producer(node.inputs[0]) : nullptr;
+  if (!is_sliding_maximum(first)) return kNone;
   op::Pool wide = *node.as<op::Pool>();
   const op::Pool& inner = *first->as<op::Pool>();
   for (size_t axis = 0; axis < wide.kernel.size(); ++axis) {

@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/parallel.h"
+#include "graph/symbols.h"
 #include "precision/layers.h"
 #include "reference/evaluate.h"
 
@@ -49,6 +50,21 @@ std::vector<ValueId> measurable_values(const Graph& graph) {
 
 }  // namespace
 
+bool takes_shapes(const std::vector<SizedPort>& ports, const std::vector<Condition>& conditions,
+                  const std::vector<Tensor>& inputs, std::vector<int64_t>& sizes) {
+  const auto solves = [&](const SizedPort& port, const Tensor& input) {
+    return solve_sizes(port.shape, input.shape(), sizes);
+  };
+  const auto is_open = [&](const Symbol& symbol) {
+    return symbol.index >= std::ssize(sizes) || sizes[symbol.index] == kUnsolved;
+  };
+  const auto may_hold = [&](const Condition& condition) {
+    return std::ranges::any_of(condition.left.symbols(), is_open) ||
+           std::ranges::any_of(condition.right.symbols(), is_open) || condition.holds_at(sizes);
+  };
+  return std::ranges::equal(ports, inputs, solves) && std::ranges::all_of(conditions, may_hold);
+}
+
 Calibration::Calibration(CalibrationData data, RunnerFactory factory)
     : data_(std::move(data)), factory_(std::move(factory)) {}
 
@@ -57,12 +73,13 @@ std::vector<const Statistics*> Calibration::measure(const Graph& graph) {
   const std::vector<ValueId> values = measurable_values(graph);
   std::vector<ValueId> unknown = values;
   std::erase_if(unknown, [&](ValueId id) { return known_.contains(graph[id].name); });
-  if (!unknown.empty() && has_samples_for(graph)) {
+  if (!unknown.empty() && data_.count > 0) {
     log::verbose("Calibrating {} values on {} samples", unknown.size(), data_.count);
     for (auto first = unknown.begin(); first != unknown.end();) {
       auto last = first + 1;
-      for (int64_t room = kMostElementsAtOnce; last != unknown.end() && (room -= graph[*last].count()) > 0;) ++last;
-      run_samples(graph, {first, last});
+      for (int64_t room = kMostElementsAtOnce; last != unknown.end() && (room -= graph[*last].count().typical()) > 0;)
+        ++last;
+      if (!run_samples(graph, {first, last})) break;
       first = last;
     }
     save_cache();
@@ -74,29 +91,43 @@ std::vector<const Statistics*> Calibration::measure(const Graph& graph) {
   return statistics;
 }
 
-void Calibration::run_samples(const Graph& graph, const std::vector<ValueId>& values) {
-  const Runner run = runner_for(graph, values);
+bool Calibration::run_samples(const Graph& graph, const std::vector<ValueId>& values) {
+  Runner run;
   std::vector<Statistics> statistics(values.size());
   std::future<std::vector<Tensor>> next = std::async(std::launch::async, std::cref(data_.load), 0);
   for (size_t sample = 0; sample < data_.count; ++sample) {
-    const std::vector<Tensor> inputs = next.get();
+    std::vector<Tensor> inputs = next.get();
     if (sample + 1 < data_.count) next = std::async(std::launch::async, std::cref(data_.load), sample + 1);
-    const std::vector<Tensor> results = run(inputs);
-    parallel_for(std::ssize(values), [&](int64_t i) { statistics[i].add(results[i]); });
+    for (const Sample& visit : samples_for(graph, std::move(inputs))) {
+      if (!run) run = runner_for(graph, values);
+      const std::vector<Tensor> results = run(visit.inputs, visit.sizes);
+      parallel_for(std::ssize(values), [&](int64_t i) { statistics[i].add(results[i]); });
+    }
   }
+  if (!run) return false;
   for (size_t i = 0; i < values.size(); ++i) known_.emplace(graph[values[i]].name, std::move(statistics[i]));
+  return true;
 }
 
-bool Calibration::has_samples_for(const Graph& graph) const {
-  return data_.count > 0 && std::ranges::equal(data_.load(0), graph.input_ports(), {}, &Tensor::shape, &Port::shape);
+std::vector<Sample> Calibration::samples_for(const Graph& graph, std::vector<Tensor> inputs) const {
+  if (visits_) return visits_(inputs);
+  std::vector<int64_t> sizes;
+  if (!takes_shapes(graph.sized_inputs(), graph.conditions, inputs, sizes)) return {};
+  return {{std::move(inputs), std::move(sizes)}};
 }
 
 Runner Calibration::runner_for(Graph graph, const std::vector<ValueId>& values) const {
   graph.outputs.clear();
   for (const ValueId id : values) graph.add_output(std::to_string(id), id);
   graph.tidy();
+  return runner_for(graph);
+}
+
+Runner Calibration::runner_for(const Graph& graph) const {
   if (factory_) return factory_(graph);
-  return [graph = std::move(graph)](const std::vector<Tensor>& inputs) { return reference::evaluate(graph, inputs); };
+  return [graph](const std::vector<Tensor>& inputs, SymbolValues sizes) {
+    return reference::evaluate(graph, inputs, {}, sizes);
+  };
 }
 
 void Calibration::write(Writer& writer) const {

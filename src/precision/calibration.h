@@ -30,6 +30,10 @@ struct Sample {
 /// For a graph that is a part of the model: what it runs on while the model runs on these inputs. Perhaps nothing.
 using Visits = std::function<std::vector<Sample>(const std::vector<Tensor>&)>;
 
+/// Solves the ports' symbols into `sizes`. False if the inputs do not fit, or fail a condition that they decide.
+bool takes_shapes(const std::vector<SizedPort>& ports, const std::vector<Condition>& conditions,
+                  const std::vector<Tensor>& inputs, std::vector<int64_t>& sizes);
+
 /// Keep one for all the builds of a model. It runs the samples only when a graph holds values that it has not seen:
 /// passes keep the name of a value whose contents they keep, and the name is the key. A graph that takes none of the
 /// samples gets what is known so far.

@@ -73,7 +73,8 @@ bool needs_exact_operands(const Expr& expr) {
 
 bool sums_without_bound(const Node& node) {
   const auto* reduce = node.as<op::Reduce>();
-  return node.as<op::Accumulate>() ||
+  const auto* recurrent = node.as<op::Recurrent>();
+  return node.as<op::Accumulate>() || (recurrent && recurrent->cell == op::Recurrent::Cell::Relu) ||
          (reduce && (reduce->combine == op::Combine::Sum || reduce->combine == op::Combine::Product));
 }
 
@@ -115,9 +116,12 @@ void Hazards::mark_exact() {
                                [&](const auto& read) { return is_layer(graph_.nodes[read.node]); });
   };
   for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
+    // A recurrent layer would feed the rounding of its weights and states back at every step.
+    for (size_t i = 1; node->as<op::Recurrent>() && i < 4; ++i) exact_[owners_[node->inputs[i]]] = true;
     const auto* map = node->as<op::Map>();
     const bool inherits = exact_[node->outputs[0]] && !is_layer(*node) && !is_factor(node->outputs[0]);
-    if (!inherits && !(map && needs_exact_operands(map->expr)) && !node->as<op::Suppress>()) continue;
+    const bool picks_boxes = node->as<op::Suppress>() || node->as<op::PickBoxes>();
+    if (!inherits && !(map && needs_exact_operands(map->expr)) && !picks_boxes) continue;
     for (const ValueId input : node->inputs) exact_[owners_[input]] = is_float(graph_[input].type);
   }
 }

@@ -13,11 +13,11 @@ size_t factor_count(const Node& layer) { return layer.as<op::Attention>() ? 3 : 
 int64_t multiply_adds(const Graph& graph, const Node& layer) {
   const Value& first = graph[layer.inputs[0]];
   const Value& second = graph[layer.inputs[1]];
-  const int64_t results = graph[layer.outputs[0]].count();
-  if (layer.as<op::Attention>()) return (first.count() + results) * second.shape[2];
-  if (layer.as<op::MatMul>()) return results * first.shape.back();
-  return (layer.as<op::Conv>() ? results : first.count()) *
-         element_count({second.shape.begin() + 1, second.shape.end()});
+  const int64_t results = graph[layer.outputs[0]].count().typical();
+  if (layer.as<op::Attention>()) return (first.count().typical() + results) * second.shape[2].typical();
+  if (layer.as<op::MatMul>()) return results * first.shape.back().typical();
+  return (layer.as<op::Conv>() ? results : first.count().typical()) *
+         Sizes(second.shape.begin() + 1, second.shape.end()).count().typical();
 }
 
 Owners::Owners(const Graph& graph)

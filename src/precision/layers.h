@@ -10,6 +10,7 @@ namespace pn::precision {
 bool is_layer(const Node& node);
 /// How many of a layer's first inputs it multiplies. A bias or a mask follows them.
 size_t factor_count(const Node& layer);
+/// At the typical sizes.
 int64_t multiply_adds(const Graph& graph, const Node& layer);
 inline bool is_eight_bit(DType type) { return size_of(type) == 1; }
 

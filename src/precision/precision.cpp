@@ -185,7 +185,7 @@ class LayerTypes {
     if (std::string reason = obstacle(node, goal_, hazards); !reason.empty()) {
       raise(layer, std::move(reason), hazards);
     } else if (is_eight_bit(goal_) && !own_[node.inputs[0]]) {
-      const int64_t channels = graph_[node.inputs[1]].shape[node.as<op::Conv>() ? 1 : 0];
+      const int64_t channels = graph_[node.inputs[1]].shape[node.as<op::Conv>() ? 1 : 0].typical();
       if (is_prequantized_ && !asked_) raise(layer, "the model does not quantise its input", hazards);
       if (channels < kFewestChannels && !choices_.on(kNarrowLayers))
         raise(layer, "it sums too few channels to gain from 8 bits", hazards);

@@ -72,7 +72,8 @@ void Statistics::add(const Tensor& tensor) {
   if (tensor.shape().size() < 3) return;
   const int64_t channels = tensor.shape()[1];
   const int64_t plane = tensor.count() / (tensor.shape()[0] * channels);
-  channel_sums.resize(channels);
+  if (channel_count == 0) channel_sums.resize(channels);
+  if (std::ssize(channel_sums) != channels) return channel_sums.clear();
   for (int64_t i = 0; i * plane < tensor.count(); ++i) {
     channel_sums[i % channels] += sum_of(values.subspan(i * plane, plane));
   }

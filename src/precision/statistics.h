@@ -16,7 +16,8 @@ struct Statistics {
   /// large tensor, an even spread of the elements is counted.
   float reach = 0;
   std::vector<uint32_t> histogram;
-  /// The sum for each position on axis 1, and how many elements each holds. Empty below rank 3.
+  /// The sum for each position on axis 1, and how many elements each holds. Empty below rank 3, and where the
+  /// samples differ on that axis.
   std::vector<double> channel_sums;
   double channel_count = 0;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/symbols.h"
 #include "precision/calibration.h"
 
 namespace pn::precision {
@@ -15,6 +16,7 @@ constexpr int64_t kHarmSamples = 2;
 using Snapshot = std::map<ValueId, Tensor>;
 
 double relative_squared_error(const Tensor& actual, const Tensor& expected) {
+  if (actual.shape() != expected.shape()) return 1;  // The damage changed a measured size.
   const std::span<const float> got = actual.as<float>();
   const std::span<const float> want = expected.as<float>();
   double sum = 0;
@@ -81,7 +83,7 @@ std::vector<double> Calibration::harm(const Graph& graph, const std::vector<Valu
   load_cache();
   std::vector<Trial> unknown = trials;
   std::erase_if(unknown, [&](const Trial& trial) { return harms_.contains(trial.name); });
-  if (!unknown.empty() && has_samples_for(graph)) {
+  if (!unknown.empty() && data_.count > 0) {
     run_trials(graph, probes, unknown, damage);
     save_cache();
   }
@@ -91,10 +93,40 @@ std::vector<double> Calibration::harm(const Graph& graph, const std::vector<Valu
   return harms;
 }
 
+std::vector<Sample> Calibration::trial_samples(const Graph& graph, ValueId probe) const {
+  const int64_t batch = graph[probe].rank() > 1 ? std::max<int64_t>(graph[probe].shape[0].low(), 1) : 1;
+  const size_t count = std::min<size_t>(data_.count, ceil_div(kHarmSamples, batch));
+  std::vector<Sample> samples;
+  for (size_t part = 0; part < count; ++part) {
+    for (size_t i = part * data_.count / count; i < (part + 1) * data_.count / count; ++i) {
+      std::vector<Sample> visits = samples_for(graph, data_.load(i));
+      if (visits.empty()) continue;
+      samples.push_back(std::move(visits[visits.size() / 2]));
+      break;
+    }
+  }
+  Sizes symbols;
+  std::vector<ValueId> measured;
+  for (const Node& node : graph.nodes) {
+    if (!node.as<op::Measure>()) continue;
+    symbols.push_back(node.as<op::Measure>()->symbol);
+    measured.push_back(node.outputs[0]);
+  }
+  if (measured.empty()) return samples;
+  const Runner measure = runner_for(graph, measured);
+  for (Sample& sample : samples) {
+    Shape values;
+    for (const Tensor& value : measure(sample.inputs, sample.sizes)) values.push_back(value.integer(0));
+    solve_sizes(symbols, values, sample.sizes);
+  }
+  return samples;
+}
+
 void Calibration::run_trials(const Graph& graph, const std::vector<ValueId>& probes, const std::vector<Trial>& trials,
                              const Damage& damage) {
-  const int64_t batch = graph[probes[0]].rank() > 1 ? std::max<int64_t>(graph[probes[0]].shape[0], 1) : 1;
-  const size_t count = std::min<size_t>(data_.count, ceil_div(kHarmSamples, batch));
+  const std::vector<Sample> samples = trial_samples(graph, probes[0]);
+  const size_t count = samples.size();
+  if (count == 0) return;
   std::vector<ValueId> live;
   live.reserve(graph.inputs.size());
   for (const Terminal& input : graph.inputs) live.push_back(input.value);
@@ -102,8 +134,8 @@ void Calibration::run_trials(const Graph& graph, const std::vector<ValueId>& pro
   std::vector<Snapshot> states(count);
   const Runner exact = runner_for(graph, probes);
   for (size_t i = 0; i < count; ++i) {
-    remember(states[i], live, data_.load(i * data_.count / count));
-    remember(truths[i], probes, exact(tensors_of(states[i], live)));
+    remember(states[i], live, samples[i].inputs);
+    remember(truths[i], probes, exact(tensors_of(states[i], live), samples[i].sizes));
   }
 
   const Uses uses(graph);
@@ -111,10 +143,10 @@ void Calibration::run_trials(const Graph& graph, const std::vector<ValueId>& pro
   for (const auto& [name, layer] : trials) {
     const std::vector<ValueId> next = live_at(graph, uses, layer);
     const Runner advance = runner_for(starting_at(graph, position, live), next);
-    for (Snapshot& state : states) {
-      const std::vector<Tensor> results = advance(tensors_of(state, live));
-      state.clear();
-      remember(state, next, results);
+    for (size_t i = 0; i < count; ++i) {
+      const std::vector<Tensor> results = advance(tensors_of(states[i], live), samples[i].sizes);
+      states[i].clear();
+      remember(states[i], next, results);
     }
     live = next;
     position = layer;
@@ -125,7 +157,7 @@ void Calibration::run_trials(const Graph& graph, const std::vector<ValueId>& pro
     damage(damaged, damaged.nodes.front());
     const Runner run = runner_for(std::move(damaged), moved);
     for (size_t i = 0; i < count && !moved.empty(); ++i) {
-      const std::vector<Tensor> results = run(tensors_of(states[i], live));
+      const std::vector<Tensor> results = run(tensors_of(states[i], live), samples[i].sizes);
       for (size_t j = 0; j < moved.size(); ++j) total += relative_squared_error(results[j], truths[i].at(moved[j]));
     }
     harms_[name] = total / static_cast<double>(count);

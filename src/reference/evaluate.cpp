@@ -3,6 +3,7 @@
 
 #include "graph/symbols.h"
 #include "reference/elements.h"
+#include "reference/loop_watch.h"
 #include "reference/primitives.h"
 
 namespace pn::reference {
@@ -160,8 +161,9 @@ class Evaluation {
     const Graph& body = *loop.body.graph;
     const int64_t trips = operands[0].integer(0);
     std::vector<Tensors> collected(loop.shapes.size() - loop.carried);
+    const LoopWatch watch;
     for (int64_t trip = 0; trip < trips && operands[1].integer(0) != 0; ++trip) {
-      if (trip == kMostTrips) fail("The loop '{}' has not ended after {} trips.", node.name, kMostTrips);
+      watch.check(node.name, trip, trips);
       forget(loop.defines);
       operands[0] = Tensor::from_integers({}, {trip});
       const Tensors results = run(body, operands);
@@ -191,9 +193,6 @@ class Evaluation {
     }
     return results;
   }
-
-  /// Far more than anyone would wait for here.
-  static constexpr int64_t kMostTrips = int64_t{1} << 20;
 
   std::vector<int64_t> symbols_;
 };

@@ -12,7 +12,7 @@ class RandomAlgebra {
     pool_.push_back(net.input(any_shape(random_.integer(1, 4))));
     for (int64_t steps = random_.integer(3, 14); steps > 0; --steps) {
       const ValueId made = step(random_.chance(0.8) ? pool_.back() : any());
-      if (net[made].count() <= 600) pool_.push_back(made);
+      if (net[made].count().number() <= 600) pool_.push_back(made);
     }
     net.output(pool_.back());
     while (random_.chance(0.3)) net.output(any());
@@ -56,7 +56,7 @@ class RandomAlgebra {
 
   ValueId regrouped(ValueId x) {
     Shape shape(random_.integer(1, 4), 1);
-    for (int64_t left = net[x].count(), factor = 2; left > 1;) {
+    for (int64_t left = net[x].count().number(), factor = 2; left > 1;) {
       if (left % factor != 0) {
         ++factor;
         continue;
@@ -89,7 +89,7 @@ class RandomAlgebra {
     while (net[x].rank() >= 2 && random_.chance(0.45)) {
       Shape order = passes::identity_order(net[x].rank());
       std::swap(order[order.size() - 2], order.back());
-      Shape flat{net[x].count() / (net.shape(x).back() * net.shape(x).end()[-2]), net.shape(x).end()[-2],
+      Shape flat{net[x].count().number() / (net.shape(x).back() * net.shape(x).end()[-2]), net.shape(x).end()[-2],
                  net.shape(x).back()};
       const int64_t kind = below(5);
       x = kind == 0 ? net.transpose(x, order) : kind == 1 ? net.reshape(x, flat) : arithmetic(x);

@@ -51,7 +51,7 @@ TEST(Filters, EveryWindowKeepsItsResult) {
     Net net;
     net.output(net.add(op::Conv{window}, {net.input({1, 2, extent}), net.weights({2, 2, kernel}), net.weights({2})}));
     const Graph graph = optimized(net);
-    trimmed += graph[graph.nodes[0].inputs[1]].shape[2] < kernel;
+    trimmed += graph[graph.nodes[0].inputs[1]].shape[2].number() < kernel;
   }
   EXPECT_GT(trimmed, 500);
 }

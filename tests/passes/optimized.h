@@ -8,16 +8,18 @@
 
 namespace pn::test {
 
-/// Runs the standard passes, and expects the results to stay the same.
+/// Runs the standard passes, and expects the results to stay the same, at several sizes if they are open.
 inline Graph optimized(const Graph& original, const std::string& route = "", double tolerance = 2e-5) {
   Graph graph = original;
   Choices choices(Route::parse(route));
   passes::optimize(graph, choices);
-  const std::vector<Tensor> inputs = random_inputs(original);
-  EXPECT_TRUE(close(reference::evaluate(graph, inputs), reference::evaluate(original, inputs), tolerance))
-      << route << "\n"
-      << original.text() << "became\n"
-      << graph.text();
+  for (const std::vector<int64_t>& sizes : telling_sizes(original, 2)) {
+    const std::vector<Tensor> inputs = random_inputs(original, 1, sizes);
+    EXPECT_TRUE(close(reference::evaluate(graph, inputs), reference::evaluate(original, inputs), tolerance))
+        << route << " at " << shape_text(sizes) << "\n"
+        << original.text() << "became\n"
+        << graph.text();
+  }
   return graph;
 }
 

@@ -23,6 +23,15 @@ TEST(RandomGraphs, KeepTheirResultsUnderAnyRoute) {
   }
 }
 
+TEST(RandomGraphs, KeepTheirResultsAtEverySize) {
+  for (uint64_t seed = 1; seed <= 60 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Net net(seed);
+    RandomGraph::fill_open(net, seed);
+    optimized(net, seed % 2 == 0 ? "" : random_route(seed), 1e-4);
+  }
+}
+
 // Calibration relies on this.
 TEST(RandomGraphs, ANameMeansTheSameContentsUnderEveryRoute) {
   for (uint64_t seed = 1; seed <= 60 && !HasFailure(); ++seed) {

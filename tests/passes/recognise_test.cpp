@@ -172,6 +172,39 @@ TEST(Attention, WithFilledScoresAndRowsThatAreWhollyMasked) {
   }
 }
 
+TEST(Attention, AFillHidesWhateverTheKeysHold) {
+  const auto attended = [](const Tensor& keep, int64_t spoilt_key, double junk) {
+    Net net;
+    const ValueId queries = net.input({1, 2, 3, 4});
+    const ValueId scores = net.matmul(queries, net.transpose(net.input({1, 2, 3, 4}), {0, 1, 3, 2}));
+    const ValueId values = net.input({1, 2, 3, 4});
+    const ValueId masked = net.apply(Fn::Select, {net.input(keep.shape(), DType::Bool), scores, net.scalar(-1e9)});
+    net.output(net.matmul(net.softmax(masked), values));
+    const Graph graph = optimized(net);
+    EXPECT_EQ(count_of<op::Attention>(graph), 1);
+    std::vector<Tensor> inputs = random_inputs(net);
+    inputs[1].set_real(spoilt_key * 4, junk);
+    inputs[3] = keep.converted(DType::Bool);
+    return close(reference::evaluate(graph, inputs), reference::evaluate(net, inputs));
+  };
+  for (const double junk : {double{NAN}, double{INFINITY}, 1e33, -1e33, 3e38}) {
+    EXPECT_TRUE(attended(Tensor::from_integers({3}, {1, 1, 0}), 2, junk)) << junk;
+    EXPECT_TRUE(attended(Tensor::from_integers({3, 3}, {1, 0, 0, 1, 1, 0, 1, 1, 0}), 2, junk)) << junk;
+  }
+  for (const double junk : {1e33, -1e33}) {
+    EXPECT_TRUE(attended(Tensor::from_integers({3, 3}, {1, 0, 0, 1, 1, 0, 1, 1, 1}), 1, junk)) << junk;
+  }
+}
+
+TEST(Attention, KeysFromTheValuesOwnRowsNeedNoGuard) {
+  Net net;
+  const ValueId x = net.input({2, 5, 8});
+  const ValueId scores = net.matmul(x, net.transpose(net.linear(x, 8), {0, 2, 1}));
+  const ValueId masked = net.apply(Fn::Select, {net.input({2, 1, 5}, DType::Bool), scores, net.scalar(-1e9)});
+  net.output(net.matmul(net.softmax(masked), net.linear(x, 8)));
+  EXPECT_EQ(outline(optimized(net), false), "MatMul add($0, $1) select($0, 0, -1e+37) Attention");
+}
+
 TEST(Attention, NotWhereTheWeightsAreNeededOrSumAnotherAxis) {
   Net net;
   const ValueId x = net.input({2, 4, 4});

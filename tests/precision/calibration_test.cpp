@@ -44,6 +44,25 @@ class CalibrationCache : public ::testing::Test {
   int loads_ = 0;
 };
 
+TEST(Calibration, TakesSamplesOfEveryShapeThatTheGraphDoes) {
+  Net net;
+  const ValueId x = net.input({1, net.open(1, 9), 16});
+  const ValueId halved = net.slice(net.linear(x, 16), 1, 0, ceil_div(net.sizes(x)[1], 2), 2);
+  const ValueId last = net.matmul(halved, net.weights({16, 16}));
+  const NodeId layer = std::ssize(net.nodes) - 1;
+  net.output(last);
+  const Shape lengths{10, 2, 9};
+  precision::Calibration calibration({lengths.size(), [&](size_t i) {
+                                        return std::vector{Tensor::filled(DType::F32, {1, lengths[i], 16}, lengths[i])};
+                                      }});
+  const precision::Statistics& input = *calibration.measure(net)[x];
+  EXPECT_EQ(input.lowest, 2);
+  EXPECT_EQ(input.highest, 9);
+  EXPECT_TRUE(input.channel_sums.empty());
+  const auto negate = [](Graph& graph, Node& node) { node.inputs[0] = graph.apply(Fn::Neg, {node.inputs[0]}); };
+  EXPECT_GT(calibration.harm(net, {last}, {{"negated", layer}}, negate)[0], 1);
+}
+
 TEST_F(CalibrationCache, IsKeyedByContent) {
   EXPECT_TRUE(runs(open("a")));
   EXPECT_FALSE(runs(open("a")));

@@ -5,6 +5,8 @@
 
 #include <cmath>
 
+#include "graph/symbols.h"
+
 namespace pn::reference {
 namespace {
 
@@ -75,6 +77,46 @@ TEST(Reference, OnlyKeptBoxesOfTheSameClassSuppress) {
   const Tensor boxes = Tensor::from_floats({1, 4, 4}, {0, 0, 10, 1, 3, 0, 13, 1, 6, 0, 16, 1, 0, 0, 10, 1});
   EXPECT_THAT(result_of(op::Suppress{0.5}, {boxes, Tensor::from_integers({1, 4}, {0, 0, 0, 1})}),
               ElementsAre(1, 0, 1, 1));
+}
+
+TEST(Reference, CountsAndFindsPositions) {
+  EXPECT_THAT(result_of(op::Count{7, -2, 3}, {}), ElementsAre(7, 5, 3));
+  const auto found = evaluate(op::Positions{}, {Tensor::from_integers({4}, {0, 1, 0, 1}).converted(DType::Bool)});
+  EXPECT_THAT(numbers(found[0]), ElementsAre(1, 3, 0, 0));
+  EXPECT_THAT(numbers(found[1]), ElementsAre(2));
+}
+
+TEST(Reference, PicksBoxesForEachClass) {
+  const Tensor boxes = Tensor::from_floats({1, 3, 4}, {0, 0, 10, 1, 3, 0, 13, 1, 6, 0, 16, 1});
+  const Tensor scores = Tensor::from_floats({1, 3, 3}, {0.9F, 0.9F, 0.3F, 0.5F, 0.6F, 0.5F, NAN, 0.25F, 0.3F});
+  const auto number = [](float value) { return Tensor::from_floats({}, {value}); };
+  EXPECT_THAT(result_of(op::PickBoxes{2}, {boxes, scores, number(0.5F), number(0.25F)}),
+              ElementsAre(0, 2, 1, -1, 2, -1));
+}
+
+TEST(Reference, RecursBothWaysWithinTheLengths) {
+  // state = relu(x + 10 state + 1)
+  const auto results = evaluate(op::Recurrent{op::Recurrent::Cell::Relu},
+                                {Tensor::from_floats({3, 1, 2, 1}, {1, 1, 2, 2, 3, 3}),
+                                 Tensor::filled(DType::F32, {2, 1, 1}, 10), Tensor::filled(DType::F32, {2, 1}, 1),
+                                 Tensor::from_floats({1, 2, 1, 1}, {0, 7}), Tensor::filled(DType::I32, {1}, 2)});
+  EXPECT_THAT(numbers(results[0]), ElementsAre(2, 732, 23, 73, 0, 0));
+  EXPECT_THAT(numbers(results[1]), ElementsAre(23, 732));
+}
+
+TEST(Reference, SolvesSymbolsAndChecksConditions) {
+  const Size half(Symbol{0, 1, 4, 2});
+  const Size given(Symbol{1, 0, 9, 1});
+  Graph graph;
+  graph.add_input("x", DType::F32, {2 * half});
+  graph.add_output("y", graph.add(op::Count{half, 1, given}, {}));
+  graph.conditions.push_back({given, Condition::Relation::AtMost, half, "it counts too far"});
+  const auto run = [&](int64_t length, int64_t count) {
+    return numbers(evaluate(graph, {Tensor(DType::F32, {length})}, {}, Shape{kUnsolved, count})[0]);
+  };
+  EXPECT_THAT(run(6, 2), ElementsAre(3, 4));
+  EXPECT_THAT([&] { run(5, 2); }, ThrowsMessage<Error>(HasSubstr("'x' must be")));
+  EXPECT_THAT([&] { run(2, 2); }, ThrowsMessage<Error>(HasSubstr("it counts too far")));
 }
 
 TEST(Reference, RoundsEachValueToItsStorage) {

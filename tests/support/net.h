@@ -4,6 +4,8 @@
 //   net.output(net.silu(net.conv(net.input({1, 8, 9, 7}), {.channels = 16, .kernel = 3})));
 #pragma once
 
+#include <set>
+
 #include "support/tensors.h"
 
 namespace pn::test {
@@ -36,7 +38,7 @@ class Net : public Graph {
   ValueId scalar(double value, DType type = DType::F32) { return add_constant(Tensor::filled(type, {}, value)); }
   [[nodiscard]] const Sizes& sizes(ValueId value) const { return values[value].shape; }
   /// Throws Error if it is open.
-  [[nodiscard]] Shape shape(ValueId value) const { return sizes(value).numbers(); }
+  [[nodiscard]] const Shape& shape(ValueId value) const { return *shapes_.insert(sizes(value).numbers()).first; }
   /// FP32 [count], holding 0, 1, 2 and so on.
   ValueId count_to(const Size& count) { return cast(add(op::Count{0, 1, count}, {}), DType::F32); }
 
@@ -115,6 +117,7 @@ class Net : public Graph {
 
   uint64_t seed_;
   int32_t symbols_ = 0;
+  mutable std::set<Shape> shapes_;  // Keeps what shape() refers to.
 };
 
 template <class Primitive>

@@ -52,6 +52,39 @@ inline std::vector<Tensor> random_inputs(const Graph& graph, uint64_t seed = 1, 
   return inputs;
 }
 
+/// Values for the graph's symbols that meet its conditions: the typical ones, both ends, and `more` mixtures of small
+/// numbers, primes and the edges of tiles. Large and small alternate. One empty list for a graph of fixed sizes.
+inline std::vector<std::vector<int64_t>> telling_sizes(const Graph& graph, int more = 4, uint64_t seed = 1) {
+  std::vector<Symbol> symbols = symbols_of(graph);
+  std::vector<std::vector<int64_t>> all{typical_values(symbols)};
+  std::vector<Symbol> given;
+  for (const Terminal& input : graph.inputs) {
+    for (const Size& extent : graph[input.value].shape) {
+      given.insert(given.end(), extent.symbols().begin(), extent.symbols().end());
+    }
+  }
+  const auto add = [&](const auto& value_of) {
+    std::vector<int64_t> values = all[0];
+    for (const Symbol& symbol : given) values[symbol.index] = value_of(symbol);
+    const auto holds = [&](const Condition& condition) { return condition.holds_at(values); };
+    if (std::ranges::count(all, values) == 0 && std::ranges::all_of(graph.conditions, holds)) all.push_back(values);
+  };
+  add([](const Symbol& symbol) { return symbol.high; });
+  add([](const Symbol& symbol) { return symbol.low; });
+  add([](const Symbol& symbol) { return std::max<int64_t>(symbol.low, 1); });
+  Random random(seed);
+  for (int i = 0; i < more; ++i) {
+    add([&](const Symbol& symbol) {
+      Shape values{symbol.low, symbol.high, symbol.high - 1};
+      for (const int64_t value : {1, 2, 3, 5, 8, 13, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 256, 257}) {
+        if (value > symbol.low && value < symbol.high) values.push_back(value);
+      }
+      return values[random.integer(0, std::ssize(values) - 1)];
+    });
+  }
+  return all;
+}
+
 /// Each element must lie within tolerance * (|expected| + the root mean square of all that is expected). Integers,
 /// infinities and NaNs must match exactly, and so must the type and the shape.
 inline ::testing::AssertionResult close(const Tensor& actual, const Tensor& expected, double tolerance = 1e-5) {
