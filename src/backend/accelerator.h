@@ -14,6 +14,12 @@ class Transfers {
   [[nodiscard]] virtual std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) = 0;
   /// Ordered on stream(). Returns at once if `host` is pinned.
   virtual void upload(void* device, const void* host, int64_t bytes) = 0;
+
+  /// Device memory, filled with zeros. Freeing it waits for the work in flight.
+  [[nodiscard]] virtual std::shared_ptr<std::byte> allocate(int64_t bytes) = 0;
+  /// To, from or within the device. Pageable memory that it reads may change as soon as it returns.
+  virtual void copy(void* to, Memory to_where, const void* from, Memory from_where, int64_t bytes, Stream stream) = 0;
+  virtual void wait(Stream stream) = 0;
 };
 
 struct Accelerator {

@@ -26,7 +26,13 @@ class Net : public Graph {
 
   /// A new symbol. Its typical value is midway, unless one is given.
   Size open(int64_t low, int64_t high, int64_t typical = -1) {
-    return Size(Symbol{symbols_++, low, high, typical < 0 ? (low + high + 1) / 2 : typical});
+    return Size(Symbol{(*symbols_)++, low, high, typical < 0 ? (low + high + 1) / 2 : typical});
+  }
+  /// An empty graph for a region of this one.
+  Net inner() {
+    Net region(++seed_);
+    region.symbols_ = symbols_;
+    return region;
   }
   ValueId input(Sizes shape, DType type = DType::F32) {
     return add_input("input" + std::to_string(inputs.size()), type, std::move(shape));
@@ -116,7 +122,7 @@ class Net : public Graph {
   }
 
   uint64_t seed_;
-  int32_t symbols_ = 0;
+  std::shared_ptr<int32_t> symbols_ = std::make_shared<int32_t>(0);
   mutable std::set<Shape> shapes_;  // Keeps what shape() refers to.
 };
 

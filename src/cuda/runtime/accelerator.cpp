@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "cuda/runtime/driver.h"
+#include "cuda/runtime/host_copier.h"
 #include "cuda/runtime/plan.h"
 
 namespace pn::cuda {
@@ -30,8 +31,33 @@ class CudaTransfers final : public Transfers {
     check(driver().cuMemcpyHtoDAsync(device_address(device), host, bytes, stream_.get()), "receive a frame");
   }
 
+  std::shared_ptr<std::byte> allocate(int64_t bytes) override {
+    const DeviceScope scope(context_);
+    std::shared_ptr<std::byte> memory = allocate_on_device(round_up(bytes, 4));
+    check(driver().cuMemsetD32Async(device_address(memory.get()), 0, ceil_div(bytes, 4), stream_.get()),
+          "clear a buffer");
+    wait(stream_.get());
+    return memory;
+  }
+
+  void copy(void* to, Memory to_where, const void* from, Memory from_where, int64_t bytes, Stream stream) override {
+    const DeviceScope scope(context_);
+    auto* const order = static_cast<CUstream>(stream);
+    auto* const target = static_cast<std::byte*>(to);
+    const auto* const source = static_cast<const std::byte*>(from);
+    if (from_where == Memory::Host) return copier_->upload(target, source, bytes, order);
+    if (to_where == Memory::Host) return copier_->download(target, source, bytes, order);
+    check(driver().cuMemcpyDtoDAsync(device_address(to), device_address(from), bytes, order), "pass a value on");
+  }
+
+  void wait(Stream stream) override {
+    const DeviceScope scope(context_);
+    check(driver().cuStreamSynchronize(static_cast<CUstream>(stream)), "run the engine");
+  }
+
  private:
   CUcontext context_;
+  std::shared_ptr<HostCopier> copier_ = HostCopier::of(context_);
   Owned<CUstream> stream_;
 };
 

@@ -1,0 +1,1 @@
+pacenote_module(flow USES backend precision reference)

@@ -1,0 +1,1 @@
+pacenote_test(flow USES flow passes)
