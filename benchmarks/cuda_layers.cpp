@@ -41,7 +41,7 @@ std::vector<Tensor> infer(const Plan& plan, Session& session, const std::vector<
     session.write_input(i, inputs[i].data(), inputs[i].byte_size(), Memory::Host, nullptr);
   session.enqueue(nullptr);
   std::vector<Tensor> outputs;
-  for (const Port& port : cuda::program_of(plan).outputs) {
+  for (const Port& port : typical_ports(cuda::program_of(plan).outputs)) {
     outputs.emplace_back(port.type, port.shape);
     session.read_output(outputs.size() - 1, outputs.back().data(), Memory::Host, nullptr);
   }
@@ -88,23 +88,23 @@ void print_products(const Graph& graph) {
   const cuda::Context context(graph, choices, device, true, cache);
   for (const cuda::Unit& unit : context.units.all()) {
     if (const auto product = cuda::Product::of(context, unit))
-      fmt::print("Product {} {}\n", cuda::tactic_option(unit), product->key());
+      fmt::print("Product {} {}\n", cuda::tactic_option(context, unit), product->key());
   }
 }
 
 void study(const std::vector<std::string>& arguments) {
   const auto backend = find_backend("cuda").create({});
-  Graph graph = importer::Model::load(arguments[0]).lower().graph;
+  Graph graph = importer::Model::load(arguments[0]).lower();
   Choices passes;
   backend->optimize(graph, passes);
   const std::vector<Tensor> inputs = seeded_inputs(graph);
   const auto runner_for = [&](const Graph& exact) -> precision::Runner {
     Choices choices(Route::parse("-cuda:wgmma=off -cuda:fuse_layers=off"));
-    return [plan = backend->lower(exact, choices)](const std::vector<Tensor>& data) {
+    return [plan = backend->lower(exact, choices)](const std::vector<Tensor>& data, SymbolValues /*sizes*/) {
       return infer(*plan, *plan->load(0)->create_session({}), data);
     };
   };
-  const Tensor expected = runner_for(graph)(inputs)[0];
+  const Tensor expected = runner_for(graph)(inputs, {})[0];
   const precision::Mode mode = precision::parse_mode(arguments[1]);
   precision::Calibration calibration({1, [&](size_t) { return std::vector(inputs); }}, runner_for);
   precision::assign(graph, passes,

@@ -1,5 +1,6 @@
 // The CUDA back end: passes, then a kernel for each run of units, then a schedule, then machine code.
 #include <algorithm>
+#include <deque>
 #include <unordered_set>
 
 #include "cuda/general/kernels.h"
@@ -16,7 +17,17 @@ namespace {
 
 const Knob kKernels({.name = "cuda:kernels",
                      .values = {"specialised", "general"},
-                     .help = "Kernels generated for each layer's shape, or the slower ones that take any shape."});
+                     .help = "Kernels generated for each layer, or at fixed shapes the slower ones that dynamic "
+                             "engines of format 1 hold."});
+
+/// Memory is set aside for the most that a measured size can be, so a larger one is left to the host.
+constexpr int64_t kMostMeasured = int64_t{1} << 24;
+
+/// One size class on its way to kernels.
+struct ClassBuild {
+  std::optional<Graph> own_graph;  // Unless the original serves.
+  std::optional<Context> context;
+};
 
 class CudaBackend : public Backend {
  public:
@@ -36,9 +47,13 @@ class CudaBackend : public Backend {
 
   void optimize(Graph& graph, Choices& choices) override { passes::optimize(graph, choices); }
 
+  [[nodiscard]] bool measures(const op::Measure& measure) const override {
+    return measure.limit.typical() <= kMostMeasured;
+  }
+
   std::shared_ptr<const Plan> lower(const Graph& graph, Choices& choices) override {
     Program program = program_for(graph, choices);
-    if (general_kernels_.empty()) compiler().compile(program.kernels);
+    if (general_kernels_.empty() || !any_shape::can_lower(graph)) compiler().compile(program.kernels);
     for (Kernel& kernel : program.kernels) {
       if (kernel.cubin) continue;
       const auto stored = std::ranges::find(general_kernels_, kernel.entry, &Kernel::entry);
@@ -64,11 +79,11 @@ class CudaBackend : public Backend {
   }
 
   Advice advise(const Graph& graph, Choices choices, double seconds) override {
-    const std::optional<Graph> reshaped = reshape_for_kernels(graph, choices);
-    const Context context(reshaped ? *reshaped : graph, choices, device_, uses_tf32(choices), cache_);
-    if (is_general(choices)) return {.sites = choices.sites()};
-    lower_units(context);
-    return survey_.advise(context, compiler(), choices.sites(), can_time_ ? seconds : 0);
+    const std::deque<ClassBuild> builds = classes_of(graph, choices);
+    if (is_general(graph, choices)) return {.sites = choices.sites()};
+    std::vector<const Context*> contexts;
+    for (const ClassBuild& build : builds) lower_units(*contexts.emplace_back(&build.context.value()));
+    return survey_.advise(contexts, compiler(), choices.sites(), can_time_ ? seconds : 0);
   }
 
   std::string general_code() override {
@@ -80,28 +95,41 @@ class CudaBackend : public Backend {
   void use_general_code(std::string_view code) override { general_kernels_ = any_shape::read_kernels(code); }
 
  private:
-  /// Nothing if no rewrite applies.
-  std::optional<Graph> reshape_for_kernels(const Graph& graph, Choices& choices) const {
-    if (is_general(choices)) return spread_reductions(graph, choices, {});
-    std::optional<Graph> reshaped;
-    const auto rewrite = [&](const auto& step) {
-      if (auto next = step(reshaped ? *reshaped : graph)) reshaped = std::move(next);
-    };
-    rewrite(expand_attention);
-    rewrite(unfold_patches);
-    rewrite(unflatten_groups);
-    rewrite([&](const Graph& latest) { return spread_reductions(latest, choices, find_pixel_rows(latest)); });
-    return reshaped;
+  std::deque<ClassBuild> classes_of(const Graph& graph, Choices& choices) {
+    std::deque<ClassBuild> builds;
+    for (SizeClass& sizes : cut_into_classes(graph, choices)) {
+      std::optional<Graph>& own = builds.emplace_back().own_graph;
+      const auto rewrite = [&](const auto& step) {
+        if (auto next = step(own ? *own : graph)) own = std::move(next);
+      };
+      if (!sizes.suffix.empty()) own = sizes.centred(graph);
+      if (is_general(graph, choices)) {
+        own = spread_reductions(graph, choices, {});
+      } else {
+        rewrite(expand_attention);
+        rewrite(unfold_patches);
+        rewrite(unflatten_groups);
+        rewrite([&](const Graph& latest) { return spread_reductions(latest, choices, find_pixel_rows(latest)); });
+      }
+      builds.back().context.emplace(own ? *own : graph, choices, device_, uses_tf32(choices), cache_, std::move(sizes));
+    }
+    return builds;
   }
 
   Program program_for(const Graph& graph, Choices& choices) {
-    const std::optional<Graph> reshaped = reshape_for_kernels(graph, choices);
-    const Context context(reshaped ? *reshaped : graph, choices, device_, uses_tf32(choices), cache_);
-    return schedule(is_general(choices) ? any_shape::lower(context) : lower_units(context));
+    const std::deque<ClassBuild> builds = classes_of(graph, choices);
+    if (is_general(graph, choices)) return schedule(any_shape::lower(builds[0].context.value()));
+    const auto is_typical = [](const ClassBuild& build) { return build.context.value().sizes.suffix.empty(); };
+    ProgramBuilder builder(std::ranges::find_if(builds, is_typical)->context.value());
+    for (const ClassBuild& build : builds) builder.add_schedule(lower_units(build.context.value()));
+    if (builds.size() > 1) builder.program.work = work_of(graph);
+    return std::move(builder.program);
   }
 
   bool uses_tf32(Choices& choices) const { return allow_tf32_ && precision::allows_tf32(choices); }
-  bool is_general(Choices& choices) const { return !general_kernels_.empty() || choices.get(kKernels) == "general"; }
+  bool is_general(const Graph& graph, Choices& choices) const {
+    return (!general_kernels_.empty() || choices.get(kKernels) == "general") && any_shape::can_lower(graph);
+  }
 
   /// Made on first use, since the general code needs no NVRTC.
   const KernelCompiler& compiler() { return compiler_ ? *compiler_ : compiler_.emplace(device_.architecture); }

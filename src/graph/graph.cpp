@@ -9,27 +9,6 @@
 namespace pn {
 namespace {
 
-/// For each node, what it must wait for: its operands, and an output of each node that defines a symbol of its own.
-/// Symbols in its operands' shapes need no mention, since their producers have waited.
-std::vector<std::vector<ValueId>> prerequisites_of(const Graph& graph) {
-  std::unordered_map<int32_t, ValueId> definitions;
-  for (const Node& node : graph.nodes) {
-    for (const Size& size : symbols_defined_by(node.op)) {
-      for (const Symbol& symbol : size.symbols()) definitions[symbol.index] = node.outputs[0];
-    }
-  }
-  std::vector<std::vector<ValueId>> all;
-  all.reserve(graph.nodes.size());
-  for (const Node& node : graph.nodes) {
-    all.push_back(node.inputs);
-    if (definitions.empty()) continue;
-    for (const Symbol& symbol : symbols_read_by(node)) {
-      if (definitions.contains(symbol.index)) all.back().push_back(definitions[symbol.index]);
-    }
-  }
-  return all;
-}
-
 /// The nodes that the outputs need, each after its operands, and otherwise in their present order.
 std::vector<NodeId> needed_in_order(const Graph& graph) {
   const Uses uses(graph);

@@ -62,6 +62,25 @@ std::vector<Symbol> symbols_read_by(const Node& node) {
   return survey.listed(false);
 }
 
+std::vector<std::vector<ValueId>> prerequisites_of(const Graph& graph) {
+  std::unordered_map<int32_t, ValueId> definitions;
+  for (const Node& node : graph.nodes) {
+    for (const Size& size : symbols_defined_by(node.op)) {
+      for (const Symbol& symbol : size.symbols()) definitions[symbol.index] = node.outputs[0];
+    }
+  }
+  std::vector<std::vector<ValueId>> all;
+  all.reserve(graph.nodes.size());
+  for (const Node& node : graph.nodes) {
+    all.push_back(node.inputs);
+    if (definitions.empty()) continue;
+    for (const Symbol& symbol : symbols_read_by(node)) {
+      if (definitions.contains(symbol.index)) all.back().push_back(definitions[symbol.index]);
+    }
+  }
+  return all;
+}
+
 Graph substituted(Graph graph, const std::function<Size(const Symbol&)>& replacement) {
   std::unordered_map<std::string, Size> done;
   const auto replace = [&](Size& size) {

@@ -9,6 +9,9 @@ namespace pn {
 std::vector<Symbol> symbols_of(const Graph& graph);
 /// Those that a node mentions in its members and its regions, and does not define there.
 std::vector<Symbol> symbols_read_by(const Node& node);
+/// For each node, what it must wait for: its operands, and an output of each node that defines a symbol of its own.
+/// Symbols in its operands' shapes need no mention, since their producers have waited.
+std::vector<std::vector<ValueId>> prerequisites_of(const Graph& graph);
 
 /// The graph with an expression in place of each symbol, regions included. Conditions that then always hold are
 /// dropped. A symbol that a node defines may only be replaced by another symbol, or by the number that it will be.

@@ -90,16 +90,60 @@ TEST(Index, RandomArithmeticKeepsItsValueAndItsRange) {
                                                               {x / number * number + x % number + y, value + other}}};
       const auto& [index, expected] = made.emplace_back(results[below(5)]);
       ASSERT_EQ(IndexText(index.text(), variables).sum(), expected) << index.text();
-      ASSERT_TRUE(index.low() <= expected && expected <= index.high()) << index.text();
+      ASSERT_TRUE(index.low().number() <= expected && expected <= index.high().number()) << index.text();
       ASSERT_EQ(IndexText(index.below(number), variables).test(), expected < number) << index.below(number);
     }
   }
 }
 
+/// The text with each placeholder's value in its place.
+std::string with_values(std::string text, SymbolValues values) {
+  for (size_t mark = 0; (mark = text.find('$')) != std::string::npos;) {
+    const size_t length = text.find('}', mark) + 1 - mark;
+    text.replace(mark, length, std::to_string(Size::from_key(text.substr(mark + 3, length - 4)).at(values)));
+  }
+  return text;
+}
+
+TEST(Index, RandomArithmeticOnOpenSizesKeepsItsValueAndItsRange) {
+  std::mt19937 random(8);
+  const auto below = [&](int64_t bound) { return static_cast<int64_t>(random() % bound); };
+  const Size height(Symbol{0, 1, 40, 8});
+  const Size width(Symbol{1, 1, 9, 3});
+  const Sizes sizes{height, width, width * 4, height * width, (height + 1) / 2, height + 3, 2, 8};
+  for (int round = 0; round < 300; ++round) {
+    const Shape symbols{1 + below(40), 1 + below(9)};
+    Shape variables;
+    std::vector<std::pair<Index, int64_t>> made;
+    for (const char* name : {"a", "b", "c"}) {
+      const Size extent = sizes[below(8)] * sizes[below(8)];
+      variables.push_back(below(extent.at(symbols)));
+      made.emplace_back(Index::variable(name, extent), variables.back());
+    }
+    for (int step = 0; step < 4; ++step) {
+      const auto [x, value] = made[below(std::ssize(made))];
+      const auto [y, other] = made[below(std::ssize(made))];
+      const Size& size = sizes[below(8)];
+      const int64_t number = size.at(symbols);
+      const int64_t remainder = (value % number + number) % number;
+      const int64_t choice = below(4);
+      const Index index = choice == 0 ? x * size + y : choice == 1 ? x - y - size : choice == 2 ? x / size : x % size;
+      const int64_t expected =
+          std::array{value * number + other, value - other - number, (value - remainder) / number, remainder}[choice];
+      made.emplace_back(index, expected);
+      ASSERT_EQ(IndexText(with_values(index.text(), symbols), variables).sum(), expected) << index.text();
+      ASSERT_TRUE(index.low().at(symbols) <= expected && expected <= index.high().at(symbols)) << index.text();
+      ASSERT_EQ(IndexText(with_values(index.below(size), symbols), variables).test(), expected < number);
+    }
+  }
+}
+
 TEST(Index, AReshapeAndItsInverseCancel) {
-  const Shape shape{3, 20, 7, 16};
-  const Index flat = Index::variable("a", element_count(shape));
-  EXPECT_EQ(dot(unflatten(flat, shape), dense_strides(shape)).text(), "a");
+  const Size side(Symbol{1, 1, 300, 20});
+  for (const Sizes& shape : {Sizes{3, 20, 7, 16}, Sizes{Size(Symbol{0, 1, 8, 1}), side, (side + 1) / 2, 16}}) {
+    const Index flat = Index::variable("a", shape.count());
+    EXPECT_EQ(dot(unflatten(flat, shape), shape.strides()).text(), "a");
+  }
 }
 
 TEST(Index, LanesStayAdjacentThroughADivision) {

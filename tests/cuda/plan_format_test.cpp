@@ -19,11 +19,14 @@ Program program_with_one_of_everything() {
           .outputs = {{"y", DType::F16, {5}}},
           .kernels = {{"own", "", "key 0", code}, {"cudnn", "", "key 1", code, call}},
           .constants = {Tensor::from_floats({2}, {1.5F, -2})},
-          .arena_bytes = 1024,
-          .launches = {{0, {4, 3, 2}, {1, 1, 2}, 192, 4096, {Pointer{Pointer::Space::Constant, 0, 4}, map}, {}, false},
-                       {1, {1, 1, 1}, {1, 1, 1}, 1, 0, std::vector<Argument>(6, input), {0}, true}},
-          .steps = {{"first", "wgmma", DType::F16, {"a", "b"}, 7, 9}, {"second", "cudnn"}},
-          .most_shared_memory = true};
+          .schedules =
+              {{.buffers = {{1024}},
+                .launches =
+                    {{0, {4, 3, 2}, {1, 1, 2}, 192, 4096, {Pointer{Pointer::Space::Constant, 0, 4}, map}, {}, false},
+                     {1, {1, 1, 1}, {1, 1, 1}, 1, 0, std::vector<Argument>(6, input), {0}, true}},
+                .steps = {{"first", "wgmma", DType::F16, {"a", "b"}, 7, 9}, {"second", "cudnn"}}}},
+          .most_shared_memory = true,
+          .port_bytes = {24, 10}};
 }
 
 TEST(PlanFormat, VersionOneIsStillRead) {

@@ -51,20 +51,21 @@ class Runtime : public ::testing::Test {
     log::set_sink([this](log::Level, std::string_view line) { logged_ += line; });
     // A diamond: (x + 3) + x * 3.
     const DeviceFacts facts = device_facts(0);
-    const Port port{"x", DType::F32, {kElements}};
+    const SizedPort port{"x", DType::F32, {kElements}};
     program_ = {.architecture = facts.architecture,
                 .inputs = {port},
                 .outputs = {port},
                 .kernels = {binary_kernel("a[i] + b[i]"), binary_kernel("a[i] * b[i]")},
                 .constants = {Tensor::filled(DType::F32, {kElements}, 3)},
-                .arena_bytes = 512};
+                .schedules = {{.buffers = {{512}}}},
+                .port_bytes = {port.bytes(), port.bytes()}};
     const auto add = [&](int32_t kernel, Pointer a, Pointer b, Pointer out, const std::vector<int32_t>& after) {
-      program_.launches.push_back({.kernel = kernel,
-                                   .threads = kElements,
-                                   .arguments = {a, b, out, Pointer{Space::Fault}},
-                                   .after = after,
-                                   .starts_early = facts.capability >= 90 && !after.empty()});
-      program_.steps.emplace_back();
+      launches().push_back({.kernel = kernel,
+                            .threads = kElements,
+                            .arguments = {a, b, out, Pointer{Space::Report}},
+                            .after = after,
+                            .starts_early = facts.capability >= 90 && !after.empty()});
+      program_.schedules[0].steps.emplace_back();
     };
     add(0, {Space::Input}, {Space::Constant}, {Space::Arena}, {});
     add(1, {Space::Input}, {Space::Constant}, {Space::Arena, 0, 256}, {});
@@ -72,6 +73,7 @@ class Runtime : public ::testing::Test {
   }
   void TearDown() override { log::set_sink({}); }
 
+  std::vector<Launch>& launches() { return program_.schedules[0].launches; }
   std::shared_ptr<const Plan> plan() {
     KernelCompiler(program_.architecture).compile(program_.kernels);
     return make_plan(program_);
@@ -184,8 +186,8 @@ TEST_F(LentMemory, IsUsedWhereItLiesAndGivenBack) {
 
 TEST_F(LentMemory, IsCopiedIfMisalignedOrShared) {
   // The output is written first, so in place it would spoil the input.
-  program_.launches[0].arguments[2] = program_.launches[2].arguments[0] = Pointer{Space::Output};
-  program_.launches[1].after = {0};
+  launches()[0].arguments[2] = launches()[2].arguments[0] = Pointer{Space::Output};
+  launches()[1].after = {0};
   start();
   expect_right(1, 0, 0);
   expect_right(2, 1, kElements);
@@ -228,8 +230,8 @@ TEST_F(Runtime, SurvivesSavingAndRefusesDamage) {
   expect_fresh_outputs(*restored->load(0)->create_session({}));
 
   Writer damaged;
-  program_.launches[0].after = {2};
-  damaged(uint32_t{1}, program_);
+  launches()[0].after = {2};
+  damaged(uint32_t{2}, program_);
   Reader damaged_reader(damaged.bytes());
   EXPECT_THAT([&] { read_plan(damaged_reader); }, ThrowsMessage<Error>(HasSubstr("damaged")));
 }
@@ -266,7 +268,7 @@ TEST_F(Runtime, TimesStepsAndRefusedLaunches) {
   EXPECT_GT(running->timed_run().compute, 0);
   EXPECT_THAT(running->profiled_run(), ElementsAre(::testing::Gt(0), ::testing::Ge(0), ::testing::Ge(0)));
   expect_fresh_outputs(*running);
-  program_.launches[1].shared_bytes = 1 << 20;
+  launches()[1].shared_bytes = 1 << 20;
   EXPECT_THAT(time_alone(program_, 0), ElementsAre(::testing::Lt(1e6), INFINITY, ::testing::Lt(1e6)));
 }
 

@@ -14,9 +14,9 @@ namespace pn::cuda {
 namespace {
 
 /// A trunk with a side branch at each level, all in FP16.
-Graph branching_graph() {
+Graph branching_graph(bool is_open) {
   test::Net net;
-  ValueId trunk = net.input({1, 32, 24, 24});
+  ValueId trunk = net.input(is_open ? Sizes{net.open(1, 8), 32, net.open(1, 200, 24), 24} : Sizes{1, 32, 24, 24});
   std::vector<ValueId> sides;
   for (int level = 0; level < 4; ++level) {
     trunk = net.silu(net.conv(trunk, {.channels = 32, .kernel = 3}));
@@ -37,11 +37,12 @@ Graph branching_graph() {
 }
 
 struct Scheduled {
-  explicit Scheduled(const std::string& route, bool general = false)
-      : choices(Route::parse(route)),
-        context(graph, choices, device, true, cache),
+  explicit Scheduled(const std::string& route, bool general = false, bool is_open = false)
+      : graph(branching_graph(is_open)),
+        choices(Route::parse(route)),
+        context(graph, choices, device, true, cache, cut_into_classes(graph, choices)[0]),
         lowering(general ? any_shape::lower(context) : lower_units(context)),
-        program(schedule(lowering)),
+        program(schedule(lowering).schedules[0]),
         ancestors(program.launches.size()) {
     for (size_t id = 0; id < ancestors.size(); ++id) {
       for (const int32_t earlier : program.launches[id].after) {
@@ -52,27 +53,32 @@ struct Scheduled {
   }
 
   /// Each arena buffer's first byte.
-  [[nodiscard]] std::map<BufferId, int64_t> offsets() const {
+  [[nodiscard]] std::map<BufferId, int64_t> offsets(SymbolValues sizes) const {
+    Shape bytes;
+    for (const ArenaBuffer& buffer : program.buffers) bytes.push_back(buffer.bytes.at(sizes));
+    const Shape starts = arena_offsets(program.buffers, bytes);
     std::map<BufferId, int64_t> found;
     for (size_t id = 0; id < program.launches.size(); ++id) {
       for (size_t i = 0; i < program.launches[id].arguments.size(); ++i) {
         const Pointer symbolic = pointer_in(lowering.steps[id].launch.arguments[i]);
         const Pointer placed = pointer_in(program.launches[id].arguments[i]);
-        if (placed.space == Pointer::Space::Arena) found[symbolic.index] = placed.offset - symbolic.offset;
+        if (placed.space == Pointer::Space::Arena)
+          found[symbolic.index] = starts[placed.index] + (placed.offset - symbolic.offset).number();
       }
     }
     return found;
   }
 
   /// Pairs of launches that may run at once although one writes memory that the other touches.
-  [[nodiscard]] int races() const {
-    const auto at = offsets();
+  [[nodiscard]] int races(const std::vector<int64_t>& sizes = {}) const {
+    const auto at = offsets(sizes);
     const auto overlap = [&](const std::vector<BufferId>& some, const std::vector<BufferId>& others) {
       int count = 0;
       for (const BufferId a : some) {
         for (const BufferId b : others) {
           if (!at.contains(a) || !at.contains(b)) continue;
-          count += at.at(a) < at.at(b) + lowering.buffers[b].bytes && at.at(b) < at.at(a) + lowering.buffers[a].bytes
+          count += at.at(a) < at.at(b) + lowering.buffers[b].bytes.at(sizes) &&
+                           at.at(b) < at.at(a) + lowering.buffers[a].bytes.at(sizes)
                        ? 1
                        : 0;
         }
@@ -100,13 +106,13 @@ struct Scheduled {
     return true;
   }
 
-  Graph graph = branching_graph();
+  Graph graph;
   Choices choices;
   DeviceFacts device = facts_for("sm_90");
   BuildCache cache;
   Context context;
   Lowering lowering;
-  Program program;
+  Schedule program;
   std::vector<std::set<int32_t>> ancestors;
 };
 
@@ -116,6 +122,32 @@ TEST(Schedule, LaunchesThatMayOverlapNeverShareMemory) {
     EXPECT_EQ(Scheduled(route).races(), 0) << route;
   }
   EXPECT_EQ(Scheduled("", true).races(), 0);
+}
+
+TEST(Schedule, NorDoTheyAtOtherSizes) {
+  for (const char* route : {"", "-cuda:fuse_epilogue=off -cuda:inline_maps=off", "-cuda:memory_reuse=off"}) {
+    const Scheduled open(route, false, true);
+    for (const Shape& sizes : std::vector<Shape>{{1, 1}, {8, 3}, {1, 199}, {8, 200}}) {
+      EXPECT_EQ(open.races(sizes), 0) << route << " at " << shape_text(sizes);
+    }
+  }
+}
+
+TEST(SizeClasses, CoverTheRangeByRisingWork) {
+  test::Net net;
+  net.output(net.linear(net.input({net.open(1, 32, 2), net.open(8, 512, 100), 768}), 768));
+  Choices choices;
+  const std::vector<SizeClass> classes = cut_into_classes(net, choices);
+  const Size work = work_of(net);
+  ASSERT_GT(classes.size(), 3);
+  EXPECT_EQ(classes.back().most_work, INT64_MAX);
+  for (size_t i = 0; i < classes.size(); ++i) {
+    EXPECT_LE(classes[i].most(work), classes[i].most_work);
+    EXPECT_GT(classes[i].fewest(work), i == 0 ? 0 : classes[i - 1].most_work);
+    EXPECT_EQ(classes[i].suffix.empty(), (classes[i].samples[0] == Shape{2, 100}));
+  }
+  Choices whole(Route::parse("-cuda:class_width=whole"));
+  EXPECT_EQ(cut_into_classes(net, whole).size(), 1);
 }
 
 TEST(Schedule, TheCheckForRacesSeesAMissingEdge) {
@@ -132,7 +164,7 @@ TEST(Schedule, BranchesRunSideBySideUnlessTheRouteForbidsIt) {
 TEST(Schedule, ReuseShrinksTheArenaAndAddsNoEdge) {
   const Scheduled reusing("-cuda:fuse_epilogue=off -cuda:inline_maps=off");
   const Scheduled plain("-cuda:fuse_epilogue=off -cuda:inline_maps=off -cuda:memory_reuse=off");
-  EXPECT_LT(reusing.program.arena_bytes, plain.program.arena_bytes);
+  EXPECT_LT(reusing.program.buffers[0].bytes.number(), plain.program.buffers[0].bytes.number());
   EXPECT_EQ(reusing.ancestors, plain.ancestors);
 }
 
@@ -142,7 +174,7 @@ TEST(Selection, FusingLayersSavesLaunches) {
 
 TEST(Selection, ARouteMayNameAnyTilingThatFits) {
   const Scheduled usual("");
-  const std::string option = tactic_option(usual.context.units.all()[0]);
+  const std::string option = tactic_option(usual.context, usual.context.units.all()[0]);
   EXPECT_EQ(Scheduled(option + "=chain1.23x3.n2.w4").program.steps[0].tactic, "chain1.23x3.n2.w4");
   EXPECT_THROW(Scheduled(option + "=chain1.900x900.n1.w4"), Error);
 }

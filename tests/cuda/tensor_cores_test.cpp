@@ -18,10 +18,10 @@ class StoredNet : public test::Net {
   explicit StoredNet(DType type) : type_(type) {}
 
   /// An activation, stored by an earlier kernel as the layer's own type.
-  ValueId activation(const Shape& shape) {
+  ValueId activation(const Sizes& shape) {
     return relabel(add(op::Pool{op::Combine::Max, Shape(shape.size() - 2, 1), unit_window(shape)}, {input(shape)}), 1);
   }
-  ValueId tokens(const Shape& shape) { return relabel(add(op::Reduce{op::Combine::Sum, {0}}, {input(shape)}), 1); }
+  ValueId tokens(const Sizes& shape) { return relabel(add(op::Reduce{op::Combine::Sum, {0}}, {input(shape)}), 1); }
 
   /// Gives the weights of the product behind `sums` the layer's type.
   ValueId narrow_weights(ValueId sums) {
@@ -30,10 +30,11 @@ class StoredNet : public test::Net {
     const int64_t axis = nodes.back().as<op::Conv>() ? 0 : 1;
     if (size_of(type_) == 1) {
       weights.type = type_ == DType::U8 ? DType::I8 : type_;
-      weights.constant = test::random_tensor(weights.shape, 7, -127, 127, weights.type);
-      weights.quantization = {std::vector<float>(weights.shape[axis]), axis};
-      for (int64_t i = 0; i < weights.shape[axis]; ++i) {
-        weights.quantization->scales[i] = (1 + i % 3) * 0.005F / std::sqrt(weights.count() / weights.shape[axis]);
+      const Shape shape = weights.shape.numbers();
+      weights.constant = test::random_tensor(shape, 7, -127, 127, weights.type);
+      weights.quantization = {std::vector<float>(shape[axis]), axis};
+      for (int64_t i = 0; i < shape[axis]; ++i) {
+        weights.quantization->scales[i] = (1 + i % 3) * 0.005F / std::sqrt(element_count(shape) / shape[axis]);
       }
     } else {
       weights.constant = weights.constant->converted(weights.type = type_);
@@ -56,13 +57,14 @@ class StoredNet : public test::Net {
   }
   /// A view or a concatenation is stored as its inputs are.
   ValueId alike(ValueId value) { return relabel(value, 1); }
+  std::vector<Shape> points{{}};
   void name_layer() { layer_ = nodes.back().name; }
 
-  /// Compares each of some tiles whose names start with `family`.
+  /// Compares each of some tiles whose names start with `family`. With open sizes, one plan runs at each of `points`.
   void check(std::string_view family, double tolerance = 0);
 
  private:
-  static op::Window unit_window(const Shape& shape) {
+  static op::Window unit_window(const Sizes& shape) {
     const size_t axes = shape.size() - 2;
     return {Shape(axes, 1), Shape(axes, 1), Shape(axes, 0), Shape(axes, 0)};
   }
@@ -72,14 +74,15 @@ class StoredNet : public test::Net {
   std::vector<std::pair<ValueId, float>> labels_;
 };
 
-std::vector<Tensor> run_plan(const Plan& plan, const std::vector<Tensor>& inputs) {
-  const auto session = plan.load(0)->create_session({});
+std::vector<Tensor> run_plan(const Plan& plan, Session* session, const std::vector<Tensor>& inputs,
+                             SymbolValues sizes) {
+  session->set_sizes(sizes);
   for (size_t i = 0; i < inputs.size(); ++i)
     session->write_input(i, inputs[i].data(), inputs[i].byte_size(), Memory::Host, nullptr);
   session->enqueue(nullptr);
   std::vector<Tensor> outputs;
-  for (const Port& port : program_of(plan).outputs) {
-    outputs.emplace_back(port.type, port.shape);
+  for (const SizedPort& port : program_of(plan).outputs) {
+    outputs.emplace_back(port.type, port.shape.at(sizes));
     session->read_output(outputs.size() - 1, outputs.back().data(), Memory::Host, nullptr);
   }
   session->synchronize(nullptr);
@@ -100,8 +103,9 @@ void StoredNet::check(std::string_view family, double tolerance) {
 
   const auto backend = find_backend("cuda").create({});
   const std::string option = site_option(*find_knob("cuda:tactic"), layer_);
+  const Route one_class = Route::parse("-cuda:class_width=whole");
   std::vector<std::string> tiles;
-  for (const Site& site : backend->advise(*this, {}, 0).sites) {
+  for (const Site& site : backend->advise(*this, Choices(one_class), 0).sites) {
     if (site.option == option) tiles = site.values;
   }
   std::erase_if(tiles, [&](const std::string& name) { return name.find(family) == std::string::npos; });
@@ -109,14 +113,21 @@ void StoredNet::check(std::string_view family, double tolerance) {
   const char* asked = std::getenv("PACENOTE_TEST_TILES");
   const size_t count = std::min<size_t>(tiles.size(), asked ? std::atoi(asked) : device.name == "Emulated GPU" ? 1 : 6);
   std::vector<Choices> builds;
-  for (size_t i = 0; i < count; ++i) builds.emplace_back(Route::parse(option + "=" + tiles[i * tiles.size() / count]));
+  for (size_t i = 0; i < count; ++i)
+    builds.emplace_back(one_class.with(Route::parse(option + "=" + tiles[i * tiles.size() / count])));
   backend->prefetch(*this, builds);
 
-  const std::vector<Tensor> data = test::random_inputs(*this);
-  const std::vector<Tensor> expected = reference::evaluate(*this, data);
+  std::vector<std::vector<Tensor>> data, expected;
+  for (const Shape& point : points) {
+    expected.push_back(reference::evaluate(*this, data.emplace_back(test::random_inputs(*this, 1, point))));
+  }
   for (Choices& choices : builds) {
-    SCOPED_TRACE(choices.route().text());
-    EXPECT_TRUE(test::close(run_plan(*backend->lower(*this, choices), data), expected, tolerance));
+    const auto plan = backend->lower(*this, choices);
+    const auto session = plan->load(0)->create_session({});
+    for (size_t i = 0; i < points.size(); ++i) {
+      EXPECT_TRUE(test::close(run_plan(*plan, session.get(), data[i], points[i]), expected[i], tolerance))
+          << choices.route().text() << " at " << shape_text(points[i]);
+    }
   }
 }
 
@@ -130,14 +141,31 @@ struct ConvCase {
 
 class TensorCoreConv : public ::testing::TestWithParam<ConvCase> {};
 
-TEST_P(TensorCoreConv, MatchesTheReference) {
-  const ConvCase& layer = GetParam();
-  StoredNet net(layer.type);
-  const ValueId sums = net.narrow_weights(net.conv(net.activation(layer.input), layer.form));
+void check_convolution(const ConvCase& layer, StoredNet& net, const Sizes& input) {
+  const ValueId sums = net.narrow_weights(net.conv(net.activation(input), layer.form));
   Shape per_channel(layer.input.size() - 1, 1);
   per_channel[0] = layer.form.channels;
-  net.finish(sums, per_channel, net.activation(Shape(net.shape(sums))));
+  net.finish(sums, per_channel, net.activation(Sizes(net.sizes(sums))));
   net.check(layer.family);
+}
+
+TEST_P(TensorCoreConv, MatchesTheReference) {
+  StoredNet net(GetParam().type);
+  check_convolution(GetParam(), net, GetParam().input);
+}
+
+TEST_P(TensorCoreConv, MatchesItAtOpenSizes) {
+  const ConvCase& layer = GetParam();
+  StoredNet net(layer.type);
+  Sizes input = layer.input;
+  net.points.resize(4);
+  for (size_t axis = 0; axis < input.size(); axis += axis == 0 ? 2 : 1) {
+    const int64_t usual = layer.input[axis];
+    const Shape values = axis == 0 ? Shape{usual, 3, 1, 0} : Shape{usual, usual + int64_t(axis) + 1, 2, 3};
+    input[axis] = net.open(std::ranges::min(values), std::ranges::max(values), usual);
+    for (size_t i = 0; i < values.size(); ++i) net.points[i].push_back(values[i]);
+  }
+  check_convolution(layer, net, input);
 }
 
 INSTANTIATE_TEST_SUITE_P(
@@ -206,6 +234,17 @@ TEST_P(TensorCoreProduct, MultipliesTokens) {
   const ValueId sums =
       net.narrow_weights(net.matmul(net.tokens({1, 2, 99, 776}), net.weights({776, 192}, -0.06, 0.06)));
   net.finish(sums, {192}, net.tokens({1, 2, 99, 192}));
+  net.check(GetParam());
+}
+
+TEST_P(TensorCoreProduct, MultipliesAnyNumberOfTokens) {
+  StoredNet net(DType::F16);
+  const Size batch = net.open(1, 3, 1);
+  const Size length = net.open(0, 200, 50);
+  net.points = {{1, 50}, {3, 200}, {1, 1}, {2, 0}, {2, 64}, {1, 129}};
+  const ValueId sums =
+      net.narrow_weights(net.matmul(net.tokens({1, batch, length, 520}), net.weights({520, 96}, -0.06, 0.06)));
+  net.finish(sums, {96}, net.tokens({1, batch, length, 96}));
   net.check(GetParam());
 }
 
@@ -292,7 +331,7 @@ TEST_P(TensorCoreRandom, GroupsAndVolumes) {
       net.narrow_weights(net.add(conv, {x, net.weights(filter, -reach, reach), net.weights({filter[0]})}));
   Shape per_channel(input.size() - 1, 1);
   per_channel[0] = filter[0];
-  net.finish(sums, per_channel, net.activation(Shape(net.shape(sums))));
+  net.finish(sums, per_channel, net.activation(Sizes(net.sizes(sums))));
   SCOPED_TRACE(net.text());
   net.check(groups == 1 && random_.chance(0.3) ? "gemm" : "wgmma");
 }
@@ -379,6 +418,28 @@ TEST_P(TensorCoreAttention, MatchesTheReference) {
       if (i < layer.keys || i % layer.keys < 70) mask.set_real(i, i < layer.keys ? -3.4e38 : -INFINITY);
     }
     inputs.push_back(net.add_constant(mask));
+  }
+  net.output(net.add(op::Attention{0.7}, inputs));
+  net.name_layer();
+  net.check(layer.family);
+}
+
+TEST_P(TensorCoreAttention, MatchesItAtOpenLengths) {
+  const AttentionCase& layer = GetParam();
+  StoredNet net(layer.type);
+  const Size batch = net.open(1, 3, 1);
+  const Size queries = net.open(0, layer.queries + 30, layer.queries);
+  const Size keys = net.open(1, layer.keys + 70, layer.keys);
+  net.points = {{1, layer.queries + 30, layer.keys + 70}, {3, 65, 64}, {1, 1, 1}, {2, 0, 5}, {2, 17, 129}};
+  const auto heads = [&](const Size& length, int64_t size) {
+    return net.alike(net.transpose(
+        net.alike(net.reshape(net.tokens({1, batch, length, 2, size}), {batch, length, 2, size})), {0, 2, 1, 3}));
+  };
+  std::vector inputs{heads(queries, layer.depth), heads(keys, layer.depth), heads(keys, layer.width)};
+  if (layer.masked) {
+    // Keys far beyond a query are hidden, and those before it have no mask.
+    const ValueId ahead = net.minus(net.count_to(keys), net.reshape(net.count_to(queries), {queries, 1}));
+    inputs.push_back(net.times(net.relu(net.minus(ahead, net.scalar(3))), net.scalar(-1e31)));
   }
   net.output(net.add(op::Attention{0.7}, inputs));
   net.name_layer();

@@ -16,9 +16,9 @@ Tensor interned(BuildCache& cache, const Tensor& tensor) {
   return known.bytes() == tensor.bytes() ? known : tensor;
 }
 
-Tensor dequantized(const Value& value, const Tensor& stored, const Quantization& grid) {
-  Tensor real(DType::F32, value.shape);
-  const int64_t inner = grid.scales.size() > 1 ? dense_strides(value.shape)[grid.axis] : 1;
+Tensor dequantized(const Tensor& stored, const Quantization& grid) {
+  Tensor real(DType::F32, stored.shape());
+  const int64_t inner = grid.scales.size() > 1 ? dense_strides(stored.shape())[grid.axis] : 1;
   for (int64_t i = 0; i < real.count(); ++i) {
     real.as<float>()[i] =
         static_cast<float>(stored.real(i) - grid.zero_point) * grid.scales[i / inner % grid.scales.size()];
@@ -32,10 +32,10 @@ Tensor real_tensor(BuildCache& cache, const Value& value) {
   Writer recipe;
   recipe(*value.quantization);
   return cache.packed({stored}, "dequantized " + recipe.take(),
-                      [&] { return dequantized(value, stored, *value.quantization); });
+                      [&] { return dequantized(stored, *value.quantization); });
 }
 
-Tensor rearranged(const Tensor& source, const View& to, int64_t count) {
+Tensor rearranged(const Tensor& source, const FixedView& to, int64_t count) {
   Tensor result(source.type(), {count});
   const int64_t bytes = size_of(source.type());
   Shape position(to.shape.size());
@@ -53,12 +53,11 @@ Tensor rearranged(const Tensor& source, const View& to, int64_t count) {
 
 }  // namespace
 
-Array Array::viewed(const Op& op) const { return with(apply_view(op, view).value()); }
+Array Array::viewed(const Op& op) const { return with(FixedView::of(apply_view(op, view.sized()).value())); }
 
 general::Axes axes_of(const Shape& extents) {
   if (extents.size() > general::kMaxRank) {
-    fail("The kernels for any shape walk at most {} axes. Build with --compileNewShapes, or --prebuildShapes.",
-         general::kMaxRank);
+    fail("The kernels for any shape walk at most {} axes. Build the engine again.", general::kMaxRank);
   }
   general::Axes axes{static_cast<int>(extents.size()), static_cast<int>(element_count(extents)), {}};
   for (size_t axis = 0; axis < extents.size(); ++axis) {
@@ -85,7 +84,7 @@ general::Operand operand_of(const Array& array, const Shape& strides) {
   return operand;
 }
 
-Walk::Walk(const Shape& shape, const Shape& order, const std::vector<View>& views, bool keep_first)
+Walk::Walk(const Shape& shape, const Shape& order, const std::vector<FixedView>& views, bool keep_first)
     : strides(views.size()) {
   for (const int64_t axis : Shape(order.rbegin(), order.rend())) {
     if (shape[axis] == 1 && !(keep_first && extents.empty())) continue;
@@ -104,21 +103,21 @@ Walk::Walk(const Shape& shape, const Shape& order, const std::vector<View>& view
   strides.assign(views.size(), {0});
 }
 
-Array Launcher::allocate(const Shape& shape, const Shape& order, DType type, std::optional<Quantization> quantization) {
-  Placement room = lowering_.make_room(shape, order, type);
-  return {room.buffer, std::move(room.view), type, std::move(quantization)};
+Array Launcher::allocate(const Sizes& shape, const Shape& order, DType type, std::optional<Quantization> quantization) {
+  const Placement room = lowering_.make_room(shape, order, type);
+  return {room.buffer, FixedView::of(room.view), type, std::move(quantization)};
 }
 
 Array Launcher::constant(const Value& value) {
   const Tensor real = real_tensor(context().cache, value);
-  return {lowering_.add_constant(real), View::dense(value.shape), real.type()};
+  return {lowering_.add_constant(real), FixedView::dense(value.shape), real.type()};
 }
 
 Array Launcher::constant(const Value& value, const Shape& order, DType type) {
   const Tensor real = real_tensor(context().cache, value);
-  Shape padded = value.shape;
+  Shape padded = real.shape();
   padded[order.back()] = round_up(padded[order.back()], 16 / size_of(type));
-  const View view{value.shape, View::in_order(padded, order).strides};
+  const FixedView view{real.shape(), View::in_order(padded, order).strides.numbers()};
   const Tensor packed =
       context().cache.packed({real}, fmt::format("rearranged {} {}", shape_text(order), name_of(type)),
                              [&] { return rearranged(real.converted(type), view, element_count(padded)); });
@@ -139,8 +138,8 @@ void Launcher::launch_bytes(KernelId kernel, std::string_view descriptor, std::v
   static_assert(sizeof header == sizeof(general::Header));
   step.launch.shared_bytes = header[0] + header[1];
   step.launch.arguments.emplace_back(Pointer{.index = descriptors_, .offset = std::ssize(descriptor_bytes_)});
-  inputs.resize(general::kMaxInputs, lowering_.fault_flag());
-  inputs.insert(inputs.end(), {output, lowering_.fault_flag()});
+  inputs.resize(general::kMaxInputs, lowering_.report());
+  inputs.insert(inputs.end(), {output, lowering_.report()});
   for (const BufferId buffer : inputs) step.launch.arguments.emplace_back(Pointer{.index = buffer});
   descriptor_bytes_.append(reinterpret_cast<const char*>(header.data()), sizeof header).append(descriptor);
   descriptor_bytes_.resize(round_up(std::ssize(descriptor_bytes_), 128));

@@ -7,16 +7,27 @@
 
 namespace pn::cuda::any_shape {
 
+/// A View of numbers.
+struct FixedView {
+  Shape shape, strides;
+  int64_t offset = 0;
+
+  static FixedView of(const View& view) { return {view.shape.numbers(), view.strides.numbers(), view.offset.number()}; }
+  static FixedView dense(const Sizes& shape) { return of(View::dense(shape)); }
+  [[nodiscard]] View sized() const { return {shape, strides, offset}; }
+  [[nodiscard]] Shape axis_order() const { return sized().axis_order(); }
+};
+
 struct Array {
   BufferId buffer = 0;
-  View view;
+  FixedView view;
   DType type = DType::F32;
   std::optional<Quantization> quantization;  // With one scale.
 
   [[nodiscard]] DType logical_type() const { return quantization ? DType::F32 : type; }
   /// `op` must be a view that strides can express.
   [[nodiscard]] Array viewed(const Op& op) const;
-  [[nodiscard]] Array with(View other) const { return {buffer, std::move(other), type, quantization}; }
+  [[nodiscard]] Array with(FixedView other) const { return {buffer, std::move(other), type, quantization}; }
 };
 
 /// `extents` come innermost first. Throws Error if there are too many.
@@ -26,7 +37,7 @@ general::Operand operand_of(const Array& array, const Shape& strides);
 /// The axes in `order` (outermost first) as a kernel walks them: innermost first, and merged wherever all the views
 /// allow. With `keep_first`, the innermost stays as it is.
 struct Walk {
-  Walk(const Shape& shape, const Shape& order, const std::vector<View>& views, bool keep_first = false);
+  Walk(const Shape& shape, const Shape& order, const std::vector<FixedView>& views, bool keep_first = false);
 
   Shape extents;
   std::vector<Shape> strides;  // For each view.
@@ -38,7 +49,7 @@ class Launcher {
 
   [[nodiscard]] const Context& context() const { return lowering_.context(); }
   /// Workspace, with rows padded to 16 bytes.
-  Array allocate(const Shape& shape, const Shape& order, DType type, std::optional<Quantization> quantization = {});
+  Array allocate(const Sizes& shape, const Shape& order, DType type, std::optional<Quantization> quantization = {});
   /// Dense, and shared with the plans for other shapes.
   Array constant(const Value& value);
   /// Stored as `type`, with its axes in `order` and rows padded to 16 bytes.

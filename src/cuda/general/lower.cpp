@@ -6,6 +6,7 @@
 #include "cuda/general/products.h"
 #include "cuda/general/rows.h"
 #include "cuda/lower/kernel_writer.h"
+#include "graph/symbols.h"
 
 namespace pn::cuda::any_shape {
 namespace {
@@ -39,7 +40,7 @@ class NodeWalker {
       if (from.buffer == lowering_.output_buffer(index)) continue;
       launcher_.describe({.name = "copy of " + graph_.outputs[index].name, .type = from.type});
       run_copy(launcher_, from,
-               {lowering_.output_buffer(index), View::dense(from.view.shape), from.type, from.quantization});
+               {lowering_.output_buffer(index), FixedView::dense(from.view.shape), from.type, from.quantization});
     }
     launcher_.finish();
   }
@@ -57,9 +58,9 @@ class NodeWalker {
     std::optional<Array>& known = arrays_[id];
     if (known) return *known;
     const Value& value = graph_[id];
-    if (value.constant && value.count() > 0) return known.emplace(launcher_.constant(value));
+    if (value.constant && value.count() != 0) return known.emplace(launcher_.constant(value));
     const Placement place = lowering_.placement(id).value();  // An input, or empty.
-    return known.emplace(Array{place.buffer, place.view, value.type, value.quantization});
+    return known.emplace(Array{place.buffer, FixedView::of(place.view), value.type, value.quantization});
   }
 
   Array allocate(ValueId id, const Shape& order) {
@@ -67,14 +68,14 @@ class NodeWalker {
     const auto output = std::ranges::find(graph_.outputs, id, &Terminal::value);
     if (output == graph_.outputs.end())
       return arrays_[id].emplace(launcher_.allocate(value.shape, order, value.type, value.quantization));
-    return arrays_[id].emplace(Array{lowering_.output_buffer(output - graph_.outputs.begin()), View::dense(value.shape),
-                                     value.type, value.quantization});
+    return arrays_[id].emplace(Array{lowering_.output_buffer(output - graph_.outputs.begin()),
+                                     FixedView::dense(value.shape), value.type, value.quantization});
   }
 
   /// As the largest input lies, unless a convolution is to read it.
   Array allocate_like(ValueId id, const std::vector<Array>& inputs) {
     const int64_t rank = graph_[id].rank();
-    const View& main =
+    const FixedView& main =
         std::ranges::max_element(inputs, {}, [](const Array& input) { return element_count(input.view.shape); })->view;
     if (context_.units.feeds_window(id)) return allocate(id, channels_last_order(rank));
     return allocate(id, std::ssize(main.shape) == rank ? main.axis_order() : dense_order(rank));
@@ -106,12 +107,12 @@ class NodeWalker {
   }
 
   void run_view(const Node& node, const Array& input) {
-    if (const auto view = apply_view(node.op, input.view)) {
-      arrays_[node.outputs[0]] = input.with(*view);
+    if (const auto view = apply_view(node.op, input.view.sized())) {
+      arrays_[node.outputs[0]] = input.with(FixedView::of(*view));
       return;
     }
     const Array dense{lowering_.add_scratch(element_count(input.view.shape) * size_of(input.type)),
-                      View::dense(input.view.shape), input.type, input.quantization};
+                      FixedView::dense(input.view.shape), input.type, input.quantization};
     run_copy(launcher_, input, dense);
     arrays_[node.outputs[0]] = dense.viewed(node.op);
   }
@@ -121,7 +122,7 @@ class NodeWalker {
     if (const auto* pad = node.as<op::Pad>()) {
       run_fill(launcher_, pad->value, output);
       for (size_t axis = 0; axis < pad->before.size(); ++axis)
-        window.view.offset += pad->before[axis] * window.view.strides[axis];
+        window.view.offset += pad->before[axis].number() * window.view.strides[axis];
     }
     for (const Array& input : inputs) {
       window.view.shape = input.view.shape;
@@ -133,8 +134,8 @@ class NodeWalker {
 
   /// Each axis becomes two, and the input repeats along the second.
   void run_upsample(const op::Upsample& upsample, const Array& input, const Array& output) {
-    View from{.offset = input.view.offset};
-    View to{.offset = output.view.offset};
+    FixedView from{.offset = input.view.offset};
+    FixedView to{.offset = output.view.offset};
     for (size_t axis = 0; axis < upsample.factors.size(); ++axis) {
       from.shape.insert(from.shape.end(), {input.view.shape[axis], upsample.factors[axis]});
       from.strides.insert(from.strides.end(), {input.view.strides[axis], 0});
@@ -176,7 +177,7 @@ class NodeWalker {
     int32_t product = expr.input(std::ssize(follower.inputs) + (conv ? 1 : 0), DType::F32);
     if (conv != nullptr) {
       Shape per_channel(rank - 1, 1);
-      per_channel[0] = weights.shape[0];
+      per_channel[0] = weights.shape[0].number();
       follower.inputs.push_back(array_of(node.inputs[2]).viewed(op::Reshape{per_channel}));
       product = expr.apply(Fn::Add, product, expr.input(std::ssize(follower.inputs) - 1, DType::F32));
     }
@@ -231,6 +232,12 @@ class NodeWalker {
 };
 
 }  // namespace
+
+bool can_lower(const Graph& graph) {
+  const size_t last_known = Op(op::Suppress{}).index();
+  return symbols_of(graph).empty() &&
+         std::ranges::all_of(graph.nodes, [&](const Node& node) { return node.op.index() <= last_known; });
+}
 
 Lowering lower(const Context& context) {
   Lowering lowering(context);

@@ -5,6 +5,8 @@
 
 namespace pn::cuda::any_shape {
 
+/// Whether its sizes are fixed, and its primitives are those that format 1 knew.
+bool can_lower(const Graph& graph);
 Lowering lower(const Context& context);
 
 }  // namespace pn::cuda::any_shape

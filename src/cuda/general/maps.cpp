@@ -76,7 +76,7 @@ int64_t assemble(const Expr& expr, int64_t given, general::Map& map) {
 
 general::Map map_over(const std::vector<Array>& inputs, const Array& output, const Shape& order, bool fours,
                       bool keep_first) {
-  std::vector<View> views;
+  std::vector<FixedView> views;
   views.reserve(inputs.size() + 1);
   for (const Array& input : inputs) views.push_back(input.viewed(op::Broadcast{output.view.shape}).view);
   views.push_back(output.view);

@@ -9,18 +9,18 @@ namespace pn::cuda::any_shape {
 namespace {
 
 Array aligned_as(Launcher& launcher, const Array& array, const Shape& order, DType type) {
-  View moving = array.view;  // An axis that repeats has no bearing on alignment.
+  FixedView moving = array.view;  // An axis that repeats has no bearing on alignment.
   for (size_t axis = 0; axis < moving.shape.size(); ++axis) {
     if (moving.strides[axis] == 0 && axis != order.back()) moving.shape[axis] = 1;
   }
-  if (array.type == type && !array.quantization && is_aligned(moving, order.back(), type)) return array;
+  if (array.type == type && !array.quantization && is_aligned(moving.sized(), order.back(), type)) return array;
   Array copy = launcher.allocate(array.view.shape, order, type);
   run_copy(launcher, array, copy);
   return copy;
 }
 
 /// The `position`-th spatial axis from the innermost; one tap on one element if there is none.
-general::Slide slide_of(const op::Window& window, const Shape& kernel, const View& input, const View* weights,
+general::Slide slide_of(const op::Window& window, const Shape& kernel, const FixedView& input, const FixedView* weights,
                         size_t position) {
   if (position >= kernel.size()) return {1, 1, 1, 0, 1, 0, 0};
   const size_t i = kernel.size() - 1 - position;
@@ -84,9 +84,9 @@ void describe_window_fold(const Op& op, const std::vector<Array>& inputs, const 
   const auto* pool = std::get_if<op::Pool>(&op);
   const auto* conv = std::get_if<op::Conv>(&op);
   const auto* transposed = std::get_if<op::ConvTranspose>(&op);
-  const View& input = inputs[0].view;
-  const View& result = output.view;
-  const View* weights = pool ? nullptr : &inputs[1].view;
+  const FixedView& input = inputs[0].view;
+  const FixedView& result = output.view;
+  const FixedView* weights = pool ? nullptr : &inputs[1].view;
   const int64_t groups = pool ? input.shape[1] : conv ? conv->groups : transposed->groups;
   const int64_t width = result.shape[1] / groups;
   const int64_t depth = input.shape[1] / groups;
@@ -120,7 +120,7 @@ void describe_window_fold(const Op& op, const std::vector<Array>& inputs, const 
 
 void describe_matrix_fold(const std::vector<Array>& inputs, const Array& output, general::Fold& fold) {
   const Shape& result = output.view.shape;
-  std::vector<View> views{inputs[0].view, inputs[1].view, output.view};
+  std::vector<FixedView> views{inputs[0].view, inputs[1].view, output.view};
   fold.depth = static_cast<int>(views[0].shape.back());
   fold.a_depth_stride = static_cast<int>(views[0].strides.back());
   fold.b_depth_stride = static_cast<int>(from_end(views[1].strides, 1, 0, 0));
@@ -155,7 +155,7 @@ std::optional<DType> tensor_core_type(const Context& context, const Node& node) 
   if (weights.count() == 0 || context.graph[node.inputs[0]].count() == 0) return std::nullopt;
   if (conv == nullptr) return type;
   const bool groups_align =
-      conv->groups == 1 || (weights.shape[1] % 8 == 0 && weights.shape[0] / conv->groups % 4 == 0);
+      conv->groups == 1 || (weights.shape[1].is_multiple_of(8) && weights.shape[0].is_multiple_of(4 * conv->groups));
   return weights.constant && weights.rank() <= 4 && groups_align ? type : std::nullopt;
 }
 

@@ -17,7 +17,7 @@ general::Rows rows_over(general::RowJob job, const std::vector<Array>& operands,
   Shape across, along;
   for (const int64_t axis : operands[0].view.axis_order())
     (std::ranges::count(axes, axis) > 0 ? along : across).push_back(axis);
-  std::vector<View> views(operands.size());
+  std::vector<FixedView> views(operands.size());
   std::ranges::transform(operands, views.begin(), &Array::view);
   const Walk outer(shape, across, views);
   const Walk inner(shape, along, views, axes.size() == 1);
@@ -78,17 +78,17 @@ void run_lines(Launcher& launcher, const Node& node, const std::vector<Array>& i
 void run_top_k(Launcher& launcher, const op::TopK& top, const Array& input, const std::vector<Array>& outputs) {
   const std::vector<Array> operands{input, outputs[0], outputs[1]};
   general::Rows rows = rows_over(general::kTopK, operands, {top.axis});
-  rows.number = static_cast<int>(top.k);
+  rows.number = static_cast<int>(top.k.number());
   rows.flags[0] = top.largest;
   const auto [capacity, geometry] = top_k_geometry(launcher.context().device, rows.rows.count, rows.along.count, top.k,
                                                    DType::U64, shape_of(KernelId::TopK).threads);
   rows.flags[1] = static_cast<int>(capacity);
   launcher.launch(capacity > 0 ? KernelId::TopK : KernelId::RankAll, rows, buffers_of(operands), outputs[0].buffer,
-                  geometry.grid[0], geometry.shared_bytes, outputs[1].buffer);
+                  geometry.grid[0].number(), geometry.shared_bytes, outputs[1].buffer);
 }
 
 void run_suppress(Launcher& launcher, const Node& node, const std::vector<Array>& inputs, const Array& output) {
-  const View& boxes = inputs[0].view;
+  const FixedView& boxes = inputs[0].view;
   const std::vector<Array> operands{
       inputs[0].with({output.view.shape, {boxes.strides[0], boxes.strides[1]}, boxes.offset}), output, inputs[1]};
   general::Rows rows = rows_over(general::kSuppress, operands, {1});

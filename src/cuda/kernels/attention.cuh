@@ -11,7 +11,7 @@ struct AttentionTile {
   using T = typename Spec::Element;
   static constexpr int kRows = 16 * Spec::kRowWarps;
   static constexpr int kChunk = Spec::kKeysPerWarp * Spec::kKeyWarps;
-  static constexpr int kChunks = (Spec::kKeys + kChunk - 1) / kChunk;
+  static constexpr int kMostChunks = Spec::KeyCount::kMost / kChunk + (Spec::KeyCount::kMost % kChunk != 0);
   static constexpr int kDepth = (Spec::kDepth + 15) / 16 * 16;
   // An odd number of 16-byte units in a row spreads eight rows over all banks.
   static constexpr int kKeyPitch = kDepth + 8, kValuePitch = Spec::kSlice + 8, kSumPitch = Spec::kSlice + 8;
@@ -39,7 +39,8 @@ PN_DEVICE void attention(const Spec& spec) {
   constexpr int kKeyTiles = Spec::kKeysPerWarp / 8, kValueTiles = Spec::kSlice / 8;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int warp_row = rest(warp, Spec::kRowWarps) * 16, key_warp = quot(warp, Spec::kRowWarps);
-  const int first_row = blockIdx.x * Tile::kRows, first_column = blockIdx.y * Spec::kSlice, head = blockIdx.z;
+  const int first_row = spec.block.x * Tile::kRows, first_column = spec.block.y * Spec::kSlice, head = spec.block.z;
+  const int chunks = quot(spec.key_count() + Tile::kChunk - 1, Tile::kChunk);
   T* const queries = reinterpret_cast<T*>(shared_memory());
   T* const stages = queries + Tile::kRows * Tile::kKeyPitch;
 
@@ -47,41 +48,43 @@ PN_DEVICE void attention(const Spec& spec) {
   const auto copy_chunk = [&](int chunk) {
     T* const keys = stages + chunk % 2 * Tile::kStage;
     const int first = chunk * Tile::kChunk;
-    if (chunk < Tile::kChunks) {
-      Tile::template copy_rows<Tile::kChunk, Tile::kDepth>(keys, spec.keys(head) + first * Spec::kKeyStride,
-                                                           Spec::kKeyStride, Spec::kKeys - first, Spec::kDepth);
+    if (chunk < chunks) {
+      Tile::template copy_rows<Tile::kChunk, Tile::kDepth>(keys, spec.keys(head) + first * spec.key_stride(),
+                                                           spec.key_stride(), spec.key_count() - first, Spec::kDepth);
     }
     commit_copies();
-    if (chunk < Tile::kChunks) {
+    if (chunk < chunks) {
       Tile::template copy_rows<Tile::kChunk, Spec::kSlice>(
-          keys + Tile::kChunk * Tile::kKeyPitch, spec.values(head) + first * Spec::kValueStride + first_column,
-          Spec::kValueStride, Spec::kKeys - first,
+          keys + Tile::kChunk * Tile::kKeyPitch, spec.values(head) + first * spec.value_stride() + first_column,
+          spec.value_stride(), spec.key_count() - first,
           Spec::kWidth % Spec::kSlice == 0 ? Spec::kSlice : Spec::kWidth - first_column);
     }
     commit_copies();
   };
 
   await_inputs<Spec>();
-  Tile::template copy_rows<Tile::kRows, Tile::kDepth>(queries, spec.queries(head) + first_row * Spec::kQueryStride,
-                                                      Spec::kQueryStride, Spec::kQueries - first_row, Spec::kDepth);
+  Tile::template copy_rows<Tile::kRows, Tile::kDepth>(queries, spec.queries(head) + first_row * spec.query_stride(),
+                                                      spec.query_stride(), spec.query_count() - first_row,
+                                                      Spec::kDepth);
   copy_chunk(0);
 
   float sums[kValueTiles][4] = {};
   float top[2] = {lowest<float>(), lowest<float>()}, total[2] = {};
 #pragma unroll 1
-  for (int chunk = 0; chunk < Tile::kChunks; ++chunk) {
+  for (int chunk = 0; chunk < chunks; ++chunk) {
     const int first_key = chunk * Tile::kChunk + key_warp * Spec::kKeysPerWarp;
     float masks[kKeyTiles][4];
 #pragma unroll
     for (int i = 0; i < kKeyTiles * 4; ++i) {
-      const int row = min(first_row + warp_row + lane / 4 + i / 2 % 2 * 8, Spec::kQueries - 1);
+      const int row = min(first_row + warp_row + lane / 4 + i / 2 % 2 * 8, spec.query_count() - 1);
       const int key = first_key + i / 4 * 8 + lane % 4 * 2 + i % 2;
-      masks[i / 4][i % 4] =
-          Spec::kKeys % Tile::kChunk == 0 || key < Spec::kKeys ? spec.mask(head, row, key).at[0] : lowest<float>();
+      masks[i / 4][i % 4] = Spec::KeyCount::kFactor % Tile::kChunk == 0 || key < spec.key_count()
+                                ? spec.mask(head, row, key).at[0]
+                                : lowest<float>();
     }
     wait_for_copies<1>();
     sync_block();
-    if (Tile::kChunks > 1) copy_chunk(chunk + 1);
+    if (Tile::kMostChunks > 1) copy_chunk(chunk + 1);
 
     const T* const stage = stages + chunk % 2 * Tile::kStage;
     const T* const keys = stage + key_warp * Spec::kKeysPerWarp * Tile::kKeyPitch;
@@ -109,7 +112,7 @@ PN_DEVICE void attention(const Spec& spec) {
       }
       largest = fmaxf(largest, from_lane_xor(largest, 1));
       largest = fmaxf(largest, from_lane_xor(largest, 2));
-      if (Tile::kChunks > 1) {
+      if (Tile::kMostChunks > 1) {
         const float shrink = softmax_weight(top[half], largest);
         total[half] *= shrink;
 #pragma unroll
@@ -124,7 +127,7 @@ PN_DEVICE void attention(const Spec& spec) {
       }
     }
 
-    wait_for_copies<(Tile::kChunks > 1 ? 2 : 0)>();
+    wait_for_copies<(Tile::kMostChunks > 1 ? 2 : 0)>();
     sync_block();
     const T* const values = stage + Tile::kChunk * Tile::kKeyPitch + key_warp * Spec::kKeysPerWarp * Tile::kValuePitch;
 #pragma unroll
@@ -144,6 +147,8 @@ PN_DEVICE void attention(const Spec& spec) {
 
   // Each warp's rows go to shared memory, with their maximum and sum in the padding.
   float* const partial = reinterpret_cast<float*>(shared_memory());
+  const bool has_no_keys = Spec::KeyCount::kLeast == 0 && chunks == 0;
+  if (has_no_keys) wait_for_copies<0>();
   sync_block();
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
@@ -175,8 +180,8 @@ PN_DEVICE void attention(const Spec& spec) {
       for (int i = 0; i < Spec::kVector; ++i) result.at[i] = fmaf(weight, share.at[i], result.at[i]);
     }
 #pragma unroll
-    for (int i = 0; i < Spec::kVector; ++i) result.at[i] *= fast_reciprocal(whole);
-    if (first_row + row < Spec::kQueries)
+    for (int i = 0; i < Spec::kVector; ++i) result.at[i] *= has_no_keys ? 0 : fast_reciprocal(whole);
+    if (first_row + row < spec.query_count())
       spec.finish(head, first_row + row, (first_column + column) / Spec::kVector, result);
   }
 }

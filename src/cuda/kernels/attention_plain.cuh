@@ -7,21 +7,21 @@
 template <class Spec>
 PN_DEVICE void attention_plain(const Spec& spec) {
   using T = typename Spec::Element;
-  constexpr int kShare = (Spec::kValueSize + 31) / 32;
+  constexpr int kShare = (Spec::ValueSize::kMost + 31) / 32;
   const int lane = threadIdx.x % 32;
-  const int query = blockIdx.x * (Spec::kThreads / 32) + threadIdx.x / 32;
+  const int query = spec.block.x * (Spec::kThreads / 32) + threadIdx.x / 32;
   T* weights = reinterpret_cast<T*>(shared_memory()) + threadIdx.x - lane;
   await_inputs<Spec>();
-  if (query >= Spec::kQueries) return;
+  if (query >= spec.queries()) return;
 
   T peak = lowest<T>();
   T total = 0;
   T sums[kShare] = {};
-  for (int first = 0; first < Spec::kKeys; first += 32) {
+  for (int first = 0; first < spec.keys(); first += 32) {
     T score = lowest<T>();
-    if (first + lane < Spec::kKeys) {
+    if (first + lane < spec.keys()) {
       T product = 0;
-      for (int i = 0; i < Spec::kKeySize; ++i) product += spec.term(query, first + lane, i);
+      for (int i = 0; i < spec.key_size(); ++i) product += spec.term(query, first + lane, i);
       score = spec.score(query, first + lane, product);
     }
     T new_peak = fn::max(peak, score);
@@ -33,17 +33,17 @@ PN_DEVICE void attention_plain(const Spec& spec) {
     sync_warp();
     total *= fade;
     for (T& sum : sums) sum *= fade;
-    for (int key = first; key < first + 32 && key < Spec::kKeys; ++key) {
+    for (int key = first; key < first + 32 && key < spec.keys(); ++key) {
       total += weights[key - first];
 #pragma unroll
       for (int i = 0; i < kShare; ++i) {
-        if (i * 32 + lane < Spec::kValueSize) sums[i] += weights[key - first] * spec.value(query, key, i * 32 + lane);
+        if (i * 32 + lane < spec.value_size()) sums[i] += weights[key - first] * spec.value(query, key, i * 32 + lane);
       }
     }
     sync_warp();
   }
 #pragma unroll
   for (int i = 0; i < kShare; ++i) {
-    if (i * 32 + lane < Spec::kValueSize) spec.finish(query, i * 32 + lane, sums[i] / total);
+    if (i * 32 + lane < spec.value_size()) spec.finish(query, i * 32 + lane, spec.keys() == 0 ? T{} : sums[i] / total);
   }
 }

@@ -55,9 +55,9 @@ PN_DEVICE void batched_product(const Spec& spec) {
   constexpr int kPitch = decltype(left)::kPitch;
   T* const rows = reinterpret_cast<T*>(shared_memory());
   T* const columns = rows + Spec::kTile * kPitch;
-  const int column_tile = rest(blockIdx.x, Spec::kColumnTiles),
-            row_tile = rest(quot(blockIdx.x, Spec::kColumnTiles), Spec::kRowTiles);
-  const int matrix = quot(blockIdx.x, Spec::kColumnTiles * Spec::kRowTiles);
+  const int strip = quot(spec.block.x, spec.by_column_tiles()),
+            column_tile = rest(spec.block.x, spec.by_column_tiles());
+  const int matrix = quot(strip, spec.by_row_tiles()), row_tile = rest(strip, spec.by_row_tiles());
   const int lane = threadIdx.x % 32, warp_row = threadIdx.x / 64 * kHalf, warp_column = threadIdx.x / 32 % 2 * kHalf;
   const auto load_step = [&](int step) {
     left.load(row_tile, step, [&](int line, int depth) { return spec.left(matrix, line, depth); });
@@ -65,14 +65,14 @@ PN_DEVICE void batched_product(const Spec& spec) {
   };
 
   await_inputs<Spec>();
-  load_step(0);
+  if (spec.steps() > 0) load_step(0);
   float sums[kHalf / 16][kHalf / 8][4] = {};
 #pragma unroll 1
-  for (int step = 0; step < Spec::kSteps; ++step) {
+  for (int step = 0; step < spec.steps(); ++step) {
     left.keep(rows);
     right.keep(columns);
     sync_block();
-    if (step + 1 < Spec::kSteps) load_step(step + 1);
+    if (step + 1 < spec.steps()) load_step(step + 1);
 #pragma unroll(Spec::kTensorCores ? 4 : 1)
     for (int depth = 0; depth < Spec::kDepth; depth += (Spec::kTensorCores ? 2 : 1) * kPerUnit) {
 #pragma unroll

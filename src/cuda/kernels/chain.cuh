@@ -79,7 +79,7 @@ struct Task {
     const u8* corners[kM];
 #pragma unroll
     for (int m = 0; m < kM; ++m) {
-      const Pixel<Plane> pixel({}, clamp_index(first_pixel + m * 16 + lane % 16, kPixels));
+      const Pixel<Plane> pixel(clamp_index(first_pixel + m * 16 + lane % 16, kPixels));
       corners[m] = element_in<From, u8>(pixel.row * Stage::kStrideY, pixel.column * Stage::kStrideX, channel * 2);
     }
 #pragma unroll(kUnrollsRows ? Stage::kTapsY : 1)
@@ -167,7 +167,7 @@ struct Task {
     for (int i = 0; i < 2 * kM; ++i) {
       const int number = first_pixel + i * 8 + lane / 4;
       const bool exists = kPixels % (kM * 16) == 0 || number < kPixels;
-      const Pixel<Plane> pixel(tile, exists ? number : 0);
+      const Pixel<Plane> pixel(spec, tile, exists ? number : 0);
       const bool owned = (Plane::kRows == Plane::kStepY || inside(pixel.row + Plane::kTop, Plane::kStepY)) &&
                          (Plane::kColumns == Plane::kStepX || inside(pixel.column + Plane::kLeft, Plane::kStepX)) &&
                          (Stage::kShared || blockIdx.y == 0);
@@ -236,7 +236,8 @@ PN_DEVICE void run_tile(const Spec& spec, Tile tile, List<Copied...>, List<Compu
 
 template <class Spec>
 PN_DEVICE void chain(const Spec& spec) {
-  // The weights that every block needs, then those of each share in turn.
+  if (!Spec::Tiles::kFixed && blockIdx.x >= spec.tiles()) return leave_idle<Spec>();
+    // The weights that every block needs, then those of each share in turn.
 #pragma unroll 2
   for (int at = threadIdx.x * 16; at < Spec::kCommonBytes + Spec::kShareBytes; at += Spec::kThreads * 16) {
     copy_async(shared_memory() + at,
@@ -245,13 +246,9 @@ PN_DEVICE void chain(const Spec& spec) {
   if constexpr (Spec::kClustered) sync_cluster();  // No block may be written to before it has started.
   await_inputs<Spec>();
 #pragma unroll 1
-  for (int number = blockIdx.x; number < Spec::kTiles; number += Spec::kGrid) {
-    constexpr int kPerImage = Spec::kTilesY * Spec::kTilesX;
-    const int within = Spec::kTiles == kPerImage ? number : rest(number, kPerImage);
-    const int y = Spec::kTilesY == 1 ? 0 : quot(within, Spec::kTilesX);
-    const Tile tile{Spec::kTiles == kPerImage ? 0 : quot(number, kPerImage), y, within - y * Spec::kTilesX};
-    run_tile(spec, tile, typename Spec::Copied{}, typename Spec::Computed{}, typename Spec::Stages{});
-    if (Spec::kGrid == Spec::kTiles) break;
+  for (int number = blockIdx.x;;) {
+    run_tile(spec, spec.tile(number), typename Spec::Copied{}, typename Spec::Computed{}, typename Spec::Stages{});
+    if (Spec::Tiles::kMost <= Spec::kGrid || (number += Spec::kGrid) >= spec.tiles()) break;
     sync_chain<Spec>();
   }
 }

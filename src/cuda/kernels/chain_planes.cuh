@@ -1,6 +1,6 @@
 // A plane is the part of one tensor that a block of kernels/chain.cuh holds in shared memory: kRows x kColumns pixels
-// with their channels side by side. For tile (y, x) it starts at pixel (y * kStepY + kTop, x * kStepX + kLeft) of a
-// kHeight x kWidth image, and is zero outside the image.
+// with their channels side by side. For tile (y, x) it starts at pixel (y * kStepY + kTop, x * kStepX + kLeft) of an
+// image of Spec::sides(), and is zero outside the image.
 #pragma once
 
 #include "kernels/storage.cuh"
@@ -10,6 +10,10 @@ struct List {};
 
 struct Tile {
   int image, y, x;
+};
+
+struct Sides {
+  int height, width;
 };
 
 /// 16 spare bytes after each pixel, or each pair for a reader of stride 2, spread a matrix's rows over the banks.
@@ -25,15 +29,19 @@ PN_DEVICE Element* element_in(int row, int column, int channel) {
 
 template <class Plane>
 struct Pixel {
-  int row, column;  // In the plane.
-  int y, x;         // In the image, and moved inside it.
-  bool present;
+  int row, column;   // In the plane.
+  int y = 0, x = 0;  // In the image, and moved inside it.
+  bool present = false;
 
-  PN_DEVICE Pixel(Tile tile, int number)
-      : row(Plane::kRows == 1 ? 0 : quot(number, Plane::kColumns)), column(number - row * Plane::kColumns) {
+  PN_DEVICE explicit Pixel(int number)
+      : row(Plane::kRows == 1 ? 0 : quot(number, Plane::kColumns)), column(number - row * Plane::kColumns) {}
+
+  template <class Spec>
+  PN_DEVICE Pixel(const Spec& spec, Tile tile, int number) : Pixel(number) {
+    const Sides sides = spec.sides(Plane{});
     y = tile.y * Plane::kStepY + Plane::kTop + row;
     x = tile.x * Plane::kStepX + Plane::kLeft + column;
-    present = (!Plane::kOverhangsY || inside(y, Plane::kHeight)) && (!Plane::kOverhangsX || inside(x, Plane::kWidth));
+    present = (!Plane::kOverhangsY || inside(y, sides.height)) && (!Plane::kOverhangsX || inside(x, sides.width));
     if (!present) y = x = 0;
   }
 };
@@ -62,7 +70,7 @@ PN_DEVICE void copy_plane(const Spec& spec, Tile tile) {
     const int item = turn * Spec::kThreads + threadIdx.x;
     if (kItems % Spec::kThreads != 0 && item >= kItems) break;
     const int chunk = rest(Spec::kThreads % kChunks == 0 ? threadIdx.x : item, kChunks);
-    const Pixel<Plane> pixel(tile, quot(item, kChunks));
+    const Pixel<Plane> pixel(spec, tile, quot(item, kChunks));
     const int bytes = Plane::kChannels == kChunks * 8 ? 16 : clamp_index(Plane::kChannels * 2 - chunk * 16, 17);
     copy_async(element_in<Plane, u16>(pixel.row, pixel.column, chunk * 8),
                spec.source(Plane{}, tile.image, pixel.y, pixel.x, bytes > 0 ? chunk : 0), pixel.present ? bytes : 0);
@@ -88,7 +96,7 @@ PN_DEVICE void compute_plane(const Spec& spec, Tile tile) {
     for (int i = 0; i < kBatch; ++i) {
       const int item = first + i * Spec::kThreads < kItems ? first + i * Spec::kThreads : first;
       const int chunk = Plane::kPixelsFirst ? quot(item, kPixels) : rest(item, kChunks);
-      const Pixel<Plane> pixel(tile, Plane::kPixelsFirst ? rest(item, kPixels) : quot(item, kChunks));
+      const Pixel<Plane> pixel(spec, tile, Plane::kPixelsFirst ? rest(item, kPixels) : quot(item, kChunks));
       words[i] =
           pack_if<typename Spec::Element>(pixel.present, spec.compute(Plane{}, tile.image, pixel.y, pixel.x, chunk));
       places[i] = element_in<Plane, u16>(pixel.row, pixel.column, chunk * Plane::kItemChannels);

@@ -5,7 +5,7 @@
 
 template <class Spec>
 PN_DEVICE void elementwise(const Spec& spec) {
-  const int item = blockIdx.x * Spec::kThreads + threadIdx.x;
+  const int item = spec.block.x * Spec::kThreads + threadIdx.x;
   await_inputs<Spec>();
-  if (item < Spec::kItems) spec.run(item);
+  if (item < spec.items()) spec.run(item);
 }

@@ -17,6 +17,7 @@ struct Buffers {
 
 struct Launch {
   static constexpr Release kRelease = Release::AfterWait;
+  Block block;
 };
 
 /// Copies the descriptor to the end of the block's shared memory while earlier kernels finish. Reading it in place

@@ -12,16 +12,16 @@ PN_DEVICE void mask_reach(const Spec& spec) {
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   u32 masked = 0, needed = 0;  // Keys, counted from the end and from the start.
   await_inputs<Spec>();
-  for (int row = blockIdx.x * 64 + warp; row < min(int(blockIdx.x) * 64 + 64, Spec::kRows); row += kWarps) {
+  for (int row = spec.block.x * 64 + warp; row < min(int(spec.block.x) * 64 + 64, spec.rows()); row += kWarps) {
     bool sees_any = false;
 #pragma unroll 8
-    for (int key = lane; key < Spec::kKeys; key += 32) {
-      const float mask = spec.mask(blockIdx.y, row, key);
-      if (mask != 0) masked = max(int(masked), Spec::kKeys - key);
+    for (int key = lane; key < spec.keys(); key += 32) {
+      const float mask = spec.mask(spec.block.y, row, key);
+      if (mask != 0) masked = max(int(masked), spec.keys() - key);
       if (!(mask <= kHidden)) needed = max(int(needed), key + 1);
       sees_any |= mask > kSeen;
     }
-    if (ballot(sees_any) == 0) needed = Spec::kKeys;
+    if (ballot(sees_any) == 0) needed = spec.keys();
   }
   auto* const of_warps = reinterpret_cast<Vec<u32, 2>*>(shared_memory());
   const Vec<u32, 2> mine{{warp_max(masked), warp_max(needed)}};
@@ -29,6 +29,6 @@ PN_DEVICE void mask_reach(const Spec& spec) {
   sync_block();
   if (warp != 0) return;
   const Vec<u32, 2> all = of_warps[lane % kWarps];
-  const Vec<int, 2> reach{{Spec::kKeys - int(warp_max(all.at[0])), int(warp_max(all.at[1]))}};
-  if (lane == 0) store(spec.reaches + 2 * (blockIdx.y * gridDim.x + blockIdx.x), reach);
+  const Vec<int, 2> reach{{spec.keys() - int(warp_max(all.at[0])), int(warp_max(all.at[1]))}};
+  if (lane == 0) store(spec.reaches + 2 * (spec.block.y * spec.tiles() + spec.block.x), reach);
 }

@@ -26,20 +26,22 @@ struct PixelBlock {
   const Spec& spec;
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
   const int lane = rest(threadIdx.x, kLanes), walker = quot(threadIdx.x, kLanes);
-  const int image = blockIdx.z, vector = blockIdx.y * kLanes + lane;
-  const int first_pixel = blockIdx.x * Spec::kChunk + walker;
-  const int end = walker < kWalkers ? blockIdx.x * Spec::kChunk + pixels_of(blockIdx.x) : 0;
+  const int image = spec.block.z, vector = spec.block.y * kLanes + lane;
+  const int first_pixel = spec.block.x * spec.chunk() + walker;
+  const int end = walker < kWalkers ? spec.block.x * spec.chunk() + pixels_of(spec.block.x) : 0;
 
-  static PN_DEVICE int pixels_of(int chunk) { return min(Spec::kChunk, Spec::kPixels - chunk * Spec::kChunk); }
+  /// Where the number of pixels is open, the last few chunks may have none.
+  PN_DEVICE int pixels_of(int chunk) const { return max(min(spec.chunk(), spec.pixels() - chunk * spec.chunk()), 0); }
   /// Of one element in its group's mean over the image, or over a chunk.
-  static constexpr float kShare = 1.0 / Spec::kPixels / kGroup;
-  static PN_DEVICE float share_of(int chunk) {
-    constexpr float kOfLast = 1.0 / (Spec::kPixels - (Spec::kChunks - 1) * Spec::kChunk) / kGroup;
-    return chunk + 1 == Spec::kChunks ? kOfLast : float(1.0 / Spec::kChunk / kGroup);
+  PN_DEVICE float share() const { return 1.0F / (float(spec.pixels()) * kGroup); }
+  PN_DEVICE float share_of(int chunk) const {
+    const auto over = [&](int which) { return 1.0F / (float(max(pixels_of(which), 1)) * kGroup); };
+    if constexpr (!Spec::Pixels::kFixed) return over(chunk);
+    return chunk + 1 == Spec::kChunks ? over(Spec::kChunks - 1) : over(0);
   }
   PN_DEVICE int group_of(int element) const { return quot(lane * kWidth + element, kGroup); }
   PN_DEVICE auto* partials_of(int group) const {
-    return spec.partials + ((image * gridDim.y + blockIdx.y) * kGroups + group) * Spec::kChunks * Spec::kPartials;
+    return spec.partials + ((image * Spec::kTiles + spec.block.y) * kGroups + group) * Spec::kChunks * Spec::kPartials;
   }
 
   /// Calls visit(pixel, values) for each of this thread's pixels.
@@ -130,7 +132,7 @@ struct PixelBlock {
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) totals.at[i] = fmaf(origin.at[i], count, sums.at[i]);
       gather(totals, shared.first);
-      const float share = share_of(blockIdx.x);
+      const float share = share_of(spec.block.x);
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) {
         const float shift = origin.at[i] - shared.first[group_of(i)] * share;
@@ -154,7 +156,7 @@ struct PixelBlock {
     });
   }
 
-  PN_DEVICE float mean_of(int group) const { return Spec::kCentred ? shared.first[group] * kShare : 0; }
+  PN_DEVICE float mean_of(int group) const { return Spec::kCentred ? shared.first[group] * share() : 0; }
 };
 
 template <class Spec>
@@ -176,9 +178,9 @@ PN_DEVICE void reduce_pixels(const Spec& spec) {
   }
   block.each_group([&](int channel) {
     if constexpr (Spec::kPhase == Phase::Partial) {
-      block.partials_of(channel)[blockIdx.x] = totals[channel];
+      block.partials_of(channel)[spec.block.x] = totals[channel];
     } else {
-      spec.finish(block.image, blockIdx.y * Spec::kTile + channel, totals[channel]);
+      spec.finish(block.image, spec.block.y * Spec::kTile + channel, totals[channel]);
     }
   });
 }
@@ -190,7 +192,7 @@ PN_DEVICE void normalize_pixels(const Spec& spec) {
   if constexpr (Spec::kPhase == Phase::Partial) {
     block.measure_chunk();
     block.each_group([&](int group) {
-      store(block.partials_of(group) + 2 * blockIdx.x,
+      store(block.partials_of(group) + 2 * spec.block.x,
             Vec<float, 2>{{Spec::kCentred ? block.shared.first[group] : 0, block.shared.second[group]}});
     });
   } else {
@@ -202,7 +204,7 @@ PN_DEVICE void normalize_pixels(const Spec& spec) {
     for (int i = 0; i < Spec::kWidth; ++i) {
       const int group = block.group_of(i);
       means.at[i] = block.mean_of(group);
-      factors.at[i] = rsqrtf(block.shared.second[group] * block.kShare + spec.epsilon());
+      factors.at[i] = rsqrtf(block.shared.second[group] * block.share() + spec.epsilon());
     }
     block.each([&](int pixel, Vec<float, Spec::kWidth> values) {
 #pragma unroll

@@ -14,11 +14,11 @@ struct Pyramid {
   using Floats = Vec<float, Spec::kChannels>;
   /// Floats, or with kHalves pairs of halves.
   using Values = Vec<u32, Spec::kChannels / (Spec::kHalves ? 2 : 1)>;
-  static constexpr int kPixels = Spec::kHeight * Spec::kWidth;
+  static constexpr int kMostPixels = Spec::Height::kMost * Spec::Width::kMost;
 
   /// Plane -1 holds the result of the pass over rows.
   static PN_DEVICE Values* plane(int number) {
-    return reinterpret_cast<Values*>(shared_memory()) + (number + 1) * kPixels;
+    return reinterpret_cast<Values*>(shared_memory()) + (number + 1) * kMostPixels;
   }
 
   static PN_DEVICE Values pack(const Floats& floats) {
@@ -42,12 +42,12 @@ struct Pyramid {
   }
 
   /// Taps outside the image repeat its edge, which leaves a maximum as it is.
-  template <int kTaps, int kExtent, int kStride>
-  static PN_DEVICE Values largest(const Values* line, int first) {
-    Values best = line[clamp_index(first, kExtent) * kStride];
+  template <int kTaps>
+  static PN_DEVICE Values largest(const Values* line, int first, int extent, int stride) {
+    Values best = line[clamp_index(first, extent) * stride];
 #pragma unroll
     for (int tap = 1; tap < kTaps; ++tap) {
-      const Values next = line[clamp_index(first + tap, kExtent) * kStride];
+      const Values next = line[clamp_index(first + tap, extent) * stride];
 #pragma unroll
       for (int i = 0; i < sizeof(Values) / 4; ++i) best.at[i] = larger(best.at[i], next.at[i]);
     }
@@ -57,16 +57,16 @@ struct Pyramid {
   template <int kFrom, int kTo, int kTapsY, int kTapsX, int kPadY, int kPadX>
   static PN_DEVICE void run(const Spec& spec, Pooling<kFrom, kTo, kTapsY, kTapsX, kPadY, kPadX> pooling) {
     sync_block();
-    for (int pixel = threadIdx.x; pixel < kPixels; pixel += Spec::kThreads) {
-      const int x = rest(pixel, Spec::kWidth);
-      plane(-1)[pixel] = largest<kTapsX, Spec::kWidth, 1>(plane(kFrom) + pixel - x, x - kPadX);
+    for (int pixel = threadIdx.x; pixel < spec.height() * spec.width(); pixel += Spec::kThreads) {
+      const int x = rest(pixel, spec.by_width());
+      plane(-1)[pixel] = largest<kTapsX>(plane(kFrom) + pixel - x, x - kPadX, spec.width(), 1);
     }
     sync_block();
-    for (int pixel = threadIdx.x; pixel < kPixels; pixel += Spec::kThreads) {
-      const int y = quot(pixel, Spec::kWidth);
-      const Values best = largest<kTapsY, Spec::kHeight, Spec::kWidth>(plane(-1) + pixel - y * Spec::kWidth, y - kPadY);
+    for (int pixel = threadIdx.x; pixel < spec.height() * spec.width(); pixel += Spec::kThreads) {
+      const int y = quot(pixel, spec.by_width());
+      const Values best = largest<kTapsY>(plane(-1) + pixel - y * spec.width(), y - kPadY, spec.height(), spec.width());
       plane(kTo)[pixel] = best;
-      spec.store(pooling, blockIdx.x, pixel, unpack(best));
+      spec.store(pooling, spec.block.x, pixel, unpack(best));
     }
   }
 };
@@ -74,8 +74,8 @@ struct Pyramid {
 template <class Spec>
 PN_DEVICE void pool_pyramid(const Spec& spec) {
   await_inputs<Spec>();
-  for (int pixel = threadIdx.x; pixel < Pyramid<Spec>::kPixels; pixel += Spec::kThreads) {
-    Pyramid<Spec>::plane(0)[pixel] = Pyramid<Spec>::pack(spec.load(blockIdx.x, pixel));
+  for (int pixel = threadIdx.x; pixel < spec.height() * spec.width(); pixel += Spec::kThreads) {
+    Pyramid<Spec>::plane(0)[pixel] = Pyramid<Spec>::pack(spec.load(spec.block.x, pixel));
   }
   spec.template run_all<Pyramid<Spec>>();
 }

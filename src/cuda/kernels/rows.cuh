@@ -20,12 +20,13 @@ PN_DEVICE T shuffle_any_xor(T value, int mask) {
 template <class Spec>
 struct RowPart {
   static constexpr int kRowsPerBlock = Spec::kThreads / Spec::kSharers;
-  static constexpr int kTurns = (Spec::kVectors + Spec::kSharers - 1) / Spec::kSharers;
+  static constexpr int kTurns = (Spec::Vectors::kMost + Spec::kSharers - 1) / Spec::kSharers;  // At most.
 
+  const Spec& spec;
   int sharer = Spec::kAdjacent ? rest(threadIdx.x, Spec::kSharers) : quot(threadIdx.x, kRowsPerBlock);
   int slot = Spec::kAdjacent ? quot(threadIdx.x, Spec::kSharers) : rest(threadIdx.x, kRowsPerBlock);
-  bool exists = blockIdx.x * kRowsPerBlock + slot < Spec::kRows;
-  int row = exists ? blockIdx.x * kRowsPerBlock + slot : 0;
+  bool exists = spec.block.x * kRowsPerBlock + slot < spec.rows();
+  int row = exists ? spec.block.x * kRowsPerBlock + slot : 0;
 
   /// Calls visit(turn, vector) for each of this thread's vectors.
   template <class Visit>
@@ -33,7 +34,8 @@ struct RowPart {
 #pragma unroll(kTurns <= 16 ? kTurns + (kTurns == 0) : 8)
     for (int turn = 0; turn < kTurns; ++turn) {
       const int vector = turn * Spec::kSharers + sharer;
-      if (Spec::kVectors % Spec::kSharers == 0 || vector < Spec::kVectors) visit(turn, vector);
+      if (!Spec::Vectors::kFixed && vector >= spec.vectors()) break;
+      if (Spec::Vectors::kFactor % Spec::kSharers == 0 || vector < spec.vectors()) visit(turn, vector);
     }
   }
 
@@ -59,7 +61,7 @@ struct RowPart {
 
 template <class Spec>
 PN_DEVICE void reduce(const Spec& spec) {
-  const RowPart<Spec> part;
+  const RowPart<Spec> part{spec};
   await_inputs<Spec>();
   auto total = spec.identity();
   part.each([&](int, int vector) {
@@ -91,7 +93,7 @@ template <class Spec>
 PN_DEVICE void arg_extreme(const Spec& spec) {
   using Best = Extreme<typename Spec::Element>;
   const auto choose = [](Best a, Best b) { return better(a, b, Spec::kLargest != 0, Spec::kLastOfTies != 0); };
-  const RowPart<Spec> part;
+  const RowPart<Spec> part{spec};
   await_inputs<Spec>();
   Best best;
   part.each([&](int, int vector) {
@@ -111,7 +113,7 @@ struct HeldRow {
   static constexpr bool kFits = RowPart<Spec>::kTurns <= 16 && RowPart<Spec>::kTurns * Spec::kWidth <= 64;
 
   const Spec& spec;
-  RowPart<Spec> part;
+  RowPart<Spec> part{spec};
   Values held[kFits ? RowPart<Spec>::kTurns : 1];
   /// Of the epilogue, such as a scale and a shift. They load while earlier kernels finish.
   static constexpr bool kEarly = kFits && RowPart<Spec>::kTurns * Spec::kWidth <= 32;
@@ -169,11 +171,11 @@ PN_DEVICE void softmax(const Spec& spec) {
 template <class Spec>
 PN_DEVICE void normalize(const Spec& spec) {
   using T = typename Spec::Element;
-  constexpr T kShare = T(1) / (Spec::kVectors * Spec::kWidth);
+  const T share = T(1) / (spec.vectors() * Spec::kWidth);
   const HeldRow<Spec> row(spec);
   T mean = 0;
-  if constexpr (Spec::kCentred) mean = row.sum([](T x) { return x; }) * kShare;
-  const T variance = row.sum([&](T x) { return (x - mean) * (x - mean); }) * kShare;
+  if constexpr (Spec::kCentred) mean = row.sum([](T x) { return x; }) * share;
+  const T variance = row.sum([&](T x) { return (x - mean) * (x - mean); }) * share;
   const T factor = kSame<T, float> ? rsqrtf(variance + spec.epsilon()) : 1 / fn::sqrt(variance + spec.epsilon());
   row.write([&](T x) { return (x - mean) * factor; });
 }

@@ -89,8 +89,8 @@ struct Stem {
     for (int half = 0; half < 2; ++half) {
       const int place = first + half * 8 + lane / 4;
       const int y = tile.y() + quot(place, Spec::kTileWidth), x = tile.x() + rest(place, Spec::kTileWidth);
-      const bool exists = place < kTilePixels && inside(y, Spec::kHeight) && inside(x, Spec::kWidth);
-      const int row = exists ? (tile.image * Spec::kHeight + y) * Spec::kWidth + x : 0;
+      const bool exists = place < kTilePixels && inside(y, spec.height()) && inside(x, spec.width());
+      const int row = exists ? (tile.image * spec.height() + y) * spec.width() + x : 0;
       Vec<float, Spec::kVector> values;
 #pragma unroll
       for (int i = 0; i < Spec::kVector; ++i) values.at[i] = sums[i / 2][half * 2 + i % 2];
@@ -131,21 +131,21 @@ struct Stem {
 
 template <class Spec>
 PN_DEVICE void stem(const Spec& spec) {
-  using Block = Stem<Spec>;
-  Block block{spec};
+  using Work = Stem<Spec>;
+  Work block{spec};
   block.load_weights();
   copy_channel_table<Spec, Spec::kThreads>(spec, block.table, 0);
   await_inputs<Spec>();
 #pragma unroll 1
-  for (int number = blockIdx.x; number < Spec::kTiles; number += gridDim.x) {
-    const typename Block::Tile tile{quot(number, Spec::kTilesDown * Spec::kTilesAcross),
-                                    rest(quot(number, Spec::kTilesAcross), Spec::kTilesDown),
-                                    rest(number, Spec::kTilesAcross)};
+  for (int number = blockIdx.x; number < spec.tiles(); number += gridDim.x) {
+    const int strip = quot(number, spec.by_tiles_across());
+    const typename Work::Tile tile{quot(strip, spec.by_tiles_down()), rest(strip, spec.by_tiles_down()),
+                                   rest(number, spec.by_tiles_across())};
     block.load_patch(tile);
     sync_block();
 #pragma unroll 1
-    for (int first = quot(block.warp, Block::kColumnWarps) * 16; first < Block::kTilePixels;
-         first += Spec::kThreads / 2 / Block::kColumnWarps) {
+    for (int first = quot(block.warp, Work::kColumnWarps) * 16; first < Work::kTilePixels;
+         first += Spec::kThreads / 2 / Work::kColumnWarps) {
       block.convolve(tile, first);
     }
     sync_block();

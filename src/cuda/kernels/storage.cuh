@@ -91,9 +91,9 @@ PN_DEVICE void store(T* to, const Vec<Wide, kCount>& values) {
 PN_DEVICE int quot(int index, u32 divisor) { return static_cast<u32>(index) / divisor; }
 PN_DEVICE int rest(int index, u32 divisor) { return static_cast<u32>(index) % divisor; }
 PN_DEVICE bool inside(int index, u32 extent) { return static_cast<u32>(index) < extent; }
-PN_DEVICE int clamp_index(int index, int extent) { return index < 0 ? 0 : index < extent ? index : extent - 1; }
+PN_DEVICE int clamp_index(int index, int extent) { return max(min(index, extent - 1), 0); }
 
-/// An index that came from data. One that is out of range raises the fault flag and reads as 0.
+/// An index that came from data. One that is out of range raises Report::bad_index and reads as 0.
 PN_DEVICE int checked_index(i64 index, int extent, u32* fault) {
   if (index < 0) index += extent;
   if (static_cast<u64>(index) < static_cast<u64>(extent)) return static_cast<int>(index);

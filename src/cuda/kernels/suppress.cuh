@@ -25,7 +25,7 @@ PN_DEVICE void suppress(const Spec& spec) {
   Box* group = reinterpret_cast<Box*>(shared_memory());
   u32* rivals = reinterpret_cast<u32*>(group + 32);  // For each box of the group, the earlier ones that overlap it.
   u32* alive = rivals + 32;
-  const int image = blockIdx.x;
+  const int image = spec.block.x;
   const int lane = threadIdx.x % 32;
   const int warp = threadIdx.x / 32;
   const auto box_at = [&](int position) { return spec.box(image, position < count ? position : 0); };

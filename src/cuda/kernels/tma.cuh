@@ -3,7 +3,7 @@
 
 #include "kernels/cluster.cuh"
 
-/// Taken as `const __grid_constant__ TensorMap`.
+/// Taken as `const __grid_constant__ TensorMap`, or from global memory if it holds open sizes.
 struct alignas(64) TensorMap {
   u64 opaque[16];
 };
@@ -15,6 +15,12 @@ struct alignas(8) Barrier {
 
 PN_DEVICE void init_barrier(Barrier* barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
+}
+
+/// As init_barrier. Memory that has held a barrier must be cleared of it first.
+PN_DEVICE void set_up_barrier(Barrier* barrier, int arrivals, bool was_used) {
+  if (was_used) asm volatile("mbarrier.inval.shared::cta.b64 [%0];" ::"r"(shared_address(barrier)) : "memory");
+  init_barrier(barrier, arrivals);
 }
 
 /// After init_barrier, and before the block or cluster synchronises.
@@ -67,6 +73,11 @@ PN_DEVICE void copy_bulk(void* shared, const void* global, int bytes, Barrier* b
 
 PN_DEVICE void prefetch_bulk(const void* global, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+}
+
+/// For a map in global memory that the host has rewritten, since the copy engine keeps maps in a cache of its own.
+PN_DEVICE void acquire_map(const TensorMap& map) {
+  asm volatile("fence.proxy.tensormap::generic.acquire.sys [%0], 128;" ::"l"(&map) : "memory");
 }
 
 PN_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }

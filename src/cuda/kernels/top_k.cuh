@@ -50,7 +50,7 @@ struct TopKRow {
   static constexpr int kNoPosition = 0x7fffffff;
 
   const Spec& spec;
-  int row = blockIdx.x;
+  int row = spec.block.x;
   int lane = threadIdx.x % 32;
   int warp = threadIdx.x / 32;
   u32* of_warps = reinterpret_cast<u32*>(shared_memory());
@@ -67,7 +67,8 @@ struct TopKRow {
   PN_DEVICE void each(const Visit& visit) {
     constexpr int kPerTurn = Spec::kThreads * Spec::kWidth;
 #pragma unroll(Spec::kHeldTurns > 0 ? Spec::kHeldTurns : 2)
-    for (int turn = 0; turn < (spec.count() + kPerTurn - 1) / kPerTurn; ++turn) {
+    for (int turn = 0; turn < (Spec::kHeldTurns > 0 ? Spec::kHeldTurns : (spec.count() + kPerTurn - 1) / kPerTurn);
+         ++turn) {
       const int first = turn * kPerTurn + threadIdx.x * Spec::kWidth;
       if ((turn + 1) * kPerTurn > spec.count() && first >= spec.count()) continue;
       Key(&keys)[Spec::kWidth] = held[Spec::kHeldTurns > 0 ? turn : 0];
@@ -208,6 +209,7 @@ template <class Spec>
 PN_DEVICE void top_k(const Spec& spec) {
   TopKRow<Spec> row{spec};
   await_inputs<Spec>();
+  if (spec.k() == 0) return;
   row.find_bound();
 #pragma unroll 1
   while (!row.gather() || !row.count_bins()) row.tighten_bound();
@@ -218,8 +220,8 @@ PN_DEVICE void top_k(const Spec& spec) {
 template <class Spec>
 PN_DEVICE void rank_all(const Spec& spec) {
   const int blocks_per_row = (spec.count() + Spec::kThreads - 1) / Spec::kThreads;
-  const int row = quot(blockIdx.x, blocks_per_row);
-  const int position = rest(blockIdx.x, blocks_per_row) * Spec::kThreads + threadIdx.x;
+  const int row = quot(spec.block.x, blocks_per_row);
+  const int position = rest(spec.block.x, blocks_per_row) * Spec::kThreads + threadIdx.x;
   await_inputs<Spec>();
   if (position >= spec.count()) return;
   const auto value = spec.element(row, position);

@@ -20,8 +20,8 @@ struct WarpProduct {
   const Spec& spec;
   float* const table = reinterpret_cast<float*>(shared_memory());
   u8* const stages = shared_memory() + (4 * Spec::kTableRows * Spec::kColumns + 127) / 128 * 128;
-  const int first_row = quot(blockIdx.x, kColumnTiles) * Spec::kTileRows;
-  const int column_tile = rest(blockIdx.x, kColumnTiles);
+  const int first_row = quot(spec.block.x, kColumnTiles) * Spec::kTileRows;
+  const int column_tile = rest(spec.block.x, kColumnTiles);
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int warp_row = rest(warp, Spec::kRowWarps) * kSlabs * 16;
   const int warp_column = rest(quot(warp, Spec::kRowWarps), Spec::kColumnWarps) * kWarpColumns;
@@ -34,12 +34,14 @@ struct WarpProduct {
   PN_DEVICE u8* stage_of(int step) const { return stages + rest(step, Spec::kStages) * (kInputBytes + kWeightBytes); }
 
   PN_DEVICE void copy_weights(int step) const {
-    const u8* const from = spec.weights + (i64{column_tile} * Spec::kSteps + step) * kWeightBytes;
+    constexpr int kTileBytes = Spec::kColumns * Spec::kRowBytes;  // Of one line.
+    const u8* const from = spec.weights + i64{step} * (Spec::kDepthWarps * Spec::kLineBytes) + column_tile * kTileBytes;
 #pragma unroll
     for (int first = 0; first < kWeightBytes; first += 16 * Spec::kThreads) {
       const int at = first + 16 * threadIdx.x;
+      const int skipped = Spec::kDepthWarps > 1 ? quot(at, kTileBytes) * (Spec::kLineBytes - kTileBytes) : 0;
       if (kWeightBytes % (16 * Spec::kThreads) == 0 || at < kWeightBytes)
-        copy_async(stage_of(step) + kInputBytes + at, from + at);
+        copy_async(stage_of(step) + kInputBytes + at, from + skipped + at);
     }
   }
 
@@ -49,7 +51,7 @@ struct WarpProduct {
       if (kInputBytes / 16 % Spec::kThreads != 0 && first + threadIdx.x >= kInputBytes / 16) break;
       const int place = first / kUnits + quot(threadIdx.x, kUnits), unit = rest(threadIdx.x, kUnits);
       const int line = step * Spec::kDepthWarps + (Spec::kDepthWarps > 1 ? quot(place, Spec::kTileRows) : 0);
-      const int row = min(first_row + rest(place, Spec::kTileRows), Spec::kRows - 1);
+      const int row = min(first_row + rest(place, Spec::kTileRows), spec.rows() - 1);
       spec.copy_input(stage_of(step) + offset_of(place, unit), row, line * kUnits + unit);
     }
   }
@@ -101,32 +103,32 @@ struct WarpProduct {
 
 template <class Spec>
 PN_DEVICE void warp_product(const Spec& spec) {
-  using Block = WarpProduct<Spec>;
-  const Block block{spec};
+  using Work = WarpProduct<Spec>;
+  const Work block{spec};
   const int first_channel = block.column_tile * Spec::kColumns + block.warp_column;
-  for (int step = 0; step < Block::kAhead; ++step) block.copy_weights(step);
+  for (int step = 0; step < Work::kAhead; ++step) block.copy_weights(step);
   copy_channel_table<Spec, Spec::kThreads>(spec, block.table, block.column_tile);
-  typename Block::Sums mine{};
+  typename Work::Sums mine{};
 #pragma unroll
   for (int i = 0; i < mine.kRows; ++i) {
     const int row = block.first_row + block.warp_row + i * 8 + block.lane / 4;
-    mine.rows[i] = row < Spec::kRows ? row : -1;
+    mine.rows[i] = row < spec.rows() ? row : -1;
   }
 
   await_inputs<Spec>();
 #pragma unroll
-  for (int step = 0; step < Block::kAhead; ++step) {
+  for (int step = 0; step < Work::kAhead; ++step) {
     block.copy_inputs(step);
     commit_copies();
   }
   if (block.depth_warp == 0) mine.fetch_ahead(spec, first_channel);
 #pragma unroll(Spec::kSteps <= 4 ? Spec::kSteps : 1)
   for (int step = 0; step < Spec::kSteps; ++step) {
-    wait_for_copies<Block::kAhead - 1>();
+    wait_for_copies<Work::kAhead - 1>();
     sync_block();
-    if (step + Block::kAhead < Spec::kSteps) {
-      block.copy_weights(step + Block::kAhead);
-      block.copy_inputs(step + Block::kAhead);
+    if (step + Work::kAhead < Spec::kSteps) {
+      block.copy_weights(step + Work::kAhead);
+      block.copy_inputs(step + Work::kAhead);
     }
     commit_copies();
     block.multiply(mine, step);

@@ -15,7 +15,8 @@ enum class Chunk { Unmasked, Masked, Last };
 template <class Spec>
 struct WarpgroupAttention {
   using T = typename Spec::Element;
-  static constexpr int kChunk = Spec::kChunk, kChunks = (Spec::kKeys + kChunk - 1) / kChunk;
+  static constexpr int kChunk = Spec::kChunk;
+  static constexpr int kMostChunks = Spec::KeyCount::kMost / kChunk + (Spec::KeyCount::kMost % kChunk != 0);
   static constexpr int kRows = 64 * Spec::kGroups;
   static constexpr int kKeyBytes = Spec::kKeyBytes, kKeyPanels = (2 * Spec::kDepth + kKeyBytes - 1) / kKeyBytes;
   static constexpr int kValueBytes = Spec::kValueBytes;
@@ -33,19 +34,20 @@ struct WarpgroupAttention {
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
   const int warp = shuffle(threadIdx.x / 32, 0);  // Which tells the compiler that a warp's lanes agree.
   const int lane = threadIdx.x % 32;
-  const int head = blockIdx.z;
-  const int tile = Spec::kSkips ? gridDim.x - 1 - blockIdx.x : blockIdx.x;  // Late queries see the most keys.
-  const int first_row = tile * kRows + warp * 16 + lane / 4;                // A lane's other row is eight further on.
+  const int head = spec.block.z;
+  const int tile = Spec::kSkips ? quot(spec.query_count() - 1, kRows) - spec.block.x
+                                : spec.block.x;               // Late queries see the most keys.
+  const int first_row = tile * kRows + warp * 16 + lane / 4;  // A lane's other row is eight further on.
 
   // A lane's numbers 4 i to 4 i + 3 are two columns of its first row, and the same two of its second.
   float sums[Spec::kSlice / 2] = {};
   float top[2] = {lowest<float>(), lowest<float>()}, total[2] = {};
-  int unmasked = 0, chunks = kChunks;  // Of this block.
+  int unmasked = 0, chunks = quot(spec.key_count() + kChunk - 1, kChunk);  // Of this block.
 
   /// The queries arrive with the first keys.
   PN_DEVICE void copy_chunk(int chunk) const {
     const int stage = rest(chunk, Spec::kStages), first = chunk * kChunk;
-    const int inner = rest(head, Spec::kHeads), outer = quot(head, Spec::kHeads);
+    const int inner = rest(head, spec.by_heads()), outer = quot(head, spec.by_heads());
     Barrier* full = &shared.keys_full[stage];
     arrive_expecting(full, sizeof(shared.keys[0]) + (chunk == 0 ? sizeof(shared.queries) : 0));
 #pragma unroll
@@ -58,29 +60,29 @@ struct WarpgroupAttention {
     arrive_expecting(full, sizeof(shared.values[0]));
 #pragma unroll
     for (int panel = 0; panel < kValuePanels; ++panel) {
-      const int column = blockIdx.y * Spec::kSlice + panel * kValueBytes / 2;
+      const int column = spec.block.y * Spec::kSlice + panel * kValueBytes / 2;
       copy_box(shared.values[stage][panel], *spec.values, column, first, inner, outer, full);
     }
   }
 
   PN_DEVICE void count_chunks() {
-    int zeros = Spec::kKeys, needed = 1;
+    int zeros = spec.key_count(), needed = 1;
 #pragma unroll
     for (int group = 0; group < Spec::kGroups; ++group) {
-      const Vec<int, 2> reach = spec.reach(head, min(tile * Spec::kGroups + group, (Spec::kQueries - 1) / 64));
+      const Vec<int, 2> reach = spec.reach(head, min(tile * Spec::kGroups + group, (spec.query_count() - 1) / 64));
       zeros = min(zeros, reach.at[0]), needed = max(needed, reach.at[1]);
     }
-    chunks = shuffle(quot(min(needed, Spec::kKeys) + kChunk - 1, kChunk), 0);
+    chunks = shuffle(quot(min(needed, spec.key_count()) + kChunk - 1, kChunk), 0);
     unmasked = shuffle(min(quot(max(zeros, 0), kChunk), chunks - 1), 0);
   }
 
   PN_DEVICE void start() {
     if (warp == 0 && elect_one()) {
-      prefetch_map(*spec.queries), prefetch_map(*spec.keys), prefetch_map(*spec.values);
+      spec.prepare_maps();
       for (int stage = 0; stage < Spec::kStages; ++stage) {
-        init_barrier(&shared.keys_full[stage], 1);
-        init_barrier(&shared.values_full[stage], 1);
-        init_barrier(&shared.free[stage], 4 * Spec::kGroups);
+        set_up_barrier(&shared.keys_full[stage], 1, spec.block.is_repeat);
+        set_up_barrier(&shared.values_full[stage], 1, spec.block.is_repeat);
+        set_up_barrier(&shared.free[stage], 4 * Spec::kGroups, spec.block.is_repeat);
       }
     }
     publish_barriers();
@@ -95,7 +97,7 @@ struct WarpgroupAttention {
 
   /// Into the stage of the chunk before this one, once every warp has left it.
   PN_DEVICE void refill(int chunk) const {
-    if (kChunks == Spec::kStages || warp != 0 || chunk == 0 || chunk - 1 + Spec::kStages >= chunks) return;
+    if (kMostChunks == Spec::kStages || warp != 0 || chunk == 0 || chunk - 1 + Spec::kStages >= chunks) return;
     wait_for_phase(&shared.free[rest(chunk - 1, Spec::kStages)], quot(chunk - 1, Spec::kStages) % 2);
     if (elect_one()) copy_chunk(chunk - 1 + Spec::kStages);
   }
@@ -122,17 +124,17 @@ struct WarpgroupAttention {
 
   template <Chunk kKind>
   PN_DEVICE void apply_mask(float (&scores)[kChunk / 2], int chunk) const {
-    constexpr bool kRagged = kKind == Chunk::Last && Spec::kKeys % kChunk != 0;
+    constexpr bool kRagged = kKind == Chunk::Last && Spec::KeyCount::kFactor % kChunk != 0;
 #pragma unroll
     for (int i = 0; i < kChunk / 2; i += Spec::kMaskRun) {
       const int key = chunk * kChunk + i / 4 * 8 + lane % 4 * 2 + i % 2;
-      const int row = min(first_row + i / 2 % 2 * 8, Spec::kQueries - 1);
-      const int run = quot(kRagged ? min(key, Spec::kKeys - 1) : key, Spec::kMaskRun);
+      const int row = min(first_row + i / 2 % 2 * 8, spec.query_count() - 1);
+      const int run = quot(kRagged ? min(key, spec.key_count() - 1) : key, Spec::kMaskRun);
       const auto mask = kKind == Chunk::Unmasked ? Vec<float, Spec::kMaskRun>{} : spec.mask(head, row, run);
 #pragma unroll
       for (int j = 0; j < Spec::kMaskRun; ++j) {
         if (Spec::kScalesFirst) scores[i + j] = fmaf(scores[i + j], spec.scale(), mask.at[j]);
-        if (kRagged && key >= Spec::kKeys) scores[i + j] = lowest<float>();
+        if (kRagged && key >= spec.key_count()) scores[i + j] = lowest<float>();
       }
     }
   }
@@ -149,7 +151,7 @@ struct WarpgroupAttention {
       largest = fmaxf(largest, from_lane_xor(largest, 1));
       largest = fmaxf(largest, from_lane_xor(largest, 2));
       const float base = largest == lowest<float>() ? 0 : largest;
-      if (kChunks > 1) {
+      if (kMostChunks > 1) {
         const float shrink = fast_exp2((top[half] - base) * factor);
         total[half] *= shrink;
 #pragma unroll
@@ -186,7 +188,7 @@ struct WarpgroupAttention {
 #pragma unroll
     for (int i = 0; i < kChunk / 16; ++i) multiply_held<T>(sums, weights[i], moved_on(b, i * 16 * kValueBytes));
     finish_products(sums);
-    if (kChunks > Spec::kStages && kKind != Chunk::Last && lane == 0) arrive(&shared.free[stage]);
+    if (kMostChunks > Spec::kStages && kKind != Chunk::Last && lane == 0) arrive(&shared.free[stage]);
   }
 
   /// Neighbouring lanes trade pairs, so that each stores four columns and a quad fills a sector.
@@ -206,8 +208,8 @@ struct WarpgroupAttention {
           result.at[j] = (odd ? traded : sums[i + j]) * share;
           result.at[2 + j] = (odd ? sums[i + 4 + j] : traded) * share;
         }
-        const int vector = blockIdx.y * (Spec::kSlice / 4) + i / 8 * 4 + odd * 2 + lane % 4 / 2;
-        if (row < Spec::kQueries) spec.finish(head, row, vector, result);
+        const int vector = spec.block.y * (Spec::kSlice / 4) + i / 8 * 4 + odd * 2 + lane % 4 / 2;
+        if (row < spec.query_count()) spec.finish(head, row, vector, result);
       }
     }
   }

@@ -41,8 +41,7 @@ struct WarpgroupProduct {
   static constexpr int kTapBytes = Spec::kColumns * Spec::kRowBytes;
   static constexpr int kWeightBytes = Spec::kTapsPerStage * kTapBytes;
   static constexpr bool kWeightsStay = Spec::kWeightStages == kStepsPerSplit * kWeightStepsPerInput;
-  static constexpr bool kOneTile = Spec::kWorkers == Spec::kRowTiles;
-  static constexpr bool kInputsStay = kOneTile && Spec::kInputStages == kStepsPerSplit;
+  static constexpr bool kInputsStay = Spec::kOneTile && Spec::kInputStages == kStepsPerSplit;
   using Sums = WarpSums<Spec, Spec::kSlabs, Spec::kColumns>;
   /// When splits are added up, an item is one vector from each lane of a warp.
   static constexpr int kItems = kWarps * Sums::kVectors;
@@ -66,30 +65,33 @@ struct WarpgroupProduct {
 
   const Spec& spec;
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
-  const int split = Spec::kSplits > 1 ? blockIdx.z : 0;
+  const int split = Spec::kSplits > 1 ? spec.block.z : 0;
   const int first_step = split * kStepsPerSplit;
   const int steps = kInputSteps % Spec::kSplits == 0 ? kStepsPerSplit : min(kStepsPerSplit, kInputSteps - first_step);
-  const int first_channel = blockIdx.x * Spec::kColumns;
+  const int first_channel = spec.block.x * Spec::kColumns;
   const int warp = shuffle(threadIdx.x / 32, 0);  // Which tells the compiler that a warp's lanes agree.
   const int lane = threadIdx.x % 32;
 
   template <class Body>
-  static PN_DEVICE void for_each_tile(const Body& body) {
-    int tile = blockIdx.y;
+  PN_DEVICE void for_each_tile(const Body& body) const {
+    int tile = spec.block.y;
 #pragma unroll 1
     do {
-      body(Spec::kBackwards ? Spec::kRowTiles - 1 - tile : tile, tile == blockIdx.y);
-    } while (!kOneTile && (tile += Spec::kWorkers) < Spec::kRowTiles);
+      body(Spec::kBackwards ? spec.row_tiles() - 1 - tile : tile, tile == spec.block.y);
+    } while (!Spec::kOneTile && (tile += Spec::kWorkers) < spec.row_tiles());
   }
 
-  static PN_DEVICE Pixel first_pixel(int tile) {
-    constexpr int kDown = kTileRows / 64 / Spec::kSquaresAcross;
-    constexpr int kTileWidth = kPatch ? 8 * Spec::kSquaresAcross : 1, kTileHeight = kPatch ? 8 * kDown : 1;
-    constexpr int kAlong = (Spec::kWidth + kTileWidth - 1) / kTileWidth;
-    constexpr int kLines = (Spec::kHeight + kTileHeight - 1) / kTileHeight;
-    const int place = kPatch ? tile : tile * kTileRows;
-    return {quot(place, kAlong * kLines), rest(quot(place, kAlong), kLines) * kTileHeight,
-            rest(place, kAlong) * kTileWidth};
+  PN_DEVICE Pixel first_pixel(int tile) const {
+    if constexpr (Spec::kFeed == Feed::Rows) {
+      return {};
+    } else {
+      constexpr int kDown = kTileRows / 64 / Spec::kSquaresAcross;
+      constexpr int kTileWidth = kPatch ? 8 * Spec::kSquaresAcross : 1, kTileHeight = kPatch ? 8 * kDown : 1;
+      const int place = kPatch ? tile : tile * kTileRows;
+      const int within = rest(place, spec.by_tiles_in_image());
+      return {quot(place, spec.by_tiles_in_image()), quot(within, spec.by_tiles_along()) * kTileHeight,
+              rest(within, spec.by_tiles_along()) * kTileWidth};
+    }
   }
 
   /// The result's row for this lane's row `index` of warp `of_warp`, or -1.
@@ -99,20 +101,21 @@ struct WarpgroupProduct {
       const Pixel first = first_pixel(tile);
       const int y = first.y + quot(slab, Spec::kSquaresAcross) * 8 + eighth;
       const int x = first.x + rest(slab, Spec::kSquaresAcross) * 8 + lane / 4;
-      return y < Spec::kHeight && x < Spec::kWidth ? (first.image * Spec::kHeight + y) * Spec::kWidth + x : -1;
+      return y < spec.height() && x < spec.width() ? (first.image * spec.height() + y) * spec.width() + x : -1;
     } else {
       const int row = tile * kTileRows + slab * 64 + eighth * 8 + lane / 4;
-      if (Spec::kRows % kTileRows == 0) __builtin_assume(row >= 0);
-      return Spec::kRows % kTileRows == 0 || row < Spec::kRows ? row : -1;
+      constexpr bool kWholeTiles = Spec::Rows::kFactor % kTileRows == 0;
+      if (kWholeTiles) __builtin_assume(row >= 0);
+      return kWholeTiles || row < spec.rows() ? row : -1;
     }
   }
 
   template <int kStages>
-  static PN_DEVICE void init_ring(Barrier (&full)[kStages], Barrier (&free)[kStages], bool stays) {
+  PN_DEVICE void init_ring(Barrier (&full)[kStages], Barrier (&free)[kStages], bool stays) const {
 #pragma unroll
     for (int i = 0; i < kStages; ++i) {
-      init_barrier(&full[i], 1);
-      if (!stays) init_barrier(&free[i], kWarps);
+      set_up_barrier(&full[i], 1, spec.block.is_repeat);
+      if (!stays) set_up_barrier(&free[i], kWarps, spec.block.is_repeat);
     }
   }
 
@@ -120,11 +123,11 @@ struct WarpgroupProduct {
     if (warp == 0 && elect_one()) init_ring(shared.input_full, shared.input_free, kInputsStay);
     if (warp == 1 && elect_one()) init_ring(shared.weights_full, shared.weights_free, kWeightsStay);
     if (Spec::kSplits > 1 && warp == 2 && elect_one()) {
-      init_barrier(&shared.partial_full, 1);
+      set_up_barrier(&shared.partial_full, 1, spec.block.is_repeat);
       const int items = (kItems - split + Spec::kSplits - 1) / Spec::kSplits;
       arrive_expecting(&shared.partial_full, items * Spec::kSplits * kQuads * 32 * 16);
     }
-    if (warp == 3 && elect_one()) spec.prefetch_maps();
+    if (warp == 3 && elect_one()) spec.prepare_maps();
     publish_barriers();
     sync_block();
     if constexpr (Spec::kSplits > 1) {
@@ -134,8 +137,11 @@ struct WarpgroupProduct {
   }
 
   PN_DEVICE void copy_weights() const {
-    const u8* const weights =
-        spec.weights + (i64{blockIdx.x} * kInputSteps + first_step) * (kWeightStepsPerInput * kWeightBytes);
+    const u8* const weights = spec.weights + spec.block.x * kTapBytes +
+                              i64{first_step} * (kWeightStepsPerInput * Spec::kTapsPerStage) * Spec::kLineBytes;
+    const auto line_of = [&](int step, int tap) {
+      return weights + i64{step * Spec::kTapsPerStage + tap} * Spec::kLineBytes;
+    };
     const int count = steps * kWeightStepsPerInput;
     Ring<Spec::kWeightStages> ring;
     for_each_tile([&](int, bool first) {
@@ -145,14 +151,17 @@ struct WarpgroupProduct {
         // While earlier kernels finish, the weights that do not fit yet can at least reach the L2 cache.
         if (!kWeightsStay && first && step == Spec::kWeightStages) {
 #pragma unroll 1
-          for (int later = step + blockIdx.y; later < count; later += Spec::kWorkers) {
-            prefetch_bulk(weights + later * kWeightBytes, kWeightBytes);
+          for (int later = step + spec.block.y; later < count; later += min(Spec::kWorkers, spec.row_tiles())) {
+            prefetch_bulk(line_of(later, 0), kTapBytes);
           }
         }
         if (!kWeightsStay) wait_for_phase(&shared.weights_free[ring.stage], ring.parity ^ 1);
         arrive_expecting(&shared.weights_full[ring.stage], kWeightBytes);
-        copy_bulk(shared.weights[ring.stage], weights + step * kWeightBytes, kWeightBytes,
-                  &shared.weights_full[ring.stage]);
+#pragma unroll
+        for (int tap = 0; tap < Spec::kTapsPerStage; ++tap) {
+          copy_bulk(shared.weights[ring.stage] + tap * kTapBytes, line_of(step, tap), kTapBytes,
+                    &shared.weights_full[ring.stage]);
+        }
       }
     });
   }
@@ -171,8 +180,11 @@ struct WarpgroupProduct {
     for_each_tile([&](int tile, bool first_tile) {
       const Pixel first = first_pixel(tile);
       const int x = first.x * Spec::kStrideX - Spec::kPadX, y = first.y * Spec::kStrideY - Spec::kPadY;
-      const int z = rest(first.image, Spec::kLayers) * Spec::kStrideZ - Spec::kPadZ;
-      const int image = quot(first.image, Spec::kLayers);
+      int z = 0, image = first.image;
+      if constexpr (Spec::kVolume) {
+        z = rest(image, spec.by_layers()) * Spec::kStrideZ - Spec::kPadZ;
+        image = quot(image, spec.by_layers());
+      }
       // One thread issues every copy, so it counts rather than divides.
       int block = quot(first_step, kAcross * kDown * Spec::kFilterLayers);
       int tap_z = rest(quot(first_step, kAcross * kDown), Spec::kFilterLayers);
@@ -270,7 +282,7 @@ struct WarpgroupProduct {
     constexpr int kTurns = (kItemsPerSplit + kWarps - 1) / kWarps;
     const auto item_at = [&](int turn) { return (turn * kWarps + warp) * Spec::kSplits + split; };
     const auto row_at = [&](int item) {
-      return row_of(blockIdx.y, quot(item, Sums::kVectors), rest(item, Sums::kRows));
+      return row_of(spec.block.y, quot(item, Sums::kVectors), rest(item, Sums::kRows));
     };
     const auto column_at = [&](int item) { return Sums::column_of(rest(item, Sums::kVectors)); };
     typename Spec::Operands operands[kTurns];
@@ -314,7 +326,7 @@ struct WarpgroupProduct {
   }
 
   PN_DEVICE void multiply() const {
-    copy_channel_table<Spec, 32 * kWarps>(spec, shared.table, blockIdx.x);
+    copy_channel_table<Spec, 32 * kWarps>(spec, shared.table, spec.block.x);
     sync_some<32 * kWarps>(1);
     await_inputs<Spec>();
     if constexpr (Spec::kSplits > 1) {
@@ -336,6 +348,7 @@ struct WarpgroupProduct {
 
 template <class Spec>
 PN_DEVICE void warpgroup_product(const Spec& spec) {
+  if (!Spec::RowTiles::kFixed && spec.block.y >= spec.row_tiles()) return leave_idle<Spec>();
   const WarpgroupProduct<Spec> block{spec};
   block.init_barriers();
   if (block.warp < block.kWarps) {

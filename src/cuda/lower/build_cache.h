@@ -22,6 +22,7 @@ class BuildCache {
     if (known == results_.end()) known = results_.emplace(key, make()).first;
     return *std::any_cast<decltype(make())>(&known->second);
   }
+  [[nodiscard]] bool remembers(const std::string& key) const { return results_.contains(key); }
 
  private:
   struct Packed {

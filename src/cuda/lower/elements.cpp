@@ -12,8 +12,8 @@ const Knob kFastMath(
      .help = "Use the hardware's tanh for SiLU, GELU and tanh where the result has 16 bits or fewer."});
 
 std::vector<Index> offsets_in(const View& view, const Lanes& lanes) {
-  Shape strides = view.strides;
-  for (size_t axis = 0; axis < strides.size(); ++axis) strides[axis] *= view.shape[axis] > 1 ? 1 : 0;
+  Sizes strides = view.strides;
+  for (size_t axis = 0; axis < strides.size(); ++axis) strides[axis] *= view.shape[axis].high() > 1 ? 1 : 0;
   std::vector<Index> offsets;
   offsets.reserve(lanes.size());
   for (const Coords& coords : lanes) offsets.push_back(dot(coords, strides) + view.offset);
@@ -33,7 +33,7 @@ size_t run_length(const std::vector<Index>& offsets, size_t first, DType type) {
 
 /// Where the elements of a view's or an Upsample's output lie in its input.
 Lanes lanes_in_input(const Graph& graph, const Node& node, Lanes lanes) {
-  const Shape& from = graph[node.inputs[0]].shape;
+  const Sizes& from = graph[node.inputs[0]].shape;
   for (Coords& coords : lanes) {
     Coords source(from.size());
     if (const auto* reshape = node.as<op::Reshape>())
@@ -41,10 +41,10 @@ Lanes lanes_in_input(const Graph& graph, const Node& node, Lanes lanes) {
     for (size_t axis = 0; axis < from.size(); ++axis) {
       if (const auto* transpose = node.as<op::Transpose>()) source[transpose->order[axis]] = coords[axis];
       if (const auto* slice = node.as<op::Slice>()) {
-        source[axis] = coords[axis] * (slice->shape[axis] > 1 ? slice->steps[axis] : 0) + slice->starts[axis];
+        source[axis] = coords[axis] * (slice->shape[axis].high() > 1 ? slice->steps[axis] : 0) + slice->starts[axis];
       }
       if (const auto* upsample = node.as<op::Upsample>()) source[axis] = coords[axis] / upsample->factors[axis];
-      if (node.as<op::Broadcast>() && from[axis] > 1) source[axis] = coords[axis + coords.size() - from.size()];
+      if (node.as<op::Broadcast>() && from[axis] != 1) source[axis] = coords[axis + coords.size() - from.size()];
     }
     coords = std::move(source);
   }
@@ -62,6 +62,14 @@ Scalars by_runs(const Lanes& lanes, const Key& key, const Body& body) {
     first = end;
   }
   return results;
+}
+
+/// As code_of(), for a size that is data and so may not fit an `int`.
+std::string wide_code(const Size& size) {
+  constexpr int64_t kUnit = int64_t{1} << 30;
+  if (size.is_number()) return fmt::format("i64({}ULL)", static_cast<uint64_t>(size.number()));
+  if (size.low() > -kUnit && size.high() < kUnit) return fmt::format("i64({})", code_of(size));
+  return fmt::format("(i64({}) * {} + {})", code_of(size / kUnit), kUnit, code_of(size % kUnit));
 }
 
 Scalars declare_all(Code& code, DType type, size_t count, const std::string& initial) {
@@ -113,7 +121,7 @@ Scalars KernelWriter::read(ValueId value, const Lanes& lanes) {
 }
 
 Scalars KernelWriter::read_broadcast(ValueId value, Lanes lanes) {
-  const Shape& shape = graph_[value].shape;
+  const Sizes& shape = graph_[value].shape;
   for (Coords& coords : lanes) {
     coords.erase(coords.begin(), coords.end() - std::ssize(shape));
     for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -165,6 +173,14 @@ std::optional<std::string> KernelWriter::address(ValueId value, const Lanes& lan
 Scalars KernelWriter::compute(const Node& node, const Lanes& lanes) {
   if (node.as<op::Map>()) return compute_map(node, lanes, {});
   if (node.as<op::Concat>()) return compute_concat(node, lanes);
+  if (const auto* count = node.as<op::Count>()) {
+    Scalars numbers;
+    for (const Coords& coords : lanes) {
+      numbers.push_back(code.let(
+          "i64", fmt::format("{} + i64({}) * {}", wide_code(count->first), coords[0].text(), wide_code(count->step))));
+    }
+    return numbers;
+  }
   if (node.as<op::Gather>() || node.as<op::GatherElements>()) return compute_gather(node, lanes);
   if (const auto* pad = node.as<op::Pad>()) {
     Lanes shifted = lanes;
@@ -212,10 +228,10 @@ Scalars KernelWriter::compute_concat(const Node& node, const Lanes& lanes) {
   const int64_t axis = node.as<op::Concat>()->axis;
   const auto tests_for = [&](const Coords& coords) {
     Scalars tests;
-    int64_t end = 0;
+    Size end;
     for (const ValueId input : node.inputs) {
       end += graph_[input].shape[axis];
-      const bool last = end == graph_[node.outputs[0]].shape[axis];
+      const bool last = end == graph_[node.outputs[0]].shape[axis] || tests.size() + 1 == node.inputs.size();
       tests.push_back(graph_[input].count() == 0 ? "false" : last ? "true" : coords[axis].below(end));
       if (tests.back() == "true") break;
     }
@@ -246,18 +262,19 @@ Scalars KernelWriter::compute_gather(const Node& node, const Lanes& lanes) {
   const auto* whole_slices = node.as<op::Gather>();
   const int64_t axis = whole_slices ? whole_slices->axis : node.as<op::GatherElements>()->axis;
   const int64_t index_rank = graph_[node.inputs[1]].rank();
-  const int64_t extent = graph_[node.inputs[0]].shape[axis];
+  const Size& extent = graph_[node.inputs[0]].shape[axis];
   Lanes of_indices = lanes;
   if (whole_slices != nullptr) {
     for (Coords& coords : of_indices) coords = Coords(coords.begin() + axis, coords.begin() + axis + index_rank);
   }
   const Scalars indices = read(node.inputs[1], of_indices);
-  const std::string fault = pointer({}, lowering_.fault_flag(), DType::U32, Access::Write);
+  const std::string fault = pointer({}, lowering_.report(), DType::U32, Access::Write);
   Lanes of_data = lanes;
   for (size_t lane = 0; lane < lanes.size(); ++lane) {
     Coords& coords = of_data[lane];
     coords.erase(coords.begin() + axis, coords.begin() + axis + (whole_slices ? index_rank : 1));
-    const std::string checked = code.let("int", fmt::format("checked_index({}, {}, {})", indices[lane], extent, fault));
+    const std::string checked =
+        code.let("int", fmt::format("checked_index({}, {}, {})", indices[lane], code_of(extent), fault));
     coords.insert(coords.begin() + axis, Index::variable(checked, extent));
   }
   return read(node.inputs[0], of_data);

@@ -6,17 +6,25 @@
 namespace pn::cuda {
 namespace {
 
-int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
+/// " + x * 2" or " - x * 2"; `factor` stands alone if there is no `atom`.
+std::string signed_term(const std::string& atom, const Size& factor) {
+  const bool negative = factor.high() < 0;
+  const Size magnitude = negative ? -factor : factor;
+  const std::string product = atom.empty()     ? code_of(magnitude)
+                              : magnitude == 1 ? atom
+                                               : atom + " * " + code_of(magnitude);
+  return (negative ? " - " : " + ") + product;
+}
 
 }  // namespace
 
 struct Index::Atom {
   std::string text;
-  int64_t low = 0, high = 0;
+  Size low, high;
   Index dividend;        // Of a quotient or a remainder.
-  int64_t divisor = 0;   // Zero for a variable.
+  Size divisor;          // Zero for a variable.
   std::string quotient;  // For a remainder, the text of the quotient that completes it.
-  int64_t quotient_shift = 0;
+  Size quotient_shift;
 };
 
 Index Index::of(Atom atom) {
@@ -26,8 +34,8 @@ Index Index::of(Atom atom) {
   return index;
 }
 
-Index Index::ranged(std::string text, int64_t low, int64_t high) {
-  return of({.text = std::move(text), .low = low, .high = std::max(low, high)});
+Index Index::ranged(std::string text, const Size& low, const Size& high) {
+  return of({.text = std::move(text), .low = low, .high = surely_less(high, low) ? low : high});
 }
 
 Index Index::plus(const Index& other) const {
@@ -60,46 +68,53 @@ Index operator+(const Index& a, const Index& b) {
   return sum;
 }
 
-Index operator*(Index a, int64_t factor) {
+Index operator*(Index a, const Size& factor) {
   if (factor == 0) return 0;
   a.constant_ *= factor;
   for (Index::Term& term : a.terms_) term.factor *= factor;
   return a;
 }
 
-std::pair<Index, Index> Index::split(int64_t unit) const {
+std::pair<Index, Index> Index::split(const Size& unit) const {
   Index whole;
   Index rest = constant_;
   for (const Term& term : terms_) {
-    if (term.factor % unit == 0) {
-      whole.terms_.push_back({term.atom, term.factor / unit});
+    if (const std::optional<Size> units = term.factor.divided_exactly(unit)) {
+      whole.terms_.push_back({term.atom, *units});
     } else {
       rest.terms_.push_back(term);
     }
   }
-  whole.constant_ = floor_div(rest.low(), unit);
+  // How many of an open unit fit a part that is not negative anyway is not worth a word of the table.
+  const Size low = rest.low();
+  if (unit.is_number() || low.divided_exactly(unit) || !surely_at_most(0, low)) whole.constant_ = low / unit;
   rest.constant_ -= whole.constant_ * unit;
   return {whole, rest};
 }
 
-std::pair<Index, Index> Index::divide(int64_t divisor) const {
+std::pair<Index, Index> Index::divide(const Size& divisor) const {
   const auto [whole, rest] = split(divisor);
-  if (rest.high() < divisor) return {whole, rest};
+  const Size high = rest.high();
+  if (surely_less(high, divisor)) return {whole, rest};
+  if (rest.terms_.empty()) return {whole + high / divisor, high % divisor};
   // (g a + b) / (g d) is a / d while 0 <= b < g: the lanes of a vector then share one division.
   for (const Term& term : rest.terms_) {
-    const int64_t unit = std::gcd(term.factor, divisor);
-    if (unit == 1) continue;
+    const bool divides = term.factor.low() >= 0 && divisor.divided_exactly(term.factor);
+    const Size unit = divides ? term.factor : Size(std::gcd(term.factor.factor(), divisor.factor()));
+    if (unit == 1 || unit == divisor) continue;
     const auto [coarse, fine] = rest.split(unit);
-    if (fine.high() >= unit) continue;
+    if (!surely_less(fine.high(), unit)) continue;
     const auto [quotient, remainder] = coarse.divide(divisor / unit);
     return {whole + quotient, remainder * unit + fine};
   }
   const Atom& first = *rest.terms_[0].atom;
   const bool is_quotient = rest.terms_.size() == 1 && rest.terms_[0].factor == 1 && rest.constant_ == 0 &&
-                           first.divisor > 0 && first.text.starts_with("quot");
-  const std::string operands = fmt::format("({}, {})", rest.text(), divisor);
-  const Index quotient = is_quotient ? first.dividend / (first.divisor * divisor)
-                                     : of({"quot" + operands, 0, rest.high() / divisor, rest, divisor});
+                           first.divisor != 0 && first.text.starts_with("quot");
+  const std::string operands = fmt::format("({}, {})", rest.text(), divisor_code(divisor));
+  const std::optional<Size> quotients = (high + 1).divided_exactly(divisor);
+  const Index quotient = is_quotient
+                             ? first.dividend / (first.divisor * divisor)
+                             : of({"quot" + operands, 0, quotients ? *quotients - 1 : high / divisor, rest, divisor});
   Atom remainder{"rest" + operands, 0, divisor - 1, rest, divisor};
   if (quotient.terms_.size() == 1 && quotient.terms_[0].factor == 1) {
     remainder.quotient = quotient.terms_[0].atom->text;
@@ -108,59 +123,62 @@ std::pair<Index, Index> Index::divide(int64_t divisor) const {
   return {whole + quotient, of(std::move(remainder))};
 }
 
-int64_t Index::low() const {
-  int64_t sum = constant_;
-  for (const Term& term : terms_) sum += term.factor * (term.factor > 0 ? term.atom->low : term.atom->high);
+Size Index::bound(bool upper) const {
+  Size sum = constant_;
+  for (const auto& [atom, factor] : terms_) {
+    if (const bool rises = surely_at_most(0, factor); rises || surely_at_most(factor, 0)) {
+      sum += factor * (rises == upper ? atom->high : atom->low);
+    } else {
+      sum += (upper ? greatest : least)(factor * atom->low, factor * atom->high);
+    }
+  }
   return sum;
 }
 
-int64_t Index::high() const {
-  int64_t sum = constant_;
-  for (const Term& term : terms_) sum += term.factor * (term.factor > 0 ? term.atom->high : term.atom->low);
-  return sum;
-}
+bool Index::is_within(const Size& extent) const { return surely_at_most(0, low()) && surely_less(high(), extent); }
 
-std::optional<int64_t> Index::constant() const { return terms_.empty() ? std::optional(constant_) : std::nullopt; }
+std::optional<int64_t> Index::constant() const {
+  return terms_.empty() && constant_.is_number() ? std::optional(constant_.number()) : std::nullopt;
+}
 
 bool Index::is_multiple_of(int64_t divisor) const {
-  return constant_ % divisor == 0 &&
-         std::ranges::all_of(terms_, [&](const Term& term) { return term.factor % divisor == 0; });
+  return constant_.is_multiple_of(divisor) &&
+         std::ranges::all_of(terms_, [&](const Term& term) { return term.factor.is_multiple_of(divisor); });
 }
 
 std::string Index::text() const {
+  if (terms_.empty()) return code_of(constant_);
   std::string text;
-  for (const Term& term : terms_) {
-    text += text.empty() ? (term.factor < 0 ? "-" : "") : (term.factor < 0 ? " - " : " + ");
-    text += term.atom->text;
-    if (std::abs(term.factor) != 1) text += " * " + std::to_string(std::abs(term.factor));
-  }
-  if (text.empty()) return std::to_string(constant_);
-  if (constant_ != 0) text += (constant_ < 0 ? " - " : " + ") + std::to_string(std::abs(constant_));
-  return text;
+  for (const Term& term : terms_) text += signed_term(term.atom->text, term.factor);
+  // The lanes of a vector differ by a number, and so share the word for the rest.
+  const Size number = constant_.substituted([](const Symbol&) { return Size(0); });
+  for (const Size& part : {constant_ - number, number}) text += part == 0 ? "" : signed_term({}, part);
+  return (text[1] == '-' ? "-" : "") + text.substr(3);
 }
 
-std::string Index::below(int64_t bound) const {
-  if (high() < bound) return "true";
-  if (low() >= bound) return "false";
-  int64_t unit = 0;
-  for (const Term& term : terms_) unit = std::gcd(unit, term.factor);
+std::string Index::below(const Size& bound) const {
+  if (surely_less(high(), bound)) return "true";
+  if (surely_at_most(bound, low())) return "false";
+  int64_t unit = terms_.empty() ? 1 : 0;
+  for (const Term& term : terms_) unit = std::gcd(unit, term.factor.factor());
   Index scaled;
   for (const Term& term : terms_) scaled.terms_.push_back({term.atom, term.factor / unit});
-  return fmt::format("{} < {}", scaled.text(), -floor_div(constant_ - bound, unit));
+  return fmt::format("{} < {}", scaled.text(), Index(ceil_div(bound - constant_, unit)).text());
 }
 
-Index dot(const Coords& coords, const Shape& strides) {
+Index dot(const Coords& coords, const Sizes& strides) {
   Index sum;
   for (size_t axis = 0; axis < coords.size(); ++axis) sum = sum + coords[axis] * strides[axis];
   return sum;
 }
 
-Coords unflatten(const Index& flat, const Shape& shape) {
+Coords unflatten(const Index& flat, const Sizes& shape) {
   Coords coords(shape.size());
-  const size_t outermost = std::ranges::find_if(shape, [](int64_t extent) { return extent > 1; }) - shape.begin();
+  const auto has_several = [](const Size& extent) { return extent.high() > 1; };
+  const size_t outermost = std::ranges::find_if(shape, has_several) - shape.begin();
   Index left = flat;
   for (size_t axis = shape.size(); axis-- > outermost;) {
-    if (shape[axis] <= 1) continue;
+    if (!has_several(shape[axis])) continue;
     coords[axis] = axis == outermost ? left : left % shape[axis];
     if (axis != outermost) left = left / shape[axis];
   }

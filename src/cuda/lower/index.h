@@ -5,48 +5,55 @@
 #include <memory>
 #include <optional>
 
-#include "graph/types.h"
+#include "cuda/lower/size_code.h"
 
 namespace pn::cuda {
 
 /// constant + the sum of factor * atom, where an atom is a variable, a quotient or a remainder with a known range.
+/// Constants, factors and ranges may be open sizes.
 class Index {
  public:
-  Index(int64_t constant = 0) : constant_(constant) {}
+  template <std::integral Integer = int>
+  Index(Integer constant = 0) : constant_(constant) {}
+  Index(Size constant) : constant_(std::move(constant)) {}
   /// An `int` expression of the kernel whose value lies in [0, extent).
-  static Index variable(std::string text, int64_t extent) { return ranged(std::move(text), 0, extent - 1); }
-  static Index ranged(std::string text, int64_t low, int64_t high);
+  static Index variable(std::string text, const Size& extent) { return ranged(std::move(text), 0, extent - 1); }
+  static Index ranged(std::string text, const Size& low, const Size& high);
 
   friend Index operator+(const Index& a, const Index& b);
   friend Index operator-(const Index& a, const Index& b) { return a + b * -1; }
-  friend Index operator*(Index a, int64_t factor);
+  friend Index operator*(Index a, const Size& factor);
   /// Both round down.
-  friend Index operator/(const Index& a, int64_t divisor) { return a.divide(divisor).first; }
-  friend Index operator%(const Index& a, int64_t divisor) { return a.divide(divisor).second; }
+  friend Index operator/(const Index& a, const Size& divisor) { return a.divide(divisor).first; }
+  friend Index operator%(const Index& a, const Size& divisor) { return a.divide(divisor).second; }
 
-  [[nodiscard]] int64_t low() const;
-  [[nodiscard]] int64_t high() const;
+  [[nodiscard]] Size low() const { return bound(false); }
+  [[nodiscard]] Size high() const { return bound(true); }
+  /// Whether it surely lies in [0, extent).
+  [[nodiscard]] bool is_within(const Size& extent) const;
+  /// Nothing unless it is one number.
   [[nodiscard]] std::optional<int64_t> constant() const;
   [[nodiscard]] bool is_multiple_of(int64_t divisor) const;
   [[nodiscard]] std::string text() const;
   /// The test `*this < bound`: "true" or "false" if the range decides it. Neighbours that must agree get equal text.
-  [[nodiscard]] std::string below(int64_t bound) const;
+  [[nodiscard]] std::string below(const Size& bound) const;
 
  private:
   struct Atom;
   struct Term {
     std::shared_ptr<const Atom> atom;
-    int64_t factor = 1;
+    Size factor = 1;
   };
 
   static Index of(Atom atom);
+  [[nodiscard]] Size bound(bool upper) const;
   [[nodiscard]] Index plus(const Index& other) const;
-  [[nodiscard]] std::pair<Index, Index> divide(int64_t divisor) const;
-  /// {a, b} with *this = unit * a + b, where a takes every term that `unit` divides.
-  [[nodiscard]] std::pair<Index, Index> split(int64_t unit) const;
+  [[nodiscard]] std::pair<Index, Index> divide(const Size& divisor) const;
+  /// {a, b} with *this = unit * a + b and b >= 0, where a takes every term that `unit` divides.
+  [[nodiscard]] std::pair<Index, Index> split(const Size& unit) const;
 
   std::vector<Term> terms_;  // Sorted by text.
-  int64_t constant_ = 0;
+  Size constant_;
 };
 
 /// One element's position on every axis.
@@ -54,9 +61,9 @@ using Coords = std::vector<Index>;
 /// The elements that one thread handles together.
 using Lanes = std::vector<Coords>;
 
-Index dot(const Coords& coords, const Shape& strides);
+Index dot(const Coords& coords, const Sizes& strides);
 /// The element at row-major position `flat`.
-Coords unflatten(const Index& flat, const Shape& shape);
+Coords unflatten(const Index& flat, const Sizes& shape);
 /// `count` elements along `axis`, from `first` on.
 Lanes lanes_along(const Coords& first, int64_t axis, int64_t count);
 

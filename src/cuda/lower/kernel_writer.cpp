@@ -13,15 +13,18 @@ const Knob kLaunchTrigger(
      .help = "When a kernel lets its dependent launches begin: after its own wait, as it exits, or as it starts. With "
              "auto, a large layer does so as it exits and a small one after its wait."});
 
-int64_t multiply_adds_of(const Graph& graph, const Node& node) {
-  const int64_t results = graph[node.outputs[0]].count();
-  const Value& first = graph[node.inputs[0]];
-  if (node.as<op::MatMul>()) return results * first.shape.back();
-  if (node.as<op::Conv>() || node.as<op::ConvTranspose>()) {
-    const Value& weights = graph[node.inputs[1]];
-    return (node.as<op::Conv>() ? results : first.count()) * (weights.count() / std::max<int64_t>(weights.shape[0], 1));
-  }
-  return node.as<op::Attention>() ? (results + first.count()) * graph[node.inputs[1]].shape[2] : 0;
+constexpr std::string_view kGridAxes = "xyz";
+
+/// How many blocks to launch for `turns` of them, beside `others` on the grid's fixed axes. Spare ones cost a
+/// nanosecond each, so beyond what the GPU holds at once there are none, and the first blocks take further turns.
+int64_t blocks_for_turns(const Context& context, const Geometry& geometry, const Size& turns, int64_t others) {
+  const DeviceFacts& device = context.device;
+  const int64_t resident = std::clamp<int64_t>(
+      std::min(device.shared_bytes_per_multiprocessor / (geometry.shared_bytes + 1024), 1024 / geometry.threads), 1, 8);
+  const int64_t at_once = std::max<int64_t>(device.multiprocessors * resident / others, 1);
+  const int64_t most = context.sizes.most(context.host_bound(turns));
+  const int64_t wanted = std::max(std::min(most + most / 8, at_once), context.sizes.fewest(turns));
+  return std::clamp<int64_t>(std::min(wanted, turns.high()), 1, 65535);
 }
 
 }  // namespace
@@ -34,7 +37,7 @@ StepInfo describe(const Context& context, std::span<const Unit> units) {
   for (const Unit& unit : units) {
     counted.push_back(unit.anchor->outputs[0]);
     counted.push_back(unit.result);
-    const int64_t products = multiply_adds_of(graph, *unit.anchor);
+    const int64_t products = multiply_adds_of(graph, *unit.anchor).typical();
     info.multiply_adds += products;
     if (products > 0) info.type = graph[unit.anchor->inputs[1]].type;
     for (const Node* node : {unit.anchor, unit.epilogue}) {
@@ -43,11 +46,11 @@ StepInfo describe(const Context& context, std::span<const Unit> units) {
       for (const ValueId input : node->inputs) {
         if (std::ranges::count(counted, input) > 0) continue;
         counted.push_back(input);
-        info.bytes += graph[input].count() * size_of(graph[input].type);
+        info.bytes += graph[input].count().typical() * size_of(graph[input].type);
       }
     }
   }
-  info.bytes += graph[units.back().result].count() * size_of(graph[units.back().result].type);
+  info.bytes += graph[units.back().result].count().typical() * size_of(graph[units.back().result].type);
   return info;
 }
 
@@ -56,6 +59,19 @@ KernelWriter::KernelWriter(Lowering& lowering, std::string header, std::string f
 
 void KernelWriter::constant(std::string_view name, int64_t value) {
   code.line(fmt::format("static constexpr int {} = {};", name, value));
+}
+
+void KernelWriter::extent(std::string_view name, const Size& size) {
+  std::string type;
+  for (size_t i = 0; i < name.size(); ++i) {
+    if (name[i] != '_') type += i == 0 || name[i - 1] == '_' ? static_cast<char>(std::toupper(name[i])) : name[i];
+  }
+  code.line(fmt::format("using {} = {};", type, extent_type(size)));
+  getter(fmt::format("int {}", name), code_of(size));
+}
+
+void KernelWriter::divisor(std::string_view name, const Size& size) {
+  getter(fmt::format("auto by_{}", name), size == 0 ? "1" : divisor_code(size));
 }
 
 void KernelWriter::alias(std::string_view name, DType type) {
@@ -91,20 +107,22 @@ void KernelWriter::tensor_map(std::string_view name, BufferId buffer, TensorMap 
   members_.push_back({std::string(name), "const TensorMap*", std::move(map)});
 }
 
-void KernelWriter::within(const Index& first, int64_t width, int64_t extent,
+void KernelWriter::within(const Index& first, int64_t width, const Size& extent,
                           const std::function<void(const Index&, int64_t)>& body) {
-  const int64_t whole = extent / width * width;
-  if (first.high() < whole) return body(first, width);
-  if (whole > 0) {
+  const Size whole = extent / width * width;
+  if (surely_less(first.high(), whole)) return body(first, width);
+  if (whole != 0) {
     code.open(fmt::format("if ({})", first.below(whole)));
     body(first, width);
     code.close();
   }
-  if (whole < extent) {
-    code.open(fmt::format("if ({} == {})", first.text(), whole));
-    body(whole, extent - whole);
-    code.close();
-  }
+  if (whole == extent) return;
+  const Size left = extent - whole;
+  PN_CHECK(left.is_number() || width == 2);
+  const int64_t count = left.is_number() ? left.number() : 1;
+  code.open(fmt::format("if ({} == {})", first.text(), code_of(extent - count)));
+  body(whole, count);
+  code.close();
 }
 
 void KernelWriter::launch(const Geometry& geometry, std::string tactic, std::span<const Unit> units) {
@@ -113,42 +131,102 @@ void KernelWriter::launch(const Geometry& geometry, std::string tactic, std::spa
   launch(geometry, std::move(info));
 }
 
+std::array<uint32_t, 3> KernelWriter::write_turns(const Geometry& geometry) {
+  std::array<uint32_t, 3> grid{1, 1, 1};
+  Sizes open;  // The outermost first.
+  std::vector<size_t> axes;
+  for (size_t axis = 3; axis-- > 0;) {
+    if (geometry.grid[axis].is_number()) {
+      grid[axis] = geometry.grid[axis].number();
+    } else {
+      open.push_back(geometry.grid[axis]);
+      axes.push_back(axis);
+    }
+  }
+  if (open.empty()) return grid;
+  getter("int turns", code_of(open.count()));
+  code.open("PN_DEVICE void start_turn(int turn)");
+  const Coords place = unflatten(Index::variable("turn", open.count()), open);
+  for (size_t i = 0; i < axes.size(); ++i)
+    code.line(fmt::format("block.{} = {};", kGridAxes[axes[i]], place[i].text()));
+  code.close();
+  const int64_t others = std::max<int64_t>(int64_t{grid[0]} * grid[1] * grid[2], 1);
+  grid[axes.back()] = blocks_for_turns(lowering_.context(), geometry, open.count(), others);
+  return grid;
+}
+
+void KernelWriter::write_map_preparation() {
+  Scalars lines;
+  for (const Member& member : members_) {
+    const auto* map = std::get_if<TensorMap>(&member.argument);
+    if (map != nullptr && !map->is_fixed()) lines.push_back(fmt::format("acquire_map(*{});", member.name));
+    if (map != nullptr) lines.push_back(fmt::format("prefetch_map(*{});", member.name));
+  }
+  if (lines.empty()) return;
+  function("void prepare_maps()");
+  for (const std::string& line : lines) code.line(line);
+  code.close();
+}
+
 void KernelWriter::launch(const Geometry& geometry, StepInfo info) {
-  Step step{.reads = reads_, .writes = writes_};
+  const Context& context = lowering_.context();
+  Step step;
+  step.launch.grid = write_turns(geometry);
+  write_map_preparation();
+  KernelSizes sizes;
+  const std::string body = sizes.resolve(code.text());
+  std::string size_members;
+  std::string start = function_ + "(spec);";
+  if (const auto open = std::ranges::find(geometry.grid, false, &Size::is_number); open != geometry.grid.end()) {
+    start = fmt::format("take_turns(spec, blockIdx.{0}, gridDim.{0}, [&] {{ {1} }});",
+                        kGridAxes[open - geometry.grid.begin()], start);
+  }
+  if (!sizes.words().empty()) {
+    std::map<int32_t, std::string> measured;
+    for (const Symbol& symbol : sizes.symbols()) {
+      if (!context.measures.contains(symbol.index)) continue;
+      const Placement place = lowering_.require(context.measures.at(symbol.index)->outputs[0]);
+      measured[symbol.index] = "*" + pointer({}, place.buffer, DType::I64, Access::Read);
+    }
+    pointer("size_table", lowering_.size_table(), DType::I32, Access::Read);
+    size_members = sizes.finish(measured);
+    start = "spec.measure_sizes();\n  " + start;
+    step.words = sizes.words();
+  }
+
   std::string fields;
   Scalars parameters, initialisers;
   for (const Member& member : members_) {
-    const bool is_map = std::holds_alternative<TensorMap>(member.argument);
+    const auto* map = std::get_if<TensorMap>(&member.argument);
+    const bool by_value = map != nullptr && map->is_fixed();
     fields += fmt::format("  {} {};\n", member.type, member.name);
-    parameters.push_back((is_map ? "const __grid_constant__ TensorMap" : member.type) + " " + member.name);
-    initialisers.push_back((is_map ? "&" : "") + member.name);
+    parameters.push_back((by_value ? "const __grid_constant__ TensorMap" : member.type) + " " + member.name);
+    initialisers.push_back((by_value ? "&" : "") + member.name);
     step.launch.arguments.push_back(member.argument);
   }
-  const Context& context = lowering_.context();
   std::string trigger = context.device.capability < 90 ? "exit"
                         : info.nodes.empty()           ? context.choices.get(kLaunchTrigger)
-                                                       : context.choices.get(kLaunchTrigger, info.nodes[0]);
+                                             : context.choices.get(kLaunchTrigger, context.site(info.nodes[0]));
   // Blocks that start early crowd onto the multiprocessors that are free first, which costs large layers dearly.
   if (trigger == "auto") trigger = info.multiply_adds > 800'000'000 || info.bytes > 12'000'000 ? "exit" : "wait";
   step.kernel.entry = function_ + "_kernel";
   step.kernel.source = fmt::format(
       "#include \"kernels/launch.cuh\"\n#include \"kernels/scalar.cuh\"\n#include \"kernels/{}\"\n"
-      "struct Spec {{\n{}  static constexpr int kThreads = {};\n  static constexpr Release kRelease = "
-      "Release::{};\n{}}};\n"
-      "extern \"C\" __global__ void __launch_bounds__({}, {}) {}({}) {{\n  begin_kernel<Spec>();\n  "
-      "{}(Spec{{{}}});\n}}\n",
-      header_, fields, geometry.threads,
+      "struct Spec {{\n{}  Block block;\n{}  static constexpr int kThreads = {};\n"
+      "  static constexpr Release kRelease = Release::{};\n{}}};\n"
+      "extern \"C\" __global__ void __launch_bounds__({}, {}) {}({}) {{\n  begin_kernel<Spec>();\n"
+      "  Spec spec{{{}}};\n  {}\n}}\n",
+      header_, fields, size_members, geometry.threads,
       trigger == "wait"   ? "AfterWait"
       : trigger == "exit" ? "AtExit"
                           : "AtStart",
-      code.text(), geometry.threads, geometry.blocks_per_multiprocessor, step.kernel.entry, joined(parameters),
-      function_, joined(initialisers));
-  for (size_t axis = 0; axis < 3; ++axis) {
-    step.launch.grid[axis] = geometry.grid[axis];
-    step.launch.cluster[axis] = geometry.cluster[axis];
-  }
+      body, geometry.threads, geometry.blocks_per_multiprocessor, step.kernel.entry, joined(parameters),
+      joined(initialisers), start);
+  std::ranges::copy(geometry.cluster, step.launch.cluster.begin());
   step.launch.threads = geometry.threads;
   step.launch.shared_bytes = geometry.shared_bytes;
+  step.reads = reads_;
+  step.writes = writes_;
   step.info = std::move(info);
   lowering_.steps.push_back(std::move(step));
 }

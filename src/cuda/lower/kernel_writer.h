@@ -1,10 +1,10 @@
 // Instantiates a kernel template. What it writes is
 //
 //   #include "kernels/<header>"
-//   struct Spec { <pointers>; <constants>; <functions that read and write elements> };
+//   struct Spec { <pointers>; <sizes>; <constants>; <functions that read and write elements> };
 //   extern "C" __global__ void <function>_kernel(<pointers>) { <function>(Spec{<pointers>}); }
 //
-// and holds no name from the model, so layers of one shape share their machine code.
+// and holds no name from the model, so layers of one shape share their machine code. Put a size into code by code_of().
 #pragma once
 
 #include <span>
@@ -16,7 +16,9 @@
 namespace pn::cuda {
 
 struct Geometry {
-  std::array<int64_t, 3> grid{1, 1, 1};
+  /// If it is open, a fixed grid takes these blocks in turn, with a barrier between turns: so no thread may leave a
+  /// kernel by any way but returning. An axis that a cluster spans is fixed.
+  std::array<Size, 3> grid{1, 1, 1};
   int64_t threads = 128;  // Also Spec::kThreads.
   int64_t shared_bytes = 0;
   std::array<int64_t, 3> cluster{1, 1, 1};
@@ -35,6 +37,10 @@ class KernelWriter {
 
   /// `static constexpr int name = value;`
   void constant(std::string_view name, int64_t value);
+  /// For "key_count": `int key_count() const`, and `using KeyCount = Extent<...>` with what is known of it.
+  void extent(std::string_view name, const Size& size);
+  /// `by_<name>() const`, which gives what quot() and rest() divide by.
+  void divisor(std::string_view name, const Size& size);
   /// `using name = <storage type>;`
   void alias(std::string_view name, DType type);
   /// `<declaration>() const { return value; }`, where the declaration is such as "float limit".
@@ -44,7 +50,8 @@ class KernelWriter {
 
   /// Adds a member that points `offset` elements into a buffer, and returns its name; an empty name is made up.
   std::string pointer(std::string_view name, BufferId buffer, DType type, Access access, int64_t offset = 0);
-  /// Adds a member `const TensorMap* name`. Of map.base, only the offset counts.
+  /// Adds a member `const TensorMap* name`. Of map.base, only the offset counts. It may hold no measured size. Before
+  /// any is used, one thread calls Spec::prepare_maps() and the block synchronises.
   void tensor_map(std::string_view name, BufferId buffer, TensorMap map, Access access);
 
   /// Writes the code that loads or computes these elements, which must exist. Neighbours share vector loads.
@@ -70,8 +77,9 @@ class KernelWriter {
   void finish(const Unit& unit, const Lanes& lanes, const Scalars& values);
 
   /// For a vector of `width` elements from `first`, a multiple of `width` that may lie past `extent`: calls
-  /// body(first, count) once for whole vectors and once for a last short one, each under its condition.
-  void within(const Index& first, int64_t width, int64_t extent,
+  /// body(first, count) once for whole vectors and once for a last short one, each under its condition. An open
+  /// extent that may end in a short one needs a width of at most 2.
+  void within(const Index& first, int64_t width, const Size& extent,
               const std::function<void(const Index&, int64_t)>& body);
 
   /// Appends the step. Its name, nodes, type and costs come from `units`.
@@ -84,6 +92,9 @@ class KernelWriter {
     Argument argument;
   };
 
+  /// Writes the functions that take_turns() needs, and gives the grid to launch.
+  std::array<uint32_t, 3> write_turns(const Geometry& geometry);
+  void write_map_preparation();
   void touch(BufferId buffer, Access access);
   Scalars compute_map(const Node& node, const Lanes& lanes, const std::map<ValueId, Scalars>& known);
   /// A pointer into whichever part holds the lanes, so that threads in different parts load together. `tests` say
@@ -99,7 +110,7 @@ class KernelWriter {
   std::vector<BufferId> reads_, writes_;
 };
 
-/// The name, nodes, type, multiply-adds and bytes of a step that computes `units`.
+/// The name, nodes, type, multiply-adds and bytes of a step that computes `units`, at the typical sizes.
 StepInfo describe(const Context& context, std::span<const Unit> units);
 
 }  // namespace pn::cuda

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/hash.h"
 #include "cuda/tactics/elementwise.h"
 
 namespace pn::cuda {
@@ -12,18 +13,16 @@ const Knob kImageLayout({.name = "cuda:layout",
                          .values = {"nhwc", "nchw"},
                          .help = "How the results of convolutions and poolings lie in memory."});
 
-constexpr int64_t kMaxIndexed = (int64_t{1} << 31) - 4096;
-
 /// Each new axis takes the place of the old axis in which it steps.
-Shape order_after_reshape(const Shape& from, const Shape& from_order, const Shape& to) {
-  const Shape from_strides = dense_strides(from);
-  const Shape to_strides = dense_strides(to);
+Shape order_after_reshape(const Sizes& from, const Shape& from_order, const Sizes& to) {
+  const Shape from_strides = from.strides().typical();
+  const Shape to_strides = to.strides().typical();
   Shape order = dense_order(std::ssize(to));
   std::ranges::stable_sort(order, {}, [&](int64_t axis) {
     return std::ranges::find_if(from_order,
                                 [&](int64_t old) {
                                   return from_strides[old] <= to_strides[axis] &&
-                                         to_strides[axis] < from_strides[old] * from[old];
+                                         to_strides[axis] < from_strides[old] * from[old].typical();
                                 }) -
            from_order.begin();
   });
@@ -33,21 +32,26 @@ Shape order_after_reshape(const Shape& from, const Shape& from_order, const Shap
 void append_parts(const Context& context, const Part& part, int64_t axis, std::vector<Part>& parts) {
   const Graph& graph = context.graph;
   const Node* node = context.units.lazy(part.value);
-  if (const auto* concat = node ? node->as<op::Concat>() : nullptr; concat && concat->axis == axis) {
+  const auto is_fixed = [&](ValueId value) { return graph[value].shape[axis].is_number(); };
+  if (const auto* concat = node ? node->as<op::Concat>() : nullptr;
+      concat && concat->axis == axis && std::ranges::all_of(node->inputs, is_fixed)) {
     int64_t start = 0;
     for (const ValueId input : node->inputs) {
+      const int64_t extent = graph[input].shape[axis].number();
       const int64_t first = std::max(start, part.first);
-      const int64_t end = std::min(start + graph[input].shape[axis], part.first + part.count);
+      const int64_t end = std::min(start + extent, part.first + part.count);
       if (first < end) append_parts(context, {input, first - start, end - first}, axis, parts);
-      start += graph[input].shape[axis];
+      start += extent;
     }
     return;
   }
-  if (const auto* slice = node ? node->as<op::Slice>() : nullptr) {
-    Shape others = graph[node->inputs[0]].shape;
+  if (const auto* slice = node ? node->as<op::Slice>() : nullptr;
+      slice && is_fixed(node->inputs[0]) && slice->starts[axis].is_number()) {
+    Sizes others = graph[node->inputs[0]].shape;
     others[axis] = slice->shape[axis];
     if (others == slice->shape && std::ranges::all_of(slice->steps, [](int64_t step) { return step == 1; })) {
-      return append_parts(context, {node->inputs[0], part.first + slice->starts[axis], part.count}, axis, parts);
+      return append_parts(context, {node->inputs[0], part.first + slice->starts[axis].number(), part.count}, axis,
+                          parts);
     }
   }
   if (!parts.empty() && parts.back().value == part.value && parts.back().first + parts.back().count == part.first) {
@@ -65,44 +69,66 @@ Shape dense_order(int64_t rank) {
   return order;
 }
 
-int64_t innermost_axis(const Shape& order, const Shape& shape) {
-  const auto found = std::find_if(order.rbegin(), order.rend(), [&](int64_t axis) { return shape[axis] > 1; });
+int64_t innermost_axis(const Shape& order, const Sizes& shape) {
+  const auto found = std::find_if(order.rbegin(), order.rend(), [&](int64_t axis) { return shape[axis].high() > 1; });
   return found != order.rend() ? *found : std::ssize(shape) - 1;
 }
 
 bool is_aligned(const View& view, int64_t axis, DType type) {
   const int64_t unit = 16 / size_of(type);
   for (int64_t other = 0; other < std::ssize(view.shape); ++other) {
-    const int64_t stride = view.strides[other];
-    if (view.shape[other] > 1 && (other == axis ? stride != 1 : stride <= 0 || stride % unit != 0)) return false;
+    const Size& stride = view.strides[other];
+    if (view.shape[other].high() <= 1) continue;
+    // An open stride is a number times extents, so its sign never changes.
+    if (other == axis ? stride != 1 : stride.typical() <= 0 || !stride.is_multiple_of(unit)) return false;
   }
-  return view.offset % unit == 0;
+  return view.offset.is_multiple_of(unit);
 }
 
-Context::Context(const Graph& graph, Choices& choices, const DeviceFacts& device, bool allow_tf32, BuildCache& cache)
+Context::Context(const Graph& graph, Choices& choices, const DeviceFacts& device, bool allow_tf32, BuildCache& cache,
+                 SizeClass sizes)
     : graph(graph),
       choices(choices),
       device(device),
       allow_tf32(allow_tf32),
       cache(cache),
+      sizes(std::move(sizes)),
       uses(graph),
       units(graph, uses, choices),
       pixel_rows(find_pixel_rows(graph)) {
-  for (const Value& value : graph.values) {
-    if (value.count() <= kMaxIndexed) continue;
-    fail("'{}' has {} elements, and the CUDA back end indexes at most {}. Use a smaller batch, or --backend=cpu.",
-         value.name, value.count(), kMaxIndexed);
+  for (const Node& node : graph.nodes) {
+    if (!node.as<op::Measure>()) continue;
+    for (const Symbol& symbol : node.as<op::Measure>()->symbol.symbols()) measures[symbol.index] = &node;
   }
+}
+
+bool Context::is_measured(const Size& size) const {
+  return std::ranges::any_of(size.symbols(), [&](const Symbol& symbol) { return measures.contains(symbol.index); });
+}
+
+Size Context::host_bound(const Size& size) const {
+  if (!is_measured(size)) return size;
+  const auto with_limits = [&](bool at_limit) {
+    return size.substituted([&](const Symbol& symbol) {
+      if (!measures.contains(symbol.index)) return Size(symbol);
+      const Size limit = least(host_bound(measures.at(symbol.index)->as<op::Measure>()->limit), symbol.high);
+      return at_limit ? limit : least(Size(symbol), limit);
+    });
+  };
+  const Size at_limits = with_limits(true);
+  return surely_at_most(with_limits(false), at_limits) ? at_limits : Size(size.high());
 }
 
 std::vector<Part> Context::parts(ValueId value, int64_t axis) const {
   std::vector<Part> parts;
-  append_parts(*this, {value, 0, graph[value].shape[axis]}, axis, parts);
+  append_parts(*this, {value, 0, graph[value].shape[axis].number()}, axis, parts);
   return parts;
 }
 
 Lowering::Lowering(const Context& context) : context_(&context) {
-  add_buffer(Pointer::Space::Fault, 0, 4);
+  add_buffer(Pointer::Space::Report, 0, 0);
+  add_buffer(Pointer::Space::Words, 0, 0);
+  for (const Value& value : graph().values) limit_count(value.count(), value.name);
   for (int32_t index = 0; index < std::ssize(graph().inputs); ++index) {
     const ValueId id = graph().inputs[index].value;
     placements_[id] = {add_buffer(Pointer::Space::Input, index, 0), View::dense(graph()[id].shape)};
@@ -116,12 +142,21 @@ Lowering::Lowering(const Context& context) : context_(&context) {
   }
 }
 
-BufferId Lowering::add_buffer(Pointer::Space space, int32_t index, int64_t bytes) {
-  buffers.push_back({.place = {space, index}, .bytes = bytes});
+void Lowering::limit_count(const Size& count, const std::string& name) {
+  if (count.high() <= kMostIndexed) return;
+  if (count.low() > kMostIndexed) {
+    fail("'{}' has {} elements, and the CUDA back end indexes at most {}. Use a smaller batch, or --backend=cpu.", name,
+         count.low(), kMostIndexed);
+  }
+  if (const Size bound = context_->host_bound(count); std::ranges::count(counts, bound) == 0) counts.push_back(bound);
+}
+
+BufferId Lowering::add_buffer(Pointer::Space space, int32_t index, const Size& bytes) {
+  buffers.push_back({.place = {space, index}, .bytes = context_->host_bound(bytes)});
   return static_cast<BufferId>(buffers.size() - 1);
 }
 
-BufferId Lowering::add_scratch(int64_t bytes) { return add_buffer(Pointer::Space::Arena, 0, bytes); }
+BufferId Lowering::add_scratch(const Size& bytes) { return add_buffer(Pointer::Space::Arena, 0, bytes); }
 
 BufferId Lowering::derived(ValueId value, const std::string& purpose, const std::function<BufferId()>& make) {
   const auto known = derived_.find({value, purpose});
@@ -134,6 +169,15 @@ BufferId Lowering::add_constant(const Tensor& tensor) {
   return id;
 }
 
+BufferId Lowering::add_packed(Recipe recipe) {
+  Writer layout;
+  layout(recipe.packing);
+  const BufferId id =
+      add_constant(context_->cache.packed(recipe.sources, sha256(layout.bytes()), [&] { return recipe.pack(); }));
+  buffers[id].recipe = std::make_shared<const Recipe>(std::move(recipe));
+  return id;
+}
+
 Placement Lowering::reordered_constant(ValueId value, int64_t innermost) {
   const Value& constant = graph()[value];
   Shape order = dense_order(constant.rank());
@@ -143,8 +187,8 @@ Placement Lowering::reordered_constant(ValueId value, int64_t innermost) {
   const Tensor packed = context_->cache.packed({source}, fmt::format("innermost {}", innermost), [&] {
     Tensor moved(source.type(), source.shape());
     const int64_t bytes = size_of(source.type());
-    const int64_t extent = constant.shape[innermost];
-    const int64_t inner = dense_strides(constant.shape)[innermost];
+    const int64_t extent = source.shape()[innermost];
+    const int64_t inner = dense_strides(source.shape())[innermost];
     for (int64_t i = 0; i < source.count(); ++i) {
       const int64_t place = (i / (inner * extent) * inner + i % inner) * extent + i / inner % extent;
       std::copy_n(source.data() + i * bytes, bytes, moved.data() + place * bytes);
@@ -159,7 +203,7 @@ std::optional<Placement> Lowering::placement(ValueId value) {
   if (const auto& constant = graph()[value].constant) {
     return placements_[value] = {add_constant(*constant), View::dense(constant->shape())};
   }
-  if (graph()[value].count() == 0) return Placement{fault_flag(), View::dense(graph()[value].shape)};
+  if (graph()[value].count() == 0) return Placement{report(), View::dense(graph()[value].shape)};
   const Node* node = context_->units.lazy(value);
   if (node == nullptr || !is_view(node->op)) return std::nullopt;
   const auto& scales = graph()[node->inputs[0]].quantization;
@@ -169,13 +213,10 @@ std::optional<Placement> Lowering::placement(ValueId value) {
   return source && view ? std::optional(Placement{source->buffer, *view}) : std::nullopt;
 }
 
-Placement Lowering::make_room(const Shape& shape, const Shape& order, DType type) {
-  Shape padded = shape;
+Placement Lowering::make_room(const Sizes& shape, const Shape& order, DType type) {
+  Sizes padded = shape;
   if (!order.empty()) padded[order.back()] = round_up(shape[order.back()], 16 / size_of(type));
-  if (element_count(padded) > kMaxIndexed) {
-    fail("A tensor of {} is too large for the CUDA back end. Use a smaller batch, or --backend=cpu.",
-         shape_text(shape));
-  }
+  limit_count(padded.count(), "a tensor of " + shape.text());
   return {add_scratch(element_count(padded) * size_of(type)), {shape, View::in_order(padded, order).strides}};
 }
 
@@ -191,7 +232,7 @@ Placement Lowering::allocate(ValueId value, const Shape& order) {
   const Value& stored = graph()[value];
   // Padding a short row would waste more than it gains, unless a convolution is to read it.
   if (output_places_.contains(value) || order.empty() ||
-      (stored.shape[order.back()] < 8 && !context_->units.feeds_window(value))) {
+      (stored.shape[order.back()].high() < 8 && !context_->units.feeds_window(value))) {
     return allocate_unpadded(value, order);
   }
   return placements_[value] = make_room(stored.shape, order, stored.type);
@@ -236,10 +277,12 @@ Shape Lowering::memory_order(ValueId value) {
     if (producer == kNone) return dense_order(result.rank());
     node = &graph().nodes[producer];
   }
+  if (node->inputs.empty()) return dense_order(result.rank());
   ValueId main = node->inputs[0];
   if (node->as<op::Map>() || node->as<op::Concat>()) {
-    main = std::ranges::max(node->inputs, {},
-                            [&](ValueId input) { return std::pair(!graph()[input].constant, graph()[input].count()); });
+    main = std::ranges::max(node->inputs, {}, [&](ValueId input) {
+      return std::pair(!graph()[input].constant, graph()[input].count().high());
+    });
   }
   if (node->as<op::Reshape>()) return order_after_reshape(graph()[main].shape, memory_order(main), result.shape);
   if (graph()[main].rank() != result.rank()) return dense_order(result.rank());

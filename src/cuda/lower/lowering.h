@@ -5,6 +5,7 @@
 
 #include "cuda/lower/build_cache.h"
 #include "cuda/lower/pixel_rows.h"
+#include "cuda/lower/size_class.h"
 #include "cuda/lower/units.h"
 #include "cuda/runtime/device.h"
 #include "cuda/runtime/program.h"
@@ -16,8 +17,9 @@ using BufferId = int32_t;
 
 struct Buffer {
   Pointer place;  // The schedule gives arena buffers their offsets and constants their indices.
-  int64_t bytes = 0;
+  Size bytes;
   Tensor constant;
+  std::shared_ptr<const Recipe> recipe;  // What made the constant, if anything did.
 };
 
 /// Elements of the value's own storage type. Padding between them holds rubbish, which may be NaN.
@@ -39,20 +41,30 @@ struct Step {
   Launch launch;
   StepInfo info;
   std::vector<BufferId> reads, writes;
+  std::vector<SizeWord> words;  // What its argument in the space Words points to.
 };
 
-/// What stays the same through a build.
+/// What stays the same through the build of one size class.
 struct Context {
-  Context(const Graph& graph, Choices& choices, const DeviceFacts& device, bool allow_tf32, BuildCache& cache);
+  Context(const Graph& graph, Choices& choices, const DeviceFacts& device, bool allow_tf32, BuildCache& cache,
+          SizeClass sizes = {});
 
-  /// `value` as runs along `axis` of other values, looking through lazy Slices and Concats.
+  /// `value` as runs along `axis`, which is fixed, of other values, looking through lazy Slices and Concats.
   [[nodiscard]] std::vector<Part> parts(ValueId value, int64_t axis) const;
+  /// Whether only the GPU knows it, so that it cannot go into a tensor map.
+  [[nodiscard]] bool is_measured(const Size& size) const;
+  /// The most that it can be, as a size that the host knows.
+  [[nodiscard]] Size host_bound(const Size& size) const;
+  /// Where a route sets a knob for this node in this class.
+  [[nodiscard]] std::string site(const std::string& node) const { return node + sizes.suffix; }
 
   const Graph& graph;
   Choices& choices;
   const DeviceFacts& device;
   bool allow_tf32;
   BuildCache& cache;
+  SizeClass sizes;
+  std::map<int32_t, const Node*> measures;  // By the index of the symbol.
   Uses uses;
   Units units;
   std::unordered_map<ValueId, PixelRows> pixel_rows;
@@ -85,24 +97,28 @@ class Lowering {
   /// Channels-last, as convolutions like it, unless the route says otherwise.
   Placement allocate_image(ValueId value);
   /// Workspace in the arena, with rows padded to 16 bytes.
-  Placement make_room(const Shape& shape, const Shape& order, DType type);
-  BufferId add_scratch(int64_t bytes);
+  Placement make_room(const Sizes& shape, const Shape& order, DType type);
+  BufferId add_scratch(const Size& bytes);
   /// What `make` computed from `value` for `purpose`. It runs for the first caller only.
   BufferId derived(ValueId value, const std::string& purpose, const std::function<BufferId()>& make);
   BufferId add_constant(const Tensor& tensor);
+  BufferId add_packed(Recipe recipe);
   /// A copy of a constant value with one axis moved innermost.
   Placement reordered_constant(ValueId value, int64_t innermost);
   [[nodiscard]] BufferId output_buffer(size_t index) const { return output_buffers_[index]; }
-  [[nodiscard]] BufferId fault_flag() const { return 0; }
+  [[nodiscard]] BufferId report() const { return 0; }
+  [[nodiscard]] BufferId size_table() const { return 1; }
 
   /// Copies whatever outputs are not yet in their buffers.
   void finish_outputs();
 
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
+  Sizes counts;  // As in Schedule.
 
  private:
-  BufferId add_buffer(Pointer::Space space, int32_t index, int64_t bytes);
+  void limit_count(const Size& count, const std::string& name);
+  BufferId add_buffer(Pointer::Space space, int32_t index, const Size& bytes);
 
   const Context* context_;
   std::unordered_map<ValueId, Placement> placements_;
@@ -114,8 +130,8 @@ class Lowering {
 
 /// {0, 1, ..., rank - 1}
 Shape dense_order(int64_t rank);
-/// The innermost axis of `order` with more than one element; the last if there is none, and -1 for a scalar.
-int64_t innermost_axis(const Shape& order, const Shape& shape);
+/// The innermost axis of `order` that may have more than one element; the last if there is none, and -1 for a scalar.
+int64_t innermost_axis(const Shape& order, const Sizes& shape);
 /// Whether `view` has unit stride along `axis`, and the rest of it keeps 16-byte alignment.
 bool is_aligned(const View& view, int64_t axis, DType type);
 

@@ -13,30 +13,30 @@ constexpr int64_t kMostVectorsInTile = 256;
 constexpr int64_t kLeastPixels = 16;
 
 /// How far apart, in the row-major order of a node's result, the elements lie that are probably neighbours in memory.
-int64_t guess_step(const Graph& graph, const Node& node, const Shape& steps) {
-  const Shape strides = dense_strides(graph[node.outputs[0]].shape);
+Size guess_step(const Graph& graph, const Node& node, const Sizes& steps) {
+  const Sizes strides = dense_strides(graph[node.outputs[0]].shape);
   if (node.as<op::Conv>() || node.as<op::ConvTranspose>() || node.as<op::Pool>()) return strides[1];
-  if (node.as<op::MatMul>() || node.as<op::Attention>()) return 1;
-  const ValueId main =
-      std::ranges::max(node.inputs, {}, [&](ValueId id) { return std::pair(graph[id].count(), steps[id]); });
-  const Shape& from = graph[main].shape;
+  if (node.as<op::MatMul>() || node.as<op::Attention>() || node.inputs.empty()) return 1;
+  const ValueId main = std::ranges::max(
+      node.inputs, {}, [&](ValueId id) { return std::pair(graph[id].count().high(), steps[id].high()); });
+  const Sizes& from = graph[main].shape;
   const auto* transpose = node.as<op::Transpose>();
   if (node.as<op::Reshape>() || (!transpose && from == graph[node.outputs[0]].shape)) return steps[main];
-  const Shape from_strides = dense_strides(from);
+  const Sizes from_strides = dense_strides(from);
   for (size_t axis = 0; axis < from.size() && from.size() == strides.size(); ++axis) {
     const size_t source = transpose ? transpose->order[axis] : axis;
-    if (from[source] > 1 && from_strides[source] == steps[main]) return strides[axis];
+    if (from[source].high() > 1 && from_strides[source] == steps[main]) return strides[axis];
   }
   return 1;
 }
 
 /// Which values probably lie with axis 1 innermost. A wrong guess costs only time.
 std::vector<bool> guess_images(const Graph& graph) {
-  Shape steps(graph.values.size(), 1);
+  Sizes steps(graph.values.size(), 1);
   std::vector<bool> is_image(graph.values.size());
   for (const Node& node : graph.nodes) {
     const Value& result = graph[node.outputs[0]];
-    const int64_t step = steps[node.outputs[0]] = guess_step(graph, node, steps);
+    const Size step = steps[node.outputs[0]] = guess_step(graph, node, steps);
     is_image[node.outputs[0]] = result.rank() >= 3 && step * result.shape[0] * result.shape[1] == result.count();
   }
   return is_image;
@@ -44,25 +44,27 @@ std::vector<bool> guess_images(const Graph& graph) {
 
 std::optional<PixelRows> rows_over(const Value& image, int64_t group) {
   if (image.rank() < 3 || image.count() == 0 || register_name(image.logical_type()) != "f32") return std::nullopt;
-  const PixelRows rows{image.shape[0], image.shape[1], group, image.count() / (image.shape[0] * image.shape[1])};
+  if (!image.shape[1].is_number()) return std::nullopt;
+  const PixelRows rows{image.shape[0], image.shape[1].number(), group,
+                       Sizes(image.shape.begin() + 2, image.shape.end()).count()};
   const bool fits =
-      rows.least_tile() / rows.vector() <= kMostVectorsInTile && std::max(rows.images, rows.channels) < 65536;
-  return fits && rows.pixels >= kLeastPixels ? std::optional(rows) : std::nullopt;
+      rows.least_tile() / rows.vector() <= kMostVectorsInTile && std::max(rows.images.low(), rows.channels) < 65536;
+  return fits && rows.pixels.high() >= kLeastPixels ? std::optional(rows) : std::nullopt;
 }
 
 std::optional<GroupNorm> as_group_norm(const Graph& graph, const Uses& uses, const std::vector<bool>& is_image,
                                        const Node& node) {
   const auto* normalize = node.as<op::Normalize>();
+  if (!normalize || normalize->first_axis != 2) return std::nullopt;
   const NodeId producer = uses.producer(node.inputs[0]);
-  if (!normalize || normalize->first_axis != 2 || producer == kNone || !graph.nodes[producer].as<op::Reshape>()) {
-    return std::nullopt;
-  }
+  if (producer == kNone || !graph.nodes[producer].as<op::Reshape>()) return std::nullopt;
   const ValueId source = graph.nodes[producer].inputs[0];
   const Value& image = graph[source];
-  const Shape& shape = graph[node.inputs[0]].shape;
+  const Sizes& shape = graph[node.inputs[0]].shape;
   if (!is_image[source] || image.count() == 0 || shape.size() < 3) return std::nullopt;
-  if (shape[0] != image.shape[0] || image.shape[1] % shape[1] != 0) return std::nullopt;
-  const auto rows = rows_over(image, image.shape[1] / shape[1]);
+  const std::optional<Size> group = image.shape[1].divided_exactly(shape[1]);
+  if (shape[0] != image.shape[0] || !group || !group->is_number()) return std::nullopt;
+  const auto rows = rows_over(image, group->number());
   return rows ? std::optional(GroupNorm{&node, source, *rows}) : std::nullopt;
 }
 

@@ -8,13 +8,15 @@ namespace pn::cuda {
 
 /// A row is every pixel of `group` neighbouring channels of one image.
 struct PixelRows {
-  int64_t images = 0, channels = 0, group = 1, pixels = 0;
+  Size images;
+  int64_t channels = 0, group = 1;
+  Size pixels;
   int64_t first_pixel_axis = 2;  // 3 where the channels take two axes, as in grouped_shape().
 
   /// The fewest channels that are both whole groups and whole vectors.
   [[nodiscard]] int64_t least_tile() const;
   [[nodiscard]] int64_t vector() const;
-  [[nodiscard]] Shape grouped_shape() const { return {images, channels / group, group, pixels}; }
+  [[nodiscard]] Sizes grouped_shape() const { return {images, channels / group, group, pixels}; }
 };
 
 /// By the output of each Reduce and Normalize that has such rows.

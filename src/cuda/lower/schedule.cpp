@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/symbols.h"
+
 namespace pn::cuda {
 namespace {
 
@@ -15,8 +17,6 @@ const Knob kUniformCarveOut(
     {.name = "cuda:uniform_shared_memory",
      .help = "Give every kernel the largest shared memory, so that none waits for a multiprocessor "
              "to be set up anew."});
-
-constexpr int64_t kBufferAlignment = 256;
 
 /// Which steps have finished before each step touches an activation.
 class Ancestry {
@@ -83,101 +83,163 @@ class ArenaPlan {
   int64_t size_ = 0;
 };
 
-Launch with_addresses(Launch launch, const std::function<Pointer(BufferId)>& place_of) {
-  for (Argument& argument : launch.arguments) {
-    Pointer& pointer = pointer_in(argument);
-    const Pointer place = place_of(pointer.index);
-    pointer = {place.space, place.index, place.offset + pointer.offset};
+/// Which steps wait for which, and which touch each buffer.
+struct Dependencies {
+  Dependencies(const Lowering& lowering, bool concurrent) : users(lowering.buffers.size()) {
+    std::vector<int32_t> last_writer(lowering.buffers.size(), kNone);
+    for (int32_t id = 0; id < std::ssize(lowering.steps); ++id) {
+      const Step& step = lowering.steps[id];
+      std::vector<int32_t> needs;
+      if (!concurrent && id > 0) needs.push_back(id - 1);
+      for (const BufferId buffer : step.reads) {
+        if (last_writer[buffer] != kNone) needs.push_back(last_writer[buffer]);
+      }
+      for (const BufferId buffer : step.writes) {
+        if (buffer == lowering.report()) continue;
+        needs.insert(needs.end(), users[buffer].begin(), users[buffer].end());
+        last_writer[buffer] = id;
+      }
+      for (const auto* list : {&step.writes, &step.reads}) {
+        for (const BufferId buffer : *list) users[buffer].push_back(id);
+      }
+      after.push_back(ancestry.add(std::move(needs)));
+    }
   }
-  return launch;
-}
 
-int64_t padded_bytes(int64_t bytes) { return round_up(std::max<int64_t>(bytes, 1), kBufferAlignment); }
+  [[nodiscard]] bool is_dead_before(BufferId earlier, BufferId later) const {
+    return std::ranges::all_of(users[earlier], [&](int32_t user) { return ancestry.precedes(user, users[later][0]); });
+  }
+
+  Ancestry ancestry;
+  std::vector<std::vector<int32_t>> after, users;
+};
+
+/// Lays the arena out at the typical sizes, and gives each of the lowering's buffers its place. At other sizes the
+/// buffers keep their order: each starts above those that lie below it here and may be alive with it.
+std::vector<Pointer> plan_arena(const Lowering& lowering, const Dependencies& graph, bool reuse, Schedule& schedule) {
+  std::vector<Pointer> places(lowering.buffers.size());
+  std::vector<bool> is_placed(places.size());
+  std::vector<BufferId> placed;
+  ArenaPlan arena(graph.ancestry);
+  bool is_fixed = true;
+  for (const Step& step : lowering.steps) {
+    for (const Argument& argument : step.launch.arguments) {
+      const BufferId id = pointer_in(argument).index;
+      const Buffer& buffer = lowering.buffers[id];
+      if (buffer.place.space != Pointer::Space::Arena || is_placed[id]) continue;
+      places[id].offset = arena.place(padded_bytes(buffer.bytes.typical()), graph.users[id], reuse);
+      is_placed[id] = true;
+      is_fixed = is_fixed && buffer.bytes.is_number();
+      placed.push_back(id);
+    }
+  }
+  if (is_fixed) {
+    schedule.buffers = {{arena.size()}};
+    return places;
+  }
+  std::ranges::stable_sort(placed, {}, [&](BufferId id) { return places[id].offset.number(); });
+  for (int32_t index = 0; index < std::ssize(placed); ++index) {
+    const BufferId id = placed[index];
+    places[id] = {.index = index};
+    schedule.buffers.push_back({lowering.buffers[id].bytes});
+    for (int32_t other = 0; other < index; ++other) {
+      if (reuse ? !graph.is_dead_before(id, placed[other]) && !graph.is_dead_before(placed[other], id)
+                : other + 1 == index) {
+        schedule.buffers.back().below.push_back(other);
+      }
+    }
+  }
+  return places;
+}
 
 }  // namespace
 
-Program schedule(const Lowering& lowering) {
-  const Context& context = lowering.context();
-  const bool concurrent = context.choices.on(kConcurrency);
-  const bool early = context.device.capability >= 90 && context.choices.on(kDependentLaunch);
-  const bool reuse = context.choices.on(kMemoryReuse);
-  Program program{.architecture = context.device.architecture,
-                  .inputs = context.graph.input_ports(),
-                  .outputs = context.graph.output_ports(),
-                  .graph_replay = context.choices.on(kGraphReplay)};
-  program.most_shared_memory = context.choices.on(kUniformCarveOut);
-
-  Ancestry ancestry;
-  std::vector<std::vector<int32_t>> after, users(lowering.buffers.size());
-  std::vector<int32_t> last_writer(lowering.buffers.size(), kNone);
-  for (int32_t id = 0; id < std::ssize(lowering.steps); ++id) {
-    const Step& step = lowering.steps[id];
-    std::vector<int32_t> needs;
-    if (!concurrent && id > 0) needs.push_back(id - 1);
-    for (const BufferId buffer : step.reads) {
-      if (last_writer[buffer] != kNone) needs.push_back(last_writer[buffer]);
-    }
-    for (const BufferId buffer : step.writes) {
-      if (buffer == lowering.fault_flag()) continue;
-      needs.insert(needs.end(), users[buffer].begin(), users[buffer].end());
-      last_writer[buffer] = id;
-    }
-    for (const auto* list : {&step.writes, &step.reads}) {
-      for (const BufferId buffer : *list) users[buffer].push_back(id);
-    }
-    after.push_back(ancestry.add(std::move(needs)));
+ProgramBuilder::ProgramBuilder(const Context& context)
+    : program{.architecture = context.device.architecture,
+              .inputs = context.graph.sized_inputs(),
+              .outputs = context.graph.sized_outputs(),
+              .graph_replay = context.choices.on(kGraphReplay),
+              .most_shared_memory = context.choices.on(kUniformCarveOut),
+              .symbols = symbols_of(context.graph)} {
+  for (const auto& [index, node] : context.measures) program.measured.push_back(index);
+  for (const auto* ports : {&program.inputs, &program.outputs}) {
+    for (const SizedPort& port : *ports) program.port_bytes.push_back(context.host_bound(port.bytes()));
   }
-
-  ArenaPlan arena(ancestry);
-  std::vector<std::optional<Pointer>> places(lowering.buffers.size());
-  std::unordered_map<std::string_view, int32_t> kernel_of;
-  std::map<std::pair<const void*, int64_t>, int32_t> constant_of;
-  const auto place_of = [&](BufferId id) {
-    if (const auto& known = places[id]) return *known;
-    const Buffer& buffer = lowering.buffers[id];
-    Pointer place = buffer.place;
-    if (place.space == Pointer::Space::Arena) place.offset = arena.place(padded_bytes(buffer.bytes), users[id], reuse);
-    if (place.space == Pointer::Space::Constant) {
-      const auto [entry, is_new] = constant_of.try_emplace({buffer.constant.data(), buffer.bytes}, constant_of.size());
-      if (is_new) program.constants.push_back(buffer.constant);
-      place.index = entry->second;
-    }
-    return places[id].emplace(place);
-  };
-  for (size_t id = 0; id < lowering.steps.size(); ++id) {
-    const Step& step = lowering.steps[id];
-    Launch& launch = program.launches.emplace_back(with_addresses(step.launch, place_of));
-    const auto [entry, is_new] = kernel_of.try_emplace(step.kernel.source, kernel_of.size());
-    if (is_new) program.kernels.push_back(step.kernel);
-    launch.kernel = entry->second;
-    launch.after = after[id];
-    launch.starts_early = early && !launch.after.empty();
-    program.steps.push_back(step.info);
-  }
-  program.arena_bytes = arena.size();
-  return program;
 }
 
-void add_trial_launch(const Lowering& lowering, const Step& step, Program& program) {
+Pointer ProgramBuilder::place_constant(const Buffer& buffer) {
+  const Tensor& constant = buffer.constant;
+  const auto [entry, is_new] = constant_of_.try_emplace({constant.data(), constant.byte_size()}, constant_of_.size());
+  if (is_new) program.constants.push_back(constant);
+  if (is_new && buffer.recipe) program.recipes.emplace_back(entry->second, *buffer.recipe);
+  return {Pointer::Space::Constant, entry->second};
+}
+
+Launch& ProgramBuilder::add_launch(const Lowering& lowering, const Step& step,
+                                   const std::function<Pointer(BufferId)>& place_of) {
+  Schedule& schedule = program.schedules.back();
+  Writer words;
+  words(step.words);
+  const auto [words_at, has_new_words] = words_at_.try_emplace(words.take(), schedule.words.size() * sizeof(int32_t));
+  if (has_new_words) schedule.words.insert(schedule.words.end(), step.words.begin(), step.words.end());
+
+  Launch& launch = schedule.launches.emplace_back(step.launch);
+  for (Argument& argument : launch.arguments) {
+    Pointer& pointer = pointer_in(argument);
+    Pointer place = lowering.buffers[pointer.index].place;
+    if (place.space == Pointer::Space::Arena || place.space == Pointer::Space::Constant)
+      place = place_of(pointer.index);
+    if (place.space == Pointer::Space::Words) place.offset = words_at->second;
+    pointer = {place.space, place.index, place.offset + pointer.offset};
+  }
+  const auto [kernel, is_new] = kernel_of_.try_emplace(step.kernel.source, kernel_of_.size());
+  if (is_new) program.kernels.push_back(step.kernel);
+  launch.kernel = kernel->second;
+  schedule.steps.push_back(step.info);
+  return launch;
+}
+
+void ProgramBuilder::add_schedule(const Lowering& lowering) {
+  const Context& context = lowering.context();
+  const Dependencies graph(lowering, context.choices.on(kConcurrency));
+  const bool early = context.device.capability >= 90 && context.choices.on(kDependentLaunch);
+  program.schedules.push_back({.most_work = context.sizes.most_work, .counts = lowering.counts});
+  words_at_.clear();
+  const std::vector<Pointer> places =
+      plan_arena(lowering, graph, context.choices.on(kMemoryReuse), program.schedules.back());
+  for (size_t id = 0; id < lowering.steps.size(); ++id) {
+    Launch& launch = add_launch(lowering, lowering.steps[id], [&](BufferId buffer) {
+      const Buffer& found = lowering.buffers[buffer];
+      return found.place.space == Pointer::Space::Arena ? places[buffer] : place_constant(found);
+    });
+    launch.after = graph.after[id];
+    launch.starts_early = early && !launch.after.empty();
+  }
+}
+
+void ProgramBuilder::add_trial(const Lowering& lowering, const Step& step) {
+  if (program.schedules.empty()) program.schedules.push_back({.buffers = {{}}});
   int64_t used = 0;
-  Launch launch = with_addresses(step.launch, [&](BufferId id) {
+  Launch& launch = add_launch(lowering, step, [&](BufferId id) {
     const Buffer& buffer = lowering.buffers[id];
     if (buffer.place.space == Pointer::Space::Arena) {
-      return Pointer{.offset = std::exchange(used, used + padded_bytes(buffer.bytes))};
+      return Pointer{.offset = std::exchange(used, used + padded_bytes(buffer.bytes.typical()))};
     }
-    if (buffer.place.space != Pointer::Space::Constant) return buffer.place;
-    const auto same = std::ranges::find(program.constants, buffer.bytes, &Tensor::byte_size);
+    // Only the time matters, so any constant of this size will do.
+    const auto same = std::ranges::find(program.constants, buffer.constant.byte_size(), &Tensor::byte_size);
     const auto index = static_cast<int32_t>(same - program.constants.begin());
     if (same == program.constants.end()) program.constants.push_back(buffer.constant);
     return Pointer{Pointer::Space::Constant, index};
   });
-  launch.kernel = static_cast<int32_t>(program.kernels.size());
-  program.most_shared_memory = lowering.context().choices.on(kUniformCarveOut);
   launch.starts_early = lowering.context().device.capability >= 90;
-  program.arena_bytes = std::max(program.arena_bytes, used);
-  program.kernels.push_back(step.kernel);
-  program.launches.push_back(std::move(launch));
-  program.steps.push_back(step.info);
+  Size& arena_bytes = program.schedules[0].buffers[0].bytes;
+  arena_bytes = greatest(arena_bytes, used);
+}
+
+Program schedule(const Lowering& lowering) {
+  ProgramBuilder builder(lowering.context());
+  builder.add_schedule(lowering);
+  return std::move(builder.program);
 }
 
 }  // namespace pn::cuda

@@ -56,7 +56,9 @@ std::vector<std::vector<Candidate>> allowed_candidates(const Context& context) {
   return all;
 }
 
-std::string tactic_option(const Unit& unit) { return site_option(kTacticChoice, unit.anchor->name); }
+std::string tactic_option(const Context& context, const Unit& unit) {
+  return site_option(kTacticChoice, context.site(unit.anchor->name));
+}
 
 Lowering lower_units(const Context& context) {
   const Selection selection(allowed_candidates(context));
@@ -70,7 +72,8 @@ Lowering lower_units(const Context& context) {
       std::vector<std::string> names;
       names.reserve(ranked.size());
       for (const Candidate* candidate : ranked) names.push_back(candidate->name);
-      const std::string name = context.choices.pick(kTacticChoice, context.units.all()[position].anchor->name, names);
+      const std::string name =
+          context.choices.pick(kTacticChoice, context.site(context.units.all()[position].anchor->name), names);
       chosen = ranked[std::ranges::find(names, name) - names.begin()];
     }
     chosen->emit(lowering);

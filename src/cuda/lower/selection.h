@@ -25,7 +25,7 @@ class Selection {
 std::vector<std::vector<Candidate>> allowed_candidates(const Context& context);
 
 /// The option by which a route names the candidate that starts with `unit`.
-std::string tactic_option(const Unit& unit);
+std::string tactic_option(const Context& context, const Unit& unit);
 
 /// Emits the whole graph.
 Lowering lower_units(const Context& context);

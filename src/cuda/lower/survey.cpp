@@ -15,8 +15,9 @@ namespace {
 constexpr double kUnmeasured = 1e6;
 
 /// Indices and counts come from data, which a survey does not have.
-bool can_time_alone(const Unit& unit) {
+bool can_time_alone(const Context& context, const Unit& unit) {
   const Node& node = *unit.anchor;
+  if (context.units.follows_measure(unit.result) || node.as<op::Positions>() || node.as<op::PickBoxes>()) return false;
   return !node.as<op::TopK>() && !node.as<op::Suppress>() && !node.as<op::Scatter>();
 }
 
@@ -25,18 +26,13 @@ std::string_view family_of(const Candidate& candidate) {
 }
 
 /// Names only the candidates that the estimates would not choose.
-Route route_of(const Context& context, const Selection& estimates, const Selection& selection) {
-  Route route;
-  for (const Setting& setting : context.choices.route().settings()) {
-    if (!setting.option.starts_with("-cuda:tactic@")) route.set(setting.option, setting.value);
-  }
+void name_tactics(const Context& context, const Selection& estimates, const Selection& selection, Route& route) {
   for (int64_t position = 0; position < std::ssize(selection.candidates());) {
     const Candidate& best = *selection.ranked(position)[0];
     if (best.name != estimates.ranked(position)[0]->name)
-      route.set(tactic_option(context.units.all()[position]), best.name);
+      route.set(tactic_option(context, context.units.all()[position]), best.name);
     position += best.units;
   }
-  return route;
 }
 
 }  // namespace
@@ -44,9 +40,7 @@ Route route_of(const Context& context, const Selection& estimates, const Selecti
 void Survey::measure(const Context& context, const KernelCompiler& compiler, const Selection& estimates,
                      std::span<Trial> trials) {
   std::ranges::stable_sort(trials, {}, &Trial::position);
-  Program program{.architecture = context.device.architecture,
-                  .inputs = context.graph.input_ports(),
-                  .outputs = context.graph.output_ports()};
+  ProgramBuilder builder(context);
   std::vector<std::string> keys;
   Lowering earlier(context);
   int64_t stored = 0;
@@ -60,29 +54,30 @@ void Survey::measure(const Context& context, const KernelCompiler& compiler, con
     trial.candidate->emit(attempt);
     for (const Step& step : attempt.steps) {
       const Launch& launch = step.launch;
-      const std::string& key = trial.kernels.emplace_back(fmt::format(
-          "{} {} {} {}", compiler.key_of(step.kernel.source), launch.grid[0], launch.grid[1], launch.grid[2]));
+      std::string& key = trial.kernels.emplace_back(
+          fmt::format("{} {}", compiler.key_of(step.kernel.source), fmt::join(launch.grid, " ")));
+      for (const SizeWord& word : step.words) key += fmt::format(" {}", word.size.typical());
       if (!microseconds_.emplace(key, kUnmeasured).second) continue;
       keys.push_back(key);
-      add_trial_launch(attempt, step, program);
+      builder.add_trial(attempt, step);
     }
   }
   if (keys.empty()) return;
-  compiler.compile(program.kernels);
-  const std::vector<double> times = time_alone(program, device_);
+  compiler.compile(builder.program.kernels);
+  const std::vector<double> times = time_alone(std::move(builder.program), device_);
   for (size_t i = 0; i < keys.size(); ++i) microseconds_[keys[i]] = std::min(times[i], kUnmeasured);
 }
 
-Advice Survey::advise(const Context& context, const KernelCompiler& compiler, std::vector<Site> sites, double seconds) {
+std::optional<Selection> Survey::time_class(const Context& context, const KernelCompiler& compiler,
+                                            const Selection& estimates, double seconds) {
   const auto start = std::chrono::steady_clock::now();
   const auto elapsed = [&] { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(); };
-  const Selection estimates(allowed_candidates(context));
   std::vector<std::vector<Candidate>> timed = estimates.candidates();
 
   // Estimates err most between tactics and between lengths, so the best of each kind is tried early.
   std::vector<std::pair<double, Trial>> queue;
   for (int64_t position = 0; position < std::ssize(timed); ++position) {
-    if (!can_time_alone(context.units.all()[position])) continue;
+    if (!can_time_alone(context, context.units.all()[position])) continue;
     std::map<std::pair<std::string_view, int64_t>, int> seen;
     for (const Candidate* candidate : estimates.ranked(position)) {
       const int rank = seen[{family_of(*candidate), candidate->units}]++;
@@ -103,7 +98,7 @@ Advice Survey::advise(const Context& context, const KernelCompiler& compiler, st
     done += count;
     batch_seconds = elapsed() - before;
   }
-  if (done == 0) return {.sites = std::move(sites)};
+  if (done == 0) return std::nullopt;
 
   // What was not measured keeps its estimate, and goes behind all that was.
   for (auto& list : timed) {
@@ -114,35 +109,50 @@ Advice Survey::advise(const Context& context, const KernelCompiler& compiler, st
     time = 0;
     for (const std::string& key : trial.kernels) time += microseconds_[key];
     log::verbose("Survey: {} {} estimated {:.2f} us, measured {:.2f} us",
-                 tactic_option(context.units.all()[trial.position]), trial.candidate->name,
+                 tactic_option(context, context.units.all()[trial.position]), trial.candidate->name,
                  trial.candidate->microseconds, time);
   }
+  return Selection(std::move(timed));
+}
 
-  // A launch in a real graph may cost more or less than one that repeats itself, so propose all three covers.
-  Advice advice;
-  for (const double per_launch : {0.0, 0.6, -0.4}) {
-    auto biased = timed;
-    for (auto& list : biased) {
-      for (Candidate& candidate : list) candidate.microseconds += per_launch;
-    }
-    Route route = route_of(context, estimates, Selection(std::move(biased)));
-    if (std::ranges::count(advice.routes, route) == 0) advice.routes.push_back(std::move(route));
+Advice Survey::advise(const std::vector<const Context*>& classes, const KernelCompiler& compiler,
+                      std::vector<Site> sites, double seconds) {
+  // A launch in a real graph may cost more or less than one that repeats itself, so propose three covers.
+  constexpr std::array kMicrosecondsPerLaunch{0.0, 0.6, -0.4};
+  Route common;
+  for (const Setting& setting : classes[0]->choices.route().settings()) {
+    if (!setting.option.starts_with("-cuda:tactic@")) common.set(setting.option, setting.value);
   }
-
-  const Selection measured(std::move(timed));
-  std::unordered_map<std::string, int64_t> position_of;
-  for (int64_t position = 0; position < std::ssize(measured.candidates()); ++position) {
-    position_of[tactic_option(context.units.all()[position])] = position;
-  }
+  std::vector<Route> routes(kMicrosecondsPerLaunch.size(), common);
+  std::unordered_map<std::string, Site*> site_of;
+  for (Site& site : sites) site_of[site.option] = &site;
   std::unordered_map<std::string, double> stake;
-  for (Site& site : sites) {
-    const auto position = position_of.find(site.option);
-    if (position == position_of.end()) continue;
-    site.values.clear();
-    for (const Candidate* candidate : measured.ranked(position->second)) {
-      site.values.push_back(candidate->name);
-      if (candidate->name == site.chosen) stake[site.option] = candidate->microseconds;
+  for (const Context* context : classes) {
+    if (seconds <= 0) break;
+    const Selection estimates(allowed_candidates(*context));
+    const std::optional<Selection> measured =
+        time_class(*context, compiler, estimates, seconds / double(classes.size()));
+    if (!measured) continue;
+    for (size_t i = 0; i < routes.size(); ++i) {
+      auto biased = measured->candidates();
+      for (auto& list : biased) {
+        for (Candidate& candidate : list) candidate.microseconds += kMicrosecondsPerLaunch[i];
+      }
+      name_tactics(*context, estimates, Selection(std::move(biased)), routes[i]);
     }
+    for (int64_t position = 0; position < std::ssize(measured->candidates()); ++position) {
+      Site* site = site_of[tactic_option(*context, context->units.all()[position])];
+      if (site == nullptr) continue;
+      site->values.clear();
+      for (const Candidate* candidate : measured->ranked(position)) {
+        site->values.push_back(candidate->name);
+        if (candidate->name == site->chosen) stake[site->option] = candidate->microseconds;
+      }
+    }
+  }
+  Advice advice;
+  for (Route& route : routes) {
+    if (!stake.empty() && std::ranges::count(advice.routes, route) == 0) advice.routes.push_back(std::move(route));
   }
   std::ranges::stable_sort(sites, std::greater(), [&](const Site& site) { return stake[site.option]; });
   advice.sites = std::move(sites);

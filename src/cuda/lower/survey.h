@@ -11,8 +11,9 @@ class Survey {
  public:
   explicit Survey(int device) : device_(device) {}
 
-  /// `sites` are those of the build of context.choices. With no time to spend, it needs no GPU.
-  Advice advise(const Context& context, const KernelCompiler& compiler, std::vector<Site> sites, double seconds);
+  /// `sites` are those of the build of these size classes. With no time to spend, it needs no GPU.
+  Advice advise(const std::vector<const Context*>& classes, const KernelCompiler& compiler, std::vector<Site> sites,
+                double seconds);
 
  private:
   struct Trial {
@@ -21,6 +22,9 @@ class Survey {
     std::vector<std::string> kernels;  // Keys in microseconds_.
   };
 
+  /// The candidates, with measured times. Nothing if there was no time to measure any.
+  std::optional<Selection> time_class(const Context& context, const KernelCompiler& compiler,
+                                      const Selection& estimates, double seconds);
   void measure(const Context& context, const KernelCompiler& compiler, const Selection& estimates,
                std::span<Trial> trials);
 

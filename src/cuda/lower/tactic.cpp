@@ -6,6 +6,10 @@
 namespace pn::cuda {
 namespace {
 
+const Knob kClusters(
+    {.name = "cuda:clusters",
+     .help = "Let a cluster of blocks share out the channels of fused or recurrent layers (sm_90 only)."});
+
 std::vector<Tactic>& registered_tactics() {
   static std::vector<Tactic> tactics;
   return tactics;
@@ -24,6 +28,8 @@ void rank_libraries_behind(std::vector<Candidate>& candidates) {
 }  // namespace
 
 RegisterTactic::RegisterTactic(Tactic tactic) { registered_tactics().push_back(tactic); }
+
+bool has_clusters(const Context& context) { return context.device.capability == 90 && context.choices.on(kClusters); }
 
 double streaming_microseconds(const DeviceFacts& device, double bytes, double instructions) {
   constexpr double kBytesPerMicrosecond = 22e3;  // For each multiprocessor, between the L2 cache and memory.

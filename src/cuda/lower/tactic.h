@@ -31,6 +31,9 @@ struct RegisterTactic {
 /// The time of a kernel that only moves `bytes`, and issues `instructions` over all its threads.
 double streaming_microseconds(const DeviceFacts& device, double bytes, double instructions = 0);
 
+/// Whether the device has them, and the route allows them.
+bool has_clusters(const Context& context);
+
 /// Every tactic's candidates, for each unit.
 std::vector<std::vector<Candidate>> collect_candidates(const Context& context);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/symbols.h"
+
 namespace pn::cuda {
 namespace {
 
@@ -29,7 +31,7 @@ bool takes_epilogue(const Node& node) {
 
 bool may_be_lazy(const Node& node, Choices& choices) {
   if (node.as<op::Slice>()) return choices.on(kEliminateSplit);
-  if (is_view(node.op)) return true;
+  if (is_view(node.op) || node.as<op::Count>()) return true;
   if (node.as<op::Concat>() || node.as<op::Upsample>()) {
     return node.inputs.size() <= kMaxInlinedParts && choices.on(kEliminateConcat);
   }
@@ -72,7 +74,7 @@ std::vector<NodeId> find_anchors(const Graph& graph, const Uses& uses, const std
 
 /// Depth first from the outputs, the deepest input first. An anchor is left out: its epilogue stands for both.
 std::vector<NodeId> depth_first(const Graph& graph, const Uses& uses, const std::vector<int64_t>& depths,
-                                const std::vector<NodeId>& anchor_of) {
+                                const std::vector<NodeId>& anchor_of, const std::vector<std::vector<ValueId>>& needs) {
   std::vector<NodeId> order;
   std::vector<bool> entered(graph.nodes.size());
   std::vector<std::pair<NodeId, bool>> stack;
@@ -93,11 +95,10 @@ std::vector<NodeId> depth_first(const Graph& graph, const Uses& uses, const std:
     if (entered[id]) continue;
     entered[id] = true;
     stack.emplace_back(id, true);
-    std::vector<ValueId> inputs = graph.nodes[id].inputs;
+    std::vector<ValueId> inputs = needs[id];
     if (anchor_of[id] != kNone) {
-      const Node& anchor = graph.nodes[anchor_of[id]];
-      std::erase(inputs, anchor.outputs[0]);
-      inputs.insert(inputs.end(), anchor.inputs.begin(), anchor.inputs.end());
+      std::erase(inputs, graph.nodes[anchor_of[id]].outputs[0]);
+      inputs.insert(inputs.end(), needs[anchor_of[id]].begin(), needs[anchor_of[id]].end());
     }
     push(inputs);
   }
@@ -110,25 +111,31 @@ Units::Units(const Graph& graph, const Uses& uses, Choices& choices)
     : lazy_(graph.values.size()),
       ready_after_(graph.values.size(), -1),
       last_reader_(graph.values.size(), -1),
-      feeds_window_(graph.values.size()) {
+      feeds_window_(graph.values.size()),
+      follows_measure_(graph.values.size()) {
   const std::vector<int64_t> depths = value_depths(graph);
   const std::vector<NodeId> anchor_of = find_anchors(graph, uses, depths, choices);
   choose_lazy(graph, uses, choices, anchor_of);
-  const std::vector<NodeId> order = depth_first(graph, uses, depths, anchor_of);
+  const std::vector<std::vector<ValueId>> needs = prerequisites_of(graph);
+  const std::vector<NodeId> order = depth_first(graph, uses, depths, anchor_of, needs);
   for (const NodeId id : order) {
     const Node& node = graph.nodes[id];
     const ValueId result = node.outputs[0];
     if (lazy_[result] != nullptr) {
-      for (const ValueId input : node.inputs)
-        ready_after_[result] = std::max(ready_after_[result], ready_after_[input]);
+      for (const ValueId input : needs[id]) ready_after_[result] = std::max(ready_after_[result], ready_after_[input]);
       continue;
     }
-    if (graph[result].count() == 0) continue;
+    if (std::ranges::all_of(node.outputs, [&](ValueId output) { return graph[output].count() == 0; })) continue;
     for (const ValueId output : node.outputs) ready_after_[output] = std::ssize(units_);
     const bool fused = anchor_of[id] != kNone;
     units_.push_back({fused ? &graph.nodes[anchor_of[id]] : &node, fused ? &node : nullptr, result});
   }
   trace_readers(graph, order);
+  for (size_t id = 0; id < graph.nodes.size(); ++id) {
+    const bool follows = graph.nodes[id].as<op::Measure>() ||
+                         std::ranges::any_of(needs[id], [&](ValueId input) { return follows_measure(input); });
+    for (const ValueId output : graph.nodes[id].outputs) follows_measure_[output] = follows;
+  }
 }
 
 void Units::choose_lazy(const Graph& graph, const Uses& uses, Choices& choices, const std::vector<NodeId>& anchor_of) {
@@ -141,7 +148,8 @@ void Units::choose_lazy(const Graph& graph, const Uses& uses, Choices& choices, 
     const bool moves = is_view(node.op) || node.as<op::Upsample>();
     const bool selects = node.as<op::Gather>() || node.as<op::GatherElements>();
     for (const ValueId input : node.inputs) {
-      const double growth = double(result.count()) / double(std::max<int64_t>(graph[input].count(), 1));
+      const double growth =
+          double(result.count().typical()) / double(std::max<int64_t>(graph[input].count().typical(), 1));
       reads[input] += moves ? growth * reads[node.outputs[0]] : node.as<op::Map>() || selects ? growth : 1;
     }
   }
@@ -162,7 +170,7 @@ void Units::choose_lazy(const Graph& graph, const Uses& uses, Choices& choices, 
     }
     const bool cheap = cost.loads <= 1 && cost.work <= kMaxRepeatedWork;
     // A launch costs more than repeating a little work on a small tensor.
-    const bool small = reads[result] * double(graph[result].count()) <= 32768 && cost.loads <= 4;
+    const bool small = reads[result] * double(graph[result].count().typical()) <= 32768 && cost.loads <= 4;
     if (cost.size > kMaxInlinedSize) continue;
     if (!is_view(node.op) && (uses.is_output(result) || (reads[result] > 1.5 && !cheap && !small))) continue;
     lazy_[result] = &node;

@@ -28,6 +28,8 @@ class Units {
   [[nodiscard]] int64_t last_reader(ValueId value) const { return last_reader_[value]; }
   /// Whether a convolution or a pooling reads `value` with its axes as they are.
   [[nodiscard]] bool feeds_window(ValueId value) const { return feeds_window_[value]; }
+  /// Whether the run measures a size before it computes `value`, so that only the GPU may know where that lies.
+  [[nodiscard]] bool follows_measure(ValueId value) const { return follows_measure_[value]; }
 
  private:
   void choose_lazy(const Graph& graph, const Uses& uses, Choices& choices, const std::vector<NodeId>& anchor_of);
@@ -36,7 +38,7 @@ class Units {
   std::vector<Unit> units_;
   std::vector<const Node*> lazy_;
   std::vector<int64_t> ready_after_, last_reader_;
-  std::vector<bool> feeds_window_;
+  std::vector<bool> feeds_window_, follows_measure_;
 };
 
 /// A Concat of more inputs than this is copied part by part, since a kernel's arguments are limited.

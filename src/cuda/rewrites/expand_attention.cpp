@@ -11,11 +11,13 @@ constexpr int64_t kMostScores = 1 << 28;
 
 bool gains_by_expanding(const Graph& graph, const Node& node) {
   if (!node.as<op::Attention>() || graph[node.inputs[1]].type != DType::F32) return false;
-  const Shape& result = graph[node.outputs[0]].shape;
-  const Shape& keys = graph[node.inputs[1]].shape;
+  const Sizes& outputs = graph[node.outputs[0]].shape;
+  if ((outputs[0] * outputs[1] * outputs[2] * graph[node.inputs[1]].shape[2]).high() > kMostScores) return false;
+  const Shape result = outputs.typical();
+  const Shape keys = graph[node.inputs[1]].shape.typical();
   const int64_t scores = result[0] * result[1] * result[2] * keys[2];
   const bool fills_tiles = std::min({result[2], result[3], keys[2], keys[3]}) >= 8;
-  return fills_tiles && scores <= kMostScores && scores * (keys[3] + result[3]) >= kLeastMultiplyAdds;
+  return fills_tiles && scores * (keys[3] + result[3]) >= kLeastMultiplyAdds;
 }
 
 ValueId expanded_attention(Graph& graph, const Node& node) {

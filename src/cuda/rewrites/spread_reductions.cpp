@@ -13,25 +13,25 @@ const Knob kSpreadReductions({.name = "cuda:spread_reductions",
                               .per_site = true,
                               .help = "Reduce a few long rows in two steps, so that the whole GPU takes part."});
 
-/// The largest divisor that is at most the square root.
-int64_t middle_divisor(int64_t extent) {
-  auto divisor = static_cast<int64_t>(std::sqrt(static_cast<double>(extent)));
-  while (extent % divisor != 0) --divisor;
+/// The largest sure divisor that is at most the square root.
+int64_t middle_divisor(const Size& extent) {
+  auto divisor = static_cast<int64_t>(std::sqrt(static_cast<double>(extent.typical())));
+  while (!extent.is_multiple_of(divisor)) --divisor;
   return divisor;
 }
 
 /// Reduces the longest axis, or a factor of it, and then the rest. The parts are equal, so a mean of means is the mean.
 ValueId reduce_in_steps(Graph& graph, ValueId input, const op::Reduce& reduce, const std::string& name) {
-  const Shape shape = graph[input].shape;
-  const int64_t axis = std::ranges::max(reduce.axes, {}, [&](int64_t each) { return shape[each]; });
-  const int64_t factor = shape[axis] > 1024 ? middle_divisor(shape[axis]) : 1;
+  const Sizes shape = graph[input].shape;
+  const int64_t axis = std::ranges::max(reduce.axes, {}, [&](int64_t each) { return shape[each].typical(); });
+  const int64_t factor = shape[axis].typical() > 1024 ? middle_divisor(shape[axis]) : 1;
   if (factor < 16) {
     const ValueId partial = add_in_fp32(graph, op::Reduce{reduce.combine, {axis}}, {input}, name + "/parts");
     return add_in_fp32(graph, reduce, {partial}, name + "/whole");
   }
-  Shape split = shape;
+  Sizes split = shape;
   split[axis] /= factor;
-  Shape parts = shape;
+  Sizes parts = shape;
   parts[axis] = factor;
   split.insert(split.begin() + axis, factor);
   const ValueId folded = graph.add(op::Reshape{split}, {input});
@@ -64,8 +64,9 @@ bool has_few_long_rows(const Graph& graph, const Node& node) {
   if (!reduces && !node.as<op::Normalize>()) return false;
   const Value& input = graph[node.inputs[0]];
   int64_t length = 1;
-  for (const int64_t axis : row_axes(node, input.rank())) length *= input.shape[axis];
-  if (length < (reduces ? 3000 : 12000) || input.count() / length > 1024 || input.count() < 65536) return false;
+  for (const int64_t axis : row_axes(node, input.rank())) length *= input.shape[axis].typical();
+  if (length < (reduces ? 3000 : 12000) || input.count().typical() / length > 1024 || input.count().typical() < 65536)
+    return false;
   return register_name(input.logical_type()) == "f32";
 }
 

@@ -7,12 +7,12 @@ namespace pn::cuda {
 namespace {
 
 /// An operand of a Map over `image`, in the grouped axes. Nothing if it varies along only some axes of the pixels.
-std::optional<Shape> grouped_operand(Shape shape, const Shape& image, const PixelRows& rows) {
+std::optional<Sizes> grouped_operand(Sizes shape, const Sizes& image, const PixelRows& rows) {
   shape.insert(shape.begin(), image.size() - shape.size(), 1);
-  const int64_t pixels = element_count(shape) / (shape[0] * shape[1]);
+  const Size pixels = Sizes(shape.begin() + 2, shape.end()).count();
   if (pixels != 1 && pixels != rows.pixels) return std::nullopt;
   const int64_t group = shape[1] == 1 ? 1 : rows.group;
-  return Shape{shape[0], shape[1] / group, group, pixels};
+  return Sizes{shape[0], shape[1] / group, group, pixels};
 }
 
 /// Copies the node onto other operands, under its own name. The old one must lose its readers.
@@ -25,7 +25,7 @@ ValueId move_node(Graph& graph, const Node& node, std::vector<ValueId> operands)
 
 /// The Map that alone reads `value`, moved into the grouped axes; kNone if it cannot go there.
 ValueId move_map(Graph& graph, const Node& map, ValueId value, ValueId grouped, const PixelRows& rows) {
-  const Shape& image = graph[value].shape;
+  const Sizes& image = graph[value].shape;
   if (!map.as<op::Map>() || graph[map.outputs[0]].shape != image) return kNone;
   std::vector<ValueId> operands = map.inputs;
   for (ValueId& operand : operands) {
@@ -41,7 +41,7 @@ ValueId move_map(Graph& graph, const Node& map, ValueId value, ValueId grouped, 
 ValueId restored_image(const Graph& graph, const Uses& uses, const GroupNorm& norm) {
   const NodeId reader = uses.only_reader(norm.node->outputs[0]);
   if (reader == kNone || !graph.nodes[reader].as<op::Reshape>()) return kNone;
-  const Shape& shape = graph.nodes[reader].as<op::Reshape>()->shape;
+  const Sizes& shape = graph.nodes[reader].as<op::Reshape>()->shape;
   const bool is_image = shape.size() >= 3 && shape[0] == norm.rows.images && shape[1] == norm.rows.channels;
   return is_image ? graph.nodes[reader].outputs[0] : kNone;
 }

@@ -2,6 +2,7 @@
 #include "backend/accelerator.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "cuda/runtime/driver.h"
 #include "cuda/runtime/host_copier.h"
@@ -67,9 +68,9 @@ void change_pointers(Launch& launch, const Change& change) {
 }
 
 /// The launches that no other waits for.
-std::vector<int32_t> last_launches(const Program& program) {
-  std::vector<bool> awaited(program.launches.size());
-  for (const Launch& launch : program.launches) {
+std::vector<int32_t> last_launches(const Schedule& schedule) {
+  std::vector<bool> awaited(schedule.launches.size());
+  for (const Launch& launch : schedule.launches) {
     for (const int32_t earlier : launch.after) awaited[earlier] = true;
   }
   std::vector<int32_t> last;
@@ -85,34 +86,30 @@ int32_t append_items(std::vector<Item>& items, const std::vector<Item>& more) {
   return static_cast<int32_t>(items.size() - more.size());
 }
 
-std::shared_ptr<const Plan> chain_plans(const Plan& first, const Plan& second) {
-  constexpr int64_t kAlignment = 256;
-  Program joined = program_of(first);
-  const Program& next = program_of(second);
-  PN_CHECK(next.inputs.size() == 1 && next.inputs[0].bytes() == joined.outputs.at(0).bytes());
-  const auto reserve = [&](int64_t bytes) {
-    const int64_t start = round_up(joined.arena_bytes, kAlignment);
-    joined.arena_bytes = start + round_up(bytes, kAlignment);
-    return start;
+/// Lets `next` follow `schedule`, whose outputs, of these sizes, move into the arena. The kernels and constants of
+/// `next` come after so many others.
+void append_schedule(Schedule& schedule, std::span<const Size> output_bytes, const Schedule& next, int32_t kernels,
+                     int32_t constants) {
+  const auto reserve = [&](const Size& bytes) {
+    std::vector<int32_t> all(schedule.buffers.size());
+    std::iota(all.begin(), all.end(), 0);
+    schedule.buffers.push_back({bytes, all});
+    return static_cast<int32_t>(all.size());
   };
-
-  std::vector<int64_t> handed_over;
-  handed_over.reserve(joined.outputs.size());
-  for (const Port& output : joined.outputs) handed_over.push_back(reserve(output.bytes()));
+  const auto handed_over = static_cast<int32_t>(schedule.buffers.size());
+  for (const Size& bytes : output_bytes) reserve(bytes);
   const auto into_arena = [&](Pointer& pointer) {
-    pointer = {Pointer::Space::Arena, 0, handed_over[pointer.index] + pointer.offset};
+    pointer = {Pointer::Space::Arena, handed_over + pointer.index, pointer.offset};
   };
-  for (Launch& launch : joined.launches) {
+  for (Launch& launch : schedule.launches) {
     change_pointers(launch, [&](Pointer& pointer) {
       if (pointer.space == Pointer::Space::Output) into_arena(pointer);
     });
   }
 
-  const std::vector<int32_t> last = last_launches(joined);
-  const int64_t arena = reserve(next.arena_bytes);
-  const int32_t kernels = append_items(joined.kernels, next.kernels);
-  const int32_t constants = append_items(joined.constants, next.constants);
-  const int32_t launches = append_items(joined.steps, next.steps);
+  const std::vector<int32_t> last = last_launches(schedule);
+  const int32_t arena = reserve(next.buffers.at(0).bytes);
+  const int32_t launches = append_items(schedule.steps, next.steps);
   for (Launch launch : next.launches) {
     launch.kernel += kernels;
     for (int32_t& earlier : launch.after) earlier += launches;
@@ -121,13 +118,27 @@ std::shared_ptr<const Plan> chain_plans(const Plan& first, const Plan& second) {
       launch.starts_early = false;  // It was written for an input that is complete when it starts.
     }
     change_pointers(launch, [&](Pointer& pointer) {
-      if (pointer.space == Pointer::Space::Arena) pointer.offset += arena;
+      if (pointer.space == Pointer::Space::Arena) pointer.index = arena;
       if (pointer.space == Pointer::Space::Constant) pointer.index += constants;
       if (pointer.space == Pointer::Space::Input) into_arena(pointer);
     });
-    joined.launches.push_back(std::move(launch));
+    schedule.launches.push_back(std::move(launch));
   }
+}
+
+std::shared_ptr<const Plan> chain_plans(const Plan& first, const Plan& second) {
+  Program joined = program_of(first);
+  const Program& next = program_of(second);
+  PN_CHECK(next.symbols.empty() && next.inputs.size() == 1 && !joined.outputs.empty());
+  const int32_t kernels = append_items(joined.kernels, next.kernels);
+  const int32_t constants = append_items(joined.constants, next.constants);
+  Sizes output_bytes(joined.port_bytes.begin() + std::ssize(joined.inputs), joined.port_bytes.end());
+  output_bytes[0] = greatest(output_bytes[0], next.port_bytes[0]);
+  for (Schedule& schedule : joined.schedules)
+    append_schedule(schedule, output_bytes, next.schedules[0], kernels, constants);
   joined.outputs = next.outputs;
+  joined.port_bytes.resize(joined.inputs.size());
+  joined.port_bytes.insert(joined.port_bytes.end(), next.port_bytes.begin() + 1, next.port_bytes.end());
   joined.graph_replay = joined.graph_replay && next.graph_replay;
   return make_plan(std::move(joined));
 }

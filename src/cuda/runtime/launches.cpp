@@ -5,112 +5,50 @@
 #include <utility>
 
 namespace pn::cuda {
-namespace {
 
-bool takes_fault_flag(const Program& program) {
-  for (const Launch& launch : program.launches) {
-    for (const Argument& argument : launch.arguments) {
-      const auto* pointer = std::get_if<Pointer>(&argument);
-      if (pointer != nullptr && pointer->space == Pointer::Space::Fault) return true;
-    }
-  }
-  return false;
-}
-
-void* address_of(const Pointer& pointer, const Residents& residents, const Buffers& buffers) {
+std::byte* Addresses::start_of(const Pointer& pointer) const {
   switch (pointer.space) {
     case Pointer::Space::Arena:
-      return buffers.arena.get() + pointer.offset;
+      return arena + offsets[pointer.index];
     case Pointer::Space::Constant:
-      return residents.constants[pointer.index].get() + pointer.offset;
+      return residents->constants[pointer.index].get();
     case Pointer::Space::Input:
-      return buffers.ports[pointer.index] + pointer.offset;
+      return ports[pointer.index];
     case Pointer::Space::Output:
-      return buffers.ports[buffers.input_count + pointer.index] + pointer.offset;
+      return ports[input_count + pointer.index];
+    case Pointer::Space::Words:
+      return table + sizes->words_offset();
     default:
-      return buffers.fault.get();
+      return report;
   }
 }
 
-template <class T>
-std::array<T, 5> axes_as(const Shape& values, T absent = 0) {
-  std::array<T, 5> axes;
-  axes.fill(absent);
-  std::copy_n(values.begin(), std::min(values.size(), axes.size()), axes.begin());
-  return axes;
-}
-
-void encode_tensor_map(const TensorMap& recipe, void* base, CUtensorMap& map) {
-  const auto type = recipe.element_bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
-                    : recipe.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
-                                                : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
-  const auto swizzle = recipe.swizzle_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
-                       : recipe.swizzle_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
-                       : recipe.swizzle_bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
-                                                    : CU_TENSOR_MAP_SWIZZLE_NONE;
-  const auto rank = static_cast<cuuint32_t>(recipe.extents.size());
-  const auto extents = axes_as<cuuint64_t>(recipe.extents);
-  const auto strides = axes_as<cuuint64_t>(recipe.byte_strides);
-  const auto box = axes_as<cuuint32_t>(recipe.box);
-  const auto steps = axes_as<cuuint32_t>(recipe.element_strides, 1);
-  if (recipe.lower_corner.empty()) {
-    check(driver().cuTensorMapEncodeTiled(&map, type, rank, base, extents.data(), strides.data(), box.data(),
-                                          steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-                                          CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-          "describe a tensor");
-    return;
-  }
-  check(driver().cuTensorMapEncodeIm2col(
-            &map, type, rank, base, extents.data(), strides.data(), axes_as<int>(recipe.lower_corner).data(),
-            axes_as<int>(recipe.upper_corner).data(), box[0], box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-            swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-        "describe a convolution's input");
-}
-
-}  // namespace
-
-Buffers::Buffers(const Program& program, CUstream stream) : input_count(program.inputs.size()) {
-  const auto room_for = [](int64_t bytes) { return round_up(std::max<int64_t>(bytes, 1), 256); };
-  total_bytes = room_for(program.arena_bytes) + room_for(0);
-  for (const Port& port : program.inputs) total_bytes += room_for(port.bytes());
-  for (const Port& port : program.outputs) total_bytes += room_for(port.bytes());
-  arena = allocate_on_device(total_bytes);
-  std::byte* next = arena.get() + room_for(program.arena_bytes);
-  check(driver().cuMemsetD32Async(device_address(next), 0, (arena.get() + total_bytes - next) / 4, stream),
-        "clear its buffers");
-  for (const Port& port : program.inputs) own_ports.push_back(std::exchange(next, next + room_for(port.bytes())));
-  for (const Port& port : program.outputs) own_ports.push_back(std::exchange(next, next + room_for(port.bytes())));
-  ports = own_ports;
-  if (takes_fault_flag(program)) {
-    void* flag = nullptr;
-    check(driver().cuMemHostAlloc(&flag, sizeof(uint32_t), CU_MEMHOSTALLOC_DEVICEMAP), "share memory with the host");
-    fault = own(static_cast<uint32_t*>(flag), driver().cuMemFreeHost);
-    *fault = 0;
-  }
-}
-
-BoundLaunch::BoundLaunch(const Launch& launch, const Kernel& kernel, const Residents& residents, const Buffers& buffers)
+BoundLaunch::BoundLaunch(const Launch& launch, const Kernel& kernel, const Addresses& addresses)
     : launch_(launch),
-      function_(residents.functions[launch.kernel].get()),
+      function_(addresses.residents->functions[launch.kernel].get()),
       values_(launch.arguments.size()),
       addresses_(values_.size()) {
   for (CUtensorMap& value : values_) arguments_.push_back(&value);
-  follow(residents, buffers);
+  follow(addresses);
   if (kernel.call) {
     CallOperands operands{};
     for (size_t i = 0; i < operands.size(); ++i) operands[i] = addresses_.at(i);
-    call_ = bind_call(*kernel.call, operands, residents.context);
+    call_ = bind_call(*kernel.call, operands, addresses.residents->context);
   }
 }
 
-bool BoundLaunch::follow(const Residents& residents, const Buffers& buffers) {
+bool BoundLaunch::follow(const Addresses& addresses) {
   bool changed = false;
   for (size_t i = 0; i < values_.size(); ++i) {
-    void* address = address_of(pointer_in(launch_.arguments[i]), residents, buffers);
+    const Pointer& pointer = pointer_in(launch_.arguments[i]);
+    const auto* map = std::get_if<TensorMap>(&launch_.arguments[i]);
+    const bool is_in_table = map != nullptr && !map->is_fixed();
+    void* address = is_in_table ? addresses.table + addresses.sizes->offset_of(*map)
+                                : addresses.start_of(pointer) + pointer.offset.number();
     if (address == addresses_[i]) continue;
     PN_CHECK(!call_);
-    if (const auto* recipe = std::get_if<TensorMap>(&launch_.arguments[i])) {
-      encode_tensor_map(*recipe, address, values_[i]);
+    if (map != nullptr && !is_in_table) {
+      encode_fixed_map(*map, address, values_[i]);
     } else {
       values_[i].opaque[0] = device_address(address);
     }

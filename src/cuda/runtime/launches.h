@@ -3,30 +3,33 @@
 
 #include "cuda/runtime/libraries.h"
 #include "cuda/runtime/residents.h"
+#include "cuda/runtime/schedule_sizes.h"
 
 namespace pn::cuda {
 
-/// The memory that one inference works in.
-struct Buffers {
-  /// Inputs and outputs start as zeros.
-  Buffers(const Program& program, CUstream stream);
-
-  int64_t total_bytes = 0;
-  Owned<std::byte*> arena;
-  std::vector<std::byte*> own_ports;  // The inputs and then the outputs, in the arena's allocation.
-  std::vector<std::byte*> ports;      // Where launches find them: the same, or memory that a caller has lent.
+/// Where all that a schedule's launches point to lies.
+struct Addresses {
+  const Residents* residents = nullptr;
+  const ScheduleSizes* sizes = nullptr;
+  std::byte* arena = nullptr;
+  Shape offsets;                  // Of its buffers.
+  std::vector<std::byte*> ports;  // The inputs and then the outputs: the session's own, or what a caller has lent.
   size_t input_count = 0;
-  Owned<uint32_t*> fault;  // Host memory. Null if no launch takes it.
+  std::byte* report = nullptr;
+  std::byte* table = nullptr;
+
+  /// Without the pointer's offset.
+  [[nodiscard]] std::byte* start_of(const Pointer& pointer) const;
 };
 
 class BoundLaunch {
  public:
-  /// The arguments must outlive it.
-  BoundLaunch(const Launch& launch, const Kernel& kernel, const Residents& residents, const Buffers& buffers);
+  /// The launch and the kernel must outlive it.
+  BoundLaunch(const Launch& launch, const Kernel& kernel, const Addresses& addresses);
   BoundLaunch(BoundLaunch&&) = default;
 
-  /// Takes up the present Buffers::ports, which must not have changed for a library call. True if any differs.
-  bool follow(const Residents& residents, const Buffers& buffers);
+  /// Takes up the present ports, which must not have changed for a library call. True if any differs.
+  bool follow(const Addresses& addresses);
   void start(CUstream stream) const;
   /// Gives its present arguments to the node that add_to() made. Replays that have begun keep the old ones.
   [[nodiscard]] CUresult update(CUgraphExec graph, CUgraphNode node) const;

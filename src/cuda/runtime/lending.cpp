@@ -17,25 +17,25 @@ bool overlap(const Binding& one, const Binding& other) {
 
 Lending::Lending(const Program& program, int device)
     : device_(device), is_fixed_(program.inputs.size() + program.outputs.size()) {
-  for (int32_t index = 0; index < std::ssize(program.launches); ++index) {
-    const Launch& launch = program.launches[index];
-    for (const Argument& argument : launch.arguments) {
-      const Pointer& pointer = pointer_in(argument);
-      const bool is_output = pointer.space == Pointer::Space::Output;
-      if (!is_output && pointer.space != Pointer::Space::Input) continue;
-      if (program.kernels[launch.kernel].call) is_fixed_[pointer.index + is_output * program.inputs.size()] = true;
-      if (launches_.empty() || launches_.back() != index) launches_.push_back(index);
+  for (const Schedule& schedule : program.schedules) {
+    for (const Launch& launch : schedule.launches) {
+      for (const Argument& argument : launch.arguments) {
+        const Pointer& pointer = pointer_in(argument);
+        if (!pointer.is_port() || !program.kernels[launch.kernel].call) continue;
+        is_fixed_[pointer.index + (pointer.space == Pointer::Space::Output ? program.inputs.size() : 0)] = true;
+      }
     }
   }
 }
 
 const std::vector<std::byte*>& Lending::choose(std::span<const Binding> inputs, std::span<const Binding> outputs,
-                                               const Buffers& buffers) {
-  chosen_ = buffers.own_ports;
+                                               const std::vector<std::byte*>& own,
+                                               const std::vector<std::byte*>& last) {
+  chosen_ = own;
   const auto lend = [&](size_t port, const Binding& binding) {
     if (binding.where != Memory::Device || binding.bytes == 0 || is_fixed_[port]) return;
     if (device_address(binding.data) % kPortAlignment != 0) return;
-    if (binding.data != buffers.ports[port] && !locate(binding.data).is_on(device_)) return;
+    if (binding.data != last[port] && !locate(binding.data).is_on(device_)) return;
     chosen_[port] = static_cast<std::byte*>(binding.data);
   };
   for (size_t i = 0; i < inputs.size(); ++i) lend(i, inputs[i]);

@@ -9,16 +9,13 @@ class Lending {
  public:
   Lending(const Program& program, int device);
 
-  /// The next Buffers::ports. Valid until the next call.
+  /// The next Addresses::ports, given the session's `own` and those of the last run. Valid until the next call.
   const std::vector<std::byte*>& choose(std::span<const Binding> inputs, std::span<const Binding> outputs,
-                                        const Buffers& buffers);
-  /// Those that touch an input or an output.
-  [[nodiscard]] const std::vector<int32_t>& launches() const { return launches_; }
+                                        const std::vector<std::byte*>& own, const std::vector<std::byte*>& last);
 
  private:
   int device_;
   std::vector<bool> is_fixed_;  // By port. A library's call is captured with its addresses.
-  std::vector<int32_t> launches_;
   std::vector<std::byte*> chosen_;
 };
 

@@ -4,13 +4,15 @@
 #include <mutex>
 
 #include "base/hash.h"
+#include "base/parallel.h"
 #include "cuda/runtime/residents.h"
 #include "cuda/runtime/session.h"
+#include "graph/symbols.h"
 
 namespace pn::cuda {
 namespace {
 
-constexpr uint32_t kPlanVersion = 1;
+constexpr uint32_t kPlanVersion = 2;
 
 /// Successive plans share most of their constants, so each is hashed once.
 std::string digest_of(const Tensor& constant) {
@@ -31,19 +33,22 @@ std::string digest_of(const Tensor& constant) {
   return entry.digest;
 }
 
-bool points_inside(const Pointer& pointer, const Program& program) {
+bool points_inside(const Pointer& pointer, const Program& program, const Schedule& schedule) {
   const auto index = static_cast<size_t>(pointer.index);
+  const int64_t offset = pointer.offset.low();
   switch (pointer.space) {
     case Pointer::Space::Arena:
-      return pointer.offset <= program.arena_bytes;
+      return index < schedule.buffers.size() && offset <= schedule.buffers[index].bytes.high();
     case Pointer::Space::Constant:
-      return index < program.constants.size() && pointer.offset <= program.constants[index].byte_size();
+      return index < program.constants.size() && offset <= program.constants[index].byte_size();
     case Pointer::Space::Input:
-      return index < program.inputs.size() && pointer.offset <= program.inputs[index].bytes();
+      return index < program.inputs.size() && offset <= program.inputs[index].bytes().high();
     case Pointer::Space::Output:
-      return index < program.outputs.size() && pointer.offset <= program.outputs[index].bytes();
+      return index < program.outputs.size() && offset <= program.outputs[index].bytes().high();
+    case Pointer::Space::Words:
+      return offset < std::ssize(schedule.words) * 4;
     default:
-      return pointer.space == Pointer::Space::Fault;
+      return pointer.space == Pointer::Space::Report;
   }
 }
 
@@ -54,22 +59,57 @@ bool is_well_formed(const LibraryCall& call, const Launch& launch) {
          window.pad_before.size() == 2 && call.choice >= 0 && launch.arguments.size() == 6;
 }
 
-bool is_consistent(const Program& program) {
-  if (program.steps.size() != program.launches.size() || program.arena_bytes < 0) return false;
-  for (int32_t i = 0; i < std::ssize(program.launches); ++i) {
-    const Launch& launch = program.launches[i];
-    if (static_cast<size_t>(launch.kernel) >= program.kernels.size()) return false;
+bool is_consistent(const Program& program, const Schedule& schedule) {
+  const auto are_before = [](const std::vector<int32_t>& others, int32_t own) {
+    return std::ranges::all_of(others, [&](int32_t other) { return other >= 0 && other < own; });
+  };
+  for (int32_t i = 0; i < std::ssize(schedule.buffers); ++i) {
+    if (schedule.buffers[i].bytes.high() < 0 || !are_before(schedule.buffers[i].below, i)) return false;
+  }
+  for (int32_t i = 0; i < std::ssize(schedule.launches); ++i) {
+    const Launch& launch = schedule.launches[i];
+    if (static_cast<size_t>(launch.kernel) >= program.kernels.size() || !are_before(launch.after, i)) return false;
     if (const auto& call = program.kernels[launch.kernel].call; call && !is_well_formed(*call, launch)) return false;
-    for (const int32_t earlier : launch.after) {
-      if (earlier < 0 || earlier >= i) return false;
-    }
     for (const Argument& argument : launch.arguments) {
       const auto* map = std::get_if<TensorMap>(&argument);
-      if (map != nullptr && map->byte_strides.size() + 1 != map->extents.size()) return false;
-      if (!points_inside(pointer_in(argument), program)) return false;
+      if (map != nullptr && (map->byte_strides.size() + 1 != map->extents.size() || map->extents.size() > 5))
+        return false;
+      if (!points_inside(pointer_in(argument), program, schedule)) return false;
     }
   }
-  return true;
+  return schedule.steps.size() == schedule.launches.size();
+}
+
+bool is_consistent(const Program& program) {
+  constexpr int32_t kMostSymbols = 1 << 16;
+  const auto is_symbol = [&](int32_t index) { return std::ranges::count(program.symbols, index, &Symbol::index) == 1; };
+  return !program.schedules.empty() && program.schedules.back().most_work == INT64_MAX &&
+         program.port_bytes.size() == program.inputs.size() + program.outputs.size() &&
+         std::ranges::all_of(program.symbols,
+                             [](const Symbol& one) { return one.index >= 0 && one.index < kMostSymbols; }) &&
+         std::ranges::is_sorted(program.measured) && std::ranges::all_of(program.measured, is_symbol) &&
+         std::ranges::all_of(program.schedules, [&](const Schedule& one) { return is_consistent(program, one); });
+}
+
+/// Version 1 had fixed sizes, and so one schedule.
+Program read_first_version(Reader& reader) {
+  Program program{.schedules = {{.buffers = {{}}}}};
+  Schedule& only = program.schedules[0];
+  reader(program.architecture, program.inputs, program.outputs, program.kernels, program.constants,
+         only.buffers[0].bytes, only.launches, only.steps, program.graph_replay, program.most_shared_memory);
+  for (const auto* ports : {&program.inputs, &program.outputs}) {
+    for (const SizedPort& port : *ports) program.port_bytes.emplace_back(port.bytes().number());
+  }
+  return program;
+}
+
+void pack_constants(Program& program) {
+  std::vector<Tensor> packed(program.recipes.size());
+  parallel_for(std::ssize(packed), [&](int64_t i) { packed[i] = program.recipes[i].second.pack(); });
+  for (size_t i = 0; i < packed.size(); ++i) {
+    Reader::require(static_cast<size_t>(program.recipes[i].first) < program.constants.size());
+    program.constants[program.recipes[i].first] = packed[i];
+  }
 }
 
 class CudaPlan final : public Plan {
@@ -81,8 +121,17 @@ class CudaPlan final : public Plan {
         }) {}
 
   [[nodiscard]] const Program& program() const { return *program_; }
-  [[nodiscard]] const std::vector<StepInfo>& steps() const override { return program_->steps; }
-  [[nodiscard]] int64_t activation_bytes() const override { return program_->arena_bytes; }
+  [[nodiscard]] const std::vector<StepInfo>& steps() const override { return program_->typical_schedule().steps; }
+  [[nodiscard]] int size_class(SymbolValues values) const override {
+    return static_cast<int>(program_->schedule_at(values));
+  }
+
+  [[nodiscard]] int64_t activation_bytes() const override {
+    const std::vector<ArenaBuffer>& buffers = program_->typical_schedule().buffers;
+    Shape bytes;
+    for (const ArenaBuffer& buffer : buffers) bytes.push_back(buffer.bytes.typical());
+    return arena_offsets(buffers, bytes).back();
+  }
 
   [[nodiscard]] int64_t weight_bytes() const override {
     int64_t bytes = 0;
@@ -92,13 +141,19 @@ class CudaPlan final : public Plan {
 
   [[nodiscard]] std::string fingerprint() const override {
     Writer writer;
-    writer(program_->arena_bytes, program_->launches, program_->graph_replay, program_->most_shared_memory);
+    writer(program_->graph_replay, program_->most_shared_memory);
+    for (const Schedule& one : program_->schedules) writer(one.most_work, one.buffers, one.launches, one.words);
     for (const Kernel& kernel : program_->kernels) writer(kernel.key);
     for (const Tensor& constant : program_->constants) writer(digest_of(constant));
     return sha256(writer.bytes());
   }
 
-  void write(Writer& writer) const override { writer(kPlanVersion, *program_); }
+  void write(Writer& writer) const override {
+    Program stored = *program_;
+    for (const auto& [index, recipe] : stored.recipes) stored.constants[index] = {};
+    writer(kPlanVersion, stored);
+  }
+
   [[nodiscard]] std::shared_ptr<Executable> load(int device) const override { return load_program(program_, device); }
 
  private:
@@ -109,16 +164,19 @@ class CudaPlan final : public Plan {
 
 std::shared_ptr<const Plan> make_plan(Program program) {
   PN_CHECK(is_consistent(program));
+  if (program.schedules.size() == 1) program.recipes.clear();  // Packed weights load faster.
   for (const Kernel& kernel : program.kernels) PN_CHECK(kernel.cubin != nullptr);
   return std::make_shared<const CudaPlan>(std::move(program));
 }
 
 std::shared_ptr<const Plan> read_plan(Reader& reader) {
-  if (const auto version = reader.read<uint32_t>(); version != kPlanVersion) {
-    fail("The engine's CUDA plan has version {}, and this Pacenote reads version {}. Upgrade, or build it again.",
+  const auto version = reader.read<uint32_t>();
+  if (version == 0 || version > kPlanVersion) {
+    fail("The engine's CUDA plan has version {}, and this Pacenote reads up to version {}. Upgrade, or build it again.",
          version, kPlanVersion);
   }
-  auto program = reader.read<Program>();
+  Program program = version == 1 ? read_first_version(reader) : reader.read<Program>();
+  pack_constants(program);
   Reader::require(is_consistent(program));
   return std::make_shared<const CudaPlan>(std::move(program));
 }

@@ -15,7 +15,7 @@ std::shared_ptr<const Plan> read_plan(Reader& reader);
 const Program& program_of(const Plan& plan);
 
 /// Each launch's microseconds when it is repeated in a short dependent chain of itself, on arbitrary data.
-/// Launch::after and Program::steps are ignored. A launch that the device refuses takes infinitely long.
-std::vector<double> time_alone(const Program& program, int device);
+/// It runs at the typical sizes, and ignores Launch::after. A launch that the device refuses takes infinitely long.
+std::vector<double> time_alone(Program trials, int device);
 
 }  // namespace pn::cuda

@@ -102,11 +102,13 @@ Residents make_resident(const Program& program, int device) {
     if (!function && !kernel.call) function = load_function(kernel, cache.facts, program.most_shared_memory);
     residents.functions.push_back(function);
   }
-  for (const Launch& launch : program.launches) {
-    if (launch.cluster[0] * launch.cluster[1] * launch.cluster[2] <= kLargestPortableCluster) continue;
-    check(driver().cuFuncSetAttribute(residents.functions[launch.kernel].get(),
-                                      CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
-          "configure a kernel");
+  for (const Schedule& schedule : program.schedules) {
+    for (const Launch& launch : schedule.launches) {
+      if (launch.cluster[0] * launch.cluster[1] * launch.cluster[2] <= kLargestPortableCluster) continue;
+      check(driver().cuFuncSetAttribute(residents.functions[launch.kernel].get(),
+                                        CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
+            "configure a kernel");
+    }
   }
   residents.constants = upload_constants(program.constants, cache);
   return residents;

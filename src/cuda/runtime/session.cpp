@@ -6,21 +6,15 @@
 #include <utility>
 
 #include "base/log.h"
+#include "cuda/runtime/bound_schedule.h"
 #include "cuda/runtime/host_copier.h"
-#include "cuda/runtime/launches.h"
 #include "cuda/runtime/lending.h"
 #include "cuda/runtime/plan.h"
+#include "cuda/runtime/workspace.h"
+#include "graph/symbols.h"
 
 namespace pn::cuda {
 namespace {
-
-/// Profiling by prefixes takes quadratic time and memory.
-constexpr size_t kMostPrefixes = 400;
-
-struct LoadedProgram {
-  std::shared_ptr<const Program> program;
-  Residents residents;
-};
 
 using Kept = std::shared_ptr<const void>;
 
@@ -39,23 +33,37 @@ class CudaSession final : public Session {
       : loaded_(std::move(loaded)),
         program_(*loaded_->program),
         context_(loaded_->residents.context),
-        buffers_(program_, stream_.get()),
+        replays_(options.graph_replay && program_.graph_replay),
+        report_(allocate_report(program_)),
         lending_(program_, loaded_->residents.device),
         stopwatch_(stream_.get()),
         sleeper_(options.spin_wait ? nullptr : create_event(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)) {
-    launches_.reserve(program_.launches.size());
-    for (const Launch& launch : program_.launches) {
-      launches_.emplace_back(launch, program_.kernels[launch.kernel], loaded_->residents, buffers_);
-    }
-    if (options.graph_replay && program_.graph_replay && !launches_.empty()) build_graph();
-    check(cuda_.cuStreamSynchronize(stream_.get()), "prepare a session");
+    CudaSession::set_sizes(typical_values(program_.symbols));
   }
 
-  void* input_buffer(size_t index) override { return buffers_.own_ports.at(index); }
-  void* output_buffer(size_t index) override { return buffers_.own_ports.at(buffers_.input_count + index); }
+  void set_sizes(SymbolValues values) override {
+    if (workspace_ && std::ranges::equal(values, symbols_)) return;
+    const size_t schedule = program_.schedule_at(values);
+    loaded_->sizes[schedule].evaluate(values, next_values_);
+    if (!workspace_ || !workspace_->capacities.hold(*loaded_, schedule, values, next_values_)) {
+      Capacities room = workspace_ ? workspace_->capacities : Capacities::at_first(program_);
+      if (!room.hold(*loaded_, schedule, values, next_values_)) room.grow(*loaded_, schedule, values, next_values_);
+      move_into(std::move(room));
+    }
+    present_ = schedule;
+    symbols_.assign(values.begin(), values.end());
+    if (!program_.measured.empty()) symbols_.resize(std::max<size_t>(values.size(), program_.measured.back() + 1));
+    values_.swap(next_values_);
+    bound().set_sizes(values_);
+  }
+
+  [[nodiscard]] SymbolValues sizes() const override { return symbols_; }
+
+  void* input_buffer(size_t index) override { return workspace_->ports.at(index); }
+  void* output_buffer(size_t index) override { return workspace_->ports.at(program_.inputs.size() + index); }
 
   void write_input(size_t index, const void* data, size_t bytes, Memory where, Stream stream) override {
-    PN_CHECK(bytes <= program_.inputs.at(index).bytes());
+    PN_CHECK(bytes <= workspace_->capacities.ports.at(index));
     if (bytes == 0 || data == input_buffer(index)) return;
     const DeviceScope scope(context_);
     auto* to = static_cast<std::byte*>(input_buffer(index));
@@ -65,18 +73,16 @@ class CudaSession final : public Session {
 
   void enqueue(Stream stream) override {
     const DeviceScope scope(context_);
-    move_ports(buffers_.own_ports);
-    launch_all(stream);
+    launch_all(workspace_->ports, stream);
   }
 
   void enqueue_bound(std::span<const Binding> inputs, std::span<const Binding> outputs, Stream stream) override {
     const DeviceScope scope(context_);
-    const std::vector<std::byte*>& ports = lending_.choose(inputs, outputs, buffers_);
-    move_ports(ports);
+    const std::vector<std::byte*>& ports = lending_.choose(inputs, outputs, workspace_->ports, bound().ports());
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (ports[i] != inputs[i].data) write_input(i, inputs[i].data, inputs[i].bytes, inputs[i].where, stream);
     }
-    launch_all(stream);
+    launch_all(ports, stream);
     for (size_t i = 0; i < outputs.size(); ++i) {
       void* data = outputs[i].data;
       if (data != nullptr && ports[inputs.size() + i] != data) read_output(i, data, outputs[i].where, stream);
@@ -84,7 +90,7 @@ class CudaSession final : public Session {
   }
 
   void read_output(size_t index, void* data, Memory where, Stream stream) override {
-    read_output_start(index, data, program_.outputs.at(index).bytes(), where, stream);
+    read_output_start(index, data, loaded_->output_bytes[index].at(symbols_), where, stream);
   }
 
   void read_output_start(size_t index, void* data, size_t bytes, Memory where, Stream stream) override {
@@ -104,9 +110,7 @@ class CudaSession final : public Session {
     } else {
       check(cuda_.cuStreamSynchronize(chosen(stream)), "run the engine");
     }
-    if (buffers_.fault && std::exchange(*buffers_.fault, 0) != 0) {
-      fail("An index is out of range for the tensor that it selects from. Check the inputs.");
-    }
+    if (report_) read_report();
   }
 
   RunTime timed_run() override {
@@ -127,10 +131,13 @@ class CudaSession final : public Session {
     return time;
   }
 
+  [[nodiscard]] std::vector<StepInfo> steps() const override { return program_.schedules[present_].steps; }
+
   std::vector<double> profiled_run() override {
     const DeviceScope scope(context_);
-    move_ports(buffers_.own_ports);
-    std::vector<double> times = replay_ && launches_.size() <= kMostPrefixes ? time_prefixes() : time_each_launch();
+    bound().move_ports(workspace_->ports);
+    bound().send_table(stream_.get());
+    std::vector<double> times = bound().profile(stopwatch_, stream_.get());
     synchronize(nullptr);
     return times;
   }
@@ -139,96 +146,80 @@ class CudaSession final : public Session {
   [[nodiscard]] CUstream chosen(Stream stream) const {
     return stream != nullptr ? static_cast<CUstream>(stream) : stream_.get();
   }
+  BoundSchedule& bound() { return schedules_[present_]; }
 
-  void move_ports(const std::vector<std::byte*>& ports) try {
-    if (ports == buffers_.ports) return;
-    buffers_.ports = ports;
-    for (const int32_t index : lending_.launches()) {
-      if (!launches_[index].follow(loaded_->residents, buffers_) || !replay_) continue;
-      const CUresult result = launches_[index].update(replay_->executable.get(), replay_->nodes[index]);
-      if (result != CUDA_SUCCESS) give_up_graph(fmt::format("The GPU could not update it: {}.", describe(result)));
+  /// Changes nothing if it throws.
+  void move_into(Capacities room) {
+    const DeviceScope scope(context_);
+    auto workspace = std::make_unique<Workspace>(program_, std::move(room), stream_.get());
+    std::vector<BoundSchedule> schedules;
+    schedules.reserve(program_.schedules.size());
+    for (const Schedule& schedule : program_.schedules) {
+      schedules.emplace_back(program_, schedule, workspace->addresses(*loaded_, schedules.size(), report_.get()),
+                             replays_ ? stream_.get() : nullptr);
     }
-  } catch (const Error&) {
-    // Some launches have moved and some have not, so the next run must visit them all.
-    std::ranges::fill(buffers_.ports, nullptr);
-    replay_.reset();
-    throw;
+    check(cuda_.cuStreamSynchronize(stream_.get()), "prepare a session");
+    workspace_ = std::move(workspace);
+    schedules_ = std::move(schedules);
   }
 
-  void launch_all(Stream stream) {
-    // A caller that is capturing a graph of its own needs our kernels in it.
-    if (stream != nullptr && is_capturing(chosen(stream))) {
-      for (const auto& needed : std::initializer_list<Kept>{loaded_, buffers_.arena, buffers_.fault}) keep(needed);
-    } else if (replay_) {
-      const CUresult result = cuda_.cuGraphLaunch(replay_->executable.get(), chosen(stream));
-      if (result == CUDA_SUCCESS) return;
-      give_up_graph(fmt::format("The GPU could not start the graph: {}.", describe(result)));
-    }
-    for (const BoundLaunch& launch : launches_) launch.start(chosen(stream));
+  void launch_all(const std::vector<std::byte*>& ports, Stream stream) {
+    if (stream != nullptr && is_capturing(chosen(stream))) return launch_into_capture(ports, chosen(stream));
+    bound().move_ports(ports);
+    bound().send_table(chosen(stream));
+    bound().launch(chosen(stream));
   }
 
-  void build_graph() {
-    std::vector<GraphNode> nodes;
-    nodes.reserve(launches_.size());
-    for (size_t i = 0; i < launches_.size(); ++i) nodes.push_back({&launches_[i], program_.launches[i].after});
-    drop_implied_dependencies(nodes);
-    try {
-      replay_ = instantiate_graph(nodes, stream_.get());
-    } catch (const Error& refusal) {
-      give_up_graph(refusal.what());
+  /// A caller that is capturing a graph of its own needs our kernels in it. That graph may replay at any time, beside
+  /// others and whatever sizes the session has by then, so it gets activations and a table to itself.
+  void launch_into_capture(const std::vector<std::byte*>& ports, CUstream stream) {
+    Capacities room = Capacities::none(program_);
+    for (size_t i = 0; int64_t & bytes : room.buffers[present_])
+      bytes = loaded_->sizes[present_].buffer_bytes(i++, values_);
+    const Workspace apart(program_, std::move(room), stream_.get());
+    Addresses addresses = apart.addresses(*loaded_, present_, report_.get());
+    addresses.ports = ports;
+    BoundSchedule captured(program_, program_.schedules[present_], std::move(addresses), nullptr);
+    captured.set_sizes(values_);
+    captured.send_table(stream_.get());
+    check(cuda_.cuStreamSynchronize(stream_.get()), "prepare a capture");
+    for (const auto& needed :
+         std::initializer_list<Kept>{loaded_, workspace_->memory, apart.memory, captured.table(), report_}) {
+      keep(needed);
     }
+    captured.launch(stream);
   }
 
-  void give_up_graph(std::string_view reason) {
-    log::warning("CUDA graph replay is off, so kernels are launched one by one, which is slower. {}", reason);
-    replay_.reset();
-  }
-
-  /// An event between two kernels costs more than a small kernel and stops them overlapping. So a step's time is what
-  /// it adds to a graph of the steps before it.
-  std::vector<double> time_prefixes() {
-    std::vector<const BoundLaunch*> prefix;
-    std::vector<double> times;
-    double before = 0;
-    for (const BoundLaunch& launch : launches_) {
-      prefix.push_back(&launch);
-      if (prefixes_.size() < prefix.size()) prefixes_.push_back(instantiate_graph(chain_of(prefix), stream_.get()));
-      const double total = std::max(before, stopwatch_.best_of(2, prefixes_[prefix.size() - 1].executable.get()));
-      times.push_back(total - std::exchange(before, total));
-    }
-    return times;
-  }
-
-  std::vector<double> time_each_launch() {
-    std::vector<double> times;
-    times.reserve(launches_.size());
-    for (const BoundLaunch& launch : launches_) {
-      stopwatch_.start();
-      launch.start(stream_.get());
-      stopwatch_.stop();
-      times.push_back(stopwatch_.milliseconds());
-    }
-    return times;
+  void read_report() {
+    const Report report = std::exchange(*reinterpret_cast<Report*>(report_.get()), {});
+    const auto* measured = reinterpret_cast<const int64_t*>(report_.get() + sizeof(Report));
+    for (const int32_t index : program_.measured) symbols_[index] = measured[index];
+    if (report.bad_size != 0) fail("A size that the model computes from its inputs is out of range. Check the inputs.");
+    if (report.bad_index != 0) fail("An index is out of range for the tensor that it selects from. Check the inputs.");
   }
 
   const Driver& cuda_ = driver();
   std::shared_ptr<const LoadedProgram> loaded_;
   const Program& program_;
   CUcontext context_;
+  bool replays_;
   std::shared_ptr<HostCopier> copier_ = HostCopier::of(context_);
   Owned<CUstream> stream_ = create_stream();
-  Buffers buffers_;  // Freeing them waits for the work in flight, so they go before the code that it runs.
+  Owned<std::byte*> report_;
+  std::unique_ptr<Workspace> workspace_;  // Freeing it waits for the work in flight, so it goes before the code.
   Lending lending_;
   Stopwatch stopwatch_;
   Owned<CUevent> sleeper_;  // Null if waits spin.
-  std::vector<BoundLaunch> launches_;
-  std::optional<Replay> replay_;
-  std::vector<Replay> prefixes_;
+  std::vector<BoundSchedule> schedules_;
+  size_t present_ = 0;
+  std::vector<int64_t> symbols_;
+  ScheduleSizes::Values values_, next_values_;
 };
 
 class CudaExecutable final : public Executable {
  public:
-  explicit CudaExecutable(LoadedProgram loaded) : loaded_(std::make_shared<const LoadedProgram>(std::move(loaded))) {}
+  CudaExecutable(std::shared_ptr<const Program> program, int device)
+      : loaded_(std::make_shared<const LoadedProgram>(std::move(program), device)) {}
 
   [[nodiscard]] std::unique_ptr<Session> create_session(const SessionOptions& options) const override {
     const DeviceScope scope(loaded_->residents.context);
@@ -242,30 +233,39 @@ class CudaExecutable final : public Executable {
 }  // namespace
 
 std::shared_ptr<Executable> load_program(std::shared_ptr<const Program> program, int device) {
-  Residents residents = make_resident(*program, device);
-  return std::make_shared<CudaExecutable>(LoadedProgram{std::move(program), std::move(residents)});
+  return std::make_shared<CudaExecutable>(std::move(program), device);
 }
 
-std::vector<double> time_alone(const Program& program, int device) {
+std::vector<double> time_alone(Program trials, int device) {
   constexpr int kRepeats = 12;
   constexpr uint32_t kSmallNumbers = 0x2e66aa3d;  // Finite and small in every float type.
-  const Residents residents = make_resident(program, device);
-  const DeviceScope scope(residents.context);
+  const LoadedProgram loaded(std::make_shared<const Program>(std::move(trials)), device);
+  const Program& program = *loaded.program;
+  const Schedule& schedule = program.schedules[0];
+  const DeviceScope scope(loaded.residents.context);
   const Owned<CUstream> stream = create_stream();
-  const Buffers buffers(program, stream.get());
-  check(driver().cuMemsetD32Async(device_address(buffers.arena.get()), kSmallNumbers, buffers.total_bytes / 4,
+  const std::vector<int64_t> symbols = typical_values(program.symbols);
+  ScheduleSizes::Values values;
+  loaded.sizes[0].evaluate(symbols, values);
+  Capacities room = Capacities::none(program);
+  room.grow(loaded, 0, symbols, values);
+  const Workspace workspace(program, std::move(room), stream.get());
+  check(driver().cuMemsetD32Async(device_address(workspace.memory.get()), kSmallNumbers, workspace.total_bytes / 4,
                                   stream.get()),
         "fill its buffers");
+  const Owned<std::byte*> report = allocate_report(program);
+  BoundSchedule bound(program, schedule, workspace.addresses(loaded, 0, report.get()), nullptr);
+  bound.set_sizes(values);
+  bound.send_table(stream.get());
   const Stopwatch stopwatch(stream.get());
   std::vector<double> times;
-  times.reserve(program.launches.size());
-  for (const Launch& launch : program.launches) {
+  times.reserve(schedule.launches.size());
+  for (const BoundLaunch& launch : bound.launches()) {
     Owned<CUgraphExec> graph;
     try {
-      const BoundLaunch bound(launch, program.kernels[launch.kernel], residents, buffers);
-      graph = instantiate_graph(chain_of(std::vector(kRepeats, &bound)), stream.get()).executable;
+      graph = instantiate_graph(chain_of(std::vector(kRepeats, &launch)), stream.get()).executable;
     } catch (const Error& refusal) {
-      log::verbose("{}: {}", program.kernels[launch.kernel].entry, refusal.what());
+      log::verbose("{}: {}", schedule.steps[times.size()].name, refusal.what());
     }
     times.push_back(graph ? stopwatch.best_of(2, graph.get()) * 1000 / kRepeats : INFINITY);
   }

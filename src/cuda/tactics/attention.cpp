@@ -12,23 +12,27 @@ struct AttentionTile {
 
   [[nodiscard]] int64_t chunk() const { return key_warps * keys_per_warp; }
 
-  [[nodiscard]] Geometry geometry(const AttentionLayer& shape) const {
+  /// `at` is the layer, or the layer at some sizes.
+  [[nodiscard]] Geometry geometry(const AttentionLayer& shape, const AttentionLayer& at) const {
     const int64_t key_pitch = round_up(shape.depth, 16) + 8;
-    const int64_t stages = shape.keys > chunk() ? 2 : 1;
+    const int64_t stages = shape.keys.high() > chunk() ? 2 : 1;
     const int64_t operands = 2 * (16 * row_warps * key_pitch + stages * chunk() * (key_pitch + slice + 8));
-    return {.grid = {ceil_div(shape.queries, 16 * row_warps), ceil_div(shape.width, slice), shape.heads},
+    return {.grid = {ceil_div(at.queries, 16 * row_warps), ceil_div(shape.width, slice), at.heads},
             .threads = 32 * row_warps * key_warps,
             .shared_bytes = std::max(operands, 4 * 16 * row_warps * key_warps * (slice + 8))};
   }
 
-  [[nodiscard]] double microseconds(const AttentionLayer& shape, const DeviceFacts& device) const {
-    const Geometry launch = geometry(shape);
-    const int64_t blocks = ceil_div(launch.grid[0] * launch.grid[1] * launch.grid[2], device.multiprocessors);
+  [[nodiscard]] double microseconds(const AttentionLayer& shape, const DeviceFacts& device, SymbolValues values) const {
+    const AttentionLayer fixed = shape.at(values);
+    const Geometry launch = geometry(shape, fixed);
+    const int64_t keys = fixed.keys.number();
+    const int64_t blocks =
+        ceil_div((launch.grid[0] * launch.grid[1] * launch.grid[2]).number(), device.multiprocessors);
     const int64_t resident = std::clamp<int64_t>(
         std::min(device.shared_bytes_per_multiprocessor / (launch.shared_bytes + 1024), 512 / launch.threads), 1,
         blocks);
-    const int64_t chunks = ceil_div(shape.keys, chunk());
-    const double load = 2.0 * shape.keys * (shape.depth + slice) / 40;
+    const int64_t chunks = ceil_div(keys, chunk());
+    const double load = 2.0 * keys * (shape.depth + slice) / 40;
     const double one_warp = chunks * keys_per_warp * (0.14 * (shape.depth + slice) + 5) + 4.0 * slice;
     const double latency = 900 + 300.0 * chunks + 25.0 * key_warps + 1.5 * one_warp;
     const double cycles = ceil_div(blocks, resident) * latency + blocks * (load + one_warp * launch.threads / 128 / 2);
@@ -40,7 +44,7 @@ void emit_attention(Lowering& lowering, const AttentionLayer& shape, const Atten
                     const std::string& name) {
   const std::array<Placement, 3> operands = shape.place(lowering);
   KernelWriter writer(lowering, "attention.cuh", "attention");
-  const Geometry geometry = tile.geometry(shape);
+  const Geometry geometry = tile.geometry(shape, shape);
   const int64_t vector = 16 * tile.row_warps * tile.slice / 8 >= geometry.threads ? 8 : 4;
   shape.write_constants(writer);
   writer.constant("kRowWarps", tile.row_warps);
@@ -50,16 +54,18 @@ void emit_attention(Lowering& lowering, const AttentionLayer& shape, const Atten
   writer.constant("kVector", vector);
 
   const Index head = Index::variable("head", shape.heads);
-  const int64_t heads = shape.heads_in_batch;
-  constexpr std::array kNames{std::pair("queries", "kQueryStride"), std::pair("keys", "kKeyStride"),
-                              std::pair("values", "kValueStride")};
+  const Size& heads = shape.heads_in_batch;
+  constexpr std::array kNames{std::pair("queries", "query_stride"), std::pair("keys", "key_stride"),
+                              std::pair("values", "value_stride")};
   for (size_t i = 0; i < 3; ++i) {
     const View& view = operands[i].view;
-    const std::string base = writer.pointer({}, operands[i].buffer, shape.type, Access::Read, view.offset);
-    writer.constant(kNames[i].second, view.shape[2] > 1 ? view.strides[2] : 0);
+    const int64_t fixed_offset = view.offset.is_number() ? view.offset.number() : 0;
+    const std::string base = writer.pointer({}, operands[i].buffer, shape.type, Access::Read, fixed_offset);
+    writer.extent(kNames[i].second, view.shape[2] != 1 ? view.strides[2] : 0);
     writer.function(fmt::format("const Element* {}(int head)", kNames[i].first));
-    writer.code.line(
-        fmt::format("return {} + {};", base, (head / heads * view.strides[0] + head % heads * view.strides[1]).text()));
+    writer.code.line(fmt::format(
+        "return {} + ({});", base,
+        (head / heads * view.strides[0] + head % heads * view.strides[1] + (view.offset - fixed_offset)).text()));
     writer.code.close();
   }
   shape.write_mask(writer, 1);
@@ -72,6 +78,7 @@ void offer_attention(const Context& context, int64_t position, std::vector<Candi
   if (!found || found->depth > 256) return;
   const AttentionLayer& shape = *found;
 
+  const int64_t keys = std::max<int64_t>(shape.keys.typical(), 1);
   const int64_t widest = round_up(ceil_div(shape.width, ceil_div(shape.width, 128)), 16);
   std::vector<int64_t> slices{widest};
   if (widest % 32 == 0) slices.push_back(widest / 2);
@@ -79,15 +86,16 @@ void offer_attention(const Context& context, int64_t position, std::vector<Candi
     for (const int64_t row_warps : {1, 2, 4, 8}) {
       for (const int64_t keys_per_warp : {16, 32, 48, 64, 80}) {
         // Either all keys at once, or a stream of chunks.
-        const int64_t at_once = ceil_div(shape.keys, keys_per_warp);
+        const int64_t at_once = ceil_div(keys, keys_per_warp);
         const int64_t key_warps = at_once * row_warps <= 16 ? at_once : std::max<int64_t>(1, 4 / row_warps);
         if (key_warps != at_once && keys_per_warp != 32 && keys_per_warp != 64) continue;
-        if (8 * row_warps >= shape.queries && row_warps > 1) continue;
-        if (keys_per_warp > 16 && ceil_div(shape.keys, keys_per_warp - 16) == at_once) continue;
+        if (8 * row_warps >= context.sizes.most(shape.queries) && row_warps > 1) continue;
+        if (keys_per_warp > 16 && ceil_div(keys, keys_per_warp - 16) == at_once) continue;
         const AttentionTile tile{row_warps, key_warps, keys_per_warp, slice};
-        if (tile.geometry(shape).shared_bytes > context.device.shared_bytes_per_block) continue;
+        if (tile.geometry(shape, shape).shared_bytes > context.device.shared_bytes_per_block) continue;
         const std::string name = fmt::format("flash.{}x{}.k{}x{}", 16 * row_warps, slice, key_warps, keys_per_warp);
-        candidates.push_back({name, tile.microseconds(shape, context.device),
+        const auto estimate = [&](SymbolValues values) { return tile.microseconds(shape, context.device, values); };
+        candidates.push_back({name, context.sizes.mean(estimate),
                               [=](Lowering& lowering) { emit_attention(lowering, shape, tile, name); }});
       }
     }

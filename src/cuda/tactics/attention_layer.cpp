@@ -10,21 +10,23 @@ Lanes lanes_in_head(const AttentionLayer& layer, const Index& first, int64_t cou
 }
 
 /// `shape` is the mask's, with four axes.
-BufferId launch_mask_reach(Lowering& lowering, ValueId mask, const Shape& shape) {
+BufferId launch_mask_reach(Lowering& lowering, ValueId mask, const Sizes& shape) {
   const Value& value = lowering.graph()[mask];
-  const int64_t tiles = ceil_div(shape[2], 64);
+  const Size tiles = ceil_div(shape[2], 64);
   const BufferId reaches = lowering.add_scratch(8 * shape[0] * shape[1] * tiles);
   KernelWriter writer(lowering, "mask_reach.cuh", "mask_reach");
   writer.pointer("reaches", reaches, DType::I32, Access::Write);
-  writer.constant("kRows", shape[2]);
-  writer.constant("kKeys", shape[3]);
+  writer.extent("rows", shape[2]);
+  writer.extent("tiles", tiles);
+  writer.extent("keys", shape[3]);
   writer.function("float mask(int matrix, int row, int key)");
   Coords coords = unflatten(Index::variable("matrix", shape[0] * shape[1]), {shape[0], shape[1]});
   coords.insert(coords.end(), {Index::variable("row", shape[2]), Index::variable("key", shape[3])});
   writer.code.line(fmt::format("return {};", writer.read_broadcast(mask, {coords})[0]));
   writer.code.close();
-  writer.launch({.grid = {tiles, shape[0] * shape[1], 1}, .threads = shape[2] > 1 ? 1024 : 32, .shared_bytes = 256},
-                {.name = "reach of " + value.name, .tactic = "reach", .bytes = value.count() * size_of(value.type)});
+  writer.launch(
+      {.grid = {tiles, shape[0] * shape[1], 1}, .threads = shape[2] != 1 ? 1024 : 32, .shared_bytes = 256},
+      {.name = "reach of " + value.name, .tactic = "reach", .bytes = value.count().typical() * size_of(value.type)});
   return reaches;
 }
 
@@ -33,16 +35,23 @@ BufferId launch_mask_reach(Lowering& lowering, ValueId mask, const Shape& shape)
 std::optional<AttentionLayer> AttentionLayer::of(const Context& context, const Unit& unit) {
   if (!unit.anchor->as<op::Attention>()) return std::nullopt;
   const Value& keys = context.graph[unit.anchor->inputs[1]];
-  const Shape& result = context.graph[unit.result].shape;
+  const Sizes& result = context.graph[unit.result].shape;
   if (keys.type != DType::F16 && (keys.type != DType::BF16 || context.device.capability < 80)) return std::nullopt;
-  if (keys.count() == 0 || result[0] * result[1] > 65535) return std::nullopt;
-  AttentionLayer layer{&unit,     keys.type,     result[0] * result[1], result[1],
-                       result[2], keys.shape[2], keys.shape[3],         result[3]};
+  if (keys.count() == 0 || (result[0] * result[1]).low() > 65535) return std::nullopt;
+  if (!keys.shape[3].is_number() || !result[3].is_number()) return std::nullopt;
+  AttentionLayer layer{&unit,     keys.type,     result[0] * result[1],  result[1],
+                       result[2], keys.shape[2], keys.shape[3].number(), result[3].number()};
   if (unit.anchor->inputs.size() > 3) {
-    const Shape& mask = context.graph[unit.anchor->inputs[3]].shape;
+    const Sizes& mask = context.graph[unit.anchor->inputs[3]].shape;
     layer.mask_rows = mask.size() > 1 ? mask.end()[-2] : 1;
   }
   return layer;
+}
+
+AttentionLayer AttentionLayer::at(SymbolValues values) const {
+  AttentionLayer fixed = *this;
+  for (Size* size : {&fixed.heads, &fixed.queries, &fixed.keys}) *size = std::max<int64_t>(size->at(values), 1);
+  return fixed;
 }
 
 std::array<Placement, 3> AttentionLayer::place(Lowering& lowering) const {
@@ -55,8 +64,8 @@ std::array<Placement, 3> AttentionLayer::place(Lowering& lowering) const {
 
 void AttentionLayer::write_constants(KernelWriter& writer) const {
   writer.alias("Element", type);
-  writer.constant("kQueries", queries);
-  writer.constant("kKeys", keys);
+  writer.extent("query_count", queries);
+  writer.extent("key_count", keys);
   writer.constant("kDepth", depth);
   writer.constant("kWidth", width);
   writer.getter("float scale", literal(unit->anchor->as<op::Attention>()->scale, DType::F32));
@@ -72,15 +81,15 @@ void AttentionLayer::write_mask(KernelWriter& writer, int64_t count) const {
 
 void AttentionLayer::write_reach(KernelWriter& writer, Lowering& lowering) const {
   const ValueId mask = unit->anchor->inputs[3];
-  Shape shape = lowering.graph()[mask].shape;
+  Sizes shape = lowering.graph()[mask].shape;
   shape.insert(shape.begin(), 4 - shape.size(), 1);
   shape[3] = keys;
-  const BufferId reaches =
-      lowering.derived(mask, fmt::format("reach {}", keys), [&] { return launch_mask_reach(lowering, mask, shape); });
+  const BufferId reaches = lowering.derived(mask, fmt::format("reach {}", keys.key()),
+                                            [&] { return launch_mask_reach(lowering, mask, shape); });
   shape = {shape[0], shape[1], ceil_div(shape[2], 64), 2};
   Coords coords = lanes_in_head(*this, 0, 1)[0];
   coords[2] = Index::variable("tile", shape[2]);
-  for (size_t axis = 0; axis < 2; ++axis) coords[axis] = shape[axis] > 1 ? coords[axis] : 0;
+  for (size_t axis = 0; axis < 2; ++axis) coords[axis] = shape[axis] != 1 ? coords[axis] : 0;
   const std::string base = writer.pointer({}, reaches, DType::I32, Access::Read);
   writer.function("Vec<int, 2> reach(int head, int tile)");
   writer.code.line(fmt::format("return ::load<2>({} + ({}));", base, dot(coords, dense_strides(shape)).text()));

@@ -11,15 +11,18 @@ struct AttentionLayer {
 
   const Unit* unit = nullptr;
   DType type = DType::F16;
-  int64_t heads = 0, heads_in_batch = 0;  // Over the whole batch, and in one of its entries.
-  int64_t queries = 0, keys = 0, depth = 0, width = 0;
-  int64_t mask_rows = 0;  // 1 if all queries share one, and 0 without a mask.
+  Size heads, heads_in_batch;  // Over the whole batch, and in one of its entries.
+  Size queries, keys;
+  int64_t depth = 0, width = 0;
+  Size mask_rows;  // 1 if all queries share one, and 0 without a mask.
 
-  [[nodiscard]] bool is_masked() const { return mask_rows > 0; }
+  [[nodiscard]] bool is_masked() const { return mask_rows != 0; }
+  /// With numbers for its sizes, none of them 0: for estimates.
+  [[nodiscard]] AttentionLayer at(SymbolValues values) const;
 
   /// Allocates the result, and gives q, k and v with aligned rows.
   std::array<Placement, 3> place(Lowering& lowering) const;
-  /// Element, kQueries, kKeys, kDepth, kWidth and scale().
+  /// Element, query_count(), key_count(), kDepth, kWidth and scale().
   void write_constants(KernelWriter& writer) const;
   /// mask(head, row, run), for the `count` keys from run * count on. `count` divides the keys.
   void write_mask(KernelWriter& writer, int64_t count) const;

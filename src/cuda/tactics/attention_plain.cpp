@@ -7,12 +7,12 @@ namespace {
 void emit_plain_attention(Lowering& lowering, const Unit& unit) {
   const Graph& graph = lowering.graph();
   const std::vector<ValueId>& inputs = unit.anchor->inputs;
-  const Shape& result = graph[unit.result].shape;
-  const Shape& keys = graph[inputs[1]].shape;
+  const Sizes& result = graph[unit.result].shape;
+  const Sizes& keys = graph[inputs[1]].shape;
   const DType type = graph[unit.result].logical_type();
   for (size_t i = 0; i < 3; ++i) lowering.require(inputs[i]);
   lowering.allocate(unit.result, {0, 2, 1, 3});
-  const Shape queries(result.begin(), result.end() - 1);
+  const Sizes queries(result.begin(), result.end() - 1);
   const Coords query = unflatten(Index::variable("query", element_count(queries)), queries);
   const Index key = Index::variable("key", keys[2]);
 
@@ -21,10 +21,10 @@ void emit_plain_attention(Lowering& lowering, const Unit& unit) {
     return writer.read_broadcast(value, {{query[0], query[1], row, column}})[0];
   };
   writer.code.line(fmt::format("using Element = {};", register_name(type)));
-  writer.constant("kQueries", element_count(queries));
-  writer.constant("kKeys", keys[2]);
-  writer.constant("kKeySize", keys[3]);
-  writer.constant("kValueSize", result[3]);
+  writer.extent("queries", element_count(queries));
+  writer.extent("keys", keys[2]);
+  writer.extent("key_size", keys[3]);
+  writer.extent("value_size", result[3]);
   writer.function("Element term(int query, int key, int i)");
   const std::string of_query = element(inputs[0], query[2], Index::variable("i", keys[3]));
   writer.code.line(fmt::format("return {} * {};", of_query, element(inputs[1], key, Index::variable("i", keys[3]))));
@@ -49,7 +49,7 @@ const RegisterTactic kPlainAttention([](const Context& context, int64_t position
   if (!unit.anchor->as<op::Attention>()) return;
   const auto products = static_cast<double>(describe(context, {&unit, 1}).multiply_adds);
   offer_streaming(context, position, "attention.plain", products * 12, emit_plain_attention, candidates);
-  candidates.back().microseconds += 0.1 * static_cast<double>(context.graph[unit.anchor->inputs[1]].shape[2]);
+  candidates.back().microseconds += 0.1 * static_cast<double>(context.graph[unit.anchor->inputs[1]].shape[2].typical());
 });
 
 }  // namespace

@@ -24,23 +24,22 @@ class BatchedProduct {
     if (!tensor_cores_) type_ = DType::F32;
     if (conv_ != nullptr) {
       matrices_ = conv_->groups;
-      rows_ = element_count(result_) / result_[1];
+      rows_ = result_[0] * Sizes(result_.begin() + 2, result_.end()).count();
       columns_ = result_[1] / matrices_;
       depth_ = element_count(right_) / right_[0];
     } else {
       rows_ = result_.end()[-2];
       columns_ = result_.back();
-      matrices_ = element_count(result_) / (rows_ * columns_);
+      matrices_ = Sizes(result_.begin(), result_.end() - 2).count();
       depth_ = left_.back();
     }
   }
 
-  [[nodiscard]] bool is_worth_tiling() const { return depth_ >= 8 && rows_ >= 8 && columns_ >= 8; }
+  [[nodiscard]] bool is_worth_tiling() const { return std::min({depth_.high(), rows_.high(), columns_.high()}) >= 8; }
 
   [[nodiscard]] double microseconds(const DeviceFacts& device, int64_t tile) const {
-    const double blocks =
-        ceil_div(matrices_ * ceil_div(rows_, tile) * ceil_div(columns_, tile), device.multiprocessors);
-    const double steps = ceil_div(depth_, step_depth());
+    const double blocks = ceil_div(tiles(tile).count().typical(), device.multiprocessors);
+    const double steps = ceil_div(depth_.typical(), step_depth());
     const double work = tile * step_depth() * (0.16 + tile / (tensor_cores_ ? 500.0 : 70.0));
     return kLaunchMicroseconds +
            (700 + steps * std::max(600 + work, blocks * work * 1.3) + blocks * tile * tile * 0.15) / 1700;
@@ -58,33 +57,34 @@ class BatchedProduct {
     writer.constant("kTensorCores", tensor_cores_ ? 1 : 0);
     writer.constant("kTile", tile);
     writer.constant("kDepth", step_depth());
-    writer.constant("kSteps", ceil_div(depth_, step_depth()));
-    writer.constant("kRowTiles", ceil_div(rows_, tile));
-    writer.constant("kColumnTiles", ceil_div(columns_, tile));
-    const auto innermost = [&](size_t input, const Shape& shape) {
+    writer.extent("steps", ceil_div(depth_, step_depth()));
+    writer.divisor("row_tiles", ceil_div(rows_, tile));
+    writer.divisor("column_tiles", ceil_div(columns_, tile));
+    const auto innermost = [&](size_t input, const Sizes& shape) {
       return innermost_axis(lowering.memory_order(node.inputs[input]), shape);
     };
     write_operand(writer, lowering, 0, tile,
                   conv_ ? innermost(0, left_) == 1 : innermost(0, left_) == std::ssize(left_) - 1);
     write_operand(writer, lowering, 1, tile, conv_ != nullptr || innermost(1, right_) != std::ssize(right_) - 1);
     write_finish(writer, tile);
-    writer.launch({.grid = {matrices_ * ceil_div(rows_, tile) * ceil_div(columns_, tile), 1, 1},
+    writer.launch({.grid = {tiles(tile).count(), 1, 1},
                    .shared_bytes = 2 * tile * (step_depth() * size_of(type_) + 16),
                    .blocks_per_multiprocessor = 3},
                   name, {unit_, 1});
   }
 
  private:
-  [[nodiscard]] int64_t step_depth() const { return size_of(type_) == 2 && depth_ > 32 ? 64 : 32; }
+  [[nodiscard]] int64_t step_depth() const { return size_of(type_) == 2 && depth_.typical() > 32 ? 64 : 32; }
+  [[nodiscard]] Sizes tiles(int64_t tile) const { return {matrices_, ceil_div(rows_, tile), ceil_div(columns_, tile)}; }
 
   [[nodiscard]] Coords in_result(const Index& row, const Index& column) const {
     const Index matrix = Index::variable("matrix", matrices_);
     if (conv_ == nullptr) {
-      Coords coords = unflatten(matrix, Shape(result_.begin(), result_.end() - 2));
+      Coords coords = unflatten(matrix, Sizes(result_.begin(), result_.end() - 2));
       coords.insert(coords.end(), {row, column});
       return coords;
     }
-    Shape pixels = result_;
+    Sizes pixels = result_;
     pixels[1] = 1;
     Coords coords = unflatten(row, pixels);
     coords[1] = matrix * columns_ + column;
@@ -95,13 +95,13 @@ class BatchedProduct {
   [[nodiscard]] Coords in_operand(size_t side, const Index& line, const Index& depth) const {
     Coords coords = side == 0 ? in_result(line, 0) : in_result(0, line);
     if (conv_ == nullptr) {
-      const Shape& shape = side == 0 ? left_ : right_;
+      const Sizes& shape = side == 0 ? left_ : right_;
       coords.erase(coords.begin(), coords.end() - std::ssize(shape));
-      for (size_t axis = 0; axis + 2 < shape.size(); ++axis) coords[axis] = shape[axis] > 1 ? coords[axis] : 0;
+      for (size_t axis = 0; axis + 2 < shape.size(); ++axis) coords[axis] = shape[axis] != 1 ? coords[axis] : 0;
       coords.end()[side == 0 ? -1 : -2] = depth;
       return coords;
     }
-    const Coords tap = unflatten(depth / right_[1], Shape(right_.begin() + 2, right_.end()));
+    const Coords tap = unflatten(depth / right_[1], Sizes(right_.begin() + 2, right_.end()));
     const op::Window& window = conv_->window;
     if (side == 1) coords[0] = coords[1];
     coords[1] = depth % right_[1] + Index::variable("matrix", matrices_) * (side == 0 ? right_[1] : 0);
@@ -120,8 +120,8 @@ class BatchedProduct {
   }
 
   void write_operand(KernelWriter& writer, Lowering& lowering, size_t side, int64_t tile, bool along_sum) const {
-    const int64_t lines = side == 0 ? rows_ : columns_;
-    const int64_t width = std::gcd(along_sum ? (conv_ ? right_[1] : depth_) : lines, 16 / size_of(type_));
+    const Size& lines = side == 0 ? rows_ : columns_;
+    const int64_t width = std::gcd((along_sum ? (conv_ ? right_[1] : depth_) : lines).factor(), 16 / size_of(type_));
     const int64_t line_width = along_sum ? 1 : width;
     const int64_t depth_width = along_sum ? width : 1;
     const char* prefix = side == 0 ? "kLeft" : "kRight";
@@ -132,10 +132,10 @@ class BatchedProduct {
     // What lies outside is loaded from inside and then dropped, since a branch would make each load wait for the last.
     Code& code = writer.code;
     Scalars tests;
-    const auto kept_inside = [&](const Index& at, int64_t extent) {
-      if (at.low() >= 0 && at.high() < extent) return at;
-      tests.push_back(fmt::format("inside({}, {})", at.text(), extent));
-      return Index::variable(code.let("int", fmt::format("clamp_index({}, {})", at.text(), extent)), extent);
+    const auto kept_inside = [&](const Index& at, const Size& extent) {
+      if (at.is_within(extent)) return at;
+      tests.push_back(fmt::format("inside({}, {})", at.text(), code_of(extent)));
+      return Index::variable(code.let("int", fmt::format("clamp_index({}, {})", at.text(), code_of(extent))), extent);
     };
     const Index line =
         kept_inside(Index::variable("line", round_up(lines, tile) / line_width), lines / line_width) * line_width;
@@ -164,7 +164,7 @@ class BatchedProduct {
 
   void write_finish(KernelWriter& writer, int64_t tile) const {
     writer.function("void finish(int matrix, int row, int pair, const Vec<float, 2>& sums)");
-    writer.code.line(fmt::format("if (row >= {}) return;", rows_));
+    writer.code.line(fmt::format("if (row >= {}) return;", code_of(rows_)));
     writer.within(
         Index::variable("pair", round_up(columns_, tile) / 2) * 2, 2, columns_, [&](const Index& first, int64_t count) {
           Lanes lanes;
@@ -182,10 +182,10 @@ class BatchedProduct {
 
   const Unit* unit_;
   const op::Conv* conv_;
-  Shape left_, right_, result_;
+  Sizes left_, right_, result_;
   DType type_;  // As multiplied.
   bool tensor_cores_ = false;
-  int64_t matrices_ = 0, rows_ = 0, columns_ = 0, depth_ = 0;
+  Size matrices_, rows_, columns_, depth_;
 };
 
 void offer_batched_product(const Context& context, int64_t position, std::vector<Candidate>& candidates) {

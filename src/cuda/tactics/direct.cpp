@@ -20,16 +20,17 @@ struct Tap {
 };
 
 Tap locate_tap(Code& code, const op::Window& window, bool transposed, const Coords& result, const Coords& tap,
-               const Shape& input) {
+               const Sizes& input) {
   Tap found{result};
   for (size_t i = 0; i < window.strides.size(); ++i) {
     const int64_t stride = window.strides[i];
     const Index shift = tap[i] * window.dilations[i] - window.pad_before[i];
     Index at = transposed ? (result[2 + i] - shift) / stride : result[2 + i] * stride + shift;
     if (transposed && stride > 1) found.tests.push_back(((result[2 + i] - shift) % stride).text() + " == 0");
-    if (at.low() < 0 || at.high() >= input[2 + i]) {
-      found.tests.push_back(code.let("bool", fmt::format("inside({}, {})", at.text(), input[2 + i])));
-      at = Index::variable(code.let("int", fmt::format("clamp_index({}, {})", at.text(), input[2 + i])), input[2 + i]);
+    if (!at.is_within(input[2 + i])) {
+      found.tests.push_back(code.let("bool", fmt::format("inside({}, {})", at.text(), code_of(input[2 + i]))));
+      at = Index::variable(code.let("int", fmt::format("clamp_index({}, {})", at.text(), code_of(input[2 + i]))),
+                           input[2 + i]);
     }
     found.coords[2 + i] = at;
   }
@@ -50,12 +51,12 @@ class DirectKernel {
         writer_(lowering, "fold.cuh", "fold") {}
 
   /// The extents of the loop over one result's terms.
-  static Shape steps_of(const Graph& graph, const Node& node) {
-    const Shape& input = graph[node.inputs[0]].shape;
+  static Sizes steps_of(const Graph& graph, const Node& node) {
+    const Sizes& input = graph[node.inputs[0]].shape;
     if (const auto* pool = node.as<op::Pool>()) return pool->kernel;
     if (node.as<op::MatMul>()) return {input.back()};
-    const Shape& weights = graph[node.inputs[1]].shape;
-    Shape steps(weights.begin() + 2, weights.end());
+    const Sizes& weights = graph[node.inputs[1]].shape;
+    Sizes steps(weights.begin() + 2, weights.end());
     steps.push_back(input[1] /
                     (node.as<op::Conv>() ? node.as<op::Conv>()->groups : node.as<op::ConvTranspose>()->groups));
     return steps;
@@ -64,13 +65,13 @@ class DirectKernel {
   void launch(std::string name) {
     const auto* pool = node_.as<op::Pool>();
     const op::Combine combine = pool ? pool->combine : op::Combine::Sum;
-    const Shape extents = steps_of(graph_, node_);
-    const int64_t steps = element_count(extents);
-    writer_.constant("kItems", sweep_.items());
-    writer_.constant("kSteps", steps);
-    writer_.constant("kUnroll", steps <= 27                              ? std::max<int64_t>(steps, 1)
-                                : extents.back() % 7 == 0 || steps == 49 ? 7
-                                                                         : 8);
+    const Sizes extents = steps_of(graph_, node_);
+    const Size steps = element_count(extents);
+    writer_.extent("items", sweep_.items());
+    writer_.extent("steps", steps);
+    writer_.constant("kUnroll", steps.high() <= 27                                ? std::max<int64_t>(steps.high(), 1)
+                                : extents.back().is_multiple_of(7) || steps == 49 ? 7
+                                                                                  : 8);
     // A pooling's last element counts the taps inside the input.
     const bool counts = combine == op::Combine::Mean;
     writer_.code.line(
@@ -147,7 +148,7 @@ class DirectKernel {
     const auto* conv = node_.as<op::Conv>();
     const auto* transposed = node_.as<op::ConvTranspose>();
     const int64_t groups = conv ? conv->groups : transposed->groups;
-    const int64_t outputs_per_group = sweep_.shape[1] / groups;
+    const Size outputs_per_group = sweep_.shape[1] / groups;
     const Tap tap =
         locate_tap(writer_.code, conv ? conv->window : transposed->window, !conv, lanes_[0], step, input_.shape);
     Lanes of_input(sweep_.width, tap.coords);
@@ -161,7 +162,7 @@ class DirectKernel {
     Scalars inputs = writer_.read(node_.inputs[0], of_input);
     for (std::string& input : inputs) input = tap.choose(input, literal(0, input_.logical_type()));
     const ValueId weights = node_.inputs[1];  // With output channels innermost, a thread's vector of them is one load.
-    return products(inputs, graph_[weights].constant && graph_[weights].count() > 0
+    return products(inputs, graph_[weights].constant && graph_[weights].count() != 0
                                 ? writer_.load(weights, lowering_.reordered_constant(weights, conv ? 0 : 1), of_weights)
                                 : writer_.read(weights, of_weights));
   }
@@ -198,15 +199,16 @@ const RegisterTactic kDirect([](const Context& context, int64_t position, std::v
   const Node& node = *unit.anchor;
   if (!node.as<op::Pool>() && !node.as<op::Conv>() && !node.as<op::ConvTranspose>() && !node.as<op::MatMul>()) return;
   const Value& result = context.graph[unit.result];
-  const int64_t channels = node.as<op::MatMul>() ? result.shape.back() : result.shape[1];
-  const auto steps = static_cast<double>(element_count(DirectKernel::steps_of(context.graph, node)));
+  const int64_t channels = (node.as<op::MatMul>() ? result.shape.back() : result.shape[1]).factor();
+  const auto steps = static_cast<double>(element_count(DirectKernel::steps_of(context.graph, node)).typical());
   const auto bytes = static_cast<double>(describe(context, {&unit, 1}).bytes);
   for (const int64_t width : {1, 2, 4, 8}) {
     if (channels % width != 0 || (width < 4 && channels % (width * 4) == 0)) continue;
     const double per_thread = steps * (8 + double(width) * (node.as<op::Pool>() ? 3 : 4)) + 12.0 * double(width) + 40;
     const double latency = per_thread * 1e-3 + (steps > 27 ? steps * 0.03 : 0);
     const double time =
-        streaming_microseconds(context.device, bytes, per_thread * double(result.count()) / double(width)) + latency;
+        streaming_microseconds(context.device, bytes, per_thread * double(result.count().typical()) / double(width)) +
+        latency;
     const std::string name = fmt::format("direct.{}", width);
     candidates.push_back(
         {name, time, [&unit, width, name](Lowering& lowering) { emit_direct(lowering, unit, width, name); }});

@@ -8,8 +8,8 @@ namespace {
 /// `node` computes the elements; without one they are read from `value`. They are stored as those of `stored`.
 void launch_elementwise(Lowering& lowering, const Node* node, ValueId value, const Shape& read_order, ValueId stored,
                         const Placement& to, DType type, StepInfo info) {
-  const Shape& shape = to.view.shape;
-  const int64_t count = element_count(shape);
+  const Sizes& shape = to.view.shape;
+  const Size count = element_count(shape);
   if (count == 0) return;
   const DeviceFacts& device = lowering.context().device;
   // Threads follow the input's order and vectors the output's, so that a transposition coalesces on both sides.
@@ -17,10 +17,12 @@ void launch_elementwise(Lowering& lowering, const Node* node, ValueId value, con
   const int64_t axis = innermost_axis(write_order, shape);
   Sweep sweep(shape, read_order, axis, vector_width(device, count, type));
   if (axis >= 0 && axis != innermost_axis(read_order, shape)) {
-    sweep.width = shape[axis] <= 8 ? shape[axis] : Sweep(shape, read_order, axis, 16 / size_of(type)).width;
+    sweep.width = shape[axis].is_number() && shape[axis].number() <= 8
+                      ? shape[axis].number()
+                      : Sweep(shape, read_order, axis, 16 / size_of(type)).width;
   }
   KernelWriter writer(lowering, "elementwise.cuh", "elementwise");
-  writer.constant("kItems", sweep.items());
+  writer.extent("items", sweep.items());
   writer.function("void run(int item)");
   const Lanes lanes = sweep.lanes("item");
   writer.write(stored, to, type, lanes, node ? writer.compute(*node, lanes) : writer.read(value, lanes));
@@ -32,7 +34,7 @@ StepInfo copy_info(const Value& value, DType type) {
   return {.name = "copy of " + value.name,
           .tactic = "copy",
           .type = type,
-          .bytes = value.count() * (size_of(value.type) + size_of(type))};
+          .bytes = value.count().typical() * (size_of(value.type) + size_of(type))};
 }
 
 void emit_elementwise(Lowering& lowering, const Unit& unit) {
@@ -62,7 +64,7 @@ void emit_elementwise(Lowering& lowering, const Unit& unit) {
 const RegisterTactic kElementwise([](const Context& context, int64_t position, std::vector<Candidate>& candidates) {
   const Node& node = *context.units.all()[position].anchor;
   if (is_view(node.op) || node.as<op::Map>() || node.as<op::Concat>() || node.as<op::Pad>() ||
-      node.as<op::Upsample>() || node.as<op::Gather>() || node.as<op::GatherElements>()) {
+      node.as<op::Upsample>() || node.as<op::Gather>() || node.as<op::GatherElements>() || node.as<op::Count>()) {
     offer_streaming(context, position, "elementwise", 0, emit_elementwise, candidates);
   }
 });

@@ -69,13 +69,13 @@ class LibraryStep {
     const Placement input = readable(product_.input);
     const Placement sums = epilogue ? result : dense_room(graph_[unit_.result].shape);
     const Placement addend = fused.addend != kNone ? readable(fused.addend) : sums;
-    const auto stride = [&](const Placement& place) { return row_stride(place.view, order_).value_or(0); };
+    const auto stride = [&](const Placement& place) { return row_stride(place.view, order_).value_or(0).number(); };
     const LibraryCall call{
         .library = product_.is_pointwise() ? LibraryCall::Library::CublasLt : LibraryCall::Library::Cudnn,
         .type = product_.input_type,
-        .input = {product_.images, product_.depth, y.input, x.input},
+        .input = Sizes{product_.images, product_.depth, y.input, x.input}.numbers(),
         .weights = {product_.channels, product_.depth, y.filter, x.filter},
-        .result = {product_.images, product_.channels, y.output, x.output},
+        .result = Sizes{product_.images, product_.channels, y.output, x.output}.numbers(),
         .window = {{y.stride, x.stride},
                    {y.dilation, x.dilation},
                    {y.pad_before, x.pad_before},
@@ -105,11 +105,12 @@ class LibraryStep {
  private:
   [[nodiscard]] bool suits(const View& view) const {
     const auto stride = row_stride(view, order_);
-    return stride && is_aligned(view, order_.back(), product_.input_type) &&
+    return stride && view.strides.are_numbers() && view.offset.is_number() &&
+           is_aligned(view, order_.back(), product_.input_type) &&
            (product_.is_pointwise() || stride == view.shape[order_.back()]);
   }
 
-  Placement dense_room(const Shape& shape) {
+  Placement dense_room(const Sizes& shape) {
     return {lowering_.add_scratch(element_count(shape) * product_.element_size()), View::in_order(shape, order_)};
   }
 
@@ -158,18 +159,19 @@ class LibraryStep {
     const Sweep sweep(sums.view.shape, order_, order_.back(), 16 / product_.element_size());
     const Lanes lanes = sweep.lanes("item");
     KernelWriter writer(lowering_, "elementwise.cuh", "elementwise");
-    writer.constant("kItems", sweep.items());
+    writer.extent("items", sweep.items());
     writer.function("void run(int item)");
     const std::string base = writer.pointer({}, sums.buffer, product_.input_type, Access::Read);
     const std::string loaded = writer.code.let("auto", fmt::format("::load<{0}>({1} + item * {0})", sweep.width, base));
     writer.finish(unit_, lanes, elements_of(loaded, sweep.width));
     writer.code.close();
     const Value& result = graph_[unit_.result];
-    writer.launch(thread_per_item(lowering_.context().device, sweep.items()),
-                  {.name = "epilogue of " + unit_.anchor->name,
-                   .tactic = "elementwise",
-                   .type = result.type,
-                   .bytes = result.count() * (product_.element_size() + product_.result_size + product_.operand_size)});
+    writer.launch(
+        thread_per_item(lowering_.context().device, sweep.items()),
+        {.name = "epilogue of " + unit_.anchor->name,
+         .tactic = "elementwise",
+         .type = result.type,
+         .bytes = result.count().typical() * (product_.element_size() + product_.result_size + product_.operand_size)});
   }
 
   Lowering& lowering_;
@@ -184,6 +186,7 @@ void offer_libraries(const Context& context, int64_t position, std::vector<Candi
   const auto found = Product::of(context, unit);
   // The libraries need a real GPU, and store their sums in the type that they multiply in.
   if (!found || !found->is_plain() || found->element_size() == 1 || context.device.name == "Emulated GPU") return;
+  if (!context.graph[found->input].shape.are_numbers()) return;  // A call is captured with its sizes.
   if (context.graph[unit.anchor->outputs[0]].type != found->input_type || found->depth % 8 != 0 ||
       found->channels % 8 != 0)
     return;
@@ -192,11 +195,11 @@ void offer_libraries(const Context& context, int64_t position, std::vector<Candi
     return;
 
   const auto product = std::make_shared<const Product>(*found);
-  const double results = double(product->rows()) * product->channels;
+  const double results = double(product->rows().number()) * product->channels;
   const double rate = (context.device.capability == 90 || context.device.capability / 10 == 10 ? 2.4e6 : 0.9e6) * 2 /
                       product->element_size();
   double microseconds =
-      3 + std::max(streaming_microseconds(context.device, product->bytes()),
+      3 + std::max(streaming_microseconds(context.device, product->bytes({})),
                    results * product->depth * product->taps() / (rate * context.device.multiprocessors));
   if (!as_library_epilogue(context.graph, *product))
     microseconds += streaming_microseconds(context.device, 2 * results * product->element_size());

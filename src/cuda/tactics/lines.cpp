@@ -9,14 +9,14 @@ namespace {
 /// Writes `for (step...) { body(coords) }` for each line of `value` along `axis`, after `prelude`.
 void walk_lines(Lowering& lowering, const Unit& unit, ValueId value, int64_t axis, const std::string& prelude,
                 const std::function<void(KernelWriter&, Coords)>& body) {
-  Shape shape = lowering.graph()[value].shape;
-  const int64_t length = std::exchange(shape[axis], 1);
+  Sizes shape = lowering.graph()[value].shape;
+  const Size length = std::exchange(shape[axis], 1);
   const Sweep lines(shape, lowering.memory_order(value), -1, 1);
   KernelWriter writer(lowering, "elementwise.cuh", "elementwise");
-  writer.constant("kItems", lines.items());
+  writer.extent("items", lines.items());
   writer.function("void run(int item)");
   writer.code.line(prelude);
-  writer.code.open(fmt::format("for (int step = 0; step < {}; ++step)", length));
+  writer.code.open(fmt::format("for (int step = 0; step < {}; ++step)", code_of(length)));
   Coords coords = lines.lanes("item")[0];
   coords[axis] = Index::variable("step", length);
   body(writer, std::move(coords));
@@ -49,11 +49,11 @@ void emit_scatter(Lowering& lowering, const Unit& unit) {
   copy_value(lowering, inputs[0], lowering.allocate(unit.result, lowering.memory_order(inputs[0])), result.type);
   if (lowering.graph()[inputs[1]].count() == 0) return;
   walk_lines(lowering, unit, inputs[1], scatter.axis, "", [&](KernelWriter& writer, Coords coords) {
-    const int64_t extent = result.shape[scatter.axis];
+    const Size& extent = result.shape[scatter.axis];
     const std::string update = writer.read(inputs[2], {coords})[0];
-    const std::string fault = writer.pointer({}, lowering.fault_flag(), DType::U32, Access::Write);
+    const std::string fault = writer.pointer({}, lowering.report(), DType::U32, Access::Write);
     const std::string place =
-        fmt::format("checked_index({}, {}, {})", writer.read(inputs[1], {coords})[0], extent, fault);
+        fmt::format("checked_index({}, {}, {})", writer.read(inputs[1], {coords})[0], code_of(extent), fault);
     coords[scatter.axis] = Index::variable(writer.code.let("int", place), extent);
     const std::string present = scatter.combine == op::Combine::Replace ? "" : writer.read(unit.result, {coords})[0];
     writer.write(unit.result, {coords}, {combined(scatter.combine, present, update)});

@@ -18,9 +18,9 @@ struct PixelTile {
   int64_t channels, chunks;
 
   [[nodiscard]] bool normalizes() const { return unit->anchor->as<op::Normalize>() != nullptr; }
-  [[nodiscard]] int64_t chunk() const { return ceil_div(rows.pixels, chunks); }
+  [[nodiscard]] int64_t chunk() const { return std::max<int64_t>(ceil_div(rows.pixels.typical(), chunks), 1); }
   [[nodiscard]] int64_t lanes() const { return channels / rows.vector(); }
-  [[nodiscard]] int64_t blocks() const { return rows.images * rows.channels / channels * chunks; }
+  [[nodiscard]] int64_t blocks() const { return rows.images.typical() * rows.channels / channels * chunks; }
   [[nodiscard]] int64_t threads() const {
     const int64_t walking = lanes() * std::clamp<int64_t>(ceil_div(chunk(), 4), 1, 512 / lanes());
     const int64_t joining = std::min<int64_t>(chunks * channels / rows.group / 8, 512);
@@ -41,35 +41,34 @@ struct PixelTile {
   }
 
   /// The vector of channels `vector` at one pixel of `image`.
-  [[nodiscard]] Lanes lanes_at(const Shape& shape, const Index& pixel) const {
+  [[nodiscard]] Lanes lanes_at(const Sizes& shape, const Index& pixel) const {
     const Index first = Index::variable("vector", rows.channels / rows.vector()) * rows.vector();
     const auto pixel_axes = shape.begin() + rows.first_pixel_axis;
     Lanes lanes;
     for (int64_t i = 0; i < rows.vector(); ++i) {
       Coords& coords = lanes.emplace_back(Coords{Index::variable("image", rows.images)});
-      std::ranges::copy(unflatten(first + i, {shape.begin() + 1, pixel_axes}), std::back_inserter(coords));
-      std::ranges::copy(unflatten(pixel, {pixel_axes, shape.end()}), std::back_inserter(coords));
+      std::ranges::copy(unflatten(first + i, Sizes(shape.begin() + 1, pixel_axes)), std::back_inserter(coords));
+      std::ranges::copy(unflatten(pixel, Sizes(pixel_axes, shape.end())), std::back_inserter(coords));
     }
     return lanes;
   }
 
-  void write_reduced(KernelWriter& writer, const Shape& shape) const {
+  void write_reduced(KernelWriter& writer, const Sizes& shape) const {
     Coords coords(shape.size());
     coords[0] = Index::variable("image", rows.images);
     coords[1] = Index::variable("channel", rows.channels);
     const bool is_mean = unit->anchor->as<op::Reduce>()->combine == op::Combine::Mean;
     writer.function("void finish(int image, int channel, float total)");
-    writer.finish(*unit, {coords},
-                  {is_mean ? fmt::format("(total / {})", literal(double(rows.pixels), DType::F32)) : "total"});
+    writer.finish(*unit, {coords}, {is_mean ? fmt::format("(total / float({}))", code_of(rows.pixels)) : "total"});
     writer.code.close();
   }
 
   void write_normalized(KernelWriter& writer, const Graph& graph, const Lanes& lanes) const {
     writer.getter("float epsilon", literal(unit->anchor->as<op::Normalize>()->epsilon, DType::F32));
     const auto is_same_for_all_pixels = [&](ValueId input) {
-      const Shape& shape = graph[input].shape;
+      const Sizes& shape = graph[input].shape;
       const int64_t pixel_axes = std::min(std::ssize(lanes[0]) - rows.first_pixel_axis, std::ssize(shape));
-      return element_count({shape.end() - pixel_axes, shape.end()}) == 1;
+      return Sizes(shape.end() - pixel_axes, shape.end()).count() == 1;
     };
     write_row_finish(writer, graph, *unit, lanes, is_same_for_all_pixels, "int image, int vector",
                      "int image, int pixel, int vector");
@@ -77,7 +76,7 @@ struct PixelTile {
 
   void launch(Lowering& lowering, std::string_view phase, BufferId partials) const {
     const Node& node = *unit->anchor;
-    const Shape& shape = lowering.graph()[node.inputs[0]].shape;
+    const Sizes& shape = lowering.graph()[node.inputs[0]].shape;
     const Lanes lanes = lanes_at(shape, Index::variable("pixel", rows.pixels));
     const auto* normalize = node.as<op::Normalize>();
     const op::Combine combine = normalize ? op::Combine::Sum : node.as<op::Reduce>()->combine;
@@ -89,18 +88,19 @@ struct PixelTile {
     writer.code.line(fmt::format("static constexpr Phase kPhase = Phase::{};", phase));
     writer.code.line("using Element = float;");
     for (const auto& [constant, value] :
-         std::initializer_list<std::pair<const char*, int64_t>>{{"kPixels", rows.pixels},
+         std::initializer_list<std::pair<const char*, int64_t>>{{"kTiles", rows.channels / channels},
                                                                 {"kGroup", rows.group},
                                                                 {"kWidth", rows.vector()},
                                                                 {"kTile", channels},
                                                                 {"kJoined", joined_channels},
-                                                                {"kChunk", chunk()},
                                                                 {"kChunks", chunks},
                                                                 {"kPartials", normalize ? 2 : 1},
                                                                 {"kCentred", normalize && normalize->centred},
                                                                 {"kSharedBytes", shared_bytes}}) {
       writer.constant(constant, value);
     }
+    writer.extent("pixels", rows.pixels);
+    writer.extent("chunk", ceil_div(rows.pixels, chunks));
     if (chunks > 1) writer.pointer("partials", partials, DType::F32, phase == "Join" ? Access::Read : Access::Write);
     writer.getter("float identity", identity_of(combine, DType::F32));
     writer.function("float combine(float a, float b)");
@@ -115,12 +115,12 @@ struct PixelTile {
     info.tactic = name();
     if (phase == "Partial") {
       const Value& input = lowering.graph()[node.inputs[0]];
-      info = {info.name + "/parts", info.tactic, DType::F32, {}, 0, input.count() * size_of(input.type)};
+      info = {info.name + "/parts", info.tactic, DType::F32, {}, 0, input.count().typical() * size_of(input.type)};
     } else if (normalize) {
       write_normalized(writer, lowering.graph(), lanes);
     } else {
       write_reduced(writer, shape);
-      if (!reads_pixels) info.bytes = 4 * rows.images * rows.channels * chunks;
+      if (!reads_pixels) info.bytes = 4 * rows.images.typical() * rows.channels * chunks;
     }
     writer.launch({.grid = {reads_pixels ? chunks : 1, rows.channels / channels, rows.images},
                    .threads = threads(),
@@ -152,10 +152,11 @@ void offer_pixels(const Context& context, int64_t position, std::vector<Candidat
        channels += rows.least_tile()) {
     if (rows.channels % channels != 0) continue;
     // One kernel, or two whose blocks fill the GPU once or twice.
-    const int64_t tiles = rows.images * rows.channels / channels;
+    const int64_t tiles = std::max<int64_t>(rows.images.typical(), 1) * rows.channels / channels;
+    const int64_t pixels = std::max<int64_t>(rows.pixels.typical(), 1);
     for (const int64_t waves : {0, 1, 2}) {
       const int64_t wanted = std::clamp<int64_t>(waves * context.device.multiprocessors / tiles, 1, kMostChunks);
-      const PixelTile tile{&unit, rows, channels, ceil_div(rows.pixels, ceil_div(rows.pixels, wanted))};
+      const PixelTile tile{&unit, rows, channels, ceil_div(pixels, ceil_div(pixels, wanted))};
       if (std::ranges::count(offers, tile.name(), &Candidate::name) > 0) continue;
       offers.push_back({tile.name(), tile.microseconds(context.device, element_size),
                         [tile](Lowering& lowering) { tile.emit(lowering); }});

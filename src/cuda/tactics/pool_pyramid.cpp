@@ -27,20 +27,21 @@ int64_t pixel_bytes(const Value& input, int64_t channels) {
 /// `planes` is the input, then each unit's result.
 void emit_pyramid(Lowering& lowering, std::span<const Unit> units, const std::vector<ValueId>& planes, int64_t channels,
                   const std::string& name) {
-  const Shape& shape = lowering.graph()[planes[0]].shape;
-  const int64_t pixels = shape[2] * shape[3];
+  const Sizes& shape = lowering.graph()[planes[0]].shape;
+  const Size pixels = shape[2] * shape[3];
   const Sweep blocks({shape[0], shape[1], 1, 1}, dense_order(4), 1, channels);
-  Lanes lanes = blocks.lanes("block");
+  Lanes lanes = blocks.lanes("number");
   for (Coords& coords : lanes)
     std::ranges::copy(unflatten(Index::variable("pixel", pixels), {shape[2], shape[3]}), coords.begin() + 2);
 
   KernelWriter writer(lowering, "pool_pyramid.cuh", "pool_pyramid");
-  writer.constant("kHeight", shape[2]);
-  writer.constant("kWidth", shape[3]);
+  writer.extent("height", shape[2]);
+  writer.extent("width", shape[3]);
+  writer.divisor("width", shape[3]);
   writer.constant("kChannels", channels);
   const int64_t bytes = pixel_bytes(lowering.graph()[planes[0]], channels);
   writer.constant("kHalves", bytes == channels * 2 ? 1 : 0);
-  writer.function("auto load(int block, int pixel)");
+  writer.function("auto load(int number, int pixel)");
   writer.code.line(fmt::format("return {};", vector_of(DType::F32, writer.read(planes[0], lanes))));
   writer.code.close();
   Scalars calls;
@@ -50,7 +51,7 @@ void emit_pyramid(Lowering& lowering, std::span<const Unit> units, const std::ve
         "Pooling<{}, {}, {}, {}, {}, {}>", std::ranges::find(planes, unit.anchor->inputs[0]) - planes.begin(),
         calls.size() + 1, pool.kernel[0], pool.kernel[1], pool.window.pad_before[0], pool.window.pad_before[1]);
     lowering.allocate_image(unit.result);
-    writer.function(fmt::format("void store({}, int block, int pixel, const Vec<float, kChannels>& values)", pooling));
+    writer.function(fmt::format("void store({}, int number, int pixel, const Vec<float, kChannels>& values)", pooling));
     writer.write(unit.result, lanes, elements_of("values", channels));
     writer.code.close();
     calls.push_back(fmt::format("Runner::run(*this, {}{{}});", pooling));
@@ -59,9 +60,10 @@ void emit_pyramid(Lowering& lowering, std::span<const Unit> units, const std::ve
   writer.function("void run_all()");
   for (const std::string& call : calls) writer.code.line(call);
   writer.code.close();
+  const int64_t usual = std::max<int64_t>(lowering.context().sizes.most(pixels), 1);
   writer.launch({.grid = {blocks.items(), 1, 1},
-                 .threads = round_up(ceil_div(pixels, ceil_div(pixels, 512)), 32),
-                 .shared_bytes = (std::ssize(planes) + 1) * pixels * bytes},
+                 .threads = round_up(ceil_div(usual, ceil_div(usual, 512)), 32),
+                 .shared_bytes = (std::ssize(planes) + 1) * shape[2].high() * shape[3].high() * bytes},
                 name, units);
 }
 
@@ -75,13 +77,14 @@ const RegisterTactic kPoolPyramid([](const Context& context, int64_t position, s
     taps += double(unit.anchor->as<op::Pool>()->kernel[0] + unit.anchor->as<op::Pool>()->kernel[1]);
     const Value& result = context.graph[unit.result];
     const auto run = units.first(planes.size() - 1);
-    const int64_t pixels = result.shape[2] * result.shape[3];
+    const int64_t pixels = (result.shape[2] * result.shape[3]).typical();
+    const double most_pixels = double(result.shape[2].high()) * double(result.shape[3].high());
     for (const int64_t channels : {1, 2, 4, 8, 16}) {
       const int64_t bytes = pixel_bytes(context.graph[planes[0]], channels);
-      if (result.shape[1] % channels != 0 ||
-          (std::ssize(planes) + 1) * pixels * bytes > context.device.shared_bytes_per_block)
+      if (!result.shape[1].is_multiple_of(channels) ||
+          most_pixels * double((std::ssize(planes) + 1) * bytes) > double(context.device.shared_bytes_per_block))
         continue;
-      const int64_t blocks = result.shape[0] * result.shape[1] / channels;
+      const int64_t blocks = (result.shape[0] * result.shape[1]).typical() / channels;
       const auto waves = double(ceil_div(blocks, context.device.multiprocessors));
       // Each access to memory costs a whole sector, however few channels it moves.
       const double accesses = double(pixels * std::ssize(planes)) * (waves + double(blocks) / 36);

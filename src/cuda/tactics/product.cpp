@@ -1,16 +1,14 @@
 #include "cuda/tactics/product.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include "base/hash.h"
-#include "base/parallel.h"
 
 namespace pn::cuda {
 namespace {
 
-constexpr int64_t kMostBiases = 64;
+constexpr int64_t kMostBiases = 81;
 constexpr int64_t kLeastGroupDepth = 8;  // Narrower groups would be mostly zeros.
 
 int64_t channel_axis(const Product& product, const Value& value) {
@@ -58,56 +56,23 @@ std::vector<Part> parts_in_place(const Context& context, const Product& product)
   return usable ? parts : std::vector<Part>{{product.input, 0, product.depth * product.groups}};
 }
 
-template <class T>
-void pack_weights(const Product& product, const WeightLayout& layout, const Tensor& weights, Tensor& packed) {
-  const int64_t per_row = layout.row_bytes / 16;
-  const int64_t lines = std::ssize(layout.runs) / per_row;
-  const int64_t depth_stride = product.is_convolution ? product.taps() : product.channels;
-  const int64_t channel_stride = product.is_convolution ? product.taps() * product.depth : 1;
-  const T* from = reinterpret_cast<const T*>(weights.data());
-  const auto pack_line = [&](int64_t line) {
-    for (int64_t channel = 0; channel < product.channels; ++channel) {
-      // Lane t of a quad holds columns 2 t and 2 t + 1 of every eight.
-      const int64_t within = channel % layout.vector;
-      const int64_t lane = channel / layout.vector % 4;
-      const int64_t column =
-          channel % layout.columns - lane * layout.vector - within + within / 2 * 8 + lane * 2 + within % 2;
-      const int64_t swizzle = column * layout.row_bytes / 128 % per_row;
-      std::byte* row =
-          packed.data() + ((channel / layout.columns * lines + line) * layout.columns + column) * layout.row_bytes;
-      const int64_t own_first =
-          channel % product.bundle_channels() / (product.channels / product.groups) * product.depth;
-      for (int64_t unit = 0; unit < per_row; ++unit) {
-        const DepthRun run = layout.runs[line * per_row + unit];
-        T* to = reinterpret_cast<T*>(row + (unit ^ swizzle) * 16);
-        const int64_t first = run.first - own_first;
-        for (int64_t i = std::max<int64_t>(0, -first); i < std::min(run.count, product.depth - first); ++i) {
-          to[i] = from[channel * channel_stride + (first + i) * depth_stride + run.tap];
-          if constexpr (sizeof(T) == 4) {  // The tensor cores would truncate to TF32.
-            if ((to[i] & 0x7fffffffU) < 0x7f7ff000U) to[i] = (to[i] + 0x1000U) & ~0x1fffU;
-          }
-        }
-      }
-    }
-  };
-  // Small layers are not worth a thread.
-  const int64_t tasks = std::clamp<int64_t>(weights.count() / 100000, 1, lines);
-  parallel_for(tasks, [&](int64_t task) {
-    for (int64_t line = task * lines / tasks; line < (task + 1) * lines / tasks; ++line) pack_line(line);
-  });
-}
-
 /// Whether a tap meets the input, rather than its padding, for the windows of a zone.
 bool tap_is_inside(const ProductAxis& axis, int64_t zone, int64_t tap) {
-  const int64_t window = zone <= axis.clipped_before() ? zone : zone + axis.output - axis.zones();
-  const int64_t at = window * axis.stride + tap * axis.dilation - axis.pad_before;
-  return at >= 0 && at < axis.input;
+  const int64_t most = axis.clipped_before();
+  const int64_t before = most - (axis.may_clip_both_ends() ? zone % (most + 1) : std::min(zone, most));
+  const int64_t after = axis.may_clip_both_ends() ? zone / (most + 1) : std::max<int64_t>(zone - most, 0);
+  return tap >= before && tap < axis.filter - after;
 }
 
 std::string zone_of(const ProductAxis& axis, const Index& window) {
-  if (axis.zones() == 1) return "0";
-  return fmt::format("(min({0}, {1}) + max(0, {0} - {2}))", window.text(), axis.clipped_before(),
-                     axis.clipped_before() + axis.output - axis.zones());
+  const Index first = window * axis.stride - axis.pad_before;
+  const auto taps_within = [&](const Index& padding, int64_t most) {
+    if (most == 0) return std::string("0");
+    return fmt::format("min(quot(max({}, 0), {}), {})", (padding + (axis.dilation - 1)).text(), axis.dilation, most);
+  };
+  return fmt::format("({} - {} + {} * {})", axis.clipped_before(), taps_within(first * -1, axis.clipped_before()),
+                     taps_within(first + axis.reach() + 1 - axis.input, axis.clipped_after()),
+                     axis.may_clip_both_ends() ? axis.clipped_before() + 1 : 1);
 }
 
 /// One channel's bias in each zone, less what the input's zero point adds to its sums.
@@ -138,7 +103,7 @@ Tensor channel_table(const Graph& graph, const Product& product, const std::vect
   Tensor table(DType::F32, {ceil_div(product.channels, columns), product.table_rows(), columns});
   for (int64_t channel = 0; channel < product.channels; ++channel) {
     const auto entry_of = [&](ValueId constant) {
-      return graph[constant].constant.value().real(channel % graph[constant].count());
+      return graph[constant].constant.value().real(channel % graph[constant].count().number());
     };
     double scale = 1;
     if (weights.quantization && input_grid) {
@@ -161,7 +126,10 @@ void write_channel_table(KernelWriter& writer, Lowering& lowering, const Product
   const Graph& graph = lowering.graph();
   std::vector<Tensor> sources;
   Writer recipe;
-  recipe(columns, product.zero_point, product.key());
+  recipe(columns, product.zero_point, product.is_convolution, product.table_rows());
+  for (const ProductAxis& axis : {product.y, product.x}) {
+    recipe(axis.clipped_before(), axis.clipped_after(), axis.may_clip_both_ends());
+  }
   for (const ValueId input : product.unit->anchor->inputs) {
     recipe(graph[input].quantization);
     if (graph[input].constant) sources.push_back(*graph[input].constant);
@@ -174,8 +142,8 @@ void write_channel_table(KernelWriter& writer, Lowering& lowering, const Product
   writer.constant("kTableRows", product.table_rows());
 }
 
-Lanes result_lanes(const Product& product, const Shape& shape, const Index& first, int64_t count) {
-  Shape outer = shape;
+Lanes result_lanes(const Product& product, const Sizes& shape, const Index& first, int64_t count) {
+  Sizes outer = shape;
   const int64_t axis = product.is_convolution ? 1 : std::ssize(shape) - 1;
   outer.erase(outer.begin() + axis);
   Coords coords = unflatten(Index::variable("row", product.rows()), outer);
@@ -186,7 +154,7 @@ Lanes result_lanes(const Product& product, const Shape& shape, const Index& firs
 /// Writes `Operands` and `fetch`, which load the epilogue's full-sized inputs as they are stored; returns those inputs.
 std::vector<ValueId> write_fetch(KernelWriter& writer, const Graph& graph, const Product& product, int64_t columns,
                                  int64_t vector) {
-  const Shape& shape = graph[product.unit->result].shape;
+  const Sizes& shape = graph[product.unit->result].shape;
   const int64_t vectors = product.channels / vector;
   const std::string clamped = product.channels % columns == 0 ? "vector" : fmt::format("min(vector, {})", vectors - 1);
   std::vector<ValueId> fetched;
@@ -223,8 +191,8 @@ int64_t groups_in_bundle(const Product& product) {
 }  // namespace
 
 int64_t ProductAxis::clipped_after() const {
-  const int64_t slack = input + pad_before - 1 - (filter - 1) * dilation;
-  return slack < 0 ? output : std::max<int64_t>(0, output - 1 - slack / stride);
+  const Size overhang = (output - 1) * stride + reach() + 1 - pad_before - input;
+  return std::min(filter, ceil_div(std::clamp<int64_t>(overhang.high(), 0, pad_after), dilation));
 }
 
 std::optional<Product> Product::of(const Context& context, const Unit& unit) {
@@ -239,15 +207,17 @@ std::optional<Product> Product::of(const Context& context, const Unit& unit) {
   const auto type = multiplied_type(context, input, weights, conv ? 0 : weights.rank() - 1);
   if (!type) return std::nullopt;
   Product product{.unit = &unit, .is_convolution = conv != nullptr, .input = node.inputs[0], .input_type = *type};
-  product.depth = input.shape[channel_axis(product, input)];
-  product.channels = result.shape[channel_axis(product, result)];
+  if (!input.shape[channel_axis(product, input)].is_number()) return std::nullopt;
+  product.depth = input.shape[channel_axis(product, input)].number();
+  product.channels = result.shape[channel_axis(product, result)].number();
   if (conv != nullptr) {
     const Value& bias = graph[node.inputs[2]];
     if (!bias.constant || bias.quantization) return std::nullopt;
     const op::Window& window = conv->window;
     const auto axis_of = [&](int64_t i) {
-      return ProductAxis{input.shape[i + 2],  result.shape[i + 2],  weights.shape[i + 2], window.strides[i],
-                         window.dilations[i], window.pad_before[i], window.pad_after[i]};
+      return ProductAxis{input.shape[i + 2], result.shape[i + 2], weights.shape[i + 2].number(),
+                         window.strides[i],  window.dilations[i], window.pad_before[i],
+                         window.pad_after[i]};
     };
     product.images = input.shape[0];
     product.x = axis_of(input.rank() - 3);
@@ -289,18 +259,22 @@ Shape Product::order(const Graph& graph, ValueId value) const {
   return is_convolution ? channels_last_order(graph[value].rank()) : dense_order(graph[value].rank());
 }
 
-double Product::bytes() const {
-  const int64_t pixels = std::min(images * z.input * y.input * x.input, rows() * taps());
+double Product::bytes(SymbolValues values) const {
+  const int64_t count = images.at(values);
+  const int64_t results = count * z.output.at(values) * y.output.at(values) * x.output.at(values);
+  const int64_t pixels =
+      std::min(count * z.input.at(values) * y.input.at(values) * x.input.at(values), results * taps());
   return double(element_size()) * depth * (pixels * groups + taps() * channels) +
-         double(rows()) * channels * (result_size + operand_size);
+         double(results) * channels * (result_size + operand_size);
 }
 
 std::string Product::key() const {
   std::string text =
-      fmt::format("{} {} {} {} {} {} {} {} {} {}", is_convolution, is_volume, groups, name_of(input_type), images,
+      fmt::format("{} {} {} {} {} {} {} {} {} {}", is_convolution, is_volume, groups, name_of(input_type), images.key(),
                   channels, result_size, operand_size, table_rows(), epilogue_work);
   for (const ProductAxis& a : {z, y, x}) {
-    text += fmt::format(" {} {} {} {} {} {}", a.input, a.output, a.filter, a.stride, a.dilation, a.pad_before);
+    text +=
+        fmt::format(" {} {} {} {} {} {}", a.input.key(), a.output.key(), a.filter, a.stride, a.dilation, a.pad_before);
   }
   for (const Part& part : parts) text += fmt::format(" {}", part.count);
   return text;
@@ -308,21 +282,14 @@ std::string Product::key() const {
 
 int64_t Product::vector(int64_t columns) const { return std::gcd(std::max<int64_t>(16 / result_size, 4), columns / 4); }
 
-void write_weights(KernelWriter& writer, Lowering& lowering, const Product& product, const WeightLayout& layout) {
-  const Tensor& weights = *lowering.graph()[product.unit->anchor->inputs[1]].constant;
-  Writer recipe;
-  recipe(layout.columns, layout.vector, layout.row_bytes, product.channels, product.is_convolution, product.taps(),
-         product.groups, product.bundled);
-  recipe.raw(layout.runs.data(), layout.runs.size() * sizeof(DepthRun));
-  const Tensor packed = lowering.context().cache.packed({weights}, "product " + sha256(recipe.bytes()), [&] {
-    Tensor bytes(DType::U8, {round_up(product.channels, layout.columns), std::ssize(layout.runs), 16});
-    const int64_t size = product.element_size();
-    (size == 1   ? pack_weights<uint8_t>
-     : size == 2 ? pack_weights<uint16_t>
-                 : pack_weights<uint32_t>)(product, layout, weights, bytes);
-    return bytes;
-  });
-  writer.pointer("weights", lowering.add_constant(packed), DType::U8, Access::Read);
+void write_weights(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t vector, int64_t row_bytes,
+                   std::vector<DepthRun> runs) {
+  ProductPacking packing{
+      product.is_convolution,    product.channels, product.depth, product.taps(), product.channels / product.groups,
+      product.bundle_channels(), vector,           row_bytes,     std::move(runs)};
+  writer.constant("kLineBytes", packing.line_bytes());
+  const Tensor& weights = lowering.graph()[product.unit->anchor->inputs[1]].constant.value();
+  writer.pointer("weights", lowering.add_packed({{weights}, std::move(packing)}), DType::U8, Access::Read);
 }
 
 void write_epilogue(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t columns, int64_t vector,
@@ -396,9 +363,9 @@ bool is_channel_constant(const Graph& graph, const Product& product, ValueId inp
          (value.count() == 1 || (axis >= 0 && value.shape[axis] == value.count()));
 }
 
-std::optional<int64_t> row_stride(const View& view, const Shape& order) {
-  std::optional<int64_t> stride;
-  int64_t rows = 1;
+std::optional<Size> row_stride(const View& view, const Shape& order) {
+  std::optional<Size> stride;
+  Size rows = 1;
   for (auto axis = order.rbegin() + 1; axis != order.rend(); ++axis) {
     if (view.shape[*axis] == 1) continue;
     if (!stride) stride = view.strides[*axis];
@@ -410,11 +377,13 @@ std::optional<int64_t> row_stride(const View& view, const Shape& order) {
 
 void write_geometry(KernelWriter& writer, const Product& product) {
   writer.alias("Element", product.input_type);
-  writer.constant("kRows", product.rows());
+  writer.extent("rows", product.rows());
+  writer.extent("height", product.y.output);
+  writer.extent("width", product.x.output);
+  if (product.is_volume) writer.divisor("layers", product.z.output);
   writer.constant("kVolume", product.is_volume ? 1 : 0);
   for (const auto& [axis, letter, extent] : {std::tuple(product.z, "Z", "Layers"), std::tuple(product.y, "Y", "Height"),
                                              std::tuple(product.x, "X", "Width")}) {
-    writer.constant(fmt::format("k{}", extent), axis.output);
     writer.constant(fmt::format("kFilter{}", extent), axis.filter);
     writer.constant(fmt::format("kStride{}", letter), axis.stride);
     writer.constant(fmt::format("kDilation{}", letter), axis.dilation);
@@ -435,8 +404,8 @@ double copying_microseconds(const Context& context, const Product& product, bool
     const bool is_planar_input =
         product.is_convolution && source == part.value && context.uses.producer(source) == kNone;
     if (node != nullptr || is_planar_input || value.type != product.input_type) {
-      microseconds += streaming_microseconds(context.device,
-                                             double(value.count()) * (size_of(value.type) + product.element_size()));
+      microseconds += streaming_microseconds(
+          context.device, double(value.count().typical()) * (size_of(value.type) + product.element_size()));
     }
   }
   return microseconds;

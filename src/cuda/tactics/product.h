@@ -8,13 +8,18 @@ namespace pn::cuda {
 
 /// One spatial axis.
 struct ProductAxis {
-  int64_t input = 1, output = 1, filter = 1, stride = 1, dilation = 1, pad_before = 0, pad_after = 0;
+  Size input = 1, output = 1;
+  int64_t filter = 1, stride = 1, dilation = 1, pad_before = 0, pad_after = 0;
 
-  /// How many windows reach into the padding before the input, and after it.
-  [[nodiscard]] int64_t clipped_before() const { return std::min(output, ceil_div(pad_before, stride)); }
+  [[nodiscard]] int64_t reach() const { return (filter - 1) * dilation; }
+  /// The most taps of one window that lie in the padding before the input, and after it.
+  [[nodiscard]] int64_t clipped_before() const { return std::min(filter, ceil_div(pad_before, dilation)); }
   [[nodiscard]] int64_t clipped_after() const;
-  /// Each clipped window is a zone of its own, and the others are one together.
-  [[nodiscard]] int64_t zones() const { return std::min(output, clipped_before() + 1 + clipped_after()); }
+  [[nodiscard]] bool may_clip_both_ends() const { return input.low() < reach(); }
+  /// Windows that are clipped alike form a zone.
+  [[nodiscard]] int64_t zones() const {
+    return clipped_before() + 1 + clipped_after() * (may_clip_both_ends() ? clipped_before() + 1 : 1);
+  }
 };
 
 struct Product {
@@ -25,7 +30,7 @@ struct Product {
   bool is_convolution = false;
   ValueId input = kNone;
   DType input_type = DType::F16;  // As multiplied.
-  int64_t images = 1;
+  Size images = 1;
   ProductAxis z, y, x;
   bool is_volume = false;           // Whether the tensors have the axis z.
   int64_t depth = 0, channels = 0;  // Of the input that one result sums, and of the result.
@@ -38,7 +43,7 @@ struct Product {
   int32_t zero_point = 0;         // Of the input, as multiplied.
   int64_t epilogue_work = 0;      // Instructions for each element.
 
-  [[nodiscard]] int64_t rows() const { return images * z.output * y.output * x.output; }
+  [[nodiscard]] Size rows() const { return images * z.output * y.output * x.output; }
   [[nodiscard]] int64_t plane_taps() const { return y.filter * x.filter; }
   [[nodiscard]] int64_t taps() const { return z.filter * plane_taps(); }
   /// Neither grouped nor of three axes.
@@ -55,7 +60,7 @@ struct Product {
   /// The axes of the input and of the result with channels innermost.
   [[nodiscard]] Shape order(const Graph& graph, ValueId value) const;
   /// The least traffic to memory.
-  [[nodiscard]] double bytes() const;
+  [[nodiscard]] double bytes(SymbolValues values) const;
   /// Equal for products that suit the same tiles.
   [[nodiscard]] std::string key() const;
   /// The channels in one vector of results, when a warp holds `columns` of them.
@@ -66,23 +71,11 @@ struct Product {
 bool is_channel_constant(const Graph& graph, const Product& product, ValueId input);
 
 /// The distance between consecutive rows, if one number gives it. `order` ends with the channels.
-std::optional<int64_t> row_stride(const View& view, const Shape& order);
+std::optional<Size> row_stride(const View& view, const Shape& order);
 
-/// `count` input channels of a bundle from `first` on, at one tap.
-struct DepthRun {
-  int64_t tap = 0, first = 0, count = 0;
-};
-
-/// How weights lie in memory: for each tile of columns, for each line, the image in shared memory of a matrix of
-/// columns by `row_bytes`, swizzled by that many bytes.
-struct WeightLayout {
-  int64_t columns = 0, vector = 0, row_bytes = 0;
-  /// One for each 16 bytes along the sum; the rest of those bytes are zeros.
-  std::vector<DepthRun> runs;
-};
-
-/// Adds the member `weights`, a pointer to bytes.
-void write_weights(KernelWriter& writer, Lowering& lowering, const Product& product, const WeightLayout& layout);
+/// Adds the member `weights`, a pointer to bytes, and kLineBytes. The arguments are as in ProductPacking.
+void write_weights(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t vector, int64_t row_bytes,
+                   std::vector<DepthRun> runs);
 
 /// Whether Spec::finish stores its vector in the result, which is then allocated, or returns it.
 enum class Ending : uint8_t { Store, Return };
@@ -91,7 +84,8 @@ enum class Ending : uint8_t { Store, Return };
 void write_epilogue(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t columns, int64_t vector,
                     Ending ending = Ending::Store);
 
-/// The type `Element`, and the constants kRows, kHeight, kFilterHeight, kStrideY, kDilationY, kPadY and their like.
+/// The type `Element`, the extents rows(), height() and so on, and the constants kFilterHeight, kStrideY, kDilationY,
+/// kPadY and their like.
 void write_geometry(KernelWriter& writer, const Product& product);
 
 /// The time of the kernels that must first store the parts of the input that cannot be read in place.

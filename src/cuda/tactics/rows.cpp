@@ -28,15 +28,15 @@ RowLayout lay_out_rows(Lowering& lowering, const Node& node, int spread) {
   const Value& input = lowering.graph()[node.inputs[0]];
   const Shape order = lowering.memory_order(node.inputs[0]);
   const Shape axes = row_axes(node, input.rank());
-  Shape kept = input.shape;
-  Shape reduced(input.rank(), 1);
+  Sizes kept = input.shape;
+  Sizes reduced(input.rank(), 1);
   for (const int64_t axis : axes) reduced[axis] = std::exchange(kept[axis], 1);
   const int64_t fastest = innermost_axis(order, input.shape);
-  const bool adjacent = std::ranges::count(axes, fastest) > 0 && input.count() > 0;
+  const bool adjacent = std::ranges::count(axes, fastest) > 0 && input.count() != 0;
   RowLayout layout{{kept, order, -1, 1}, {reduced, order, adjacent ? fastest : -1, 8}, adjacent};
 
-  const int64_t rows = layout.rows.items();
-  const int64_t vectors = layout.along.items();
+  const int64_t rows = layout.rows.items().typical();
+  const int64_t vectors = std::max<int64_t>(layout.along.items().typical(), 1);
   const int64_t busy = lowering.context().device.multiprocessors * 512;
   int64_t& sharers = layout.sharers;
   const int64_t most = std::min<int64_t>(adjacent || rows < 8 ? 1024 : 32, std::bit_ceil<uint64_t>(vectors));
@@ -60,7 +60,8 @@ void write_reduce(KernelWriter& writer, const Unit& unit, const RowLayout& layou
   writer.code.line(fmt::format("return {};", combined(combine, "a", "b")));
   writer.code.close();
   writer.function(fmt::format("void finish(int row, {} total)", register_name(total)));
-  const std::string divisor = literal(static_cast<double>(element_count(layout.along.shape)), total);
+  const std::string divisor =
+      fmt::format("static_cast<{}>({})", register_name(total), code_of(layout.along.shape.count()));
   const std::string mean = fmt::format("static_cast<{}>(fn::div(total, {}))", element, divisor);
   writer.finish(unit, layout.rows.lanes("row"), {combine == op::Combine::Mean ? mean : "total"});
   writer.code.close();
@@ -81,8 +82,8 @@ void emit_rows(Lowering& lowering, const Unit& unit, int spread, const std::stri
                       : normalize ? "normalize"
                                   : "reduce");
   writer.code.line(fmt::format("using Element = {};", register_name(type)));
-  writer.constant("kRows", layout.rows.items());
-  writer.constant("kVectors", layout.along.items());
+  writer.extent("rows", layout.rows.items());
+  writer.extent("vectors", layout.along.items());
   writer.constant("kWidth", layout.along.width);
   writer.constant("kSharers", layout.sharers);
   writer.constant("kAdjacent", layout.adjacent ? 1 : 0);
@@ -123,7 +124,7 @@ const RegisterTactic kRows([](const Context& context, int64_t position, std::vec
   double time = streaming_microseconds(context.device, static_cast<double>(describe(context, {&unit, 1}).bytes));
   // A thread here takes such a row one scattered element at a time.
   if (const auto rows = context.pixel_rows.find(node.outputs[0]); rows != context.pixel_rows.end()) {
-    time += double(rows->second.pixels * rows->second.group) * (node.as<op::Normalize>() ? 0.02 : 0.002);
+    time += double(rows->second.pixels.typical() * rows->second.group) * (node.as<op::Normalize>() ? 0.02 : 0.002);
   }
   for (const auto& [name, spread] : {std::pair{"rows", 0}, {"rows.narrow", -1}, {"rows.wide", 1}, {"rows.wider", 2}}) {
     candidates.push_back(

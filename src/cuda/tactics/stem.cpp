@@ -25,8 +25,8 @@ struct StemPlan {
   [[nodiscard]] int64_t patch_width() const {
     return (tile_width() - 1) * product.x.stride + steps_per_row() * 16 / pixel();
   }
-  [[nodiscard]] int64_t tiles() const {
-    return product.images * ceil_div(pool_y.output, height) * ceil_div(pool_x.output, width);
+  [[nodiscard]] Sizes tiles() const {
+    return {product.images, ceil_div(pool_y.output, height), ceil_div(pool_x.output, width)};
   }
   [[nodiscard]] int64_t registers() const { return steps() * warp_columns() / 4 + 56; }
   [[nodiscard]] DType multiplied() const { return product.input_type == DType::BF16 ? DType::BF16 : DType::F16; }
@@ -44,7 +44,7 @@ struct StemPlan {
   }
 
   [[nodiscard]] double microseconds(const DeviceFacts& device) const {
-    const double tiles_each = ceil_div(tiles(), device.multiprocessors);
+    const double tiles_each = ceil_div(std::max<int64_t>(element_count(tiles().typical()), 1), device.multiprocessors);
     const double together = std::min<double>(resident(device), tiles_each);
     const double tasks = ceil_div(tile_height() * tile_width(), 16) * ceil_div(columns(), warp_columns());
     const double task = steps() * warp_columns() / 8.0 * 1.7 + warp_columns() / 8.0 * product.epilogue_work + 8;
@@ -53,8 +53,9 @@ struct StemPlan {
     const double latency =
         800 * ceil_div(patch_height() * patch_width(), 6 * threads) + work * std::max(1.0, 256.0 / threads);
     const double cycles = 900 + tiles_each * std::max(work * 1.15, latency / together);
-    const double bytes = 4.0 * product.images * product.depth * product.y.input * product.x.input +
-                         product.images * pool_y.output * pool_x.output * product.channels * product.result_size;
+    const double bytes =
+        4.0 * product.depth * (product.images * product.y.input * product.x.input).typical() +
+        (product.images * pool_y.output * pool_x.output).typical() * product.channels * product.result_size;
     return std::max(kLaunchMicroseconds + cycles / 1700, streaming_microseconds(device, bytes) + 0.4 * cycles / 1700);
   }
 };
@@ -84,7 +85,7 @@ Tensor stem_weights(const StemPlan& plan, const Tensor& weights) {
 }
 
 void write_pixel(KernelWriter& writer, const Graph& graph, const Product& product) {
-  constexpr int64_t kFar = 1 << 20;
+  constexpr int64_t kFar = int64_t{1} << 31;
   writer.function("Vec<float, 4> pixel(int image, int y, int x)");
   const Coords first{Index::variable("image", product.images), 0, Index::ranged("y", -kFar, kFar),
                      Index::ranged("x", -kFar, kFar)};
@@ -100,7 +101,8 @@ void write_pixel(KernelWriter& writer, const Graph& graph, const Product& produc
 
 void write_pooled_finish(KernelWriter& writer, const StemPlan& plan) {
   writer.function("void finish_pooled(int image, int y, int x, int unit, const Vec<float, 8>& values)");
-  writer.code.line(fmt::format("if (y >= {} || x >= {}) return;", plan.pool_y.output, plan.pool_x.output));
+  writer.code.line(
+      fmt::format("if (y >= {} || x >= {}) return;", code_of(plan.pool_y.output), code_of(plan.pool_x.output)));
   const Coords first{Index::variable("image", plan.product.images), Index::variable("unit", plan.columns() / 8) * 8,
                      Index::variable("y", plan.pool_y.output), Index::variable("x", plan.pool_x.output)};
   writer.finish(*plan.pooling, lanes_along(first, 1, 8), elements_of("values", 8));
@@ -124,9 +126,6 @@ void emit_stem(Lowering& lowering, const StemPlan& plan) {
            {"kPatchWidth", plan.patch_width()},
            {"kTileStepY", plan.height * plan.pool_y.stride},
            {"kTileStepX", plan.width * plan.pool_x.stride},
-           {"kTiles", plan.tiles()},
-           {"kTilesDown", ceil_div(plan.pool_y.output, plan.height)},
-           {"kTilesAcross", ceil_div(plan.pool_x.output, plan.width)},
            {"kLoadBatch", ceil_div(patch_turns, ceil_div(patch_turns, 7))},
            {"kPools", plan.pooling != nullptr},
            {"kPoolHeight", plan.pool_y.filter},
@@ -137,6 +136,10 @@ void emit_stem(Lowering& lowering, const StemPlan& plan) {
            {"kPoolPadX", plan.pool_x.pad_before}}) {
     writer.constant(name, value);
   }
+  const Sizes tiles = plan.tiles();
+  writer.extent("tiles", tiles.count());
+  writer.divisor("tiles_down", tiles[1]);
+  writer.divisor("tiles_across", tiles[2]);
   const Tensor& weights = *lowering.graph()[product.unit->anchor->inputs[1]].constant;
   const Tensor packed =
       lowering.context().cache.packed({weights}, fmt::format("stem {} {}", plan.pixel(), shape_text(weights.shape())),
@@ -149,7 +152,9 @@ void emit_stem(Lowering& lowering, const StemPlan& plan) {
     lowering.allocate_image(plan.pooling->result);
     write_pooled_finish(writer, plan);
   }
-  writer.launch({.grid = {std::min(plan.tiles(), device.multiprocessors * plan.resident(device)), 1, 1},
+  writer.launch({.grid = {std::clamp<int64_t>(lowering.context().sizes.most(tiles.count()), 1,
+                                              device.multiprocessors * plan.resident(device)),
+                          1, 1},
                  .threads = plan.threads,
                  .shared_bytes = plan.shared_bytes(),
                  .blocks_per_multiprocessor = plan.resident(device)},
@@ -169,7 +174,7 @@ bool add_pooling(const Context& context, int64_t position, StemPlan& plan) {
   if (stored.quantization ? stored.quantization->scales[0] > 100 || stored.quantization->scales[0] < 1e-5
                           : stored.type != DType::F16)
     return false;
-  const Shape& result = context.graph[next.result].shape;
+  const Sizes& result = context.graph[next.result].shape;
   const auto axis_of = [&](size_t i) {
     return ProductAxis{stored.shape[i + 2],       result[i + 2],
                        pool->kernel[i],           pool->window.strides[i],

@@ -6,6 +6,6 @@
 namespace pn::cuda {
 
 /// `shape` is the result's. Throws Error if it has too many boxes.
-Geometry suppress_geometry(const DeviceFacts& device, const Node& node, const Shape& shape);
+Geometry suppress_geometry(const DeviceFacts& device, const Node& node, const Sizes& shape);
 
 }  // namespace pn::cuda

@@ -4,14 +4,14 @@
 
 namespace pn::cuda {
 
-Sweep::Sweep(Shape shape, Shape order, int64_t axis, int64_t widest)
+Sweep::Sweep(Sizes shape, Shape order, int64_t axis, int64_t widest)
     : shape(std::move(shape)),
       order(std::move(order)),
       axis(axis),
-      width(axis < 0 ? 1 : std::gcd(this->shape[axis], widest)) {}
+      width(axis < 0 ? 1 : std::gcd(this->shape[axis].factor(), widest)) {}
 
 Lanes Sweep::lanes(const Index& item) const {
-  Shape extents;
+  Sizes extents;
   for (const int64_t each : order) extents.push_back(shape[each] / (each == axis ? width : 1));
   const Coords positions = unflatten(item, extents);
   Coords first(shape.size());
@@ -19,16 +19,16 @@ Lanes Sweep::lanes(const Index& item) const {
   return lanes_along(first, axis, width);
 }
 
-int64_t vector_width(const DeviceFacts& device, int64_t count, DType type) {
+int64_t vector_width(const DeviceFacts& device, const Size& count, DType type) {
   int64_t width = std::min(16 / size_of(type), 8);
-  while (width > 1 && count / width < device.multiprocessors * 64) width /= 2;
+  while (width > 1 && count.typical() / width < device.multiprocessors * 64) width /= 2;
   return width;
 }
 
-Geometry thread_per_item(const DeviceFacts& device, int64_t items) {
-  const int64_t threads = items >= device.multiprocessors * 1024  ? 256
-                          : items >= device.multiprocessors * 128 ? 128
-                                                                  : 64;
+Geometry thread_per_item(const DeviceFacts& device, const Size& items) {
+  const int64_t threads = items.typical() >= device.multiprocessors * 1024  ? 256
+                          : items.typical() >= device.multiprocessors * 128 ? 128
+                                                                            : 64;
   return {.grid = {ceil_div(items, threads), 1, 1}, .threads = threads};
 }
 

@@ -19,13 +19,13 @@ void emit_top_k(Lowering& lowering, const Unit& unit, int64_t most_threads, bool
   if (store_input) lowering.require(input);
   for (const ValueId output : node.outputs) lowering.allocate(output, dense_order(source.rank()));
 
-  Shape others = source.shape;
-  const int64_t count = std::exchange(others[top.axis], 1);
+  Sizes others = source.shape;
+  const Size count = std::exchange(others[top.axis], 1);
   const Sweep rows(others, dense_order(source.rank()), -1, 1);
-  const int64_t width = count % 4 == 0 && count >= 4 * most_threads ? 4 : 1;
-  const int64_t wanted = std::clamp<int64_t>(std::bit_floor<uint64_t>(count / width), 32, most_threads);
+  const int64_t width = count.is_multiple_of(4) && count.typical() >= 4 * most_threads ? 4 : 1;
+  const int64_t wanted = std::clamp<int64_t>(std::bit_floor<uint64_t>(count.typical() / width), 32, most_threads);
   const auto [capacity, geometry] = top_k_geometry(device, rows.items(), count, top.k, type, wanted);
-  const int64_t turns = ceil_div(count / width, geometry.threads);
+  const int64_t turns = ceil_div(std::min(count.high(), kMostIndexed) / width, geometry.threads);
 
   KernelWriter writer(lowering, "top_k.cuh", capacity > 0 ? "top_k" : "rank_all");
   writer.code.line(fmt::format("using Element = {};", register_name(type)));
@@ -34,9 +34,9 @@ void emit_top_k(Lowering& lowering, const Unit& unit, int64_t most_threads, bool
   writer.constant(
       "kHeldTurns",
       turns * width * std::max(size_of(type), 4) * geometry.threads <= 128 * 1024 && turns * width <= 64 ? turns : 0);
-  writer.getter("int count", std::to_string(count));
+  writer.getter("int count", code_of(count));
   writer.getter("int capacity", std::to_string(capacity));
-  writer.getter("int k", std::to_string(top.k));
+  writer.getter("int k", code_of(top.k));
   writer.getter("bool largest", top.largest ? "true" : "false");
   const auto at = [&](const Index& position) {
     Coords coords = rows.lanes("row")[0];
@@ -61,7 +61,7 @@ const RegisterTactic kTopK([](const Context& context, int64_t position, std::vec
   const Unit& unit = context.units.all()[position];
   if (!unit.anchor->as<op::TopK>()) return;
   const ValueId input = unit.anchor->inputs[0];
-  const int64_t count = context.graph[input].shape[unit.anchor->as<op::TopK>()->axis];
+  const int64_t count = context.graph[input].shape[unit.anchor->as<op::TopK>()->axis].typical();
   const Node* lazy = context.units.lazy(input);
   for (const int64_t threads : {1024, 512}) {
     if (threads < 1024 && count < 1024) continue;
@@ -78,14 +78,14 @@ const RegisterTactic kTopK([](const Context& context, int64_t position, std::vec
 
 }  // namespace
 
-TopKGeometry top_k_geometry(const DeviceFacts& device, int64_t rows, int64_t count, int64_t k, DType type,
+TopKGeometry top_k_geometry(const DeviceFacts& device, const Size& rows, const Size& count, const Size& k, DType type,
                             int64_t threads) {
   const int64_t entry_bytes = size_of(type) == 8 ? 16 : 8;
   const int64_t fixed_bytes = 256 + threads * 8;
-  const int64_t sorted = std::min(k + general::kSpareTopEntries, count);
+  const int64_t sorted = std::min(k.high() + general::kSpareTopEntries, count.high());
   const int64_t room =
       (device.shared_bytes_per_block - fixed_bytes - int64_t{sizeof(general::Rows)} - 32) / entry_bytes - sorted;
-  const int64_t capacity = std::min({count, room, sorted + 6 * threads});
+  const int64_t capacity = std::min({count.high(), room, sorted + 6 * threads});
   if (capacity < sorted) return {0, {{rows * ceil_div(count, threads), 1, 1}, threads}};
   return {capacity, {{rows, 1, 1}, threads, fixed_bytes + (capacity + sorted) * entry_bytes}};
 }

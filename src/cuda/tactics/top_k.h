@@ -10,7 +10,7 @@ struct TopKGeometry {
   Geometry geometry;
 };
 
-TopKGeometry top_k_geometry(const DeviceFacts& device, int64_t rows, int64_t count, int64_t k, DType type,
+TopKGeometry top_k_geometry(const DeviceFacts& device, const Size& rows, const Size& count, const Size& k, DType type,
                             int64_t threads);
 
 }  // namespace pn::cuda

@@ -11,10 +11,13 @@ constexpr size_t kMostWarpTiles = 12;
 
 struct WarpTile {
   int64_t rows, columns, row_warps, column_warps, depth_warps;
-  int64_t row_bytes = 0, steps = 0, stages = 0, blocks = 0, shared_bytes = 0;
+  int64_t row_bytes = 0, steps = 0, stages = 0, shared_bytes = 0;
   double microseconds = 0;
 
   [[nodiscard]] int64_t threads() const { return 32 * row_warps * column_warps * depth_warps; }
+  [[nodiscard]] Size blocks(const Product& product, const Size& all_rows) const {
+    return ceil_div(all_rows, rows) * ceil_div(product.channels, columns);
+  }
   [[nodiscard]] int64_t sums() const { return rows * columns / (32 * row_warps * column_warps); }
   [[nodiscard]] std::string name() const {
     return fmt::format("gemm.{}x{}.w{}k{}", rows, columns, row_warps * column_warps, depth_warps);
@@ -34,8 +37,10 @@ int64_t units_per_tap(const Product& product) {
   return units;
 }
 
-double estimate_warp_tile(const Product& product, const DeviceFacts& device, const WarpTile& tile) {
-  const double blocks = ceil_div(tile.blocks, device.multiprocessors);
+double estimate_warp_tile(const Product& product, const DeviceFacts& device, const WarpTile& tile,
+                          SymbolValues values) {
+  const int64_t all_blocks = tile.blocks(product, std::max<int64_t>(product.rows().at(values), 1)).number();
+  const double blocks = ceil_div(all_blocks, device.multiprocessors);
   const double resident =
       std::clamp<double>(std::min(device.shared_bytes_per_multiprocessor / (tile.shared_bytes + 1024),
                                   65536 / (tile.threads() * (tile.sums() + 56))),
@@ -52,17 +57,17 @@ double estimate_warp_tile(const Product& product, const DeviceFacts& device, con
   const double latency = 900 + tile.steps * (tile.stages < tile.steps ? 70 + 500.0 / (tile.stages - 1) : 70) +
                          (tile.depth_warps > 1 ? 100 + 2.0 * tile.sums() * tile.depth_warps : 0);
   const double cycles = blocks * work + latency * (1 + (blocks / resident - 1) / resident);
-  return kLaunchMicroseconds + std::max(cycles / 1700, product.bytes() / (18e3 * device.multiprocessors));
+  return kLaunchMicroseconds + std::max(cycles / 1700, product.bytes(values) / (18e3 * device.multiprocessors));
 }
 
-std::vector<WarpTile> warp_tiles(const Product& product, const DeviceFacts& device) {
+std::vector<WarpTile> warp_tiles(const Product& product, const Context& context) {
+  const DeviceFacts& device = context.device;
   const int64_t depth = 16 * units_per_tap(product) * product.taps();
   std::vector<WarpTile> tiles;
   for (WarpTile tile : kWarpTiles) {
     if (tile.columns > 16 && tile.columns >= 2 * product.channels) continue;
     if (tile.depth_warps > 1 && depth < 128 * tile.depth_warps) continue;
-    tile.blocks = ceil_div(product.rows(), tile.rows) * ceil_div(product.channels, tile.columns);
-    const bool crowded = tile.blocks > device.multiprocessors;
+    const bool crowded = tile.blocks(product, product.rows()).typical() > device.multiprocessors;
     const int64_t budget = device.shared_bytes_per_multiprocessor / (crowded && tile.sums() < 64 ? 4 : 2) - 2048;
     const auto stage_bytes = [&] { return tile.depth_warps * (tile.rows + tile.columns) * tile.row_bytes; };
     tile.row_bytes = std::clamp<int64_t>(std::bit_ceil<uint64_t>(depth), 32, 128);
@@ -73,7 +78,8 @@ std::vector<WarpTile> warp_tiles(const Product& product, const DeviceFacts& devi
     tile.shared_bytes = round_up(4 * product.table_rows() * tile.columns, 128) +
                         std::max(tile.stages * stage_bytes(), 4 * (tile.depth_warps - 1) * tile.rows * tile.columns);
     if (tile.shared_bytes > device.shared_bytes_per_block) continue;
-    tile.microseconds = estimate_warp_tile(product, device, tile);
+    tile.microseconds =
+        context.sizes.mean([&](SymbolValues values) { return estimate_warp_tile(product, device, tile, values); });
     tiles.push_back(tile);
   }
   std::ranges::stable_sort(tiles, {}, &WarpTile::microseconds);
@@ -92,8 +98,8 @@ std::string address_in_part(KernelWriter& writer, Lowering& lowering, const Prod
     if (const auto address = writer.address(part.value, lanes_along(coords, order.back(), count))) return *address;
   }
   const Placement copy = lowering.require_aligned(part.value, order, product.input_type);
-  Shape strides = copy.view.strides;
-  for (size_t axis = 0; axis < strides.size(); ++axis) strides[axis] *= value.shape[axis] > 1 ? 1 : 0;
+  Sizes strides = copy.view.strides;
+  for (size_t axis = 0; axis < strides.size(); ++axis) strides[axis] *= value.shape[axis].high() > 1 ? 1 : 0;
   return fmt::format("{} + ({})", writer.pointer({}, copy.buffer, product.input_type, Access::Read),
                      (dot(coords, strides) + copy.view.offset).text());
 }
@@ -101,7 +107,7 @@ std::string address_in_part(KernelWriter& writer, Lowering& lowering, const Prod
 /// Writes `copy_input`, which starts the copy of one 16-byte unit of the sum for one row.
 void write_copy_input(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t all_units) {
   Code& code = writer.code;
-  const Shape& shape = lowering.graph()[product.input].shape;
+  const Sizes& shape = lowering.graph()[product.input].shape;
   const int64_t per_tap = units_per_tap(product);
   const int64_t per_unit = 16 / product.element_size();
   const Index row = Index::variable("row", product.rows());
@@ -117,12 +123,11 @@ void write_copy_input(KernelWriter& writer, Lowering& lowering, const Product& p
     for (size_t i = 5 - shape.size(); i < 3; ++i) {
       const ProductAxis& axis = axes[i];
       const Index at = pixel[i + 1] * axis.stride + tap[i] * axis.dilation - axis.pad_before;
-      if (at.low() < 0 || at.high() >= axis.input)
-        tests.push_back(fmt::format("inside({}, {})", at.text(), axis.input));
+      if (!at.is_within(axis.input)) tests.push_back(fmt::format("inside({}, {})", at.text(), code_of(axis.input)));
       coords.push_back(at);
     }
   } else {
-    coords = unflatten(row, Shape(shape.begin(), shape.end() - 1));
+    coords = unflatten(row, Sizes(shape.begin(), shape.end() - 1));
   }
 
   writer.function("void copy_input(u8* to, int row, int unit)");
@@ -151,22 +156,23 @@ void write_copy_input(KernelWriter& writer, Lowering& lowering, const Product& p
 
 void emit_warp_product(Lowering& lowering, const Product& product, const WarpTile& tile) {
   const int64_t per_unit = 16 / product.element_size();
-  WeightLayout layout{tile.columns, product.vector(tile.columns / tile.column_warps), tile.row_bytes};
+  const int64_t vector = product.vector(tile.columns / tile.column_warps);
+  std::vector<DepthRun> runs;
   for (int64_t tap = 0; tap < product.taps(); ++tap) {
     int64_t first = 0;
     for (const Part& part : product.parts) {
       for (int64_t at = 0; at < part.count; at += per_unit)
-        layout.runs.push_back({tap, first + at, std::min(per_unit, part.count - at)});
+        runs.push_back({tap, first + at, std::min(per_unit, part.count - at)});
       first += part.count;
     }
   }
-  layout.runs.resize(tile.steps * tile.depth_warps * tile.row_bytes / 16);
+  runs.resize(tile.steps * tile.depth_warps * tile.row_bytes / 16);
 
   KernelWriter writer(lowering, "warp_product.cuh", "warp_product");
   writer.alias("Element", product.input_type);
+  writer.extent("rows", product.rows());
   for (const auto& [name, value] :
-       std::initializer_list<std::pair<const char*, int64_t>>{{"kRows", product.rows()},
-                                                              {"kChannels", product.channels},
+       std::initializer_list<std::pair<const char*, int64_t>>{{"kChannels", product.channels},
                                                               {"kTileRows", tile.rows},
                                                               {"kRowWarps", tile.row_warps},
                                                               {"kColumnWarps", tile.column_warps},
@@ -177,10 +183,10 @@ void emit_warp_product(Lowering& lowering, const Product& product, const WarpTil
                                                               {"kFetchAhead", 4}}) {
     writer.constant(name, value);
   }
-  write_weights(writer, lowering, product, layout);
-  write_copy_input(writer, lowering, product, std::ssize(layout.runs));
-  write_epilogue(writer, lowering, product, tile.columns, layout.vector);
-  writer.launch({.grid = {tile.blocks, 1, 1},
+  write_weights(writer, lowering, product, vector, tile.row_bytes, runs);
+  write_copy_input(writer, lowering, product, std::ssize(runs));
+  write_epilogue(writer, lowering, product, tile.columns, vector);
+  writer.launch({.grid = {tile.blocks(product, product.rows()), 1, 1},
                  .threads = tile.threads(),
                  .shared_bytes = tile.shared_bytes,
                  .blocks_per_multiprocessor = tile.threads() <= 256 ? 2 : 1},
@@ -192,8 +198,8 @@ void offer_warp_product(const Context& context, int64_t position, std::vector<Ca
   if (!found || found->groups > 1 || found->input_type == DType::F8E4M3) return;
   const auto product = std::make_shared<const Product>(*found);
   const double copying = copying_microseconds(context, *product, true);
-  for (const WarpTile& tile :
-       context.cache.memoised("gemm " + product->key(), [&] { return warp_tiles(*product, context.device); })) {
+  for (const WarpTile& tile : context.cache.memoised("gemm " + product->key() + context.sizes.key(),
+                                                     [&] { return warp_tiles(*product, context); })) {
     candidates.push_back({tile.name(), tile.microseconds + copying,
                           [product, tile](Lowering& lowering) { emit_warp_product(lowering, *product, tile); }});
   }

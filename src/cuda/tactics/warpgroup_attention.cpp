@@ -10,19 +10,20 @@ namespace {
 struct StreamedAttention {
   AttentionLayer layer;
   int64_t groups, chunk, slice;  // Warpgroups; keys at a time; columns of v for one block.
+  /// Whether the kernel looks for chunks that need no mask, or that the mask hides, as a causal or padding one does.
+  bool skips;
 
   [[nodiscard]] static int64_t row_bytes(int64_t columns) { return columns <= 32 ? 64 : 128; }
   [[nodiscard]] static int64_t padded_bytes(int64_t columns) { return round_up(2 * columns, row_bytes(columns)); }
-  [[nodiscard]] int64_t chunks() const { return ceil_div(layer.keys, chunk); }
-  /// Whether the kernel looks for chunks that need no mask, or that the mask hides, as a causal or padding one does.
-  [[nodiscard]] bool skips() const { return layer.is_masked() && layer.keys > 192; }
   [[nodiscard]] int64_t stage_bytes() const { return chunk * (padded_bytes(layer.depth) + padded_bytes(slice)); }
-  [[nodiscard]] int64_t stages() const { return std::min<int64_t>(chunks(), stage_bytes() <= 16384 ? 3 : 2); }
+  [[nodiscard]] int64_t stages() const {
+    return std::min<int64_t>(ceil_div(layer.keys.high(), chunk), stage_bytes() <= 16384 ? 3 : 2);
+  }
   [[nodiscard]] int64_t shared_bytes() const {
     return 64 * groups * padded_bytes(layer.depth) + stages() * (stage_bytes() + 24);
   }
-  [[nodiscard]] std::array<int64_t, 3> grid() const {
-    return {ceil_div(layer.queries, 64 * groups), ceil_div(layer.width, slice), layer.heads};
+  [[nodiscard]] std::array<Size, 3> grid(const AttentionLayer& at) const {
+    return {ceil_div(at.queries, 64 * groups), ceil_div(at.width, slice), at.heads};
   }
   [[nodiscard]] std::string name() const { return fmt::format("flashgroup.{}x{}.k{}", 64 * groups, slice, chunk); }
 
@@ -34,17 +35,23 @@ struct StreamedAttention {
   }
 
   /// The constants are fitted to layers timed alone on an H100 (benchmarks/cuda_layers.cpp).
-  [[nodiscard]] double microseconds(const DeviceFacts& device) const {
-    const int64_t blocks = ceil_div(grid()[0] * grid()[1] * grid()[2], device.multiprocessors);
+  [[nodiscard]] double microseconds(const DeviceFacts& device, SymbolValues values) const {
+    const AttentionLayer fixed = layer.at(values);
+    const auto [tiles, slices, heads] = grid(fixed);
+    const int64_t blocks = ceil_div((tiles * slices * heads).number(), device.multiprocessors);
+    const int64_t chunks = ceil_div(fixed.keys.number(), chunk);
     // Cycles of one multiprocessor, for one chunk of one warpgroup.
     const double products = double(round_up(layer.depth, 16) * std::max(chunk, 32 + chunk / 2) + chunk * slice) / 38;
-    const double softmax = double(chunk) * (3.2 + (layer.mask_rows > 1 ? 7.5 : layer.is_masked() ? 3.1 : 0)) + 97;
+    const double softmax = double(chunk) * (3.2 + (layer.mask_rows.high() > 1 ? 7.5
+                                                   : layer.is_masked()        ? 3.1
+                                                                              : 0)) +
+                           97;
     // Rows that straddle sectors load slowly.
     const double busy = std::max(groups * (std::max(products, softmax) + 0.74 * std::min(products, softmax)),
                                  double(stage_bytes()) / (layer.depth % 16 == 0 ? 39 : 16));
-    const double work = double(blocks) * (double(chunks()) * busy + 6.5 * double(groups * slice));
+    const double work = double(blocks) * (double(chunks) * busy + 6.5 * double(groups * slice));
     const double latency =
-        double(ceil_div(blocks, resident(device))) * (150 + double(chunks()) * (products + 0.93 * softmax + 364));
+        double(ceil_div(blocks, resident(device))) * (150 + double(chunks) * (products + 0.93 * softmax + 364));
     return kLaunchMicroseconds + (std::max(work, latency) + 0.54 * std::min(work, latency)) / 1750;
   }
 
@@ -55,27 +62,27 @@ struct StreamedAttention {
     write_map(writer, "keys", operands[1], chunk, row_bytes(layer.depth));
     write_map(writer, "values", operands[2], chunk, row_bytes(slice));
     layer.write_constants(writer);
-    const int64_t mask_run = layer.keys % 2 == 0 ? 2 : 1;
+    writer.divisor("heads", layer.heads_in_batch);
+    const int64_t mask_run = layer.keys.is_multiple_of(2) ? 2 : 1;
     // A scale that keeps the scores' order can wait until the exponential.
     const bool scales_first = layer.is_masked() || !(layer.unit->anchor->as<op::Attention>()->scale > 1e-30);
     for (const auto& [constant, value] :
-         std::initializer_list<std::pair<const char*, int64_t>>{{"kHeads", layer.heads_in_batch},
-                                                                {"kGroups", groups},
+         std::initializer_list<std::pair<const char*, int64_t>>{{"kGroups", groups},
                                                                 {"kChunk", chunk},
                                                                 {"kSlice", slice},
                                                                 {"kStages", stages()},
                                                                 {"kKeyBytes", row_bytes(layer.depth)},
                                                                 {"kValueBytes", row_bytes(slice)},
                                                                 {"kMaskRun", mask_run},
-                                                                {"kSkips", skips()},
+                                                                {"kSkips", skips},
                                                                 {"kScalesFirst", scales_first},
                                                                 {"kSharedBytes", shared_bytes()}}) {
       writer.constant(constant, value);
     }
     layer.write_mask(writer, mask_run);
-    if (skips()) layer.write_reach(writer, lowering);
+    if (skips) layer.write_reach(writer, lowering);
     layer.write_finish(writer, slice, 4);
-    writer.launch({.grid = grid(),
+    writer.launch({.grid = grid(layer),
                    .threads = 128 * groups,
                    .shared_bytes = shared_bytes(),
                    .blocks_per_multiprocessor = resident(lowering.context().device)},
@@ -89,7 +96,8 @@ struct StreamedAttention {
                   .extents = {view.shape.rbegin(), view.shape.rend()},
                   .box = {bytes / 2, rows, 1, 1},
                   .swizzle_bytes = static_cast<int32_t>(bytes)};
-    for (const int axis : {2, 1, 0}) map.byte_strides.push_back(view.shape[axis] > 1 ? 2 * view.strides[axis] : 16);
+    for (const int axis : {2, 1, 0})
+      map.byte_strides.push_back(view.shape[axis].high() > 1 ? 2 * view.strides[axis] : 16);
     writer.tensor_map(member, place.buffer, std::move(map), Access::Read);
   }
 };
@@ -108,13 +116,22 @@ Shape covering_widths(int64_t extent, std::initializer_list<int64_t> most) {
 void offer_warpgroup_attention(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
   const auto layer = AttentionLayer::of(context, context.units.all()[position]);
   if (!layer || !has_warpgroups(context)) return;
+  // The host writes the tensor maps, and one cannot be empty.
+  for (const ValueId input : context.units.all()[position].anchor->inputs) {
+    if (context.units.follows_measure(input)) return;
+  }
+  if (layer->keys.low() < 1 && layer->keys != layer->queries) return;
+  const int64_t keys = std::max<int64_t>(context.sizes.most(layer->keys), 1);
+  const bool skips = layer->is_masked() && layer->keys.typical() > 192;
   for (const int64_t slice : covering_widths(layer->width, {128, 256})) {
-    for (const int64_t chunk : covering_widths(layer->keys, {32, 64, 96, 128})) {
-      for (int64_t groups = 1; groups <= std::min<int64_t>(4, ceil_div(layer->queries, 64)); ++groups) {
-        const StreamedAttention tile{*layer, groups, chunk, slice};
+    for (const int64_t chunk : covering_widths(keys, {32, 64, 96, 128})) {
+      for (int64_t groups = 1; groups <= std::min<int64_t>(4, ceil_div(context.sizes.most(layer->queries), 64));
+           ++groups) {
+        const StreamedAttention tile{*layer, groups, chunk, slice, skips};
         if (tile.resident(context.device) == 0) continue;
+        const auto estimate = [&](SymbolValues values) { return tile.microseconds(context.device, values); };
         candidates.push_back(
-            {tile.name(), tile.microseconds(context.device), [tile](Lowering& lowering) { tile.emit(lowering); }});
+            {tile.name(), context.sizes.mean(estimate), [tile](Lowering& lowering) { tile.emit(lowering); }});
       }
     }
   }

@@ -15,8 +15,13 @@ const Knob kAlternateRows({.name = "cuda:alternate_rows",
 Placement place_part(Lowering& lowering, const Product& product, const Part& part) {
   const Shape order = product.order(lowering.graph(), part.value);
   Placement place = lowering.require_aligned(part.value, order, product.input_type);
-  if (product.is_pointwise() && !row_stride(place.view, order)) {
-    Shape padded = place.view.shape;
+  const Context& context = lowering.context();
+  const auto is_measured = [&](const Size& size) { return context.is_measured(size); };
+  const std::optional<Size> stride = row_stride(place.view, order);
+  if (is_measured(place.view.offset) ||
+      (product.is_pointwise() ? !stride || is_measured(*stride)
+                              : std::ranges::any_of(place.view.strides, is_measured))) {
+    Sizes padded = place.view.shape;
     padded[order.back()] = round_up(padded[order.back()], 16);
     place = {lowering.add_scratch(element_count(padded) * product.element_size()),
              {place.view.shape, View::in_order(padded, order).strides}};
@@ -25,8 +30,9 @@ Placement place_part(Lowering& lowering, const Product& product, const Part& par
   return place;
 }
 
-TensorMap map_of_part(const Product& product, const WarpgroupTile& tile, const Part& part, const View& view,
-                      const Shape& order) {
+/// Where the run measures the rows or the images, it spans the most that there can be.
+TensorMap map_of_part(const Context& context, const Product& product, const WarpgroupTile& tile, const Part& part,
+                      const View& view, const Shape& order) {
   const int64_t size = product.element_size();
   const ProductAxis &x = product.x, &y = product.y;
   TensorMap map{.base = {.offset = (view.offset + part.first) * size},
@@ -34,20 +40,20 @@ TensorMap map_of_part(const Product& product, const WarpgroupTile& tile, const P
                 .box = {tile.row_bytes / size, tile.rows()},
                 .swizzle_bytes = static_cast<int32_t>(tile.row_bytes)};
   if (product.is_pointwise()) {
-    map.extents = {part.count, product.rows()};
+    map.extents = {part.count, context.host_bound(product.rows())};
     map.byte_strides = {row_stride(view, order).value_or(0) * size};
     return map;
   }
   std::vector axes{x, y};
-  Shape strides{view.strides.back(), view.strides.end()[-2]};
+  Sizes strides{view.strides.back(), view.strides.end()[-2]};
   if (product.is_volume) axes.push_back(product.z), strides.push_back(view.strides[2]);
   strides.push_back(view.strides[0]);
   map.extents = {part.count};
   for (const ProductAxis& axis : axes) map.extents.push_back(axis.input);
-  map.extents.push_back(product.images);
-  int64_t span = round_up(part.count * size, 16);
+  map.extents.push_back(context.host_bound(product.images));
+  Size span = round_up(part.count * size, 16);
   for (size_t axis = 0; axis < strides.size(); ++axis) {
-    map.byte_strides.push_back(map.extents[axis + 1] > 1 ? strides[axis] * size : span);
+    map.byte_strides.push_back(map.extents[axis + 1].high() > 1 ? strides[axis] * size : span);
     span = map.byte_strides.back() * map.extents[axis + 1];
   }
   if (tile.patch) {
@@ -67,7 +73,7 @@ TensorMap map_of_part(const Product& product, const WarpgroupTile& tile, const P
 }
 
 /// Writes the tensor maps and the functions that pick one, and returns the order of the sum.
-std::vector<DepthRun> write_sources(KernelWriter& writer, const Graph& graph, const Product& product,
+std::vector<DepthRun> write_sources(KernelWriter& writer, const Context& context, const Product& product,
                                     const WarpgroupTile& tile, const std::vector<Placement>& places) {
   const int64_t per_block = tile.row_bytes / product.element_size();
   const int64_t per_run = 16 / product.element_size();
@@ -77,13 +83,15 @@ std::vector<DepthRun> write_sources(KernelWriter& writer, const Graph& graph, co
   writer.function("const TensorMap& source(int block, int& channel)");
   for (size_t i = 0; i < places.size(); ++i) {
     const Part& part = product.parts[i];
-    writer.tensor_map(fmt::format("map{}", i), places[i].buffer,
-                      map_of_part(product, tile, part, places[i].view, product.order(graph, part.value)), Access::Read);
+    writer.tensor_map(
+        fmt::format("map{}", i), places[i].buffer,
+        map_of_part(context, product, tile, part, places[i].view, product.order(context.graph, part.value)),
+        Access::Read);
     const int64_t count = product.summed(part);
     writer.code.line(fmt::format("channel = (block - {}) * {};", blocks, per_block));
     if (product.groups > 1) {
       writer.code.line(
-          fmt::format("channel += quot(blockIdx.x, {}) * {};", product.bundle_channels() / tile.columns, count));
+          fmt::format("channel += quot(this->block.x, {}) * {};", product.bundle_channels() / tile.columns, count));
     }
     blocks += ceil_div(count, per_block);
     writer.code.line(i + 1 < places.size() ? fmt::format("if (block < {}) return *map{};", blocks, i)
@@ -97,9 +105,6 @@ std::vector<DepthRun> write_sources(KernelWriter& writer, const Graph& graph, co
     }
     first_channel += part.count;
   }
-  writer.code.close();
-  writer.function("void prefetch_maps()");
-  for (size_t i = 0; i < places.size(); ++i) writer.code.line(fmt::format("prefetch_map(*map{});", i));
   writer.code.close();
   return runs;
 }
@@ -115,9 +120,9 @@ void emit_warpgroup_product(Lowering& lowering, const Product& product, const Wa
   std::vector<Placement> places;
   places.reserve(product.parts.size());
   for (const Part& part : product.parts) places.push_back(place_part(lowering, product, part));
-  const bool backwards = tile.workers < tile.row_tiles && product.bytes() > 16e6 &&
-                         lowering.context().choices.on(kAlternateRows) &&
-                         was_written_forwards(lowering, places.back().buffer);
+  const Context& context = lowering.context();
+  const bool backwards = !tile.one_tile && product.bytes(context.sizes.samples[0]) > 16e6 &&
+                         context.choices.on(kAlternateRows) && was_written_forwards(lowering, places.back().buffer);
 
   KernelWriter writer(lowering, "warpgroup_product.cuh", "warpgroup_product");
   write_geometry(writer, product);
@@ -137,18 +142,25 @@ void emit_warpgroup_product(Lowering& lowering, const Product& product, const Wa
                                                               {"kInputStages", tile.input_stages},
                                                               {"kWeightStages", tile.weight_stages},
                                                               {"kTapsPerStage", tile.taps_per_stage},
-                                                              {"kRowTiles", tile.row_tiles},
+                                                              {"kOneTile", tile.one_tile},
                                                               {"kWorkers", tile.workers},
                                                               {"kSharedBytes", tile.shared_bytes},
                                                               {"kFetchAhead", tile.fetch_ahead},
                                                               {"kBackwards", backwards}}) {
     writer.constant(name, value);
   }
+  const Size row_tiles = tile.row_tiles(product);
+  writer.extent("row_tiles", row_tiles);
+  if (tile.patch || !product.is_pointwise()) {
+    const Size along = ceil_div(product.x.output, tile.width());
+    writer.divisor("tiles_along", along);
+    writer.divisor("tiles_in_image", along * ceil_div(product.y.output, tile.height()));
+  }
   const int64_t vector = product.vector(tile.columns);
-  write_weights(writer, lowering, product,
-                {tile.columns, vector, tile.row_bytes, write_sources(writer, lowering.graph(), product, tile, places)});
+  write_weights(writer, lowering, product, vector, tile.row_bytes,
+                write_sources(writer, context, product, tile, places));
   write_epilogue(writer, lowering, product, tile.columns, vector);
-  writer.launch({.grid = {tile.column_tiles, tile.workers, tile.splits},
+  writer.launch({.grid = {tile.column_tiles, tile.one_tile ? row_tiles : tile.workers, tile.splits},
                  .threads = tile.threads(),
                  .shared_bytes = tile.shared_bytes,
                  .cluster = {1, 1, tile.splits},
@@ -157,20 +169,23 @@ void emit_warpgroup_product(Lowering& lowering, const Product& product, const Wa
 }
 
 /// An im2col map shares 16 bits out among the axes.
-bool suits_tensor_maps(const Product& product) {
+bool suits_tensor_maps(const Context& context, const Product& product) {
   return std::ranges::all_of(std::array{product.z, product.y, product.x}, [&](const ProductAxis& axis) {
     const int64_t reach = std::max({axis.pad_before, axis.pad_after, (axis.filter - 1) * axis.dilation});
-    return axis.stride <= 8 && reach < (product.is_volume ? 16 : 128);
+    const bool is_described =
+        product.is_pointwise() || (!context.is_measured(axis.input) &&
+                                   (axis.input.low() > 0 || axis.pad_before + axis.pad_after <= axis.reach()));
+    return is_described && axis.stride <= 8 && reach < (product.is_volume ? 16 : 128);
   });
 }
 
 void offer_warpgroup_product(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
   const auto found = Product::of(context, context.units.all()[position]);
-  if (!found || !suits_tensor_maps(*found) || !has_warpgroups(context)) return;
+  if (!found || !suits_tensor_maps(context, *found) || !has_warpgroups(context)) return;
   const auto product = std::make_shared<const Product>(*found);
   const double copying = copying_microseconds(context, *product, false);
-  for (const WarpgroupTile& tile :
-       context.cache.memoised("wgmma " + product->key(), [&] { return warpgroup_tiles(*product, context.device); })) {
+  for (const WarpgroupTile& tile : context.cache.memoised("wgmma " + product->key() + context.sizes.key(),
+                                                          [&] { return warpgroup_tiles(*product, context); })) {
     candidates.push_back({tile.name(), tile.microseconds + copying,
                           [product, tile](Lowering& lowering) { emit_warpgroup_product(lowering, *product, tile); }});
   }

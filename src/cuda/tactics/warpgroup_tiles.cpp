@@ -13,18 +13,28 @@ constexpr int64_t kMostStages = 24;
 constexpr size_t kMostTiles = 40;
 constexpr double kLongMicroseconds = 7;
 
+int64_t row_tiles_at(const Product& product, const WarpgroupTile& tile, SymbolValues values) {
+  return std::max<int64_t>(1, tile.row_tiles(product.images.at(values) * product.z.output.at(values),
+                                             product.y.output.at(values), product.x.output.at(values)));
+}
+
+int64_t most_row_tiles(const Product& product, const WarpgroupTile& tile, const SizeClass& sizes) {
+  int64_t most = 0;
+  for (const auto& sample : sizes.samples) most = std::max(most, row_tiles_at(product, tile, sample));
+  return most;
+}
+
 /// Arranges the tile's squares of 8 x 8 pixels so that the fewest tiles cover an image.
 bool shape_patch(const Product& product, WarpgroupTile& tile) {
   const ProductAxis &x = product.x, &y = product.y;
   if (product.plane_taps() == 1 || product.plane_taps() > 25 || x.stride > 2 || y.stride > 2) return false;
   const int64_t squares = tile.groups * tile.slabs;
   const auto tiles_with = [&](int64_t across) {
-    return ceil_div(x.output, 8 * across) * ceil_div(y.output, 8 * squares / across);
+    return ceil_div(x.output.typical(), 8 * across) * ceil_div(y.output.typical(), 8 * squares / across);
   };
   for (int64_t across = 2; across <= squares; across *= 2) {
     if (tiles_with(across) < tiles_with(tile.squares_across) + (across == 2 ? 1 : 0)) tile.squares_across = across;
   }
-  tile.row_tiles = product.images * product.z.output * tiles_with(tile.squares_across);
   tile.patch_width = 8 * tile.squares_across + (x.filter - 1) * x.dilation / x.stride;
   tile.patch_height = (8 * squares / tile.squares_across - 1) * y.stride + (y.filter - 1) * y.dilation + 1;
   const int64_t plane = tile.patch_width * tile.patch_height * tile.row_bytes;
@@ -33,11 +43,10 @@ bool shape_patch(const Product& product, WarpgroupTile& tile) {
   return tile.patch_width * x.stride <= 256 && tile.patch_height <= 256;
 }
 
-/// Shares out `budget` bytes. Weights stay if that leaves the inputs enough.
-bool size_stages(const Product& product, int64_t budget, WarpgroupTile& tile) {
+/// Shares out `budget` bytes, for a block that takes so many `tiles`. Weights stay if that leaves the inputs enough.
+bool size_stages(const Product& product, int64_t tiles, int64_t budget, WarpgroupTile& tile) {
   const int64_t taps = tile.patch ? product.plane_taps() : 1;
   const int64_t tap_bytes = tile.columns * tile.row_bytes;
-  const int64_t tiles = ceil_div(tile.row_tiles, tile.workers);
   const int64_t all_inputs = tile.input_steps * tiles;
   const int64_t all_weights = tile.input_steps * taps * tap_bytes;
   const int64_t fixed =
@@ -72,10 +81,13 @@ int64_t usable_multiprocessors(const DeviceFacts& device, const WarpgroupTile& t
 }
 
 /// The constants are fitted to layers timed alone on an H100 (benchmarks/cuda_layers.cpp).
-double estimate(const Product& product, const DeviceFacts& device, const WarpgroupTile& tile) {
-  const int64_t grid = tile.column_tiles * tile.workers * tile.splits;
+double estimate(const Product& product, const DeviceFacts& device, const WarpgroupTile& tile, SymbolValues values) {
+  constexpr double kTurnCycles = 1500;  // To drain the pipeline and fill it again.
+  const int64_t row_tiles = row_tiles_at(product, tile, values);
+  const double bytes = product.bytes(values);
+  const int64_t grid = tile.column_tiles * std::min(tile.workers, row_tiles) * tile.splits;
   const double together = ceil_div(grid, usable_multiprocessors(device, tile));
-  const double tiles = ceil_div(tile.row_tiles, tile.workers);
+  const double tiles = ceil_div(row_tiles, tile.workers);
   const double busy = std::min(1.0, double(grid) / device.multiprocessors);
   const double lines = tile.input_steps * (tile.patch ? product.plane_taps() : 1);
   const double elements = tile.rows() * tile.columns;
@@ -85,7 +97,7 @@ double estimate(const Product& product, const DeviceFacts& device, const Warpgro
   const double weights = lines * tile.columns * tile.row_bytes;
   const double inputs = tile.input_steps * tile.copied_bytes * std::max(1.0, 140.0 / tile.row_bytes);
   const double rate = std::min(70.0, 52 / busy);
-  const double loads = (inputs + (tile.weights_stay ? 0 : weights)) / rate;
+  const double loads = (inputs + (tile.weights_stay && (tiles == 1 || !tile.one_tile) ? 0 : weights)) / rate;
   const double stores =
       elements / tile.splits * (product.result_size + product.operand_size) / std::min(34.0, 25 / busy);
   const double epilogue =
@@ -94,20 +106,21 @@ double estimate(const Product& product, const DeviceFacts& device, const Warpgro
   const double main = std::max(products, loads) + 0.1 * std::min(products, loads);
   const double alone = std::max(main, lines * 50) + epilogue + 200;
   const double shared = together * std::max({main, epilogue, loads + stores}) + 0.28 * std::min(main, epilogue);
-  const double cycles = 600 + tiles * std::max(alone, shared) + (together > 1 ? std::min(main, epilogue) : 0);
-  const double memory = product.bytes() / std::clamp(7.2e6 - 0.07 * product.bytes(), 2.9e6, 5.5e6);
+  const double cycles = 600 + tiles * std::max(alone, shared) + (together > 1 ? std::min(main, epilogue) : 0) +
+                        (tile.one_tile ? (tiles - 1) * kTurnCycles : 0);
+  const double memory = bytes / std::clamp(7.2e6 - 0.07 * bytes, 2.9e6, 5.5e6);
   // A kernel that fills the multiprocessor cannot fetch its weights while its neighbours run.
   const bool crowds = together * (tile.shared_bytes + 1024) > device.shared_bytes_per_multiprocessor / 2.0;
   return kLaunchMicroseconds + (crowds ? 0.5 : 0) + std::max(cycles / 1850, memory) +
          0.15 * std::min(cycles / 1850, memory);
 }
 
-bool complete(const Product& product, const DeviceFacts& device, WarpgroupTile& tile) {
+bool complete(const Product& product, const Context& context, WarpgroupTile& tile) {
+  const DeviceFacts& device = context.device;
   const int64_t widest = product.summed(std::ranges::max(product.parts, {}, &Part::count)) * product.element_size();
   tile.row_bytes = std::clamp<int64_t>(std::bit_ceil<uint64_t>(widest), 32, 128);
   for (const Part& part : product.parts)
     tile.channel_blocks += ceil_div(product.summed(part) * product.element_size(), tile.row_bytes);
-  tile.row_tiles = ceil_div(product.rows(), tile.rows());
   tile.column_tiles = ceil_div(product.channels, tile.columns);
   tile.copied_bytes = tile.input_bytes = tile.rows() * tile.row_bytes;
   if (tile.patch && !shape_patch(product, tile)) return false;
@@ -115,12 +128,16 @@ bool complete(const Product& product, const DeviceFacts& device, WarpgroupTile& 
   tile.input_steps = ceil_div(steps, tile.splits);
   if (tile.input_steps * (tile.splits - 1) >= steps) return false;
 
-  const int64_t all_tiles = tile.row_tiles * tile.column_tiles * tile.splits;
+  const int64_t row_tiles = most_row_tiles(product, tile, context.sizes);
+  const int64_t all_tiles = row_tiles * tile.column_tiles * tile.splits;
   const int64_t slots = usable_multiprocessors(device, tile) * tile.blocks;
   if (tile.splits > 1 ? all_tiles > slots : tile.blocks > 2 && all_tiles <= slots - device.multiprocessors)
     return false;
-  const int64_t rounds = ceil_div(tile.row_tiles, std::max<int64_t>(1, slots / (tile.column_tiles * tile.splits)));
-  tile.workers = ceil_div(tile.row_tiles, rounds);
+  const int64_t most_workers = std::max<int64_t>(1, slots / (tile.column_tiles * tile.splits));
+  const int64_t rounds = ceil_div(row_tiles, most_workers);
+  // Evening out the rounds suits only one number of tiles.
+  tile.workers = context.sizes.samples.size() == 1 || rounds == 1 ? ceil_div(row_tiles, rounds) : most_workers;
+  tile.one_tile = rounds == 1;
 
   // Each quarter of a multiprocessor has 512 registers for a lane of each of its warps.
   const int64_t registers = std::min<int64_t>(255, 512 / ceil_div(tile.blocks * tile.threads(), 128) / 8 * 8);
@@ -129,8 +146,8 @@ bool complete(const Product& product, const DeviceFacts& device, WarpgroupTile& 
   tile.fetch_ahead = std::clamp<int64_t>(
       (spare - 4) * 4 / std::max<int64_t>(1, product.vector(tile.columns) * product.operand_size), 2, 16);
 
-  if (!size_stages(product, device.shared_bytes_per_multiprocessor / tile.blocks - 1024, tile)) return false;
-  tile.microseconds = estimate(product, device, tile);
+  if (!size_stages(product, rounds, device.shared_bytes_per_multiprocessor / tile.blocks - 1024, tile)) return false;
+  tile.microseconds = context.sizes.mean([&](SymbolValues values) { return estimate(product, device, tile, values); });
   // Blocks that start early take any room that they find, so a long kernel asks for too much to fit an extra block.
   if (tile.microseconds > kLongMicroseconds) {
     const int64_t together =
@@ -168,10 +185,11 @@ std::string WarpgroupTile::name() const {
                      splits > 1 ? fmt::format("k{}", splits) : "");
 }
 
-std::vector<WarpgroupTile> warpgroup_tiles(const Product& product, const DeviceFacts& device) {
+std::vector<WarpgroupTile> warpgroup_tiles(const Product& product, const Context& context) {
+  const int64_t rows = context.sizes.most(product.rows());
   std::vector<WarpgroupTile> tiles;
   const auto consider = [&](WarpgroupTile tile) {
-    if (!complete(product, device, tile)) return;
+    if (!complete(product, context, tile)) return;
     const bool repeats = std::ranges::any_of(tiles, [&](const WarpgroupTile& other) {
       const auto form = [](const WarpgroupTile& t) {
         return std::tuple(t.groups, t.slabs, t.columns, t.splits, t.patch, t.workers, t.shared_bytes);
@@ -182,7 +200,7 @@ std::vector<WarpgroupTile> warpgroup_tiles(const Product& product, const DeviceF
   };
   for (const int64_t columns : tile_widths(product)) {
     for (const auto& [groups, slabs] : {std::pair(1, 1), std::pair(2, 1), std::pair(1, 2), std::pair(2, 2)}) {
-      if (slabs * columns > 256 || (groups * slabs > 1 && 32 * groups * slabs >= product.rows())) continue;
+      if (slabs * columns > 256 || (groups * slabs > 1 && 32 * groups * slabs >= rows)) continue;
       for (const bool patch : {false, true}) {
         for (const int64_t splits : {1, 2, 3, 4, 6, 8}) {
           // Of two that come to the same, the one that leaves registers for a neighbour is kept.

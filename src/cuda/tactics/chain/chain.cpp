@@ -21,8 +21,9 @@ class ChainBuilder {
     std::optional<Stage> stage = stage_of(unit);
     if (!stage) return false;
     const ValueId input = unit.anchor->inputs[0];
+    if (!graph_[input].shape[channel_axis(input)].is_number()) return false;
     std::vector<Part> parts = context_.parts(input, channel_axis(input));
-    const int64_t channels = graph_[input].shape[channel_axis(input)];
+    const int64_t channels = graph_[input].shape[channel_axis(input)].number();
     if (parts.size() > (stage->group_width > 0 ? 1 : kMostFeeds)) parts = {{input, 0, channels}};
     const int64_t row_channels = channels * stage->window.taps[1];
     if (channels < 8 && row_channels > channels && row_channels <= 64 && stage->group_width == 0 && is_outside(input)) {
@@ -59,7 +60,7 @@ class ChainBuilder {
     }
     chain.stages.back().stored = true;
     if (chain.flat) {
-      for (Plane& plane : chain.planes) plane.size = {1, chain.images * plane.size[0] * plane.size[1]};
+      for (Plane& plane : chain.planes) plane.sides = {1, chain.images * plane.sides[0] * plane.sides[1]};
       chain.images = 1;
     }
     return chain;
@@ -72,9 +73,10 @@ class ChainBuilder {
   [[nodiscard]] bool is_outside(ValueId value) const { return context_.units.ready_after(value) < start_; }
   [[nodiscard]] bool has_chain_type(ValueId value) const { return graph_[value].type == chain_.type; }
 
-  [[nodiscard]] Pair size_of_image(ValueId value) const {
-    const Shape& shape = graph_[value].shape;
-    return chain_.channels_innermost ? Pair{1, graph_[value].count() / shape.back()} : last_two(shape, 2, 1);
+  [[nodiscard]] std::array<Size, 2> size_of_image(ValueId value) const {
+    const Sizes& shape = graph_[value].shape;
+    if (chain_.channels_innermost) return {1, Sizes(shape.begin(), shape.end() - 1).count()};
+    return {shape.size() > 3 ? shape[2] : 1, shape.back()};
   }
 
   [[nodiscard]] int64_t sources_of(ValueId value) const {
@@ -102,18 +104,19 @@ class ChainBuilder {
     if (chain_.stages.empty()) chain_ = {weights.type, conv == nullptr, true, conv ? input.shape[0] : 1};
     if (weights.type != chain_.type || chain_.channels_innermost != (conv == nullptr)) return std::nullopt;
 
-    Stage stage{.unit = &unit, .outputs = weights.shape[conv ? 0 : 1]};
+    const Shape& filter = weights.constant->shape();
+    Stage stage{.unit = &unit, .outputs = filter[conv ? 0 : 1]};
     if (unit.epilogue != nullptr) {
       stage.work = std::ssize(unit.epilogue->as<op::Map>()->expr.code) - std::ssize(unit.epilogue->inputs);
     }
     if (conv == nullptr) return stage;
     if (conv->groups > 1) {
-      stage.group_width = weights.shape[1];
+      stage.group_width = filter[1];
       const bool fits_blocks = 16 % stage.group_width == 0 || stage.group_width % 16 == 0;
       if (stage.outputs != input.shape[1] || !fits_blocks) return std::nullopt;
     }
     const op::Window& window = conv->window;
-    stage.window = {last_two(weights.shape, 2, 1), last_two(window.strides, 0, 1), last_two(window.dilations, 0, 1),
+    stage.window = {last_two(filter, 2, 1), last_two(window.strides, 0, 1), last_two(window.dilations, 0, 1),
                     last_two(window.pad_before, 0, 0)};
     const bool pointwise = stage.window.taps == Pair{1, 1} && stage.window.strides == Pair{1, 1} &&
                            stage.window.pads == Pair{0, 0} &&
@@ -123,9 +126,10 @@ class ChainBuilder {
   }
 
   void fold_input(Stage& stage, ValueId input, int64_t row_channels) {
-    const Pair size{size_of_image(input)[0], size_of_image(stage.unit->result)[1]};
+    const std::array size{size_of_image(input)[0], size_of_image(stage.unit->result)[1]};
     stage.feeds.push_back({std::ssize(chain_.planes), 0, row_channels});
-    chain_.planes.push_back({{input, 0, graph_[input].shape[1]}, size, row_channels, -1, false, 1, stage.window});
+    chain_.planes.push_back(
+        {{input, 0, graph_[input].shape[1].number()}, size, row_channels, -1, false, 1, stage.window});
     stage.window.taps[1] = stage.window.strides[1] = 1;
     stage.window.pads[1] = 0;
   }

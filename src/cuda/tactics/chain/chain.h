@@ -15,7 +15,7 @@ struct Window {
 
 struct Plane {
   Part part;
-  Pair size{1, 1};
+  std::array<Size, 2> sides{1, 1};
   int64_t channels = 0;
   int64_t producer = -1;  // A stage; -1 for an input of the chain.
   bool copied = true;     // A guess for estimates: false if generated code must fill it.
@@ -23,7 +23,7 @@ struct Plane {
   /// For an image of few channels: each pixel holds one row of this window, so that the products are not mostly
   /// padding.
   std::optional<Window> folded;
-  PN_FIELDS(size, channels, producer, copied, sources)
+  PN_FIELDS(sides, channels, producer, copied, sources)
 };
 
 /// `count` channels of a plane from `first` on, which are the stage's input channels from `input_first` on.
@@ -58,7 +58,7 @@ struct Chain {
   DType type = DType::F16;
   bool channels_innermost = false;  // As in a MatMul. Otherwise they are axis 1.
   bool flat = true;                 // No stage has a window, so all pixels count as one row.
-  int64_t images = 1;
+  Size images = 1;
   std::vector<Plane> planes;
   std::vector<Stage> stages;
   PN_FIELDS(type, flat, images, planes, stages)

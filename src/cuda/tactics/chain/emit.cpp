@@ -1,7 +1,6 @@
 #include "cuda/tactics/chain/emit.h"
 
 #include "cuda/lower/kernel_writer.h"
-#include "cuda/tactics/chain/weights.h"
 
 namespace pn::cuda::chain {
 namespace {
@@ -12,6 +11,25 @@ std::string constants_text(std::initializer_list<std::pair<const char*, int64_t>
   return fmt::format("static constexpr int {};", joined(parts));
 }
 
+Recipe recipe_for(const Graph& graph, const Chain& chain, const Layout& layout) {
+  std::vector<Tensor> sources;
+  ChainPacking packing{chain.channels_innermost, layout.tiling.shares, layout.common_bytes, layout.share_bytes};
+  for (size_t index = 0; index < chain.stages.size(); ++index) {
+    const Stage& stage = chain.stages[index];
+    const StageLayout& placed = layout.stages[index];
+    const std::vector<ValueId>& inputs = stage.unit->anchor->inputs;
+    for (size_t i = 1; i < inputs.size(); ++i) sources.push_back(graph[inputs[i]].constant.value());
+    std::vector<ChainPacking::Feed> feeds;
+    feeds.reserve(stage.feeds.size());
+    for (const Feed& feed : stage.feeds) feeds.push_back({feed.input_first, feed.count, stage.steps(feed)});
+    const std::optional<Window>& folded = chain.planes[stage.feeds[0].plane].folded;
+    packing.stages.push_back({stage.outputs, stage.group_width, stage.window.taps[0] * stage.window.taps[1],
+                              folded ? folded->taps[1] : 0, std::move(feeds), placed.shared, placed.all_blocks,
+                              placed.blocks, placed.slices, placed.width(), placed.weights_at, placed.bias_at});
+  }
+  return {std::move(sources), std::move(packing)};
+}
+
 class ChainWriter {
  public:
   ChainWriter(Lowering& lowering, const Chain& chain, const Layout& layout)
@@ -19,21 +37,20 @@ class ChainWriter {
         graph_(lowering.graph()),
         chain_(chain),
         layout_(layout),
+        tiles_(tiles_in_image(chain, layout)),
         writer_(lowering, "chain.cuh", "chain") {}
 
   void launch(std::string name) {
     const Tiling& tiling = layout_.tiling;
+    const int64_t grid = blocks_for(chain_, layout_, lowering_.context().device, lowering_.context().sizes);
     writer_.alias("Element", chain_.type);
-    writer_.pointer("weights", lowering_.add_constant(pack_weights(lowering_.context(), chain_, layout_)), DType::U8,
-                    Access::Read);
+    writer_.pointer("weights", lowering_.add_packed(recipe_for(graph_, chain_, layout_)), DType::U8, Access::Read);
     writer_.code.line(constants_text({{"kCommonBytes", layout_.common_bytes},
                                       {"kShareBytes", layout_.share_bytes},
                                       {"kShares", tiling.shares},
                                       {"kClustered", tiling.clustered},
-                                      {"kTilesY", layout_.tiles[0]},
-                                      {"kTilesX", layout_.tiles[1]},
-                                      {"kTiles", chain_.images * layout_.tiles[0] * layout_.tiles[1]},
-                                      {"kGrid", layout_.grid}}));
+                                      {"kGrid", grid}}));
+    write_tiles();
     Scalars copied, computed, stages;
     for (size_t index = 0; index < chain_.planes.size(); ++index) {
       const bool is_input = chain_.planes[index].producer < 0;
@@ -51,7 +68,7 @@ class ChainWriter {
     writer_.code.line(fmt::format("using Copied = List<{}>;", joined(copied)));
     writer_.code.line(fmt::format("using Computed = List<{}>;", joined(computed)));
     writer_.code.line(fmt::format("using Stages = List<{}>;", joined(stages)));
-    writer_.launch({.grid = {layout_.grid, tiling.shares, 1},
+    writer_.launch({.grid = {grid, tiling.shares, 1},
                     .threads = tiling.warps * 32,
                     .shared_bytes = layout_.shared_memory,
                     .cluster = {1, tiling.clustered ? tiling.shares : 1, 1},
@@ -60,17 +77,26 @@ class ChainWriter {
   }
 
  private:
+  void write_tiles() {
+    const Sizes tiles{chain_.images, tiles_[0], tiles_[1]};
+    writer_.extent("tiles", tiles.count());
+    const Coords place = unflatten(Index::variable("number", tiles.count()), tiles);
+    writer_.function("Tile tile(int number)");
+    writer_.code.line(fmt::format("return {{{}, {}, {}}};", place[0].text(), place[1].text(), place[2].text()));
+    writer_.code.close();
+  }
+
   [[nodiscard]] int64_t channel_axis(const Plane& plane) const {
     return chain_.channels_innermost ? graph_[plane.part.value].rank() - 1 : 1;
   }
 
   /// `count` channels of the plane's value at the kernel's variables `image`, `y` and `x`.
   [[nodiscard]] Lanes lanes_of(const Plane& plane, const Index& channel, int64_t count) const {
-    Shape shape = graph_[plane.part.value].shape;
+    Sizes shape = graph_[plane.part.value].shape;
     shape[channel_axis(plane)] = 1;
-    const Index x = Index::variable("x", plane.size[1]);
+    const Index x = Index::variable("x", plane.sides[1]);
     Coords coords = chain_.flat ? unflatten(x, shape) : Coords{Index::variable("image", chain_.images), 0, x};
-    if (!chain_.flat && shape.size() == 4) coords.insert(coords.begin() + 2, Index::variable("y", plane.size[0]));
+    if (!chain_.flat && shape.size() == 4) coords.insert(coords.begin() + 2, Index::variable("y", plane.sides[0]));
     coords[channel_axis(plane)] = channel;
     return lanes_along(coords, channel_axis(plane), count);
   }
@@ -95,8 +121,8 @@ class ChainWriter {
     const PlaneLayout& placed = layout_.planes[index];
     const auto overhangs = [&](size_t axis) {
       return placed.origin[axis] < 0 ||
-             (layout_.tiles[axis] - 1) * placed.step[axis] + placed.origin[axis] + placed.extent[axis] >
-                 plane.size[axis];
+             !surely_at_most((tiles_[axis] - 1) * placed.step[axis] + placed.origin[axis] + placed.extent[axis],
+                             plane.sides[axis]);
     };
     const ValueId value = plane.part.value;
     const bool pixels_first =
@@ -106,10 +132,7 @@ class ChainWriter {
                                       {"kColumns", placed.extent[1]},
                                       {"kStepY", placed.step[0]},
                                       {"kStepX", placed.step[1]}}));
-    writer_.code.line(constants_text({{"kTop", placed.origin[0]},
-                                      {"kLeft", placed.origin[1]},
-                                      {"kHeight", plane.size[0]},
-                                      {"kWidth", plane.size[1]}}));
+    writer_.code.line(constants_text({{"kTop", placed.origin[0]}, {"kLeft", placed.origin[1]}}));
     writer_.code.line(
         constants_text({{"kOverhangsY", overhangs(0)}, {"kOverhangsX", overhangs(1)}, {"kWindowed", placed.windowed}}));
     writer_.code.line(constants_text({{"kAt", placed.at},
@@ -119,6 +142,9 @@ class ChainWriter {
     writer_.code.line(constants_text(
         {{"kChannels", placed.channels}, {"kItemChannels", item_channels(index)}, {"kPixelsFirst", pixels_first}}));
     writer_.code.close(";");
+    writer_.function(fmt::format("Sides sides(P{})", index));
+    writer_.code.line(fmt::format("return {{{}, {}}};", code_of(plane.sides[0]), code_of(plane.sides[1])));
+    writer_.code.close();
   }
 
   [[nodiscard]] int64_t item_channels(size_t index) const {
@@ -247,6 +273,7 @@ class ChainWriter {
   const Graph& graph_;
   const Chain& chain_;
   const Layout& layout_;
+  std::array<Size, 2> tiles_;
   KernelWriter writer_;
 };
 

@@ -38,14 +38,16 @@ constexpr Terms kCycles = {1350,  380,   0,     380,   650,  0.115, 0.014, 0.025
 constexpr double kCyclesPerMicrosecond = 1750;
 
 /// What the busiest multiprocessor has to do.
-Terms terms_of(const Chain& chain, const Layout& layout, const DeviceFacts& device) {
+Terms terms_of(const Chain& chain, const Layout& layout, const DeviceFacts& device, int64_t launched,
+               SymbolValues values) {
   const Tiling& tiling = layout.tiling;
-  const int64_t tiles = chain.images * layout.tiles[0] * layout.tiles[1];
+  const int64_t tiles = tiles_at(chain, layout, values);
+  const int64_t grid = std::min(launched, tiles);
   // Clusters cannot straddle the GPU's groups of multiprocessors, which leaves some unused.
   const int64_t usable =
       tiling.clustered && tiling.shares > 2 ? device.multiprocessors * 10 / 11 : device.multiprocessors;
-  const auto blocks = static_cast<double>(ceil_div(layout.grid * tiling.shares, usable));
-  const auto turns = static_cast<double>(ceil_div(tiles, layout.grid));
+  const auto blocks = static_cast<double>(ceil_div(grid * tiling.shares, usable));
+  const auto turns = static_cast<double>(ceil_div(tiles, grid));
   const double load = blocks * turns;
   const auto weights = static_cast<double>(layout.common_bytes + layout.share_bytes);
   const bool leaves_room = blocks < double(layout.resident);
@@ -57,7 +59,7 @@ Terms terms_of(const Chain& chain, const Layout& layout, const DeviceFacts& devi
   terms[kClusterLaunch] = tiling.clustered ? 1 : 0;
   terms[kClusterBarriers] = tiling.clustered ? turns * double(chain.stages.size() - 1) : 0;
   terms[leaves_room ? kWeightBytes : kUnhiddenWeightBytes] = blocks * weights;
-  terms[kAllBytes] = double(layout.grid * tiling.shares) * weights / 4;
+  terms[kAllBytes] = double(grid * tiling.shares) * weights / 4;
   terms[kWarps] = blocks * double(tiling.warps);
   for (size_t index = 0; index < chain.planes.size(); ++index) {
     const Plane& plane = chain.planes[index];
@@ -86,16 +88,23 @@ Terms terms_of(const Chain& chain, const Layout& layout, const DeviceFacts& devi
 
 }  // namespace
 
-double estimate_microseconds(const Chain& chain, const Layout& layout, const DeviceFacts& device) {
-  const Terms terms = terms_of(chain, layout, device);
-  return std::inner_product(terms.begin(), terms.end(), kCycles.begin(), 0.0) / kCyclesPerMicrosecond;
+double estimate_microseconds(const Chain& chain, const Layout& layout, const DeviceFacts& device,
+                             const SizeClass& sizes) {
+  const int64_t launched = blocks_for(chain, layout, device, sizes);
+  return sizes.mean([&](SymbolValues values) {
+    const Terms terms = terms_of(chain, layout, device, launched, values);
+    return std::inner_product(terms.begin(), terms.end(), kCycles.begin(), 0.0) / kCyclesPerMicrosecond;
+  });
 }
 
-void log_terms(const Chain& chain, const Layout& layout, const DeviceFacts& device, std::string_view name) {
+void log_terms(const Chain& chain, const Layout& layout, const Context& context, std::string_view name) {
   if (log::level() > log::Level::Verbose) return;
   std::string numbers;
-  for (const double term : terms_of(chain, layout, device)) numbers += fmt::format(" {:g}", term);
-  log::verbose("Terms: {} {}{}", tactic_option(*chain.stages[0].unit), name, numbers);
+  const int64_t launched = blocks_for(chain, layout, context.device, context.sizes);
+  for (const double term : terms_of(chain, layout, context.device, launched, context.sizes.samples[0])) {
+    numbers += fmt::format(" {:g}", term);
+  }
+  log::verbose("Terms: {} {}{}", tactic_option(context, *chain.stages[0].unit), name, numbers);
 }
 
 }  // namespace pn::cuda::chain

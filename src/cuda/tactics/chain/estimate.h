@@ -5,9 +5,10 @@
 
 namespace pn::cuda::chain {
 
-double estimate_microseconds(const Chain& chain, const Layout& layout, const DeviceFacts& device);
+double estimate_microseconds(const Chain& chain, const Layout& layout, const DeviceFacts& device,
+                             const SizeClass& sizes);
 
 /// At the verbose level, for benchmarks/fit_chain_estimate.py.
-void log_terms(const Chain& chain, const Layout& layout, const DeviceFacts& device, std::string_view name);
+void log_terms(const Chain& chain, const Layout& layout, const Context& context, std::string_view name);
 
 }  // namespace pn::cuda::chain

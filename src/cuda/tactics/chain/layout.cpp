@@ -57,13 +57,7 @@ bool cover_planes(const Chain& chain, Layout& layout) {
   layout.planes[chain.stages.back().plane].step = layout.planes[chain.stages.back().plane].extent = layout.tiling.tile;
   for (auto stage = chain.stages.rbegin(); stage != chain.stages.rend(); ++stage) {
     PlaneLayout& result = layout.planes[stage->plane];
-    if (stage->stored) {
-      cover(result, {.step = result.step, .extent = result.step}, {});
-      for (size_t axis = 0; axis < 2; ++axis) {
-        layout.tiles[axis] =
-            std::max(layout.tiles[axis], ceil_div(chain.planes[stage->plane].size[axis], result.step[axis]));
-      }
-    }
+    if (stage->stored) cover(result, {.step = result.step, .extent = result.step}, {});
     if (result.pixels() > 8192) return false;
     for (const Feed& feed : stage->feeds) {
       if (!cover(layout.planes[feed.plane], result, stage->window)) return false;
@@ -212,10 +206,38 @@ std::optional<Layout> lay_out(const Chain& chain, const Tiling& tiling, const De
   if (layout.shared_memory > device.shared_bytes_per_block) return std::nullopt;
   layout.resident = std::clamp<int64_t>(device.shared_bytes_per_multiprocessor / (layout.shared_memory + 1024), 1,
                                         blocks_by_registers(tiling.warps));
-  const int64_t tiles = chain.images * layout.tiles[0] * layout.tiles[1];
-  const int64_t at_once = std::max<int64_t>(device.multiprocessors * layout.resident / tiling.shares, 1);
-  layout.grid = ceil_div(tiles, ceil_div(tiles, at_once));
   return layout;
+}
+
+std::array<Size, 2> tiles_in_image(const Chain& chain, const Layout& layout) {
+  std::array<Size, 2> tiles;
+  for (const Stage& stage : chain.stages) {
+    for (size_t axis = 0; axis < 2 && stage.stored; ++axis) {
+      const Size needed = ceil_div(chain.planes[stage.plane].sides[axis], layout.planes[stage.plane].step[axis]);
+      tiles[axis] = tiles[axis] == 0 ? needed : greatest(tiles[axis], needed);
+    }
+  }
+  return tiles;
+}
+
+int64_t tiles_at(const Chain& chain, const Layout& layout, SymbolValues values) {
+  Pair tiles{1, 1};
+  for (const Stage& stage : chain.stages) {
+    for (size_t axis = 0; axis < 2 && stage.stored; ++axis) {
+      const int64_t side = chain.planes[stage.plane].sides[axis].at(values);
+      tiles[axis] = std::max(tiles[axis], ceil_div(side, layout.planes[stage.plane].step[axis]));
+    }
+  }
+  return std::max<int64_t>(chain.images.at(values), 1) * tiles[0] * tiles[1];
+}
+
+int64_t blocks_for(const Chain& chain, const Layout& layout, const DeviceFacts& device, const SizeClass& sizes) {
+  const int64_t at_once = std::max<int64_t>(device.multiprocessors * layout.resident / layout.tiling.shares, 1);
+  int64_t tiles = 0;
+  for (const auto& sample : sizes.samples) tiles = std::max(tiles, tiles_at(chain, layout, sample));
+  // Evening out the turns suits only one number of tiles.
+  if (sizes.samples[0].empty()) return ceil_div(tiles, ceil_div(tiles, at_once));
+  return std::min(tiles + tiles / 8, at_once);
 }
 
 }  // namespace pn::cuda::chain

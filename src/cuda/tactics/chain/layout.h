@@ -40,16 +40,21 @@ struct StageLayout {
 
 struct Layout {
   Tiling tiling;
-  Pair tiles{1, 1};
   std::vector<PlaneLayout> planes;
   std::vector<StageLayout> stages;
   int64_t common_bytes = 0, share_bytes = 0, shared_memory = 0;
-  int64_t grid = 1;      // Along x; fewer than the tiles if blocks take several in turn.
   int64_t resident = 1;  // Blocks that fit a multiprocessor.
 };
 
 /// Nothing if the tiling does not fit the chain or the device.
 std::optional<Layout> lay_out(const Chain& chain, const Tiling& tiling, const DeviceFacts& device);
+
+/// The tiles down and across an image.
+std::array<Size, 2> tiles_in_image(const Chain& chain, const Layout& layout);
+/// Over all images. Quick, for estimates.
+int64_t tiles_at(const Chain& chain, const Layout& layout, SymbolValues values);
+/// Blocks along the grid's x axis; fewer than the tiles if they take several in turn.
+int64_t blocks_for(const Chain& chain, const Layout& layout, const DeviceFacts& device, const SizeClass& sizes);
 
 /// Blocks that the kernel's registers must leave room for, so that the next kernel can start beside it.
 inline int64_t blocks_by_registers(int64_t warps) { return warps == 4 ? 4 : 2; }

@@ -2,15 +2,13 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "base/parallel.h"
 #include "cuda/lower/selection.h"
 #include "cuda/tactics/chain/emit.h"
 #include "cuda/tactics/chain/estimate.h"
 
 namespace pn::cuda::chain {
 namespace {
-
-const Knob kClusters({.name = "cuda:clusters",
-                      .help = "Let a cluster of blocks share out the channels of fused layers (sm_90 only)."});
 
 struct RatedTiling {
   Tiling tiling;
@@ -37,9 +35,15 @@ std::optional<RatedTiling> named_tiling(const Chain& chain, const std::string& n
 }
 
 /// Of `wanted`, each shrunk as far as its number of tiles allows, and the multiples of 8 as they are.
-Shape tile_extents(int64_t size, std::initializer_list<int64_t> wanted, int64_t unit) {
+Shape tile_extents(const Size& side, std::initializer_list<int64_t> wanted, int64_t unit) {
+  const int64_t size = std::max<int64_t>(side.typical(), 1);
   Shape extents;
   for (const int64_t extent : wanted) {
+    // No tile divides an open side evenly, so those stay as they are, up to the first that covers a typical one.
+    if (!side.is_number()) {
+      if (extents.empty() || extents.back() < size) extents.push_back(std::min(extent, side.high()));
+      continue;
+    }
     extents.push_back(std::min(round_up(ceil_div(size, ceil_div(size, extent)), unit), size));
     if (extent % 8 == 0 && extent < size) extents.push_back(extent);
   }
@@ -49,16 +53,17 @@ Shape tile_extents(int64_t size, std::initializer_list<int64_t> wanted, int64_t 
 }
 
 std::vector<Pair> tile_shapes(const Chain& chain) {
-  const Pair size = chain.planes[chain.stages.back().plane].size;
+  const auto& [height, width] = chain.planes[chain.stages.back().plane].sides;
+  const Pair size{std::max<int64_t>(height.typical(), 1), std::max<int64_t>(width.typical(), 1)};
   std::vector<Pair> shapes;
-  if (size[0] == 1) {
-    for (const int64_t pixels : tile_extents(size[1], {16, 32, 48, 64, 80, 96, 112, 128, 160, 208, 256}, 16))
+  if (height == 1) {
+    for (const int64_t pixels : tile_extents(width, {16, 32, 48, 64, 80, 96, 112, 128, 160, 208, 256}, 16))
       shapes.push_back({1, pixels});
     return shapes;
   }
-  for (const int64_t rows : tile_extents(size[0], {1, 2, 3, 4, 5, 6, 7, 8, 10, 14, 16}, 1)) {
-    for (const int64_t columns : tile_extents(size[1], {2, 4, 5, 7, 8, 10, 14, 16, 20, 32, 40}, 1)) {
-      const bool small_enough = rows * columns <= 512 && (rows <= columns || columns == size[1]);
+  for (const int64_t rows : tile_extents(height, {1, 2, 3, 4, 5, 6, 7, 8, 10, 14, 16}, 1)) {
+    for (const int64_t columns : tile_extents(width, {2, 4, 5, 7, 8, 10, 14, 16, 20, 32, 40}, 1)) {
+      const bool small_enough = rows * columns <= 512 && (rows <= columns || columns >= size[1]);
       if (small_enough && rows * columns >= std::min<int64_t>(8, size[0] * size[1] / 2))
         shapes.push_back({rows, columns});
     }
@@ -66,9 +71,13 @@ std::vector<Pair> tile_shapes(const Chain& chain) {
   return shapes;
 }
 
-std::vector<RatedTiling> all_tilings(const Chain& chain, const DeviceFacts& device, bool clusters) {
+/// The fastest at the typical sizes first.
+std::vector<RatedTiling> all_tilings(Chain chain, const DeviceFacts& device, bool clusters) {
   const int64_t blocks = ceil_div(chain.stages.back().outputs, 16);
   const std::vector<Pair> shapes = tile_shapes(chain);
+  chain.images = chain.images.typical();
+  for (Plane& plane : chain.planes) plane.sides = {plane.sides[0].typical(), plane.sides[1].typical()};
+  const SizeClass fixed;
   std::vector<RatedTiling> rated;
   for (int64_t shares = 1; shares <= std::min<int64_t>(blocks, 1024); ++shares) {
     if (ceil_div(blocks, ceil_div(blocks, shares)) != shares ||
@@ -80,19 +89,27 @@ std::vector<RatedTiling> all_tilings(const Chain& chain, const DeviceFacts& devi
         for (const int64_t warps : {8, 4, 16}) {
           const auto layout = lay_out(chain, {tile, shares, clustered, warps}, device);
           if (!layout) break;
-          rated.push_back({layout->tiling, estimate_microseconds(chain, *layout, device)});
+          rated.push_back({layout->tiling, estimate_microseconds(chain, *layout, device, fixed)});
         }
       }
     }
   }
+  std::ranges::stable_sort(rated, {}, &RatedTiling::microseconds);
   return rated;
 }
 
 /// The best few, and unlike each other: the estimate's errors go with the kind of tiling.
-std::vector<RatedTiling> best_tilings(const Chain& chain, const DeviceFacts& device, bool clusters) {
-  constexpr size_t kOffered = 12;
-  std::vector<RatedTiling> rated = all_tilings(chain, device, clusters);
-  std::ranges::stable_sort(rated, {}, &RatedTiling::microseconds);
+std::vector<RatedTiling> best_tilings(const Chain& chain, const Context& context, bool clusters) {
+  constexpr size_t kOffered = 12, kRatedOverClass = 160;
+  std::vector<RatedTiling> rated = all_tilings(chain, context.device, clusters);
+  if (context.sizes.samples.size() > 1) {
+    rated.resize(std::min(rated.size(), kRatedOverClass));
+    for (RatedTiling& entry : rated) {
+      const Layout layout = lay_out(chain, entry.tiling, context.device).value();
+      entry.microseconds = estimate_microseconds(chain, layout, context.device, context.sizes);
+    }
+    std::ranges::stable_sort(rated, {}, &RatedTiling::microseconds);
+  }
   std::vector<RatedTiling> best;
   for (RatedTiling& entry : rated) {
     const Tiling& tiling = entry.tiling;
@@ -108,25 +125,46 @@ std::vector<RatedTiling> best_tilings(const Chain& chain, const DeviceFacts& dev
   return best;
 }
 
+std::string key_of(const Chain& chain, const Context& context, bool clusters) {
+  Writer signature;
+  signature(clusters, chain, context.sizes.key());
+  return "chain " + signature.take();
+}
+
+/// Searching for tilings is most of a lowering's work, so on meeting a new chain it does all later ones too, in
+/// parallel.
+void remember_tilings_from(const Context& context, int64_t start, bool clusters) {
+  std::map<std::string, Chain> found;
+  for (int64_t position = start; position < std::ssize(context.units.all()); ++position) {
+    for (Chain& chain : chains_from(context, position)) {
+      std::string key = key_of(chain, context, clusters);
+      if (!context.cache.remembers(key)) found.emplace(std::move(key), std::move(chain));
+    }
+  }
+  const std::vector<std::pair<std::string, Chain>> chains(found.begin(), found.end());
+  std::vector<std::vector<RatedTiling>> tilings(chains.size());
+  parallel_for(std::ssize(chains), [&](int64_t i) { tilings[i] = best_tilings(chains[i].second, context, clusters); });
+  for (size_t i = 0; i < chains.size(); ++i) context.cache.memoised(chains[i].first, [&] { return tilings[i]; });
+}
+
 const RegisterTactic kChain([](const Context& context, int64_t position, std::vector<Candidate>& candidates) {
   for (Chain& found : chains_from(context, position)) {
     const auto chain = std::make_shared<const Chain>(std::move(found));
-    const bool clusters = context.device.capability == 90 && context.choices.on(kClusters);
-    Writer signature;
-    signature(clusters, *chain);
-    const auto& tilings = context.cache.memoised("chain " + signature.take(),
-                                                 [&] { return best_tilings(*chain, context.device, clusters); });
+    const bool clusters = has_clusters(context);
+    const std::string key = key_of(*chain, context, clusters);
+    if (!context.cache.remembers(key)) remember_tilings_from(context, position, clusters);
+    const auto& tilings = context.cache.memoised(key, [&] { return best_tilings(*chain, context, clusters); });
     const auto offer = [&](const RatedTiling& entry) {
       const auto emit_chain = [chain, tiling = entry.tiling](Lowering& lowering) {
         const DeviceFacts& device = lowering.context().device;
         const Layout layout = lay_out(*chain, tiling, device).value();
-        log_terms(*chain, layout, device, name_of(*chain, tiling));
+        log_terms(*chain, layout, lowering.context(), name_of(*chain, tiling));
         emit(lowering, *chain, layout, name_of(*chain, tiling));
       };
       candidates.push_back({entry.name, entry.microseconds, emit_chain, std::ssize(chain->stages)});
     };
     for (const RatedTiling& entry : tilings) offer(entry);
-    const std::string* wanted = context.choices.route().find(tactic_option(context.units.all()[position]));
+    const std::string* wanted = context.choices.route().find(tactic_option(context, context.units.all()[position]));
     if (wanted == nullptr || std::ranges::count(tilings, *wanted, &RatedTiling::name) > 0) continue;
     if (const auto named = named_tiling(*chain, *wanted, context.device)) offer(*named);
   }

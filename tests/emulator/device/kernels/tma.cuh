@@ -14,6 +14,7 @@ struct alignas(8) Barrier {
 using emulator::copy_bulk;
 using emulator::init_barrier;
 using emulator::wait_for_phase;
+inline void set_up_barrier(Barrier* barrier, int arrivals, bool) { init_barrier(barrier, arrivals); }
 inline void publish_barriers() {}
 inline void publish_to_async() {}
 inline void arrive(Barrier* barrier) { emulator::arrive(barrier, 0); }
@@ -23,6 +24,7 @@ inline bool elect_one() {
   return threadIdx.x % 32 == 0;
 }
 inline void prefetch_bulk(const void*, int) {}
+inline void acquire_map(const TensorMap&) {}
 inline void prefetch_map(const TensorMap&) {}
 
 inline void copy_box(void* shared, const TensorMap& map, int x, int y, Barrier* barrier) {

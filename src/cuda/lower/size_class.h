@@ -1,0 +1,38 @@
+// A range of shapes is cut into classes by the work that a run does, since few tokens and many want different tiles and
+// fusions. A class decides only speed: its kernels are right at every size in the range.
+#pragma once
+
+#include <functional>
+
+#include "graph/graph.h"
+#include "route/choices.h"
+
+namespace pn::cuda {
+
+struct SizeClass {
+  int64_t most_work = INT64_MAX;
+  /// Follows a layer's name in its sites. Empty for the class that holds the graph's own typical sizes.
+  std::string suffix;
+  /// Symbol values spread over the class. Its kernels are planned for the first.
+  std::vector<std::vector<int64_t>> samples{{}};
+
+  /// Over the samples. Shapes outside them may give less or more.
+  [[nodiscard]] int64_t fewest(const Size& size) const;
+  [[nodiscard]] int64_t most(const Size& size) const;
+  [[nodiscard]] double mean(const std::function<double(SymbolValues)>& estimate) const;
+  /// Tells it from other classes of the same graph, and is empty if sizes are fixed.
+  [[nodiscard]] std::string key() const;
+  /// The graph, with the first sample as its typical sizes.
+  [[nodiscard]] Graph centred(const Graph& graph) const;
+};
+
+/// What a run moves and multiplies, as bytes that would take as long. Measured sizes count as typical.
+Size work_of(const Graph& graph);
+
+/// By rising work. A graph of fixed sizes has one.
+std::vector<SizeClass> cut_into_classes(const Graph& graph, Choices& choices);
+
+/// The products that a node sums.
+Size multiply_adds_of(const Graph& graph, const Node& node);
+
+}  // namespace pn::cuda
