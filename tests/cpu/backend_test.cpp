@@ -54,7 +54,7 @@ TEST(CpuPlan, ReusesTheMemoryOfDeadValues) {
   ValueId x = net.input({1, 16, 32, 32});
   for (int layer = 0; layer < 12; ++layer) x = net.conv(x, {.channels = 16});
   net.output(x);
-  const int64_t image = net[x].count() * 4;
+  const int64_t image = net[x].count().number() * 4;
   EXPECT_LT(cpu_plan(net)->activation_bytes(), 5 * image);
   EXPECT_GT(cpu_plan(net, "-cpu:reuse_memory=off")->activation_bytes(), 13 * image);
 }

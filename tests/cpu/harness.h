@@ -41,13 +41,16 @@ inline std::vector<Tensor> run_session(Session& session, const Graph& graph, con
 }
 
 /// A first run on NaNs leaves them in all scratch memory, where they expose any read of what the second did not write.
-inline std::vector<Tensor> run_plan(const Plan& plan, const Graph& graph, const std::vector<Tensor>& inputs) {
-  const std::unique_ptr<Session> session = plan.load(0)->create_session({.spin_wait = false});
-  std::vector<Tensor> poison = inputs;
-  for (Tensor& input : poison) {
+inline std::vector<Tensor> poisoned(std::vector<Tensor> inputs) {
+  for (Tensor& input : inputs) {
     if (is_float(input.type())) input = Tensor::filled(input.type(), input.shape(), NAN);
   }
-  run_session(*session, graph, poison);
+  return inputs;
+}
+
+inline std::vector<Tensor> run_plan(const Plan& plan, const Graph& graph, const std::vector<Tensor>& inputs) {
+  const std::unique_ptr<Session> session = plan.load(0)->create_session({.spin_wait = false});
+  run_session(*session, graph, poisoned(inputs));
   return run_session(*session, graph, inputs);
 }
 

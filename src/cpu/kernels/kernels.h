@@ -105,6 +105,21 @@ struct ColumnSoftmax {
   float* factors = nullptr;  // Gets 1 / the sum of each column.
 };
 
+enum class Cell : uint8_t { Tanh, Relu, Gru, Lstm };
+
+/// Some cells of one sequence at one time step. All but `inputs` and `result` are whole vectors.
+struct CellRow {
+  int64_t count = 0;
+  const float* inputs = nullptr;
+  int64_t input_stride = 0;  // From one gate to the next.
+  const float* products = nullptr;
+  int64_t product_stride = 0;
+  const float* before = nullptr;
+  float* after = nullptr;
+  float* memory = nullptr;  // An LSTM's.
+  float* result = nullptr;  // Gets the same as `after`.
+};
+
 enum class VectorFn : uint8_t {
   Neg,
   Abs,
@@ -168,6 +183,10 @@ struct Kernels {
   void (*pool)(Fold fold, const WindowRow& row);
   void (*winograd_input)(int tile, const WinogradTiles& data);
   void (*winograd_output)(int tile, const WinogradTiles& data);
+
+  /// One row times `count` FP32 panels of two vectors each. It takes several at once, to keep the multipliers busy.
+  void (*multiply_row)(const float* row, int64_t depth, const float* panels, int64_t count, const float* start, float* out);
+  void (*advance_cells)(Cell kind, const CellRow& row);
 
   VectorLoop loops[static_cast<int>(VectorFn::Count)];
   void (*column_softmax)(const ColumnSoftmax& softmax);

@@ -4,6 +4,7 @@
 #include "cpu/kernels/convert.h"
 #include "cpu/kernels/lines.h"
 #include "cpu/kernels/multiply.h"
+#include "cpu/kernels/recurrent.h"
 #include "cpu/kernels/window.h"
 #include "cpu/kernels/winograd.h"
 
@@ -20,6 +21,8 @@ Kernels kernel_table() {
                 .pool = pool,
                 .winograd_input = winograd_input,
                 .winograd_output = winograd_output,
+                .multiply_row = multiply_row,
+                .advance_cells = advance_cells,
                 .column_softmax = column_softmax,
                 .softmax = softmax,
                 .normalize = normalize,

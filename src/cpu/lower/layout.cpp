@@ -83,6 +83,9 @@ class LayoutPlanner {
     }
     if (node.as<op::Attention>()) return {0, 2, 1, 3};  // The heads are nearly always joined next.
     if (node.as<op::Reshape>()) return order_of_copy(views_[node.inputs[0]], result.shape);
+    if (node.as<op::Gather>() && graph_[node.inputs[1]].rank() == 1 && result.rank() > 2) {
+      return order_like(views_[node.inputs[0]]);  // As in a Resize, whose pixels then move whole.
+    }
     const bool follows_input = node.as<op::Map>() || node.as<op::Concat>() || node.as<op::Pad>() ||
                                node.as<op::Upsample>() || node.as<op::Softmax>() || node.as<op::Reduce>();
     const View* leader = nullptr;

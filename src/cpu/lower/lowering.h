@@ -73,7 +73,12 @@ bool lower_movement(Lowering& lowering, const Node& node);
 bool lower_indexing(Lowering& lowering, const Node& node);
 /// Softmax, Normalize, Reduce and Accumulate.
 bool lower_lines(Lowering& lowering, const Node& node, const Epilogue& epilogue, ValueId result);
-/// TopK, ArgExtreme and Suppress.
+/// Suppress and PickBoxes.
+bool lower_boxes(Lowering& lowering, const Node& node);
+/// Count and Positions.
+bool lower_counting(Lowering& lowering, const Node& node);
+bool lower_recurrent(Lowering& lowering, const Node& node);
+/// TopK and ArgExtreme.
 bool lower_selection(Lowering& lowering, const Node& node);
 /// Conv, ConvTranspose and MatMul.
 bool lower_product(Lowering& lowering, const Node& node, const Epilogue& epilogue, ValueId result);

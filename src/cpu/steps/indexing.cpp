@@ -42,18 +42,17 @@ class OffsetStep : public CopyableStep<OffsetStep> {
 /// Moves elements between `plain`, and the places in `indexed` that `offsets` add to. All three have one shape.
 class IndexedCopyStep : public CopyableStep<IndexedCopyStep> {
  public:
-  // A scatter keeps to the order of its dense offsets, in which the last update to a place wins.
-  IndexedCopyStep(Lowering& lowering, const Operand& plain, const Operand& indexed, const Operand& offsets,
-                  bool scatters)
-      : views_(lowering.arrays({offsets.with(View::dense(offsets.view.shape)), plain, indexed, offsets})),
-        scatters_(scatters) {}
+  IndexedCopyStep(Lowering& lowering, const Operand& plain, const Operand& indexed, const Operand& offsets, bool scatters)
+      // A scatter keeps to the order of its dense offsets, in which the last update to a place wins.
+      : views_(lowering.arrays({scatters ? offsets : plain, plain, indexed, offsets})), scatters_(scatters) {}
 
   bool bind(const Fit& fit) override { return sweep_.bind(fit, views_, 4096); }
 
   void run(const Frame& frame) const override {
     const auto copy = [&](int64_t task, Worker&) {
       sweep_.for_blocks(task, [&](const Sweep::Block& block) {
-        for (int64_t row = 0; row < block.rows; ++row) copy_row(frame, block, row);
+        const int size = size_of(views_[1].format.type);
+        size == 1 ? move<uint8_t>(frame, block) : size == 2 ? move<uint16_t>(frame, block) : size == 4 ? move<uint32_t>(frame, block) : move<uint64_t>(frame, block);
       });
     };
     if (!scatters_) return frame.parallel(sweep_.tasks(), copy);
@@ -61,28 +60,26 @@ class IndexedCopyStep : public CopyableStep<IndexedCopyStep> {
   }
 
  private:
-  void copy_row(const Frame& frame, const Sweep::Block& block, int64_t row) const {
-    const auto start = [&](size_t view) { return sweep_.offset(view, block) + row * sweep_.row_stride(view); };
-    const auto* offsets = reinterpret_cast<const int64_t*>(frame.address(views_[3], start(3)));
-    if (sweep_.column_stride(3) == 0 && views_[1].format.is_real() && !scatters_) {
-      return frame.kernels.convert(frame.matrix(views_[2], start(2) + *offsets, 0, sweep_.column_stride(2)),
-                                   frame.matrix(views_[1], start(1), 0, sweep_.column_stride(1)), 1, block.columns);
-    }
-    const auto move = [&]<class Word>(Word) {
-      auto* plain = reinterpret_cast<Word*>(frame.address(views_[1], start(1)));
-      auto* indexed = reinterpret_cast<Word*>(frame.address(views_[2], start(2)));
-      const Triple strides{sweep_.column_stride(1), sweep_.column_stride(2), sweep_.column_stride(3)};
-      for (int64_t i = 0; i < block.columns; ++i) {
-        Word& here = plain[i * strides[0]];
-        Word& there = indexed[i * strides[1] + offsets[i * strides[2]]];
-        scatters_ ? there = here : here = there;
+  template <class Word>
+  void move(const Frame& frame, const Sweep::Block& block) const {
+    auto* plain = frame.elements<Word>(views_[1], sweep_.offset(1, block));
+    auto* indexed = frame.elements<Word>(views_[2], sweep_.offset(2, block));
+    const auto* offsets = frame.elements<int64_t>(views_[3], sweep_.offset(3, block));
+    const std::array across{sweep_.column_stride(1), sweep_.column_stride(2), sweep_.column_stride(3)};
+    const std::array down{sweep_.row_stride(1), sweep_.row_stride(2), sweep_.row_stride(3)};
+    const int64_t columns = block.columns;
+    const bool copies_runs = !scatters_ && across == std::array<int64_t, 3>{1, 1, 0};
+    for (int64_t row = 0; row < block.rows; ++row, plain += down[0], indexed += down[1], offsets += down[2]) {
+      if (copies_runs) {
+        std::copy_n(indexed + *offsets, columns, plain);
+      } else if (scatters_) {
+        for (int64_t i = 0; i < columns; ++i) indexed[i * across[1] + offsets[i * across[2]]] = plain[i * across[0]];
+      } else {
+        for (int64_t i = 0; i < columns; ++i) plain[i * across[0]] = indexed[i * across[1] + offsets[i * across[2]]];
       }
-    };
-    const int size = size_of(views_[1].format.type);
-    size == 1 ? move(uint8_t{}) : size == 2 ? move(uint16_t{}) : size == 4 ? move(uint32_t{}) : move(uint64_t{});
+    }
   }
 
-  using Triple = std::array<int64_t, 3>;
   std::vector<Array> views_;
   bool scatters_;
   Sweep sweep_;

@@ -253,7 +253,6 @@ class LineLowering {
 }  // namespace
 
 bool lower_lines(Lowering& lowering, const Node& node, const Epilogue& epilogue, ValueId result) {
-  if (node.inputs.empty()) return false;
   LineLowering lines(lowering, node, result);
   const Value& input = lowering.graph[node.inputs[0]];
   const auto* reduce = node.as<op::Reduce>();

@@ -1,4 +1,4 @@
-// TopK, ArgExtreme and Suppress.
+// TopK and ArgExtreme.
 #include <algorithm>
 #include <cmath>
 
@@ -118,74 +118,16 @@ class SelectStep : public CopyableStep<SelectStep> {
   int64_t k_ = 0, capacity_ = 0;
 };
 
-/// Takes dense operands, with FP32 boxes.
-class SuppressStep : public CopyableStep<SuppressStep> {
- public:
-  SuppressStep(Array boxes, Array classes, Array out, float iou)
-      : boxes_(std::move(boxes)), classes_(std::move(classes)), out_(std::move(out)), iou_(iou) {}
-
-  bool bind(const Fit& fit) override {
-    bind_all(fit, boxes_, classes_, out_);
-    return out_.count() > 0;
-  }
-
-  [[nodiscard]] int64_t scratch_bytes() const override { return out_.extent(1) * 16; }
-
-  void run(const Frame& frame) const override {
-    const int64_t count = out_.extent(1);
-    frame.parallel(out_.extent(0), [&](int64_t image, Worker& worker) {
-      auto* classes = reinterpret_cast<int64_t*>(worker.scratch);
-      int64_t* kept = classes + count;
-      int64_t* kept_end = kept;
-      load_integers(classes_.format.type, frame.address(classes_, image * count), 1, count, classes);
-      const auto* boxes = reinterpret_cast<const float*>(frame.address(boxes_, image * count * 4));
-      std::byte* out = frame.address(out_, image * count);
-      for (int64_t box = 0; box < count; ++box) {
-        const bool keep = std::none_of(kept, kept_end, [&](int64_t earlier) {
-          return classes[earlier] == classes[box] && overlap(boxes + 4 * earlier, boxes + 4 * box) > iou_;
-        });
-        if (keep) *kept_end++ = box;
-        out[box] = std::byte{keep};
-      }
-    });
-  }
-
- private:
-  static float overlap(const float* a, const float* b) {
-    const auto common = [&](int axis) {
-      return std::max(0.0F, std::min(a[axis + 2], b[axis + 2]) - std::max(a[axis], b[axis]));
-    };
-    const auto area = [](const float* box) { return (box[2] - box[0]) * (box[3] - box[1]); };
-    const float shared = common(0) * common(1);
-    return shared > 0 ? shared / (area(a) + area(b) - shared) : 0;
-  }
-
-  Array boxes_, classes_, out_;
-  float iou_;
-};
-
 }  // namespace
 
 bool lower_selection(Lowering& lowering, const Node& node) {
-  if (node.inputs.empty()) return false;
+  const auto* top = node.as<op::TopK>();
+  const auto* extreme = node.as<op::ArgExtreme>();
+  if (!top && !extreme) return false;
   const Value& input = lowering.graph[node.inputs[0]];
   const Value& result = lowering.graph[node.outputs[0]];
   const auto is_ordered = [](const Value& value) { return is_real(value) || fits_int64(value.logical_type()); };
   if (input.count() == 0 || !is_ordered(input) || !is_ordered(result)) return false;
-  if (const auto* suppress = node.as<op::Suppress>(); suppress && is_real(input)) {
-    Operand boxes = lowering.input(node.inputs[0]);
-    boxes = boxes.format == Format{} ? lowering.dense(boxes) : lowering.copied(boxes, {0, 1, 2}, {});
-    const Operand classes = lowering.dense(lowering.input(node.inputs[1]));
-    const Operand out = lowering.dense_output(node.outputs[0]);
-    lowering.emit({"suppress", result.type},
-                  std::make_unique<SuppressStep>(lowering.array(boxes), lowering.array(classes), lowering.array(out),
-                                                 suppress->iou),
-                  {boxes, classes, out});
-    return true;
-  }
-  const auto* top = node.as<op::TopK>();
-  const auto* extreme = node.as<op::ArgExtreme>();
-  if (!top && !extreme) return false;
   const Shape axes{top ? top->axis : extreme->axis};
   std::vector<Operand> lines{input_lines(lowering, node.inputs[0], axes),
                              output_lines(lowering, node.outputs.back(), axes)};
