@@ -25,6 +25,7 @@ class CpuBackend : public Backend {
     if (isa_.int8) target_.fast_types.insert(target_.fast_types.end(), {DType::I8, DType::U8});
     // An engine for a named instruction set must not depend on the machine that builds it.
     if (isa_.bf16 && options.architecture.empty() && has_slow_bf16()) slow_types_.push_back(DType::BF16);
+    isa_.spare_adders = options.architecture.empty() && has_spare_adders();
   }
 
   [[nodiscard]] std::string_view name() const override { return "cpu"; }
@@ -42,7 +43,7 @@ class CpuBackend : public Backend {
   }
 
  private:
-  const InstructionSet& isa_;
+  InstructionSet isa_;
   Target target_;
   std::vector<DType> slow_types_;
 };

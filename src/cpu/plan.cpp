@@ -34,8 +34,9 @@ std::string content_hash(const Tensor& tensor) {
 
 class CpuPlan : public Plan {
  public:
-  CpuPlan(Graph graph, const InstructionSet& isa, Decisions decisions) : graph_(std::move(graph)), isa_(isa) {
-    program_ = Lowering(graph_, isa_, decisions).run();
+  CpuPlan(Graph graph, const InstructionSet& isa, Decisions decisions)
+      : graph_(std::move(graph)), isa_(instruction_set(isa.name)) {
+    program_ = Lowering(graph_, isa, decisions).run();
     record_ = decisions.record();
     const std::vector<int64_t> typical = typical_values(program_.symbols);
     steps_ = program_.infos_at(typical);

@@ -82,7 +82,7 @@ TEST(CpuPlan, TheFingerprintSeesWeightsAndDecisions) {
   const std::string before = cpu_plan(net)->fingerprint();
   EXPECT_NE(cpu_plan(net, "-cpu:fuse_epilogue=off")->fingerprint(), before);
   Value& weights = net[net.nodes[0].inputs[1]];
-  weights.constant = random_tensor(weights.shape, 99);
+  weights.constant = random_tensor(weights.shape.numbers(), 99);
   EXPECT_NE(cpu_plan(net)->fingerprint(), before);
 }
 

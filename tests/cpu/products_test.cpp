@@ -91,6 +91,65 @@ struct RandomWindow {
   }
 };
 
+TEST(CpuProducts, PairedProductsAreAccurateWhateverTheScales) {
+  constexpr int64_t kDepth = 141, kColumns = 135;
+  Random random(3);
+  const auto scales = [&](int64_t count) {
+    std::vector<double> all(count);
+    for (double& scale : all) scale = std::pow(10, random.real(-6, 6));
+    return all;
+  };
+  const std::vector<double> by_depth = scales(kDepth), by_column = scales(kColumns);
+  Tensor weights(DType::F32, {kDepth, kColumns});
+  for (int64_t i = 0; i < weights.count(); ++i) {
+    // The first rows are what the tactic samples.
+    const double scale = i < 16 * kColumns ? 1 : by_depth[i / kColumns];
+    weights.set_real(i, i % kColumns == 7
+                            ? 0
+                            : random.real(-0.5, 1) * scale * (i % kColumns < 9 ? by_column[i % kColumns] * 1e-6 : 1));
+  }
+  for (const int64_t rows : {1, 4, 13, 23, 250}) {
+    const std::vector<double> by_row = scales(rows);
+    Tensor x(DType::F32, {rows, kDepth});
+    for (int64_t i = 0; i < x.count(); ++i) {
+      const int64_t row = i / kDepth, step = i % kDepth;
+      const double outlier = row % 3 == 1 && step < 2 ? 1e4 : 1;
+      const double scale = by_row[row] * by_row[row] * by_row[row] / (step < 16 ? 1 : by_depth[step]);
+      x.set_real(i, row == 2 ? 0 : random.real(row % 2 - 1, 1) * outlier * scale);
+    }
+    Net net;
+    net.output(net.matmul(net.input(x.shape()), net.add_constant(weights)));
+    for (const std::string& isa : supported_instruction_sets()) {
+      Choices choices(Route::parse("-cpu:tactic=paired"));
+      const auto plan = cpu_plan(net, choices, isa);
+      ASSERT_TRUE(plan->steps()[0].tactic.starts_with("paired"));
+      const Tensor y = run_plan(*plan, net, {x})[0];
+      for (int64_t i = 0; i < y.count(); ++i) {
+        double exact = 0, inputs = 0, column = 0;
+        for (int64_t step = 0; step < kDepth; ++step) {
+          const double unit = step < 16 ? 1 : by_depth[step];
+          const double a = x.real(i / kColumns * kDepth + step), b = weights.real(step * kColumns + i % kColumns);
+          exact += a * b;
+          inputs += std::pow(a * unit, 2);
+          column += std::pow(b / unit, 2);
+        }
+        ASSERT_NEAR(y.real(i), exact, 1e-6 * std::sqrt(inputs * column)) << isa << ", element " << i;
+      }
+    }
+  }
+}
+
+TEST(CpuProducts, SparseAndWholeWeightsAreNeverPaired) {
+  for (const bool sparse : {false, true}) {
+    Tensor weights = random_tensor({256, 256}, 1, -9, 9);
+    for (int64_t i = 0; i < weights.count(); ++i)
+      weights.set_real(i, sparse ? weights.real(i) * (i % 256 / 8 == i / 2048) : std::round(weights.real(i)));
+    Net net;
+    net.output(net.matmul(net.input({64, 256}), net.add_constant(weights)));
+    EXPECT_TRUE(cpu_plan(net, "-cpu:tactic=paired")->steps()[0].tactic.starts_with("direct"));
+  }
+}
+
 TEST(CpuProducts, ConvolutionsMatchTheReference) {
   for (int seed = 0; seed < 120 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);

@@ -19,7 +19,10 @@ std::vector<Shape> spread_of_sizes(const Graph& graph, int count) {
   for (int round = 0; round < count; ++round) {
     for (const Symbol& symbol : symbols) {
       const int64_t style = round < 3 ? round : random.integer(0, 7);
-      const int64_t value = style == 0 ? 1 : style == 1 ? symbol.high : style == 2 ? 0 : random.integer(symbol.low, symbol.high);
+      const int64_t value = style == 0   ? 1
+                            : style == 1 ? symbol.high
+                            : style == 2 ? 0
+                                         : random.integer(symbol.low, symbol.high);
       spread[round][symbol.index] = std::clamp(value, symbol.low, symbol.high);
     }
   }
@@ -47,7 +50,9 @@ void expect_at_all_sizes(const Net& net, int count = 12, const std::vector<std::
     for (const auto& [name, session] : sessions) {
       session->set_sizes(sizes);
       run_session(*session, fixed, poisoned(inputs));
-      ASSERT_TRUE(close(run_session(*session, fixed, inputs), expected, tolerance)) << name << " at " << shape_text(sizes) << "\n" << net.text();
+      ASSERT_TRUE(close(run_session(*session, fixed, inputs), expected, tolerance))
+          << name << " at " << shape_text(sizes) << "\n"
+          << net.text();
     }
   }
 }
@@ -68,7 +73,8 @@ TEST(CpuSizes, ConvolutionsAndPools) {
 TEST(CpuSizes, AWindowOverNothingButPadding) {
   Net net;
   const ValueId x = net.input({1, 8, net.open(0, 5), net.open(0, 9)});
-  for (const int64_t groups : {1, 2, 8}) net.output(net.conv(x, {.channels = 8, .kernel = 3, .groups = groups, .pad = 2}));
+  for (const int64_t groups : {1, 2, 8})
+    net.output(net.conv(x, {.channels = 8, .kernel = 3, .groups = groups, .pad = 2}));
   const ValueId volume = net.input({net.open(0, 2), 2, net.open(0, 3), 2, 3});
   net.output(net.conv(volume, {.channels = 4, .kernel = 2, .groups = 2, .pad = 1}));
   expect_at_all_sizes(net, 16, {"-cpu:tactic=direct", "-cpu:tactic=winograd"});
@@ -76,7 +82,8 @@ TEST(CpuSizes, AWindowOverNothingButPadding) {
 
 TEST(CpuSizes, ProductsWithEveryExtentOpen) {
   Net net;
-  const Size batch = net.open(0, 3), heads = net.open(1, 2), rows = net.open(0, 19), depth = net.open(0, 21), columns = net.open(0, 53);
+  const Size batch = net.open(0, 3), heads = net.open(1, 2), rows = net.open(0, 19), depth = net.open(0, 21),
+             columns = net.open(0, 53);
   const ValueId a = net.input({batch, heads, rows, depth});
   net.output(net.relu(net.plus(net.matmul(a, net.input({batch, 1, depth, columns})), net.input({rows, columns}))));
   net.output(net.matmul(a, net.transpose(net.input({heads, columns, depth}), {0, 2, 1})));
@@ -85,6 +92,15 @@ TEST(CpuSizes, ProductsWithEveryExtentOpen) {
   net.output(net.matmul(net.input({heads, rows, 5}), net.slice(net.weights({2, 5, 7}), 0, 0, heads)));
   net.output(net.linear(net.input({batch, rows, 20}), 50));
   expect_at_all_sizes(net, 30);
+}
+
+TEST(CpuSizes, WideLinearLayers) {
+  Net net;
+  const ValueId x = net.input({net.open(0, 2), net.open(0, 37), 128});
+  const ValueId wide = net.relu(net.matmul(x, net.weights({128, 150}, -0.2, 0.2)));
+  net.output(net.plus(net.matmul(net.linear(wide, 130), net.weights({130, 128}, -0.2, 0.2)), x));
+  EXPECT_THAT(tactics_of(*cpu_plan(net, "-cpu:tactic=paired")), Contains(::testing::StartsWith("paired")).Times(3));
+  expect_at_all_sizes(net, 8, {"-cpu:tactic=direct", "-cpu:tactic=paired"});
 }
 
 TEST(CpuSizes, AttentionWithAndWithoutMasks) {
@@ -121,7 +137,8 @@ TEST(CpuSizes, CopiesCountsAndPositions) {
   Net net;
   const Size rows = net.open(0, 20), columns = net.open(0, 33), more = net.open(0, 5);
   const ValueId x = net.input({2, rows, columns});
-  const ValueId longer = net.concat({net.relu(x), net.input({2, more, columns}), net.slice(x, 1, rows / 2, rows - rows / 2)});
+  const ValueId longer =
+      net.concat({net.relu(x), net.input({2, more, columns}), net.slice(x, 1, rows / 2, rows - rows / 2)});
   const ValueId padded = net.add(op::Pad{{0, more, 1}, {0, 1, more}, 2.5}, {longer});
   net.output(net.reshape(net.transpose(padded, {2, 0, 1}), Sizes(1, net[padded].count())));
   net.output(net.add(op::Gather{2}, {net.transpose(x, {2, 0, 1}), net.add(op::Count{rows - 1, -1, rows}, {})}));
@@ -152,9 +169,12 @@ TEST(CpuSizes, RecurrentLayers) {
     bool has_lengths = false, has_fed_weights = false;
   };
   // Those of 200 cells are large enough for threads to share a time step.
-  for (const Case& form : {Case{{Kind::Lstm}, 2, 21, 35, true}, {{Kind::Lstm, true}, 1, 200, 3, true},
-                           {{Kind::Gru}, 1, 200, 3}, {{Kind::Gru}, 2, 70, 7, true, true},
-                           {{Kind::Tanh, true}, 1, 9, 4}, {{Kind::Relu}, 2, 1, 2, true}}) {
+  for (const Case& form : {Case{{Kind::Lstm}, 2, 21, 35, true},
+                           {{Kind::Lstm, true}, 1, 200, 3, true},
+                           {{Kind::Gru}, 1, 200, 3},
+                           {{Kind::Gru}, 2, 70, 7, true, true},
+                           {{Kind::Tanh, true}, 1, 9, 4},
+                           {{Kind::Relu}, 2, 1, 2, true}}) {
     Net net;
     const Size batch = net.open(0, form.batch);
     const int64_t width = form.layer.gates() * form.cells;
@@ -181,7 +201,8 @@ TEST(CpuSizes, TheReferenceStepFollowsTheSizes) {
   for (const Shape& sizes : spread_of_sizes(net, 10)) {
     const Graph fixed = fixed_at(net, sizes);
     session->set_sizes(sizes);
-    EXPECT_TRUE(close(run_session(*session, fixed, random_inputs(fixed)), reference::evaluate(fixed, random_inputs(fixed))));
+    EXPECT_TRUE(
+        close(run_session(*session, fixed, random_inputs(fixed)), reference::evaluate(fixed, random_inputs(fixed))));
   }
 }
 

@@ -67,6 +67,22 @@ struct PanelProduct {
   bool fetches_outputs = false;  // And the residual, some rows ahead.
 };
 
+/// A staged tile of a paired product starts with two numbers for each row: the sum of its pairs' products, and its
+/// scale. Then come the rows, as [depth / lanes][rows][lanes].
+constexpr int kPairedHeader = 32;
+[[gnu::always_inline]] constexpr int paired_tile_rows(int lanes) { return lanes == 16 ? 10 : 5; }
+
+/// Staged rows times a panel of two vectors, whose depth follows three rows: what the sums start from, their scales,
+/// and the bias. The rows are spread evenly over the tiles, the longer ones first.
+struct PairedProduct {
+  const float* staged = nullptr;
+  int64_t tile_floats = 0, tiles = 0;
+  int64_t rows = 0, depth = 0, columns = 0;  // The depth is whole vectors.
+  const float* panel = nullptr;              // What follows it is fetched into the cache meanwhile.
+  const Finish* finish = nullptr;
+  bool fetches_outputs = false;
+};
+
 enum class Fold : uint8_t { Sum, Max, Min };
 
 /// One row of a window that slides over channels-last FP32 pixels.
@@ -173,6 +189,10 @@ struct Kernels {
   Tiles tiles;
   Multiply multiply[3];  // By Arithmetic; null where the instruction set lacks it.
 
+  /// Writes `row` times `factors`, scaled to about 1, as the row `slot` of a tile.
+  void (*stage_paired_row)(const float* row, int64_t depth, const float* factors, int64_t slot, float* tile);
+  void (*multiply_paired)(const PairedProduct& product);
+
   void (*convert)(const Matrix& from, const Matrix& to, int64_t rows, int64_t columns);
   /// `sums` may be read in whole vectors.
   void (*finish)(const Finish& finish, const float* sums, int64_t sums_stride, int64_t rows, int64_t columns);
@@ -185,7 +205,8 @@ struct Kernels {
   void (*winograd_output)(int tile, const WinogradTiles& data);
 
   /// One row times `count` FP32 panels of two vectors each. It takes several at once, to keep the multipliers busy.
-  void (*multiply_row)(const float* row, int64_t depth, const float* panels, int64_t count, const float* start, float* out);
+  void (*multiply_row)(const float* row, int64_t depth, const float* panels, int64_t count, const float* start,
+                       float* out);
   void (*advance_cells)(Cell kind, const CellRow& row);
 
   VectorLoop loops[static_cast<int>(VectorFn::Count)];

@@ -4,6 +4,7 @@
 #include "cpu/kernels/convert.h"
 #include "cpu/kernels/lines.h"
 #include "cpu/kernels/multiply.h"
+#include "cpu/kernels/paired.h"
 #include "cpu/kernels/recurrent.h"
 #include "cpu/kernels/window.h"
 #include "cpu/kernels/winograd.h"
@@ -14,6 +15,8 @@ namespace {
 Kernels kernel_table() {
   Kernels table{.tiles = kTiles,
                 .multiply = {multiply<Arithmetic::F32>},
+                .stage_paired_row = stage_paired_row,
+                .multiply_paired = multiply_paired,
                 .convert = convert,
                 .finish = finish_rows,
                 .interleave = interleave,

@@ -9,6 +9,12 @@
 
 #define PN_INLINE [[gnu::always_inline]] inline
 #define PN_UNROLL _Pragma("GCC unroll 32")
+// Keeps the compiler from starting later work before these two vectors are ready, which would spill registers.
+#if defined(__AVX2__)
+#define PN_IN_ORDER(a, b) asm volatile("" : "+v"(a), "+v"(b))
+#else
+#define PN_IN_ORDER(a, b)
+#endif
 
 namespace pn::cpu {
 namespace {

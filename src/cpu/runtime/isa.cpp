@@ -71,4 +71,13 @@ bool has_slow_bf16() {
 #endif
 }
 
+// Measured on Zen 3. Later cores have such adders too, and the tuner finds out there.
+bool has_spare_adders() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amdfam19h") && instruction_set().name == "avx2";
+#else
+  return false;
+#endif
+}
+
 }  // namespace pn::cpu

@@ -11,7 +11,8 @@ struct InstructionSet {
   std::string_view name;
   bool supported = false;  // By this processor, and not switched off by $PACENOTE_MAX_ISA.
   bool bf16 = false, int8 = false;
-  Kernels kernels{};  // Only the sizes are set unless it is supported.
+  Kernels kernels{};          // Only the sizes are set unless it is supported.
+  bool spare_adders = false;  // Whether to expect paired products to be faster. Set only for a build for this machine.
 };
 
 /// The best one for an empty name. Throws Error for an unknown name.
@@ -19,5 +20,8 @@ const InstructionSet& instruction_set(std::string_view name = {});
 
 /// Whether this processor's vector units multiply in BF16 more slowly than in FP32.
 bool has_slow_bf16();
+
+/// Whether it can add vectors while all its multipliers are busy.
+bool has_spare_adders();
 
 }  // namespace pn::cpu

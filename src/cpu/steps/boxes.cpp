@@ -109,7 +109,8 @@ class PickBoxesStep : public CopyableStep<PickBoxesStep> {
 
 Operand dense_floats(Lowering& lowering, ValueId value) {
   const Operand given = lowering.input(value);
-  return given.format == Format{} ? lowering.dense(given) : lowering.copied(given, row_major_order(given.view.shape.size()), {});
+  return given.format == Format{} ? lowering.dense(given)
+                                  : lowering.copied(given, row_major_order(given.view.shape.size()), {});
 }
 
 }  // namespace
@@ -120,7 +121,9 @@ bool lower_boxes(Lowering& lowering, const Node& node) {
     const Operand boxes = dense_floats(lowering, node.inputs[0]);
     const Operand classes = lowering.dense(lowering.input(node.inputs[1]));
     const Operand out = lowering.dense_output(node.outputs[0]);
-    lowering.emit({"suppress", DType::Bool}, std::make_unique<SuppressStep>(lowering.array(boxes), lowering.array(classes), lowering.array(out), suppress->iou),
+    lowering.emit({"suppress", DType::Bool},
+                  std::make_unique<SuppressStep>(lowering.array(boxes), lowering.array(classes), lowering.array(out),
+                                                 suppress->iou),
                   {boxes, classes, out});
     return true;
   }

@@ -64,16 +64,18 @@ bool lower_counting(Lowering& lowering, const Node& node) {
   if (const auto* count = node.as<op::Count>()) {
     const Operand out = lowering.dense_output(node.outputs[0]);
     lowering.emit({"count", DType::I64},
-                  std::make_unique<CountStep>(lowering.array(out), lowering.numbers({count->first, count->step})), {out});
+                  std::make_unique<CountStep>(lowering.array(out), lowering.numbers({count->first, count->step})),
+                  {out});
     return true;
   }
   if (!node.as<op::Positions>()) return false;
   const Operand truths = lowering.dense(lowering.input(node.inputs[0]));
   const Operand positions = lowering.dense_output(node.outputs[0]);
   const Operand count = lowering.output(node.outputs[1]);
-  lowering.emit({"positions", DType::I64},
-                std::make_unique<PositionsStep>(lowering.array(truths), lowering.array(positions), lowering.array(count)),
-                {truths, positions, count});
+  lowering.emit(
+      {"positions", DType::I64},
+      std::make_unique<PositionsStep>(lowering.array(truths), lowering.array(positions), lowering.array(count)),
+      {truths, positions, count});
   return true;
 }
 

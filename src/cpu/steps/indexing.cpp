@@ -42,7 +42,8 @@ class OffsetStep : public CopyableStep<OffsetStep> {
 /// Moves elements between `plain`, and the places in `indexed` that `offsets` add to. All three have one shape.
 class IndexedCopyStep : public CopyableStep<IndexedCopyStep> {
  public:
-  IndexedCopyStep(Lowering& lowering, const Operand& plain, const Operand& indexed, const Operand& offsets, bool scatters)
+  IndexedCopyStep(Lowering& lowering, const Operand& plain, const Operand& indexed, const Operand& offsets,
+                  bool scatters)
       // A scatter keeps to the order of its dense offsets, in which the last update to a place wins.
       : views_(lowering.arrays({scatters ? offsets : plain, plain, indexed, offsets})), scatters_(scatters) {}
 
@@ -52,7 +53,10 @@ class IndexedCopyStep : public CopyableStep<IndexedCopyStep> {
     const auto copy = [&](int64_t task, Worker&) {
       sweep_.for_blocks(task, [&](const Sweep::Block& block) {
         const int size = size_of(views_[1].format.type);
-        size == 1 ? move<uint8_t>(frame, block) : size == 2 ? move<uint16_t>(frame, block) : size == 4 ? move<uint32_t>(frame, block) : move<uint64_t>(frame, block);
+        size == 1   ? move<uint8_t>(frame, block)
+        : size == 2 ? move<uint16_t>(frame, block)
+        : size == 4 ? move<uint32_t>(frame, block)
+                    : move<uint64_t>(frame, block);
       });
     };
     if (!scatters_) return frame.parallel(sweep_.tasks(), copy);

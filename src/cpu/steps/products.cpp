@@ -9,7 +9,7 @@ namespace pn::cpu {
 namespace {
 
 const Knob kTactic({.name = "cpu:tactic",
-                    .values = {"auto", "direct", "winograd", "onednn"},
+                    .values = {"auto", "direct", "winograd", "onednn", "paired"},
                     .per_site = true,
                     .help = "The kernels that convolutions and matrix products prefer. A site names one kernel and its "
                             "blocking."});
@@ -232,6 +232,20 @@ class ProductLowering {
     return true;
   }
 
+  /// Whether a sample of them shows few near zero. A filter bank, say, keeps small results apart from large inputs
+  /// that they do not depend on, and a paired product would mix those inputs' rounding errors in.
+  [[nodiscard]] bool has_dense_weights() const {
+    const Value& value = lowering_.graph[node_.inputs[1]];
+    if (!value.constant || value.quantization) return false;
+    const Tensor& weights = *value.constant;
+    const int64_t count = std::min<int64_t>(weights.count(), 2048);
+    double total = 0;
+    for (int64_t i = 0; i < count; ++i) total += std::abs(weights.real(i));
+    int64_t small = 0;
+    for (int64_t i = 0; i < count; ++i) small += std::abs(weights.real(i)) * 16 * static_cast<double>(count) <= total;
+    return small * 5 < count;
+  }
+
   void emit(Convolution convolution, const std::string& site, bool depthwise) {
     convolution.bias = bias_;
     convolution.arithmetic = arithmetic_;
@@ -252,6 +266,10 @@ class ProductLowering {
       const std::vector<Tactic> winograd = winograd_tactics(lowering_, convolution, promising);
       if (!winograd.empty() && !has_whole_weights()) {
         offer(winograd, preferred == "winograd" || (promising && preferred != "direct"));
+      }
+      const std::vector<Tactic> paired = paired_tactics(lowering_, convolution, promising);
+      if (!paired.empty() && !has_whole_weights() && has_dense_weights()) {
+        offer(paired, preferred == "paired" || (promising && preferred != "direct"));
       }
       offer(onednn_tactics(lowering_, convolution), preferred == "onednn");
     }

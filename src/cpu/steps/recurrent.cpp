@@ -125,7 +125,8 @@ class RecurrentStep : public CopyableStep<RecurrentStep> {
       float* panels = bias + columns_of(slice);
       std::memset(bias, 0, slice_bytes());
       const auto part = [&](const Array& whole, int64_t row, int64_t row_stride) {
-        return frame.matrix(whole, task / slices_ * whole.stride(0) + row * whole.stride(1), row_stride, whole.stride(1));
+        return frame.matrix(whole, task / slices_ * whole.stride(0) + row * whole.stride(1), row_stride,
+                            whole.stride(1));
       };
       for (int64_t gate = 0, column = 0; gate < layer_.gates(); ++gate) {
         for (int64_t cell = 0; cell < cells_of(slice); cell += lanes_, column += lanes_) {
@@ -157,7 +158,8 @@ class RecurrentStep : public CopyableStep<RecurrentStep> {
     const int64_t width = 2 * lanes_;
     const float* panels = bias + columns;
     if (rows == 1) return frame.kernels.multiply_row(states, cells_, panels, columns / width, bias, sums);
-    PanelProduct product{reinterpret_cast<const std::byte*>(states), row_offsets_.data(), depth_offsets_.data(), rows, cells_, width};
+    PanelProduct product{
+        reinterpret_cast<const std::byte*>(states), row_offsets_.data(), depth_offsets_.data(), rows, cells_, width};
     product.sums_stride = columns;
     product.upcoming = reinterpret_cast<const std::byte*>(panels);
     product.upcoming_bytes = cells_ * width * 4;
@@ -188,10 +190,13 @@ class RecurrentStep : public CopyableStep<RecurrentStep> {
     const bool backwards = layer_.reverse != (own.direction == 1);
     for (int64_t sequence = own.first; sequence < own.first + own.count; ++sequence) {
       const int64_t length =
-          at_.lengths ? std::min<int64_t>(*frame.elements<int32_t>(at_.lengths, sequence * at_.lengths.stride(0)), steps) : steps;
+          at_.lengths
+              ? std::min<int64_t>(*frame.elements<int32_t>(at_.lengths, sequence * at_.lengths.stride(0)), steps)
+              : steps;
       const int64_t step = backwards && done < length ? length - 1 - done : done;
       const auto place = [&](const Array& whole) {
-        return frame.elements<float>(whole, step * whole.stride(0) + sequence * whole.stride(1) + own.direction * whole.stride(2) + cell);
+        return frame.elements<float>(
+            whole, step * whole.stride(0) + sequence * whole.stride(1) + own.direction * whole.stride(2) + cell);
       };
       row.inputs = place(at_.x);
       row.result = place(at_.results);
