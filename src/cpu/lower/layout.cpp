@@ -40,7 +40,8 @@ class LayoutPlanner {
         continue;
       }
       for (const ValueId output : node.outputs) {
-        layout_.orders[output] = order_for(leaders[id] ? *leaders[id] : node);
+        layout_.orders[output] =
+            output == result ? order_for(leaders[id] ? *leaders[id] : node) : row_major_order(graph_[output].rank());
         views_[output] = View::in_order(graph_[output].shape, layout_.orders[output]);
       }
     }
