@@ -1,5 +1,5 @@
-pacenote_test(verify USES cpu cuda precision reference)
-target_sources(verify_test PRIVATE harness.cpp)
+pacenote_test(verify USES cpu cuda flow precision reference)
+target_sources(verify_test PRIVATE harness.cpp sessions.cpp)
 
 # Each emulated kernel takes a run of the host's compiler, so the routine tests take just a few cases.
 if(TARGET cuda_emulator)

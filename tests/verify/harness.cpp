@@ -3,10 +3,12 @@
 #include <cstdlib>
 #include <set>
 
-#include "backend/accelerator.h"
-#include "precision/calibration.h"
-#include "precision/precision.h"
+#include "base/blob_table.h"
+#include "flow/flow.h"
+#include "flow/runners.h"
+#include "flow/session.h"
 #include "reference/evaluate.h"
+#include "verify/sessions.h"
 
 namespace pn::test {
 namespace {
@@ -63,56 +65,34 @@ Case in_half(Case model) {
   return model;
 }
 
-std::string bytes_of(const Graph& graph) {
+bool has_regions(const Graph& graph) { return count_of<op::If>(graph) + count_of<op::Loop>(graph) > 0; }
+
+std::string bytes_of(const flow::Program& program) {
   Writer writer;
-  graph.write(writer);
+  for (const Graph& block : program.blocks) block.write(writer);
   return writer.take();
 }
 
-std::vector<Tensor> run_session(Session& session, const Graph& graph, const std::vector<Tensor>& inputs) {
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    session.write_input(i, inputs[i].data(), inputs[i].byte_size(), Memory::Host, nullptr);
-  }
-  session.enqueue(nullptr);
-  std::vector<Tensor> outputs;
-  for (const Port& port : graph.output_ports()) {
-    outputs.emplace_back(port.type, port.shape);
-    session.read_output(outputs.size() - 1, outputs.back().data(), Memory::Host, nullptr);
-  }
-  session.synchronize(nullptr);
-  return outputs;
+/// Two for a case of fixed sizes. Else one at each of many sizes.
+std::vector<precision::Sample> samples_of(const Case& model) {
+  std::vector<std::vector<int64_t>> all = telling_sizes(model);
+  if (all.size() == 1) all.push_back(all[0]);
+  std::vector<precision::Sample> samples;
+  for (const std::vector<int64_t>& sizes : all) samples.push_back({model.sample(samples.size() + 1, sizes), sizes});
+  return samples;
 }
 
-/// Runs on the caller's device memory, which is `lender`'s. NaNs lie beyond each tensor and in the outputs, where a
-/// session's own buffers have zeros.
-std::vector<Tensor> run_on_lent_memory(Session& session, Session& lender, Transfers& transfers, const Graph& graph,
-                                       const std::vector<Tensor>& inputs) {
-  Stream stream = transfers.stream();
-  const auto poisoned = [&](void* device, int64_t bytes) {
-    const std::string poison(round_up(bytes, 256), '\xff');
-    if (bytes > 0) transfers.upload(device, poison.data(), std::ssize(poison));
-    return Binding{device, static_cast<size_t>(bytes), Memory::Device};
+/// The reference evaluator runs each block.
+precision::Runner reference_runner(const flow::Program& program) {
+  const auto runner = [](const Graph& block) -> precision::Runner {
+    return [&block](const std::vector<Tensor>& inputs, SymbolValues sizes) {
+      return reference::evaluate(block, inputs, {}, sizes);
+    };
   };
-  std::vector<Binding> bound_inputs, bound_outputs;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    bound_inputs.push_back(poisoned(lender.input_buffer(i), inputs[i].byte_size()));
-    lender.write_input(i, inputs[i].data(), inputs[i].byte_size(), Memory::Host, stream);
-  }
-  for (const Port& port : graph.output_ports()) {
-    bound_outputs.push_back(poisoned(lender.output_buffer(bound_outputs.size()), port.bytes()));
-  }
-  session.enqueue_bound(bound_inputs, bound_outputs, stream);
-  session.synchronize(stream);
-  std::vector<Tensor> outputs;
-  for (const Port& port : graph.output_ports()) {
-    std::string whole(round_up(port.bytes(), 256), 0);
-    lender.read_output_start(outputs.size(), whole.data(), whole.size(), Memory::Host, stream);
-    lender.synchronize(stream);
-    if (whole.find_first_not_of('\xff', port.bytes()) != std::string::npos) fail("It wrote beyond '{}'.", port.name);
-    std::copy_n(reinterpret_cast<const std::byte*>(whole.data()), port.bytes(),
-                outputs.emplace_back(port.type, port.shape).data());
-  }
-  return outputs;
+  if (!program.script) return runner(program.blocks[0]);
+  std::vector<std::unique_ptr<Session>> blocks;
+  for (const Graph& block : program.blocks) blocks.push_back(flow::session_of(runner(block), block));
+  return flow::runner_of(flow::join_sessions(program.script, std::move(blocks), nullptr), program);
 }
 
 /// One case, on one back end, in one precision.
@@ -122,20 +102,20 @@ class Verification {
       : model_(model),
         backend_(backend),
         variant_(variant),
-        samples_{model.sample(1), model.sample(2)},
-        calibration_(precision::CalibrationData{samples_.size(), [this](size_t i) { return samples_[i]; }}) {}
+        samples_(samples_of(model)),
+        calibration_(precision::CalibrationData{samples_.size(), [this](size_t i) { return samples_[i].inputs; }}) {}
 
   /// `seen` holds the graphs that other precisions have built.
   void run(std::set<std::string>& seen) {
     Route route = Route::parse(variant_.name == "fp8" ? "-precision=fp8" : "");
     route = route.with(Route::parse(variable("PACENOTE_VERIFY_ROUTE")));
     const Typed base = typed(route);
-    const std::string base_bytes = bytes_of(base.graph);
+    const std::string base_bytes = bytes_of(base.program);
     const bool is_tf32 = variant_.name == "tf32";
     if (!is_tf32 && !seen.insert(base_bytes).second) return;
-    truths_ = truths_of(model_);
+    for (const auto& [inputs, sizes] : samples_) truths_.push_back(reference::evaluate(model_, inputs));
     Choices asked = base.choices;
-    check(base.graph, asked);
+    check(base.program, asked);
     if (is_named("default") || is_tf32 || failures_ > 0) return;
 
     std::vector<Choices> same_graph;
@@ -143,31 +123,33 @@ class Verification {
       const Route changed = route.with(change);
       if (base.choices.agrees_with(changed)) {
         same_graph.emplace_back(base.choices).continue_with(changed);
-      } else if (Typed other = typed(changed); model_.random_routes > 0 || bytes_of(other.graph) != base_bytes) {
-        check(other.graph, other.choices);
+      } else if (Typed other = typed(changed); model_.random_routes > 0 || bytes_of(other.program) != base_bytes) {
+        check(other.program, other.choices);
       }
     }
-    backend_.prefetch(base.graph, same_graph);
-    for (Choices& choices : same_graph) check(base.graph, choices);
+    flow::prefetch(base.program, backend_, same_graph);
+    for (Choices& choices : same_graph) check(base.program, choices);
   }
 
  private:
   struct Typed {
-    Graph graph;
+    flow::Program program;
     Choices choices;
   };
   using Truths = std::vector<std::vector<Tensor>>;
 
   Typed typed(const Route& route) {
-    Typed result{model_, Choices(route)};
-    backend_.optimize(result.graph, result.choices);
-    precision::assign(result.graph, result.choices, {variant_.mode, backend_.target().fast_types, &calibration_});
+    Typed result{flow::cut(model_, backend_), Choices(route)};
+    flow::optimize(result.program, backend_, result.choices);
+    flow::assign_precision(result.program, result.choices,
+                           {variant_.mode, backend_.target().fast_types, &calibration_});
     return result;
   }
 
-  [[nodiscard]] Truths truths_of(const Graph& graph) const {
+  [[nodiscard]] Truths truths_of(const flow::Program& program) const {
     Truths truths;
-    for (const std::vector<Tensor>& sample : samples_) truths.push_back(reference::evaluate(graph, sample));
+    // A runner's results last until its next run.
+    for (const auto& [inputs, sizes] : samples_) truths.push_back(reference_runner(program)(inputs, {}));
     return truths;
   }
 
@@ -216,61 +198,67 @@ class Verification {
   }
 
   /// Rounding to 8 bits is meant, so such a graph is held to what the reference makes of that same graph.
-  const Truths& truths_for(const Graph& graph) {
-    if (std::ranges::none_of(graph.values, [](const Value& value) { return value.quantization.has_value(); })) {
-      return truths_;
-    }
-    Truths& truths = quantized_truths_[bytes_of(graph)];
-    if (truths.empty()) truths = truths_of(graph);
+  const Truths& truths_for(const flow::Program& program) {
+    const auto is_quantized = [](const Graph& block) {
+      return std::ranges::any_of(block.values, [](const Value& value) { return value.quantization.has_value(); });
+    };
+    if (std::ranges::none_of(program.blocks, is_quantized)) return truths_;
+    Truths& truths = quantized_truths_[bytes_of(program)];
+    if (truths.empty()) truths = truths_of(program);
     return truths;
   }
 
   /// Empty if the plan is right.
-  std::string fault_of(const Plan& plan, const Graph& graph) {
-    const Truths& truths = truths_for(graph);
+  std::string fault_of(const Plan& plan, const flow::Program& program) {
+    const Truths& truths = truths_for(program);
     std::unique_ptr<Session> session = plan.load(0)->create_session({});
     std::vector<Tensor> outputs;
     for (size_t i = 0; i < samples_.size(); ++i) {
-      outputs = run_session(*session, graph, samples_[i]);
+      outputs = run_session(*session, program, samples_[i]);
       const auto result =
           close(outputs, truths[i], std::max(variant_.tolerance * model_.slack, model_.least_tolerance));
-      if (!result) return fmt::format("run {}: {}", i + 1, result.message());
+      if (!result)
+        return fmt::format("run {}, with the sizes [{}]: {}", i + 1, fmt::join(samples_[i].sizes, ", "),
+                           result.message());
     }
-    Writer writer;
-    plan.write(writer);
-    Reader reader(writer.bytes());
-    const auto restored = find_backend(backend_.name()).read_plan(reader)->load(0)->create_session({});
+    BlobTable table;
+    Writer writer(table);
+    flow::write_plan(writer, plan);
+    Reader reader(writer.bytes(), table);
+    const auto restored = flow::read_plan(reader, find_backend(backend_.name()))->load(0)->create_session({});
     const Accelerator* accelerator = find_accelerator(backend_.name());
     const std::vector<Tensor> again =
-        accelerator ? run_on_lent_memory(*restored, *session, *accelerator->open_transfers(0), graph, samples_.back())
-                    : run_session(*restored, graph, samples_.back());
+        accelerator ? run_on_lent_memory(*restored, *accelerator->open_transfers(0), program, samples_.back())
+                    : run_session(*restored, program, samples_.back());
     const auto result = close(again, outputs, 0);
     return result ? "" : fmt::format("after saving, on the caller's memory: {}", result.message());
   }
 
-  void check(const Graph& graph, Choices& choices) {
+  void check(const flow::Program& program, Choices& choices) {
     if (failures_ == kMostFailuresShown) return;
     std::string fault;
     std::string steps;
     try {
-      const std::shared_ptr<const Plan> plan = backend_.lower(graph, choices);
+      const std::shared_ptr<const Plan> plan = flow::lower(program, backend_, choices);
       if (!fingerprints_.insert(plan->fingerprint()).second) return;
       for (const StepInfo& step : plan->steps()) steps += fmt::format("  {}: {}\n", step.name, step.tactic);
-      fault = fault_of(*plan, graph);
+      fault = fault_of(*plan, program);
     } catch (const std::exception& error) {
       fault = error.what();
     }
     // Overrides that were each legal alone may exclude one another.
     if (fault.empty() || (model_.random_routes > 0 && fault.starts_with("The route gives"))) return;
+    std::string blocks;
+    for (const Graph& block : program.blocks) blocks += block.text() + "\n";
     ADD_FAILURE() << fault << "\nPACENOTE_VERIFY=" << variant_.name << ",default PACENOTE_VERIFY_ROUTE='"
                   << choices.route().text() << "'\n"
-                  << (failures_++ == 0 ? graph.text() : "") << steps;
+                  << (failures_++ == 0 ? blocks : "") << steps;
   }
 
   const Case& model_;
   Backend& backend_;
   const Variant& variant_;
-  const std::vector<std::vector<Tensor>> samples_;
+  const std::vector<precision::Sample> samples_;
   precision::Calibration calibration_;
   Truths truths_;
   std::map<std::string, Truths> quantized_truths_;
@@ -298,6 +286,7 @@ class CaseTest : public ::testing::Test {
       if (!is_selected(variant.name, names) || (model.fp32_only && variant.name != "fp32")) continue;
       Backend& backend = shared_backend(backend_, variant.name == "tf32");
       if (variant.type != DType::F32 && std::ranges::count(backend.target().fast_types, variant.type) == 0) continue;
+      if (variant.name == "half" && has_regions(model)) continue;
       const Case stored = variant.name == "half" ? in_half(model) : model;
       Verification(stored, backend, variant).run(seen);
     }
@@ -316,8 +305,8 @@ std::map<std::string, std::function<void(Case&)>>& case_registry() {
 
 }  // namespace
 
-std::vector<Tensor> Case::sample(uint64_t seed) const {
-  std::vector<Tensor> tensors = random_inputs(*this, seed);
+std::vector<Tensor> Case::sample(uint64_t seed, SymbolValues sizes) const {
+  std::vector<Tensor> tensors = random_inputs(*this, seed, sizes);
   for (const auto& [index, range] : ranges) {
     tensors[index] =
         random_tensor(tensors[index].shape(), seed * 1000 + index, range.first, range.second, tensors[index].type());

@@ -13,19 +13,20 @@ class Case : public Net {
   using Net::Net;
 
   /// An input whose elements lie between `low` and `high`.
-  ValueId input_within(Shape shape, double low, double high, DType type = DType::F32) {
+  ValueId input_within(Sizes shape, double low, double high, DType type = DType::F32) {
     ranges[inputs.size()] = {low, high};
     return input(std::move(shape), type);
   }
   /// What a layer in the middle of a network reads: the result of another layer, in the back end's own layout.
-  ValueId features(Shape shape) {
-    const int64_t channels = std::exchange(shape[1], 16);
+  ValueId features(Sizes shape) {
+    const int64_t channels = std::exchange(shape[1], 16).number();
     return relu(conv(input(std::move(shape)), {.channels = channels}));
   }
   /// Likewise for what it writes.
   void output_through_layer(ValueId value) { output(conv(value, {.channels = 8})); }
 
-  [[nodiscard]] std::vector<Tensor> sample(uint64_t seed) const;
+  /// Without `sizes`, at the typical ones.
+  [[nodiscard]] std::vector<Tensor> sample(uint64_t seed, SymbolValues sizes = {}) const;
 
   std::map<size_t, std::pair<double, double>> ranges;
   /// For a graph whose results jump when something in its middle is rounded.

@@ -20,6 +20,12 @@ bool add_random_cases() {
       net.slack = 2;
     };
     add_case("Random", "Seed" + std::to_string(seed), state, seed);
+    const auto state_open = [seed](Case& net) {
+      RandomGraph::fill_open(net, seed);
+      net.random_routes = 2;
+      net.slack = 2;
+    };
+    add_case("OpenRandom", "Seed" + std::to_string(seed), state_open, seed);
   }
   return true;
 }
