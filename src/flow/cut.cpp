@@ -3,7 +3,6 @@
 #include <numeric>
 #include <set>
 
-#include "base/log.h"
 #include "flow/layout.h"
 #include "flow/program.h"
 #include "flow/script.h"
@@ -121,7 +120,8 @@ class RoutineWriter {
                                   return !condition.holds_at(setting_.typical);
                                 })->reason;
     if (setting_.place.empty()) fail("No sizes were found at which the model can run: {}.", reason);
-    log::verbose("A run that enters {} will fail: {}.", setting_.place, reason);
+    draft_.program.warnings.push_back(
+        fmt::format("A run that enters {} stops with an error: {}.", setting_.place, reason));
     emit(step::Check{setting_.place, {1, Condition::Relation::Equal, 0, reason}});
     is_reached_ = false;
   }

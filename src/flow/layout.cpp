@@ -104,7 +104,9 @@ void Layout::find_rounds(const Backend& backend) {
       for (const Symbol& symbol : size.symbols()) definitions[symbol.index] = id;
     }
     earliest_.push_back(round);
-    is_cut_.push_back(is_cut(graph_, node, backend));
+    // The host is likely to have an input at hand, such as a trip's number, and would have to wait for a device's echo.
+    const bool measures_input = node.as<op::Measure>() && uses_.producer(node.inputs[0]) == kNone;
+    is_cut_.push_back(measures_input || is_cut(graph_, node, backend));
     if (!is_cut_.back()) continue;
     if (round == rounds()) cuts_.emplace_back();
     cuts_[round].push_back(id);

@@ -15,6 +15,8 @@ struct Program {
   std::vector<Graph> blocks;
   /// Null if there was nothing to cut. The only block is then the graph itself.
   std::shared_ptr<const Script> script;
+  /// One for each region that can run at no size. assign_precision() reports them.
+  std::vector<std::string> warnings;
 };
 
 /// Cuts at each If and Loop, and at each Measure that the back end does not take or whose symbol a condition mentions.

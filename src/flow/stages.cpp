@@ -74,7 +74,7 @@ precision::Report assign_precision(Program& program, Choices& choices, const pre
   const std::unique_ptr<precision::Calibration, LookAway> calibration(program.script ? options.calibration : nullptr);
   std::optional<Rehearsal> rehearsal;
   if (calibration) rehearsal.emplace(program, *calibration);
-  precision::Report all;
+  precision::Report all{.warnings = program.warnings};
   for (size_t block = 0; block < program.blocks.size(); ++block) {
     if (rehearsal) {
       calibration->look_at([&, block](const std::vector<Tensor>& inputs) { return rehearsal->visits(block, inputs); });

@@ -4,6 +4,7 @@
 
 #include "graph/symbols.h"
 #include "onnx/conditions.h"
+#include "onnx/lowering/branches.h"
 #include "onnx/lowering/emitter.h"
 #include "onnx/lowering/scope.h"
 
@@ -38,6 +39,16 @@ Attempt::Attempt(const Model& model, const std::vector<Sizes>& input_shapes) {
       for (const Symbol& symbol : extent.symbols()) input_symbols_ = std::max(input_symbols_, symbol.index + 1);
     }
   }
+  Attempt other = *this;
+  RankGuess guess;
+  lower(model, input_shapes);
+  if (graph_ || !guess.turn()) return;
+  other.lower(model, input_shapes);
+  if (other.graph_) *this = std::move(other);
+}
+
+void Attempt::lower(const Model& model, const std::vector<Sizes>& input_shapes) {
+  const std::vector<Declaration>& inputs = model.inputs();
   Emitter emitter(Emitter::Purpose::Compile, input_symbols_);
   try {
     Vals arguments;

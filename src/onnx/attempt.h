@@ -17,6 +17,8 @@ class Attempt {
   Graph graph() &&;
 
  private:
+  void lower(const Model& model, const std::vector<Sizes>& input_shapes);
+
   std::optional<Graph> graph_;
   int32_t input_symbols_ = 0;
   std::vector<Condition> conditions_;

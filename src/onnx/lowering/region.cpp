@@ -25,6 +25,29 @@ Vals unrolled(int64_t turns, Vals state, const Turn& turn) {
 
 }  // namespace
 
+bool Body::defines_part_of(const Size& size) const {
+  return !size.is_number() && std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return std::ranges::any_of(symbols_defined_by(node.op), [&](const Size& defined) {
+      return std::ranges::count(size.symbols(), defined.symbol()) > 0;
+    });
+  });
+}
+
+std::vector<Condition> Body::outer_conditions() const {
+  std::vector<Condition> outer = graph.conditions;
+  std::erase_if(outer, [&](const Condition& one) { return defines_part_of(one.left) || defines_part_of(one.right); });
+  return outer;
+}
+
+void require_again(Condition condition) {
+  // "node 'x' needs y" becomes "node 'If' needs y, for node 'x'".
+  constexpr std::string_view kNeeds = " needs ";
+  if (const size_t place = condition.reason.find(kNeeds); place != std::string::npos) {
+    condition.reason = condition.reason.substr(place + kNeeds.size()) + ", for " + condition.reason.substr(0, place);
+  }
+  Emitter::current().add_condition(std::move(condition));
+}
+
 Body lower_body(const std::vector<TensorType>& parameters, const std::function<Vals(const Vals&)>& lower) {
   Emitter emitter(&Emitter::current());
   Vals arguments;

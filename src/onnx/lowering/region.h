@@ -12,6 +12,10 @@ struct Body {
   /// What it reads of the graph around it. Constants and sizes are not among them: it has its own.
   Vals captured;
 
+  /// Whether the size mentions a symbol that one of its nodes defines.
+  [[nodiscard]] bool defines_part_of(const Size& size) const;
+  /// Those of its conditions that mention no such symbol.
+  [[nodiscard]] std::vector<Condition> outer_conditions() const;
   /// Gives up the graph.
   op::Region region() { return {std::make_shared<const Graph>(std::move(graph))}; }
 };
@@ -19,6 +23,9 @@ struct Body {
 /// Runs `lower` on values that stand for the parameters. Its results become the outputs. Apart from constants, no
 /// value that it makes may be used afterwards. If it throws, the graph around it is as it was.
 Body lower_body(const std::vector<TensorType>& parameters, const std::function<Vals(const Vals&)>& lower);
+
+/// Makes a body's condition one of the graph around it too.
+void require_again(Condition condition);
 
 /// Makes both capture the same values in the same order.
 void share_captures(Body& a, Body& b);

@@ -1,154 +1,100 @@
-// If, Loop and Scan unroll into the graph where their course is known. Otherwise they wait for the host tail, where
-// the same code runs with every value known.
+// If, Loop and Scan, in the terms of lowering/branches.h and lowering/loops.h.
 #include <algorithm>
 
-#include "base/log.h"
+#include "onnx/lowering/branches.h"
 #include "onnx/lowering/emitter.h"
+#include "onnx/lowering/loops.h"
 #include "onnx/lowering/operator.h"
 
 namespace pn::importer {
 namespace {
 
-constexpr int64_t kMaxUnrolledEffort = 200'000;
-
-/// A branch lowered without knowing whether it will be taken.
-struct Branch {
-  Vals outputs;
-  std::string error;  // Why it cannot run at these shapes.
-};
-
-Branch speculate(const Call& call, std::string_view name) {
-  const GraphDef& body = call.graph(name);
-  const Graph& graph = Emitter::current().graph();
-  const size_t first = graph.nodes.size();
-  Branch branch;
-  try {
-    branch.outputs = call.run(body, {});
-  } catch (const Error& error) {
-    return {.error = error.what()};
-  }
-  for (size_t id = first; id < graph.nodes.size(); ++id) {
-    const Node& node = graph.nodes[id];
-    const bool indexes = node.as<op::Gather>() || node.as<op::GatherElements>() || node.as<op::Scatter>();
-    if (indexes && !graph[node.inputs[1]].constant) {
-      unsupported("A node that has a run-time condition that may guard an index");
-    }
-  }
-  return branch;
-}
-
-/// With a run-time condition, both branches are computed and one is selected.
-Vals lower_if(const Call& call) {
-  if (call[0].is_constant()) return call.run(call.graph(call[0].integer() ? "then_branch" : "else_branch"), {});
-  const Val condition = reshape(call[0], {});
-  const Branch then = speculate(call, "then_branch");
-  const Branch otherwise = speculate(call, "else_branch");
-  if (!then.error.empty() && !otherwise.error.empty()) throw Error(then.error);
-  const auto require_static = [](bool holds) {
-    if (!holds) unsupported("A node that has a run-time condition and branches of different shapes");
-  };
-  Emitter::current().begin_node(call.name());
-  Vals results;
-  if (then.error.empty() && otherwise.error.empty()) {
-    require(then.outputs.size() == otherwise.outputs.size(), "as many outputs from each branch");
-    for (size_t i = 0; i < then.outputs.size(); ++i) {
-      const Val& a = then.outputs[i];
-      const Val& b = otherwise.outputs[i];
-      require_static(!a.is_sequence() && !b.is_sequence() && a.shape() == b.shape());
-      results.push_back(where(condition, a, b));
-    }
-    return results;
-  }
-  const Val allowed = then.error.empty() ? condition : apply(Fn::Not, condition);
-  for (const Val& output : then.error.empty() ? then.outputs : otherwise.outputs) {
-    require_static(!output.is_sequence());
-    results.push_back(guarded(output, allowed));
-  }
-  log::warning(
-      "The {} branch of '{}' does not fit these input shapes, so a run that takes it stops with an index error. {}",
-      then.error.empty() ? "else" : "then", call.name(), then.error + otherwise.error);
+/// What is lowered afterwards is named after the call again.
+Vals run_subgraph(const Call& call, const GraphDef& subgraph, const Vals& arguments) {
+  Vals results = call.run(subgraph, arguments);
+  Emitter::current().begin_node(call.name(), call.type());
   return results;
 }
 
-/// The values that a loop carries, and those that it collects from each turn.
-class Iterations {
- public:
-  Iterations(const Call& call, Vals carried) : call_(call), body_(call.graph("body")), carried_(std::move(carried)) {
-    require(body_.outputs.size() >= carried_.size(), "a body that gives each carried value");
-    collected_.resize(body_.outputs.size() - carried_.size());
+Vals lower_if(const Call& call) {
+  return choose(
+      call[0], [&] { return run_subgraph(call, call.graph("then_branch"), {}); },
+      [&] { return run_subgraph(call, call.graph("else_branch"), {}); });
+}
+
+std::vector<TensorType> declared_from(const GraphDef& body, size_t first) {
+  require(body.outputs.size() >= first && body.declared_outputs.size() == body.outputs.size(),
+          "a body that gives each carried value");
+  std::vector<TensorType> types;
+  for (size_t i = first; i < body.outputs.size(); ++i) {
+    types.push_back({body.declared_outputs[i].type, body.declared_outputs[i].shape(0)});
   }
+  return types;
+}
 
-  [[nodiscard]] const Vals& carried() const { return carried_; }
-  [[nodiscard]] int64_t collected_count() const { return std::ssize(collected_); }
-
-  void run(const Vals& arguments) {
-    if (emitter_.compiles() && emitter_.effort() - start_ > kMaxUnrolledEffort)
-      unsupported("A node that is too long to unroll");
-    const Vals outputs = call_.run(body_, arguments);
-    emitter_.begin_node(call_.name());
-    std::copy_n(outputs.begin(), carried_.size(), carried_.begin());
-    for (size_t i = 0; i < collected_.size(); ++i) collected_[i].push_back(outputs[carried_.size() + i]);
-  }
-
-  [[nodiscard]] Val collected(size_t position, int64_t axis = 0, bool reversed = false) const {
-    Vals turns = collected_[position];
-    if (reversed) std::ranges::reverse(turns);
-    if (!turns.empty()) return stack(turns, axis);
-    const Declaration& declared = body_.declared_outputs.at(carried_.size() + position);
-    return move_axis(Tensor(declared.type, joined(Shape{0}, declared.shape(0))), 0, axis);
-  }
-
- private:
-  const Call& call_;
-  const GraphDef& body_;
-  Emitter& emitter_ = Emitter::current();
-  int64_t start_ = emitter_.effort();
-  Vals carried_;
-  std::vector<Vals> collected_;
-};
+/// Whether nothing reads the input but one SequenceInsert at its end, whose result goes nowhere but to the output.
+bool only_appends(const GraphDef& body, const std::string& input, const std::string& output) {
+  const auto readers = [&](const std::string& name) {
+    return std::ranges::count(body.outputs, name) + std::ranges::count_if(body.nodes, [&](const NodeDef& node) {
+             return std::ranges::count(node.reads, name) > 0;
+           });
+  };
+  const auto appends = [&](const NodeDef& node) {
+    return node.type == "SequenceInsert" && node.inputs.size() == 2 && node.inputs[0] == input &&
+           node.outputs == std::vector{output};
+  };
+  return readers(input) == 1 && readers(output) == 1 && std::ranges::any_of(body.nodes, appends);
+}
 
 Vals lower_loop(const Call& call) {
   require(call[0] || call[1], "a trip count or a condition");
-  const auto known = [](const Val& value) {
-    if (!value.is_constant()) unsupported("A node that has a trip count or a condition that is known only at run time");
-    return value.integer();
-  };
-  const int64_t limit = call[0] ? known(call[0]) : INT64_MAX;
-  Vals carried{call[1] ? call[1] : scalar(1, DType::Bool)};
-  for (size_t i = 2; i < call.inputs().size(); ++i) carried.push_back(call[i]);
-  Iterations loop(call, carried);
-  for (int64_t turn = 0; turn < limit && (!call[1] || known(loop.carried()[0]) != 0); ++turn) {
-    Vals arguments = loop.carried();
-    arguments.insert(arguments.begin(), Tensor::from_integers({}, {turn}));
-    loop.run(arguments);
+  const GraphDef& body = call.graph("body");
+  Repetition loop{call[0], call[1]};
+  for (size_t i = 2; i < call.inputs().size(); ++i) loop.carried.push_back(call[i]);
+  loop.declared = declared_from(body, loop.carried.size() + 1);
+  require(body.inputs.size() == loop.carried.size() + 2, "a body that takes each carried value");
+  for (size_t i = 0; i < loop.carried.size(); ++i) {
+    loop.is_appended.push_back(loop.carried[i].is_sequence() &&
+                               only_appends(body, body.inputs[i + 2], body.outputs[i + 1]));
   }
-  Vals results(loop.carried().begin() + 1, loop.carried().end());
-  for (int64_t i = 0; i < loop.collected_count(); ++i) results.push_back(loop.collected(i));
-  return results;
+  const Val goes_on = Tensor::filled(DType::Bool, Shape(call[1] ? call[1].rank() : 0, 1), 1);
+  loop.body = [&](const Val& trip, Vals arguments) {
+    arguments.insert(arguments.begin(), {trip, goes_on});
+    return run_subgraph(call, body, arguments);
+  };
+  return repeat(loop);
 }
 
 Vals scan(const Call& call, const Vals& inputs) {
   const int64_t scanned = call.size("num_scan_inputs", 0);
   const int64_t states = std::ssize(inputs) - scanned;
-  require(states >= 0, "as many inputs as num_scan_inputs says");
+  require(scanned > 0 && states >= 0, "as many inputs as num_scan_inputs says");
   const auto setting = [&](const char* name, size_t i) {
     const Shape values = call.integers(name);
     return i < values.size() ? values[i] : 0;
   };
-  const int64_t length = fixed(inputs[states].dim(setting("scan_input_axes", 0)), "the length that it scans");
-  Iterations loop(call, {inputs.begin(), inputs.begin() + states});
-  for (int64_t turn = 0; turn < length; ++turn) {
-    Vals arguments = loop.carried();
+  const Size length = inputs[states].dim(setting("scan_input_axes", 0));
+  for (int64_t i = 1; i < scanned; ++i) {
+    require_equal(inputs[states + i].dim(setting("scan_input_axes", i)), length, "inputs of one length to scan");
+  }
+  const GraphDef& body = call.graph("body");
+  Repetition loop{as_data(length), {}, {inputs.begin(), inputs.begin() + states}, std::vector<bool>(states)};
+  loop.declared = declared_from(body, states);
+  loop.body = [&](const Val& trip, Vals arguments) {
     for (int64_t i = 0; i < scanned; ++i) {
       const bool backwards = setting("scan_input_directions", i) != 0 || setting("directions", i) != 0;
       arguments.push_back(
-          element(inputs[states + i], setting("scan_input_axes", i), backwards ? length - 1 - turn : turn));
+          gather(inputs[states + i], setting("scan_input_axes", i), backwards ? as_data(length - 1) - trip : trip));
     }
-    loop.run(arguments);
-  }
-  Vals results = loop.carried();
-  for (int64_t i = 0; i < loop.collected_count(); ++i) {
-    results.push_back(loop.collected(i, setting("scan_output_axes", i), setting("scan_output_directions", i) != 0));
+    Vals results = run_subgraph(call, body, arguments);
+    results.insert(results.begin(), Val());
+    return results;
+  };
+  Vals results = repeat(loop);
+  for (size_t i = 0; i < loop.declared.size(); ++i) {
+    Val& collected = results[states + i];
+    if (setting("scan_output_directions", i) != 0) collected = slice_inside(collected, 0, length - 1, length, -1);
+    collected = move_axis(collected, 0, setting("scan_output_axes", i));
   }
   return results;
 }
@@ -173,13 +119,14 @@ const Family kControlFlow{
     "Control flow",
     {
         {"If", "else_branch then_branch", lower_if,
-         "With a run-time condition both branches are computed; on the host if their shapes differ or they use "
-         "run-time indices."},
-        {"Loop", "body", lower_loop, "Unrolled; on the host if the trip count or the condition depends on data."},
+         "Both branches are compiled. Their results may differ in extents; in rank, only if sizes decide."},
+        {"Loop", "body", lower_loop,
+         "Unrolled up to 64 known trips. In a longer loop, carried values keep their rank, and a sequence's items have "
+         "one shape."},
         {"Scan",
          "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
          "scan_output_directions",
-         lower_scan, "Unrolled."},
+         lower_scan, "As Loop."},
     }};
 
 }  // namespace
