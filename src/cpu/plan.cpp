@@ -1,9 +1,12 @@
 #include "cpu/plan.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "base/hash.h"
+#include "base/log.h"
 #include "cpu/lower/lowering.h"
 #include "graph/symbols.h"
 
@@ -30,6 +33,22 @@ std::string content_hash(const Tensor& tensor) {
     hash = sha256(tensor.bytes());
   }
   return hash;
+}
+
+/// Each warning once, since an engine may hold many plans.
+void warn_of_other_kernels(const InstructionSet& wanted, const InstructionSet& own,
+                           const std::vector<StepInfo>& steps) {
+  const bool widens = std::ranges::any_of(steps, [&](const StepInfo& step) {
+    return step.multiply_adds > 0 && ((step.type == DType::BF16 && !own.bf16) || (step.type == DType::I8 && !own.int8));
+  });
+  static std::mutex mutex;
+  static std::set<std::pair<std::string_view, bool>> given;
+  const std::lock_guard lock(mutex);
+  if (given.contains({wanted.name, true}) || !given.emplace(wanted.name, widens).second) return;
+  log::warning(
+      "This engine was built for the instruction set {}, and runs on this processor's {}{}. One that is built on this "
+      "machine may be faster.",
+      wanted.name, own.name, widens ? ", which multiplies its BF16 or INT8 layers in FP32" : "");
 }
 
 class CpuPlan : public Plan {
@@ -63,13 +82,12 @@ class CpuPlan : public Plan {
   void write(Writer& writer) const override { writer(kPlanFormat, std::string(isa_.name), record_, graph_); }
 
   [[nodiscard]] std::shared_ptr<Executable> load(int /*device*/) const override {
-    if (!isa_.supported) {
-      fail(
-          "This engine needs the instruction set {}, and this processor has {}. Build the engine again on this "
-          "machine.",
-          isa_.name, instruction_set().name);
-    }
-    return make_executable(program_, isa_.kernels);
+    if (isa_.supported) return make_executable(program_, isa_.kernels);
+    // The graph fixes how every value is stored, so other kernels differ only in their FP32 rounding.
+    const InstructionSet& own = instruction_set();
+    warn_of_other_kernels(isa_, own, steps_);
+    Decisions decisions(record_);
+    return make_executable(Lowering(graph_, own, decisions).run(), own.kernels);
   }
 
  private:

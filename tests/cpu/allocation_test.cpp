@@ -40,5 +40,22 @@ TEST(CpuSession, ARunAllocatesNothing) {
   EXPECT_EQ(allocation_count, before);
 }
 
+TEST(CpuSession, NewSizesBelowTheLargestSoFarAllocateNothing) {
+  Net net;
+  ValueId x =
+      net.relu(net.conv(net.input({1, 8, net.open(1, 16, 16), net.open(1, 16, 16)}), {.channels = 8, .kernel = 5}));
+  x = net.transpose(net.pool(x, op::Combine::Max, 3), {0, 2, 3, 1});
+  net.output(net.softmax(net.add(op::Attention{1}, {x, x, x})));
+  const auto session = cpu_plan(net)->load(0)->create_session({});
+  if (allocation_count == 0) GTEST_SKIP() << "A sanitizer has replaced operator new.";
+  const int64_t before = allocation_count;
+  for (int64_t side = 1; side < 16; ++side) {
+    session->set_sizes(std::array{side, 16 - side});
+    session->enqueue(nullptr);
+    session->synchronize(nullptr);
+  }
+  EXPECT_EQ(allocation_count, before);
+}
+
 }  // namespace
 }  // namespace pn::test

@@ -95,20 +95,20 @@ TEST(CpuPlan, RefusesANewerFormatAndAnUnknownInstructionSet) {
 }
 
 #if defined(__x86_64__)
-TEST(CpuPlan, NamesTheInstructionSetThatTheProcessorLacks) {
+TEST(CpuPlan, RunsWithOneWarningOnAProcessorThatLacksItsInstructionSet) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process, which reads the limit afresh.
-  const auto load = [] {
+  const auto run = [] {
     setenv("PACENOTE_MAX_ISA", "portable", 1);
-    Choices choices;
-    try {
-      std::ignore = cpu_plan(split_block(), choices, "avx512_bf16")->load(0);
-    } catch (const Error& error) {
-      std::fputs(error.what(), stderr);
-    }
-    _exit(0);
+    const Net net = split_block();
+    Choices choices(Route::parse("-cpu:tactic=direct"));
+    const auto plan = plan_from(bytes_of(*cpu_plan(net, choices, "avx512_bf16")));
+    bool good = close(run_plan(*plan, net, random_inputs(net)), reference::evaluate(net, random_inputs(net)), 2e-5);
+    for (const StepInfo& step : plan->load(0)->create_session({})->steps())
+      good = good && step.tactic.starts_with("direct");
+    _exit(good ? 0 : 1);
   };
-  EXPECT_EXIT(load(), ::testing::ExitedWithCode(0),
-              "needs the instruction set avx512_bf16, and this processor has portable");
+  EXPECT_EXIT(run(), ::testing::ExitedWithCode(0),
+              "^[^\n]*built for the instruction set avx512_bf16, and runs on this processor's portable[^\n]*\n$");
 }
 #endif
 
@@ -146,6 +146,30 @@ TEST(CpuSession, ReportsABadIndexAndCarriesOn) {
       ThrowsMessage<Error>(HasSubstr("index 4 is out of range")));
   const std::vector<Tensor> inputs{Tensor::from_integers({2}, {-4, 3})};
   EXPECT_TRUE(close(run_session(*session, net, inputs), reference::evaluate(net, inputs)));
+}
+
+TEST(CpuSession, WorksInTheCallersMemoryUnlessThatOverlaps) {
+  Net net;
+  const ValueId x = net.input({40, 40});
+  net.output(net.matmul(x, x));
+  const auto session = cpu_plan(net)->load(0)->create_session({});
+  Tensor input = random_inputs(net)[0];
+  const Tensor expected = reference::evaluate(net, {input})[0];
+  const auto run = [&](void* from, void* to) {
+    session->enqueue_bound(std::vector<Binding>{{from, 6400}}, std::vector<Binding>{{to, 6400}}, nullptr);
+    session->synchronize(nullptr);
+  };
+  const auto own_output = [&] {
+    return Tensor::from_bytes(DType::F32, {40, 40}, {static_cast<char*>(session->output_buffer(0)), 6400});
+  };
+  Tensor output(DType::F32, {40, 40});
+  run(input.data(), output.data());
+  EXPECT_TRUE(close(output, expected));
+  EXPECT_TRUE(close(own_output(), Tensor(DType::F32, {40, 40})));
+  run(input.data(), input.data());
+  EXPECT_TRUE(close(input, expected));
+  run(session->output_buffer(0), nullptr);
+  EXPECT_TRUE(close(own_output(), reference::evaluate(net, {expected})[0], 1e-4));
 }
 
 TEST(CpuSession, ManyRunAtOnceOnOneExecutable) {

@@ -1,8 +1,12 @@
 // Runs a graph as it stands, with no passes, on each instruction set of this processor.
 #pragma once
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "backend/backend.h"
 #include "cpu/runtime/isa.h"
+#include "cpu/runtime/pages.h"
 #include "reference/evaluate.h"
 #include "support/net.h"
 
@@ -40,6 +44,39 @@ inline std::vector<Tensor> run_session(Session& session, const Graph& graph, con
   return outputs;
 }
 
+/// Memory that ends where a page without access begins.
+class FencedMemory {
+ public:
+  explicit FencedMemory(int64_t bytes) : bytes_(bytes), page_(sysconf(_SC_PAGESIZE)), room_(round_up(bytes, page_)) {
+    block_ = cpu::allocate_pages(room_ + page_);
+    mprotect(block_.get() + room_, page_, PROT_NONE);
+  }
+  [[nodiscard]] Binding binding() const { return {block_.get() + room_ - round_up(bytes_, 8), size_t(bytes_)}; }
+
+ private:
+  int64_t bytes_, page_, room_;
+  std::shared_ptr<std::byte> block_;
+};
+
+/// In the caller's memory, where any access past an input's or an output's end is a crash.
+inline std::vector<Tensor> run_fenced(Session& session, const Graph& graph, const std::vector<Tensor>& inputs) {
+  std::vector<FencedMemory> memory;
+  std::vector<Binding> from, to;
+  for (const Tensor& input : inputs) {
+    from.push_back(memory.emplace_back(input.byte_size()).binding());
+    std::copy_n(input.data(), input.byte_size(), static_cast<std::byte*>(from.back().data));
+  }
+  const std::vector<Port> ports = graph.output_ports();
+  for (const Port& port : ports) to.push_back(memory.emplace_back(port.bytes()).binding());
+  session.enqueue_bound(from, to, nullptr);
+  session.synchronize(nullptr);
+  std::vector<Tensor> outputs;
+  for (size_t i = 0; i < to.size(); ++i) {
+    outputs.push_back(Tensor::from_bytes(ports[i].type, ports[i].shape, {static_cast<char*>(to[i].data), to[i].bytes}));
+  }
+  return outputs;
+}
+
 /// A first run on NaNs leaves them in all scratch memory, where they expose any read of what the second did not write.
 inline std::vector<Tensor> poisoned(std::vector<Tensor> inputs) {
   for (Tensor& input : inputs) {
@@ -51,7 +88,7 @@ inline std::vector<Tensor> poisoned(std::vector<Tensor> inputs) {
 inline std::vector<Tensor> run_plan(const Plan& plan, const Graph& graph, const std::vector<Tensor>& inputs) {
   const std::unique_ptr<Session> session = plan.load(0)->create_session({.spin_wait = false});
   run_session(*session, graph, poisoned(inputs));
-  return run_session(*session, graph, inputs);
+  return run_fenced(*session, graph, inputs);
 }
 
 inline std::vector<std::string> tactics_of(const Plan& plan) {

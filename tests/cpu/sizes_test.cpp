@@ -1,6 +1,8 @@
 // One plan and one session at many sizes, among them 0 and 1.
 #include <gmock/gmock.h>
 
+#include <cfloat>
+
 #include "cpu/harness.h"
 
 namespace pn::test {
@@ -50,7 +52,7 @@ void expect_at_all_sizes(const Net& net, int count = 12, const std::vector<std::
     for (const auto& [name, session] : sessions) {
       session->set_sizes(sizes);
       run_session(*session, fixed, poisoned(inputs));
-      ASSERT_TRUE(close(run_session(*session, fixed, inputs), expected, tolerance))
+      ASSERT_TRUE(close(run_fenced(*session, fixed, inputs), expected, tolerance))
           << name << " at " << shape_text(sizes) << "\n"
           << net.text();
     }
@@ -112,6 +114,24 @@ TEST(CpuSizes, AttentionWithAndWithoutMasks) {
   net.output(net.add(op::Attention{0.3}, {q, k, v, net.input({batch, 1, 1, keys})}));
   net.output(net.add(op::Attention{0.3}, {q, k, v, net.input({queries, keys})}));
   expect_at_all_sizes(net, 20);
+}
+
+TEST(CpuSizes, AttentionPastPaddingAndUnderACausalMask) {
+  Net net;
+  const Size length = net.open(1, 61);
+  const ValueId x = net.input({4, 2, length, 8});
+  net.output(net.add(op::Attention{0.3}, {x, x, x, net.input({4, 1, 1, length})}));
+  net.output(net.add(op::Attention{0.3}, {x, x, x, net.input({length, length})}));
+  expect_at_all_sizes(net, 8, {""}, [](std::vector<Tensor>& fed) {
+    const int64_t keys = fed[2].shape()[0];
+    // The first sequence, and one query, see no key at all.
+    for (int64_t i = 0; i < fed[1].count(); ++i) {
+      if (i % keys >= i / keys * keys / 3) fed[1].set_real(i, i < 2 * keys ? -FLT_MAX : -INFINITY);
+    }
+    for (int64_t i = 0; i < fed[2].count(); ++i) {
+      if (i % keys > i / keys || i / keys == 30) fed[2].set_real(i, -FLT_MAX);
+    }
+  });
 }
 
 TEST(CpuSizes, LinesOfAnyLength) {

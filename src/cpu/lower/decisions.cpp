@@ -20,7 +20,14 @@ std::string Decisions::pick(const Knob& knob, std::string_view site, const std::
 
 std::string Decisions::recorded(const std::string& option, const std::vector<std::string>& values) {
   const auto found = made_.find(option);
-  return found != made_.end() && std::ranges::count(values, found->second) > 0 ? found->second : values.front();
+  if (found == made_.end()) return values.front();
+  if (std::ranges::count(values, found->second) > 0) return found->second;
+  // Kernels of one family round alike, and none rounds less than a direct one.
+  for (const std::string& family : {found->second.substr(0, found->second.find('_')), std::string("direct")}) {
+    const auto kin = std::ranges::find_if(values, [&](const std::string& value) { return value.starts_with(family); });
+    if (kin != values.end()) return *kin;
+  }
+  return values.front();
 }
 
 }  // namespace pn::cpu

@@ -14,7 +14,7 @@ class Decisions {
 
   /// Asks the route.
   explicit Decisions(Choices& choices) : choices_(&choices) {}
-  /// Repeats a record. Whatever it lacks, or is no longer on offer, takes the default.
+  /// Repeats a record. Whatever it lacks takes the default, and a tactic that is not on offer the nearest one.
   explicit Decisions(const Record& record) : made_(record.begin(), record.end()) {}
 
   std::string get(const Knob& knob);

@@ -15,7 +15,7 @@ struct Arena {
   };
   std::vector<Place> places;  // From the bottom.
 
-  /// What a buffer takes up: kernels may read a little past its end.
+  /// What a buffer takes up: whole cache lines, and never nothing.
   static int64_t room_for(int64_t bytes) { return round_up(bytes + 1, 128); }
 
   /// Sets each buffer's offset, and returns the bytes that all of them need. That saturates as the table does.

@@ -16,7 +16,8 @@ struct SharedPacking {
   std::weak_ptr<std::byte> packed;
 
   SharedPacking(const Program& program, const Frame& frame, const Packing& packing) {
-    if (packing.recipe.empty()) return;
+    const auto is_decoded = [&](const Array& source) { return source && program.buffers[source.buffer].decode; };
+    if (packing.recipe.empty() || std::ranges::any_of(packing.sources, is_decoded)) return;
     Writer writer;
     writer(packing.recipe);
     for (const Array& source : packing.sources) {
@@ -36,12 +37,29 @@ struct SharedPacking {
   }
 };
 
+void pack_step(const Program& program, const Step& step, Frame frame, std::byte* packed) {
+  std::vector<Tensor> decoded;
+  std::vector<std::byte*> addresses;
+  for (const Array& source : step.packing().sources) {
+    if (!source || !program.buffers[source.buffer].decode) continue;
+    const Buffer& buffer = program.buffers[source.buffer];
+    if (addresses.empty()) addresses.assign(frame.buffers.begin(), frame.buffers.end());
+    addresses[source.buffer] = decoded.emplace_back(buffer.decode(*buffer.constant)).data();
+    frame.buffers = addresses;
+  }
+  step.pack(frame, packed);
+}
+
 }  // namespace
 
-std::vector<std::shared_ptr<std::byte>> pack_constants(const Program& program, const Frame& frame) {
+std::vector<std::shared_ptr<std::byte>> pack_constants(const Program& program, const Kernels& kernels, int threads) {
   static std::mutex mutex;
   static std::unordered_map<std::string, SharedPacking> shared;
 
+  const BorrowedTeam team(threads);
+  const std::vector<std::byte*> addresses = program.constant_addresses();
+  std::vector<Worker> workers(threads);
+  const Frame frame{kernels, *team, addresses, workers};
   std::vector<std::shared_ptr<std::byte>> packed(program.steps.size());
   std::vector<std::pair<int64_t, SharedPacking>> missing;  // By step: the bytes still to pack.
   missing.reserve(packed.size());
@@ -61,7 +79,7 @@ std::vector<std::shared_ptr<std::byte>> pack_constants(const Program& program, c
     auto& [bytes, entry] = missing[i];
     if (bytes == 0) continue;
     entry.packed = packed[i] = part_of_pages(block, offset, bytes);
-    program.steps[i]->pack(frame, packed[i].get());
+    pack_step(program, *program.steps[i], frame, packed[i].get());
     const std::lock_guard lock(mutex);
     if (!entry.key.empty()) shared.insert_or_assign(entry.key, entry);
   }

@@ -6,7 +6,7 @@
 
 namespace pn::cpu {
 
-/// One for each step; null where it has nothing to pack.
-std::vector<std::shared_ptr<std::byte>> pack_constants(const Program& program, const Frame& frame);
+/// One for each step; null where it has nothing to pack. Constants that are still to be decoded are, a step at a time.
+std::vector<std::shared_ptr<std::byte>> pack_constants(const Program& program, const Kernels& kernels, int threads);
 
 }  // namespace pn::cpu

@@ -25,6 +25,7 @@ class GrowingPages {
   /// May move it. If `expects_more`, a small block gets spare pages at once, so that the next sizes find them ready.
   /// Throws Error if memory runs out, and then stays as it was.
   void reserve(int64_t bytes, bool expects_more);
+  [[nodiscard]] int64_t size() const { return size_; }
   [[nodiscard]] std::byte* data() const { return data_; }
 
  private:

@@ -10,6 +10,14 @@ int Program::threads() const {
   return cores == CoreShare::All ? usable_cores() : cores == CoreShare::Half ? (usable_cores() + 1) / 2 : 1;
 }
 
+std::vector<std::byte*> Program::constant_addresses() const {
+  std::vector<std::byte*> addresses;
+  addresses.reserve(buffers.size());
+  for (const Buffer& buffer : buffers)
+    addresses.push_back(buffer.constant ? buffer.constant->storage().get() : nullptr);
+  return addresses;
+}
+
 std::vector<StepInfo> Program::infos_at(SymbolValues values) const {
   std::vector<StepInfo> infos;
   infos.reserve(reports.size());

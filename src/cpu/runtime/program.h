@@ -113,6 +113,8 @@ struct Program {
 
   /// For the cores that the process may use now.
   [[nodiscard]] int threads() const;
+  /// By buffer; null for the others.
+  [[nodiscard]] std::vector<std::byte*> constant_addresses() const;
   [[nodiscard]] std::vector<StepInfo> infos_at(SymbolValues values) const;
   [[nodiscard]] int64_t arena_bytes_at(SymbolValues values) const;
 };

@@ -16,13 +16,9 @@ double milliseconds_since(SessionClock::time_point start) {
   return std::chrono::duration<double, std::milli>(SessionClock::now() - start).count();
 }
 
-std::vector<std::byte*> constant_addresses(const Program& program) {
-  std::vector<std::byte*> addresses;
-  addresses.reserve(program.buffers.size());
-  for (const Buffer& buffer : program.buffers) {
-    addresses.push_back(buffer.constant ? buffer.constant->storage().get() : nullptr);
-  }
-  return addresses;
+bool overlap(const Binding& a, const Binding& b) {
+  const auto start = [](const Binding& binding) { return reinterpret_cast<uintptr_t>(binding.data); };
+  return a.data && b.data && start(a) < start(b) + b.bytes && start(b) < start(a) + a.bytes;
 }
 
 class CpuExecutable : public Executable, public std::enable_shared_from_this<CpuExecutable> {
@@ -30,12 +26,9 @@ class CpuExecutable : public Executable, public std::enable_shared_from_this<Cpu
   CpuExecutable(Program lowered, const Kernels& table)
       : program(std::move(lowered)), kernels(table), threads(program.threads()) {
     for (Buffer& buffer : program.buffers) {
-      if (buffer.constant && buffer.decode) buffer.constant = buffer.decode(*buffer.constant);
+      if (buffer.decode && buffer.first_step >= 0) buffer.constant = std::exchange(buffer.decode, {})(*buffer.constant);
     }
-    const BorrowedTeam team(threads);
-    const std::vector<std::byte*> addresses = constant_addresses(program);
-    std::vector<Worker> workers(threads);
-    packed = pack_constants(program, {kernels, *team, addresses, workers});
+    packed = pack_constants(program, kernels, threads);
     for (Buffer& buffer : program.buffers) {
       if (buffer.first_step < 0) buffer.constant.reset();
     }
@@ -56,7 +49,7 @@ class CpuSession : public Session {
         program_(executable_->program),
         symbols_(typical_values(program_.symbols)),
         offsets_(program_.buffers.size()),
-        addresses_(constant_addresses(program_)),
+        addresses_(program_.constant_addresses()),
         workers_(executable_->threads),
         patience_(options.spin_wait ? 1000 : 50) {
     steps_.reserve(program_.steps.size());
@@ -102,6 +95,25 @@ class CpuSession : public Session {
     }
   }
 
+  void enqueue_bound(std::span<const Binding> inputs, std::span<const Binding> outputs, Stream stream) override {
+    PN_CHECK(inputs.size() <= program_.inputs.size() && outputs.size() <= program_.outputs.size());
+    const Loans loans{*this};
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!borrow(program_.inputs[i], inputs[i])) write_input(i, inputs[i].data, inputs[i].bytes, Memory::Host, stream);
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const auto collides = [&](const Binding& other) { return &other != &outputs[i] && overlap(other, outputs[i]); };
+      if (outputs[i].bytes >= kWorthBorrowing && std::ranges::none_of(inputs, collides) &&
+          std::ranges::none_of(outputs, collides)) {
+        borrow(program_.outputs[i], outputs[i]);
+      }
+    }
+    enqueue(stream);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i].data) read_output(i, outputs[i].data, Memory::Host, stream);
+    }
+  }
+
   void synchronize(Stream /*stream*/) override {
     if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
   }
@@ -124,6 +136,26 @@ class CpuSession : public Session {
     std::unique_ptr<Step> step;
     bool has_work = false;
   };
+
+  /// Points the inputs and outputs at the session's own memory again when it ends.
+  struct Loans {
+    CpuSession& session;
+    ~Loans() {
+      for (const std::vector<int32_t>* ports : {&session.program_.inputs, &session.program_.outputs}) {
+        for (const int32_t id : *ports) session.addresses_[id] = session.memory_.data() + session.offsets_[id];
+      }
+    }
+  };
+  static constexpr size_t kWorthBorrowing = 1024;
+
+  /// Lets the steps work on the caller's memory, if they can.
+  bool borrow(int32_t buffer, const Binding& binding) {
+    const bool can = binding.data && binding.bytes >= kWorthBorrowing && binding.bytes == bytes_of(buffer) &&
+                     reinterpret_cast<uintptr_t>(binding.data) % 8 == 0 &&
+                     !overlap(binding, {memory_.data(), size_t(memory_.size())});
+    if (can) addresses_[buffer] = static_cast<std::byte*>(binding.data);
+    return can;
+  }
 
   [[nodiscard]] size_t bytes_of(int32_t buffer) const {
     PN_CHECK(is_bound_);

@@ -2,7 +2,7 @@
 // a query in each lane: the softmax then needs no sums across lanes, and leaves its result packed for the next product.
 #include <algorithm>
 
-#include "cpu/lower/lowering.h"
+#include "cpu/steps/convolution.h"
 #include "cpu/steps/panels.h"
 
 namespace pn::cpu {
@@ -23,6 +23,10 @@ class AttentionStep : public CopyableStep<AttentionStep> {
   }
 
   [[nodiscard]] DType type() const { return type_of(arithmetic_); }
+
+  void prepare(const std::byte* /*packed*/) override {
+    for (std::vector<int32_t>* offsets : {&key_rows_, &value_depth_}) offsets->reserve(128);
+  }
 
   bool bind(const Fit& fit) override {
     bind_all(fit, at_.q, at_.k, at_.v, at_.mask, at_.out);
@@ -86,6 +90,29 @@ class AttentionStep : public CopyableStep<AttentionStep> {
     frame.kernels.convert(transposed(frame, at_.v, head), values, features_, keys_);
   }
 
+  /// Leaves out the last keys where the mask hides them from all these queries, as padding and causality do. A query
+  /// that sees no key at all takes the mean of them, so then all count. `largest` has room for a number a query.
+  [[nodiscard]] int64_t visible_keys(const Kernels& kernels, const float* mask, int64_t width, int64_t columns,
+                                     float* largest) const {
+    constexpr float kHidden = -1e30F;
+    const auto is_hidden = [](float added) { return added <= kHidden; };
+    int64_t keys = keys_;
+    while (keys > 1 && std::all_of(mask + (keys - 1) * width, mask + (keys - 1) * width + columns, is_hidden)) --keys;
+    if (keys == keys_) return keys;
+    std::fill_n(largest, columns, kHidden);
+    kernels.fold_rows(Fold::Max, mask, width, keys, columns, largest);
+    const bool all_see = std::all_of(largest, largest + columns, [](float added) { return added > kHidden / 16; });
+    return all_see ? std::min(round_up(keys, numbers_), keys_) : keys_;
+  }
+
+  /// This panel's share of what the next head reads of an operand.
+  [[nodiscard]] Region upcoming(const Frame& frame, const Array& operand, int64_t head, int64_t panel) const {
+    if (operand.stride(3) != 1 || head + 1 == at_.q.extent(0) * at_.q.extent(1)) return {};
+    const int64_t size = operand.format.bytes();
+    const auto* data = static_cast<const std::byte*>(transposed(frame, operand, head + 1).data);
+    return share_of({data, keys_, operand.extent(3) * size, operand.stride(2) * size}, panel, queries_.count());
+  }
+
   void attend(const Frame& frame, int64_t head, int64_t panel, std::byte* scratch) const {
     const Kernels& kernels = frame.kernels;
     const int64_t first = panel * queries_.width;
@@ -98,25 +125,29 @@ class AttentionStep : public CopyableStep<AttentionStep> {
     float* factors = sums + features_ * width;
     float* mask = at_.mask ? factors + width : nullptr;
     const bool mask_by_row = at_.mask && at_.mask.stride(2) == 0;
+    int64_t keys = keys_;
     if (at_.mask) {
       kernels.convert(transposed(frame, at_.mask, head, first), {mask, mask_by_row ? 1 : width}, keys_,
                       mask_by_row ? 1 : columns);
+      keys = visible_keys(kernels, mask, mask_by_row ? 1 : width, mask_by_row ? 1 : columns, factors);
     }
 
-    PanelProduct product{scratch, key_rows_.data(), key_depth_.data(), keys_, queries_.depth, columns, queries};
+    PanelProduct product{scratch, key_rows_.data(), key_depth_.data(), keys, queries_.depth, columns, queries};
     product.sums = scores;
+    product.next_source = upcoming(frame, at_.k, head, panel);
     product.sums_stride = width;
     kernels.multiply[int(arithmetic_)](product);
-    kernels.column_softmax({scores, keys_, width, scale_, mask, mask_by_row, numbers_ == 2, factors});
+    kernels.column_softmax({scores, keys, width, scale_, mask, mask_by_row, numbers_ == 2, factors});
 
     product = {scratch + key_bytes(),
                value_rows_.data(),
                value_depth_.data(),
                features_,
-               key_steps_,
+               ceil_div(keys, numbers_),
                columns,
                reinterpret_cast<std::byte*>(scores)};
     product.sums = sums;
+    product.next_source = upcoming(frame, at_.v, head, panel);
     product.sums_stride = width;
     kernels.multiply[int(arithmetic_)](product);
     for (float* row = sums; row < factors; row += width)

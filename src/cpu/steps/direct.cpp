@@ -79,7 +79,10 @@ class DirectStep : public CopyableStep<DirectStep> {
 
   void pack(const Frame& frame, std::byte* packed) const override { pack_weights(frame, packed); }
 
-  void prepare(const std::byte* packed) override { packed_ = packed; }
+  void prepare(const std::byte* packed) override {
+    packed_ = packed;
+    row_offsets_.reserve(block_pixels_ + tile_rows_);
+  }
 
   void run(const Frame& frame) const override {
     if (workspace_) pack_weights(frame, frame.address(workspace_));
