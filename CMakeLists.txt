@@ -26,7 +26,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 include(cmake/Modules.cmake)
 
 # Lowest layer first: a module may use only those before it.
-foreach(module base route graph vision accuracy reference onnx passes precision backend flow cpu cuda engine detector tune api cli)
+foreach(module base route graph vision accuracy reference onnx passes precision backend flow cpu cuda runtime engine format1
+               detector tune api cli)
   add_subdirectory(src/${module})
 endforeach()
 

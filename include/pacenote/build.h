@@ -33,10 +33,11 @@ class PACENOTE_API BuilderConfig {
   std::optional<Precision> precision;  // Unset: Fp32 for build(), and Auto for tune().
   bool allow_tf32 = true;
 
+  /// With neither of these two, open dimensions get a range that follows from the model and the samples.
   Shapes shapes;  // For dynamic inputs that have no range.
   std::vector<Profile> profiles;
-  std::vector<Shapes> prebuilt_shapes;  // Shapes of a wide range that get specialised kernels too.
-  bool compile_new_shapes = false;      // So does any other, on first use. It takes seconds, and needs NVRTC.
+  std::vector<Shapes> prebuilt_shapes;  // Shapes in range that are checked and timed in any case.
+  bool compile_new_shapes = false;      // No effect: an engine holds the kernels for its whole range.
 
   std::filesystem::path data;                 // Images, or .npy and .npz files, for calibration and checks.
   std::vector<Tensors> samples;               // The same, in memory.

@@ -27,7 +27,7 @@ class PACENOTE_API Engine {
   void save(const std::filesystem::path& path) const;
   [[nodiscard]] std::string bytes() const;
 
-  /// In the model's order, at the shapes that the engine was tuned for.
+  /// In the model's order, at the first profile's `opt` shapes. An extent that depends on the data is -1.
   [[nodiscard]] const std::vector<TensorInfo>& inputs() const;
   [[nodiscard]] const std::vector<TensorInfo>& outputs() const;
   [[nodiscard]] std::vector<Profile> profiles() const;
@@ -72,6 +72,12 @@ class PACENOTE_API Context {
   void enqueue(Stream stream = nullptr);
   /// Waits for `stream`, and throws if the inference failed.
   void synchronize(Stream stream = nullptr);
+
+  /// An output whose shape depends on the data cannot be bound. After enqueue() and synchronize(), this gives the
+  /// shapes that the run found, and read_output() orders a copy of one on `stream`.
+  [[nodiscard]] std::vector<TensorInfo> measured_outputs() const;
+  void read_output(std::string_view name, void* data, size_t bytes, Memory where = Memory::Host,
+                   Stream stream = nullptr);
 
  private:
   struct State;

@@ -97,28 +97,37 @@ void SharedEngine::enqueue(const nb::sequence& inputs, const nb::callable& alloc
     if (shape_of(arrays[i]) != present[i].shape) changes[present[i].name] = shape_of(arrays[i]);
   }
   if (!changes.empty()) {
-    const nb::gil_scoped_release released;  // New shapes may have to be compiled.
+    const nb::gil_scoped_release released;  // Buffers may have to grow.
     context.set_shapes(changes);
   }
   for (size_t i = 0; i < arrays.size(); ++i) {
     context.bind_input(present[i].name, arrays[i].data(), arrays[i].nbytes(), memory_of(arrays[i]));
   }
 
-  const std::vector<TensorInfo> wanted = context.outputs();
-  for (const TensorInfo& output : wanted) {
-    if (std::ranges::count(output.shape, -1) > 0) {
-      throw Error("The shape of '" + output.name + "' depends on the data, so the inputs must be in host memory.");
-    }
-  }
-  const nb::object allocated = allocate(describe(wanted));
+  // `allocate` is told the outputs by name: first those whose shapes are known, and after the run any others.
   std::vector<Array> outputs;
-  outputs.reserve(wanted.size());
-  for (const TensorInfo& output : wanted) {
-    const Array& array = outputs.emplace_back(array_from(allocated[outputs.size()], output.name));
-    context.bind_output(output.name, const_cast<void*>(array.data()), array.nbytes(), memory_of(array));
+  const auto provide = [&](const std::vector<TensorInfo>& wanted, const auto& use) {
+    const nb::object allocated = allocate(describe(wanted));
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      const Array& array = outputs.emplace_back(array_from(allocated[i], wanted[i].name));
+      use(wanted[i].name, const_cast<void*>(array.data()), array.nbytes(), memory_of(array));
+    }
+  };
+  const auto handle = reinterpret_cast<Stream>(stream);
+  std::vector<TensorInfo> known = context.outputs();
+  const bool measures =
+      std::erase_if(known, [](const TensorInfo& one) { return std::ranges::count(one.shape, -1); }) > 0;
+  provide(known, [&](auto&&... binding) { context.bind_output(binding...); });
+  {
+    const nb::gil_scoped_release released;
+    context.enqueue(handle);
+    if (!measures) return;
+    context.synchronize(handle);
   }
-  const nb::gil_scoped_release released;
-  context.enqueue(reinterpret_cast<Stream>(stream));
+  std::vector<TensorInfo> measured = context.measured_outputs();
+  std::erase_if(measured,
+                [&](const TensorInfo& one) { return std::ranges::count(known, one.name, &TensorInfo::name); });
+  provide(measured, [&](auto&&... binding) { context.read_output(binding..., handle); });
 }
 
 void SharedEngine::synchronize(uintptr_t stream) {
@@ -150,6 +159,12 @@ void bind_engine(nb::module_& module) {
       .def("to_bytes", [to_bytes](const SharedEngine& self) { return to_bytes(self.engine().bytes()); })
       .def("inputs", [](const SharedEngine& self) { return describe(self.engine().inputs()); })
       .def("outputs", [](const SharedEngine& self) { return describe(self.engine().outputs()); })
+      .def("profiles",
+           [](const SharedEngine& self) {
+             std::vector<std::vector<Shapes>> ranges;
+             for (const auto& [min, opt, max] : self.engine().profiles()) ranges.push_back({min, opt, max});
+             return ranges;
+           })
       .def("backend", [](const SharedEngine& self) { return self.engine().backend(); })
       .def("build_route", [](const SharedEngine& self) { return self.engine().build_route(); })
       .def("metadata", [](const SharedEngine& self) { return self.engine().metadata(); })

@@ -3,10 +3,10 @@
 from typing import Literal
 
 from . import _core
-from ._building import BuildOptions, Profile, Progress, build, build_routes, tune
+from ._building import BuildOptions, Progress, build, build_routes, tune
 from ._core import Error
 from ._detector import Detections, Detector, FileDetections
-from ._engine import Engine, TensorInfo, Tuning, load
+from ._engine import Engine, Profile, TensorInfo, Tuning, load
 
 __version__ = _core.version
 __all__ = [

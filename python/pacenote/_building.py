@@ -12,22 +12,13 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._background import Job
-from ._engine import Engine, Tuning
+from ._engine import Engine, Profile, Shapes, Tuning
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Path = str | PathLike[str]
-Shapes = Mapping[str, Sequence[int]]
 Arrays = dict[str, NDArray[Any]]
-
-
-class Profile(NamedTuple):
-    """A range of input shapes, tuned for `opt`."""
-
-    min: Shapes
-    opt: Shapes
-    max: Shapes
 
 
 class Progress(NamedTuple):

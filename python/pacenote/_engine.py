@@ -9,6 +9,16 @@ import numpy as np
 from . import _core
 from ._frameworks import Framework, dtype_name, framework_of
 
+Shapes = Mapping[str, Sequence[int]]
+
+
+class Profile(NamedTuple):
+    """A range of input shapes, in which `opt` is typical."""
+
+    min: Shapes
+    opt: Shapes
+    max: Shapes
+
 
 class TensorInfo(NamedTuple):
     name: str
@@ -44,6 +54,14 @@ class Engine:
     def build_route(self) -> str:
         """Every decision of its build. Building this route gives the same engine."""
         return self._core.build_route()
+
+    @property
+    def profiles(self) -> list[Profile]:
+        """The ranges of shapes that it takes."""
+        return [
+            Profile(*({name: tuple(shape) for name, shape in shapes.items()} for shapes in bounds))
+            for bounds in self._core.profiles()
+        ]
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -97,17 +115,17 @@ class Engine:
 
     def _enqueue(self, arrays: Sequence[Any], framework: Framework, like: Any) -> list[Any]:
         stream = framework.stream(self.device)
-        outputs: list[Any] = []
+        outputs: dict[str, Any] = {}
 
         def allocate(wanted: list[tuple[str, str, tuple[int, ...]]]) -> list[Any]:
-            outputs.extend([framework.empty(shape, dtype_name(dtype), like) for _, dtype, shape in wanted])
-            return [framework.export(output, stream) for output in outputs]
+            outputs.update({name: framework.empty(shape, dtype_name(dtype), like) for name, dtype, shape in wanted})
+            return [framework.export(outputs[name], stream) for name, _, _ in wanted]
 
         self._core.enqueue([framework_of(array).export(array, stream) for array in arrays], allocate, stream)
         self._last_framework = framework
         if framework.waits:
             self._core.synchronize(stream)
-        return outputs
+        return [outputs[info.name] for info in self.outputs]
 
 
 def load(source: str | PathLike[str] | bytes, device: int = 0) -> Engine:

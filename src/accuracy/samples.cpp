@@ -23,23 +23,34 @@ std::vector<Item> spread_items(const std::vector<Item>& items, size_t count) {
   return chosen;
 }
 
+/// The pictures and the arrays.
+std::pair<std::vector<fs::path>, std::vector<fs::path>> files_in(const fs::path& data) {
+  std::vector<fs::path> images = vision::find_images(data);
+  std::vector<fs::path> arrays = vision::find_files(data, {".npy", ".npz"});
+  if (!fs::is_directory(data)) {
+    const std::string extension = vision::lower_case(data.extension().string());
+    (extension == ".npy" || extension == ".npz" ? images : arrays).clear();
+  }
+  return {std::move(images), std::move(arrays)};
+}
+
+/// Ultralytics caches decoded pictures as .npy files beside them, so pictures win unless they are strays.
+bool pictures_win(const std::vector<fs::path>& images, const std::vector<fs::path>& arrays) {
+  return !images.empty() && images.size() >= arrays.size();
+}
+
 /// The samples in a file or folder, and what to call them.
 std::pair<Entries, std::string> data_entries(const vision::Interface& model, const SampleOptions& options) {
   const std::string place = options.data.string();
   const std::optional<vision::Preprocessing> preprocessing = vision::preprocessing_of(model);
-  std::vector<fs::path> images = vision::find_images(options.data);
-  std::vector<fs::path> arrays = vision::find_files(options.data, {".npy", ".npz"});
-  if (!fs::is_directory(options.data)) {
-    const std::string extension = vision::lower_case(options.data.extension().string());
-    (extension == ".npy" || extension == ".npz" ? images : arrays).clear();
-  }
-  // Ultralytics caches decoded pictures as .npy files beside them, so pictures win unless they are strays.
-  if (preprocessing && !images.empty() && images.size() >= arrays.size()) {
+  auto [images, arrays] = files_in(options.data);
+  if (preprocessing && pictures_win(images, arrays)) {
     const size_t found = images.size();
     images = spread_items(images, options.limit);
     Entries entries = image_entries(model, *preprocessing, images);
     if (entries.empty()) fail("No image in {} can be read. Give JPEG or PNG files.", place);
-    if (model.inputs.size() > 1) log::warning("Images fill only the first input; the others get seeded values.");
+    if (model.inputs.size() > 1 && !options.quiet)
+      log::warning("Images fill only the first input; the others get seeded values.");
     const std::string part = found > options.limit ? fmt::format(" of the {}", found) : "";
     return {std::move(entries), fmt::format("{}{} in {}", counted(images.size(), "image"), part, place)};
   }
@@ -47,7 +58,8 @@ std::pair<Entries, std::string> data_entries(const vision::Interface& model, con
     fail("{} holds no {}.npy or .npz files.{}", place, preprocessing ? "JPEG, PNG, " : "",
          images.empty() ? "" : " The model's first input is not an image; for a dynamic model, give --shapes.");
   }
-  Entries entries = spread_items(array_entries(model.inputs, spread_items(arrays, options.limit)), options.limit);
+  Entries entries =
+      spread_items(array_entries(model.inputs, spread_items(arrays, options.limit), options.shapes_for), options.limit);
   std::string description = fmt::format("{} in {}", counted(entries.size(), "sample"), place);
   return {std::move(entries), std::move(description)};
 }
@@ -71,6 +83,11 @@ Samples stand_ins(const vision::Interface& model, log::Level level) {
 
 }  // namespace
 
+std::vector<fs::path> array_files(const SampleOptions& options, bool takes_pictures) {
+  const auto [images, arrays] = files_in(options.data);
+  return takes_pictures && pictures_win(images, arrays) ? std::vector<fs::path>() : spread_items(arrays, options.limit);
+}
+
 std::vector<size_t> spread_positions(size_t total, size_t count) {
   std::vector<size_t> positions(std::min(total, count));
   for (size_t i = 0; i < positions.size(); ++i) positions[i] = i * total / positions.size();
@@ -82,7 +99,11 @@ Samples::Samples(Origin origin, std::string description, std::vector<Entry> entr
   for (Entry& entry : entries_) {
     if (!entry.hash.empty()) continue;
     Hasher hasher;
-    for (const Tensor& input : entry.load().inputs) hasher.add(shape_text(input.shape())).add(input.bytes());
+    entry.shapes.clear();
+    for (const Tensor& input : entry.load().inputs) {
+      hasher.add(shape_text(input.shape())).add(input.bytes());
+      entry.shapes.push_back(input.shape());
+    }
     entry.hash = hasher.finish();
   }
 }
@@ -91,7 +112,8 @@ Samples Samples::open(const vision::Interface& model, const SampleOptions& optio
   Entries entries;
   for (const RawFiles& files : options.raw) entries.push_back(raw_entry(model.inputs, files));
   for (const std::vector<Tensor>& arrays : options.given) {
-    std::ranges::move(given_entries(model.inputs, arrays), std::back_inserter(entries));
+    std::ranges::move(given_entries(model.inputs, arrays, options.shapes_for, options.given.size() == 1),
+                      std::back_inserter(entries));
   }
   std::string description = entries.empty() ? "" : counted(entries.size(), "given sample");
   if (!options.data.empty()) {
@@ -130,9 +152,9 @@ std::vector<size_t> Samples::choose(size_t count) const {
   return positions;
 }
 
-Samples Samples::spread(size_t count) const {
+Samples Samples::select(const std::vector<size_t>& positions) const {
   Entries chosen;
-  for (const size_t position : choose(count)) chosen.push_back(entries_[position]);
+  for (const size_t position : positions) chosen.push_back(entries_[position]);
   return {origin_, description_, std::move(chosen)};
 }
 

@@ -24,9 +24,12 @@ struct Picture {
 };
 
 struct Sample {
-  std::vector<Tensor> inputs;     // One for each of the model's inputs, of its type and shape.
+  std::vector<Tensor> inputs;     // One for each of the model's inputs, of its type.
   std::vector<Picture> pictures;  // The batch entries that came from files; any further entries repeat pictures.
 };
+
+/// From the shapes of a file's arrays, and whether it is the only file, to those of the samples that it holds.
+using ShapeChooser = std::function<std::vector<Shape>(const std::vector<Shape>& arrays, bool is_alone)>;
 
 struct SampleOptions {
   fs::path data;                           // --data: images, or .npy and .npz files; a folder or one file.
@@ -34,7 +37,11 @@ struct SampleOptions {
   std::vector<std::vector<Tensor>> given;  // Samples in memory, with inputs in the model's order.
   size_t limit = 1000;                     // Of more files than this, an evenly spread choice is used.
   bool quiet = false;                      // Whether to leave out of the log what stands in for missing data.
+  ShapeChooser shapes_for;                 // Empty: every sample has the model's shapes.
 };
+
+/// The files of arrays in `data` that samples come from. None where pictures win, for a model that takes them.
+std::vector<fs::path> array_files(const SampleOptions& options, bool takes_pictures);
 
 /// Cheap to copy, and safe to read from several threads.
 class Samples {
@@ -43,7 +50,8 @@ class Samples {
   struct Entry {
     std::string hash;  // Of the content and the preprocessing. Left empty, it is worked out by loading.
     std::function<Sample()> load;
-    bool pinned = false;  // It may have expected outputs, so every choice and every gate keeps it, first.
+    bool pinned = false;        // It may have expected outputs, so every choice and every gate keeps it, first.
+    std::vector<Shape> shapes;  // Of its inputs. May be empty if they are the model's.
   };
 
   Samples() = default;
@@ -59,6 +67,8 @@ class Samples {
   [[nodiscard]] Sample load(size_t index) const { return entries_.at(index).load(); }
   [[nodiscard]] std::vector<Tensor> inputs(size_t index) const { return load(index).inputs; }
 
+  [[nodiscard]] const std::vector<Shape>& shapes(size_t index) const { return entries_.at(index).shapes; }
+
   [[nodiscard]] Origin origin() const { return origin_; }
   /// Noise drives a network far outside its real ranges.
   [[nodiscard]] bool fit_for_calibration() const { return origin_ != Origin::Seeded; }
@@ -69,7 +79,8 @@ class Samples {
 
   /// At most `count`, evenly spread: their positions, or the samples.
   [[nodiscard]] std::vector<size_t> choose(size_t count) const;
-  [[nodiscard]] Samples spread(size_t count) const;
+  [[nodiscard]] Samples spread(size_t count) const { return select(choose(count)); }
+  [[nodiscard]] Samples select(const std::vector<size_t>& positions) const;
   /// {for calibration, for the gate}: at most half and at most `calibration_limit`, evenly spread, and the others.
   /// A lone sample is in both.
   [[nodiscard]] std::pair<Samples, Samples> split(size_t calibration_limit = 32) const;

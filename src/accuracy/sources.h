@@ -20,8 +20,10 @@ std::string_view built_in_photograph();
 /// Empty if there is no stock photograph.
 Entries photograph_entries(const vision::Interface& model, const vision::Preprocessing& preprocessing);
 
-Entries array_entries(const std::vector<Port>& inputs, const std::vector<fs::path>& files);
-Entries given_entries(const std::vector<Port>& inputs, const std::vector<Tensor>& arrays);
+Entries array_entries(const std::vector<Port>& inputs, const std::vector<fs::path>& files,
+                      const ShapeChooser& shapes_for = {});
+Entries given_entries(const std::vector<Port>& inputs, const std::vector<Tensor>& arrays,
+                      const ShapeChooser& shapes_for = {}, bool is_alone = false);
 Samples::Entry raw_entry(const std::vector<Port>& inputs, const RawFiles& files);
 
 }  // namespace pn::accuracy

@@ -64,9 +64,19 @@ std::vector<Tensor> arrays_for(const std::vector<Port>& inputs, const fs::path& 
 }
 
 /// `open` gives one array for each input.
-void append_stack(Entries& entries, const std::vector<Port>& inputs, const std::string& source,
-                  const std::function<std::vector<Tensor>()>& open) {
+void append_stack(Entries& entries, std::vector<Port> inputs, const std::string& source,
+                  const std::function<std::vector<Tensor>()>& open, const ShapeChooser& shapes_for, bool is_alone) {
   const std::vector<Tensor> arrays = open();
+  if (shapes_for) {
+    std::vector<Shape> shapes(arrays.size());
+    std::ranges::transform(arrays, shapes.begin(), &Tensor::shape);
+    try {
+      shapes = shapes_for(shapes, is_alone);
+    } catch (const Error& error) {
+      fail("{} does not suit the engine. {}", source, error.what());
+    }
+    for (size_t i = 0; i < inputs.size(); ++i) inputs[i].shape = shapes[i];
+  }
   int64_t count = 1;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const int64_t held = samples_in(arrays[i], inputs[i], source);
@@ -179,21 +189,25 @@ Samples::Entry raw_entry(const std::vector<Port>& inputs, const RawFiles& files)
   return {.load = [sample] { return sample; }, .pinned = true};
 }
 
-Entries array_entries(const std::vector<Port>& inputs, const std::vector<fs::path>& files) {
+Entries array_entries(const std::vector<Port>& inputs, const std::vector<fs::path>& files,
+                      const ShapeChooser& shapes_for) {
   const auto latest = std::make_shared<OpenArrays>(inputs);
   Entries entries;
   for (const fs::path& path : files) {
-    append_stack(entries, inputs, path.string(), [latest, path] { return latest->get(path); });
+    append_stack(
+        entries, inputs, path.string(), [latest, path] { return latest->get(path); }, shapes_for, files.size() == 1);
   }
   return entries;
 }
 
-Entries given_entries(const std::vector<Port>& inputs, const std::vector<Tensor>& arrays) {
+Entries given_entries(const std::vector<Port>& inputs, const std::vector<Tensor>& arrays,
+                      const ShapeChooser& shapes_for, bool is_alone) {
   if (arrays.size() != inputs.size()) {
     fail("A sample has {} arrays, but the model's inputs are {}.", arrays.size(), port_names(inputs));
   }
   Entries entries;
-  append_stack(entries, inputs, "A sample", [arrays] { return arrays; });
+  append_stack(
+      entries, inputs, "A sample", [arrays] { return arrays; }, shapes_for, is_alone);
   return entries;
 }
 

@@ -24,19 +24,6 @@ accuracy::GateOptions gate_of(const pacenote::AccuracyBudget& budget) {
           .tolerance = {static_cast<float>(budget.atol), static_cast<float>(budget.rtol)}};
 }
 
-/// The input's shape, with its dynamic dimensions as in a sample. The length of a stack of samples is not a batch.
-Shape shape_from_sample(const importer::Declaration& input, const Shape& sample, bool is_stack) {
-  if (!input.has_rank) return sample;
-  Shape shape = input.shape(1);
-  for (size_t back = 1; back <= std::min(shape.size(), sample.size()); ++back) {
-    const size_t axis = shape.size() - back;
-    if (input.dimensions[axis].extent < 0 && !(is_stack && back == sample.size() && back > 1)) {
-      shape[axis] = sample[sample.size() - back];
-    }
-  }
-  return shape;
-}
-
 /// Samples and metrics go by name in public, and by the model's order within.
 void add_named_parts(engine::BuildOptions& options, const pacenote::BuilderConfig& config) {
   const importer::Model model = importer::Model::load(options.model);
@@ -45,12 +32,6 @@ void add_named_parts(engine::BuildOptions& options, const pacenote::BuilderConfi
     if (unnamed && model.inputs().size() != 1) fail("The model has several inputs. Name each array of a sample.");
     options.samples.given.push_back(
         in_order(unnamed ? std::vector<std::string>{""} : names_of(model.inputs()), sample));
-  }
-  for (size_t i = 0; !config.samples.empty() && config.shapes.empty() && i < model.inputs().size(); ++i) {
-    const importer::Declaration& input = model.inputs()[i];
-    if (input.is_static()) continue;
-    const bool is_stack = config.samples.size() == 1 && config.samples[0].contains("");
-    options.shapes.emplace_back(input.name, shape_from_sample(input, options.samples.given[0][i].shape(), is_stack));
   }
   if (!config.accuracy.metric) return;
   options.gate.metric = [metric = config.accuracy.metric, names = names_of(model.outputs())](
@@ -72,8 +53,7 @@ engine::BuildOptions build_options(const fs::path& model, const pacenote::Builde
                                .samples = {.data = config.data},
                                .gate = gate_of(config.accuracy)};
   for (const auto& [min, opt, max] : config.profiles) options.profiles.push_back({named(min), named(opt), named(max)});
-  options.compile_new_shapes = config.compile_new_shapes;
-  for (const pacenote::Shapes& shapes : config.prebuilt_shapes) options.prebuilt_shapes.push_back(named(shapes));
+  for (const pacenote::Shapes& shapes : config.prebuilt_shapes) options.wanted_shapes.push_back(named(shapes));
   if (!config.samples.empty() || config.accuracy.metric) add_named_parts(options, config);
   return options;
 }

@@ -5,9 +5,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "engine/precision_search.h"
-#include "engine/specializer.h"
-#include "engine/stopwatch.h"
-#include "engine/timing.h"
+#include "runtime/timing.h"
 #include "tune/workers/stopwatch.h"
 
 namespace pn::api {
@@ -24,8 +22,8 @@ tune::Verdict for_tuner(const accuracy::Verdict& verdict) {
 
 class EngineCandidate final : public tune::Candidate {
  public:
-  EngineCandidate(engine::Builder& builder, engine::Compiled compiled, const std::vector<Tensor>& timing_inputs)
-      : builder_(builder), compiled_(std::move(compiled)), timing_inputs_(timing_inputs) {}
+  EngineCandidate(engine::Builder& builder, engine::Compiled compiled, const std::vector<engine::TimingCase>& cases)
+      : builder_(builder), compiled_(std::move(compiled)), cases_(cases) {}
 
   [[nodiscard]] std::string fingerprint() const override { return plan().fingerprint(); }
   [[nodiscard]] Route resolved_route() const override { return compiled_.stage.choices.resolved(); }
@@ -34,30 +32,21 @@ class EngineCandidate final : public tune::Candidate {
   tune::Verdict check(tune::Check depth) override {
     if (depth == tune::Check::Full) return for_tuner(checked().verdict);
     const accuracy::Gate& gate = builder_.gate();
-    holds_timing_inputs_ = false;
     // On a CPU each sample costs as much as a timed run.
-    return for_tuner(gate.screen(engine::runner_of(context()), builder_.backend().name() == "cpu" ? 2 : 8));
+    return for_tuner(gate.screen(engine::runner_of(timer().borrow()), builder_.backend().name() == "cpu" ? 2 : 8));
   }
 
-  double time_one() override { return engine::timed_run(primed()).compute; }
-
-  double time_queued(int runs) override {
-    engine::Context& ready = primed();
-    const engine::Stopwatch clock;
-    for (int run = 0; run < runs; ++run) {
-      ready.session().enqueue(nullptr);
-      if (ready.variant().tail) ready.read_outputs();
-    }
-    ready.session().synchronize(nullptr);
-    return clock.ms() / runs;
-  }
+  double time_one() override { return timer().one_run(); }
+  double time_queued(int runs) override { return timer().queued_runs(runs); }
 
   std::vector<tune::LayerTime> profile() override {
-    const auto times = engine::profile_steps(primed(), kProfileRuns);
+    engine::Context& context = timer().commonest();
+    const auto times = engine::profile_steps(context, kProfileRuns);
+    const std::vector<StepInfo> steps = context.session().steps();
     std::vector<tune::LayerTime> layers;
     layers.reserve(times.size());
     for (size_t i = 0; i < times.size(); ++i) {
-      layers.push_back({plan().steps()[i].name, plan().steps()[i].tactic, engine::Distribution(times[i]).median()});
+      layers.push_back({steps[i].name, steps[i].tactic, engine::Distribution(times[i]).median()});
     }
     return layers;
   }
@@ -76,23 +65,16 @@ class EngineCandidate final : public tune::Candidate {
     return *checked_;
   }
 
-  engine::Context& context() {
-    if (!context_) context_ = builder_.load(compiled_);
-    return *context_;
-  }
-
-  engine::Context& primed() {
-    if (!holds_timing_inputs_) context().write_inputs(timing_inputs_);
-    holds_timing_inputs_ = true;
-    return context();
+  engine::CaseTimer& timer() {
+    if (!timer_) timer_ = builder_.timer(compiled_, cases_);
+    return *timer_;
   }
 
   engine::Builder& builder_;
   engine::Compiled compiled_;
-  const std::vector<Tensor>& timing_inputs_;
-  std::optional<engine::Context> context_;
+  const std::vector<engine::TimingCase>& cases_;
+  std::optional<engine::CaseTimer> timer_;
   std::optional<engine::CheckedEngine> checked_;
-  bool holds_timing_inputs_ = false;
 };
 
 std::string settings_text(const engine::BuildOptions& options) {
@@ -115,8 +97,7 @@ std::string settings_text(const engine::BuildOptions& options) {
 
 class EngineBuilder final : public tune::Builder {
  public:
-  explicit EngineBuilder(engine::BuildOptions options)
-      : builder_(std::move(options)), timing_inputs_(builder_.samples().inputs(0)) {
+  explicit EngineBuilder(engine::BuildOptions options) : builder_(std::move(options)), cases_(builder_.timing_cases()) {
     if (!builder_.can_run()) fail("Tuning times engines, so it needs the device that --arch names. Remove --arch.");
   }
 
@@ -152,7 +133,7 @@ class EngineBuilder final : public tune::Builder {
   }
 
   std::unique_ptr<tune::Candidate> build(const Route& route) override {
-    return std::make_unique<EngineCandidate>(builder_, builder_.pipeline().compile(route), timing_inputs_);
+    return std::make_unique<EngineCandidate>(builder_, builder_.pipeline().compile(route), cases_);
   }
 
   void prefetch(const std::vector<Route>& routes) override { builder_.pipeline().prefetch(routes); }
@@ -176,7 +157,7 @@ class EngineBuilder final : public tune::Builder {
   /// A poisoned device fails whatever runs on it, so the default route shows whether it still works.
   bool healthy() override {
     try {
-      builder_.load(builder_.pipeline().compile({})).run(timing_inputs_);
+      builder_.load(builder_.pipeline().compile({})).run(cases_[0].inputs);
       return true;
     } catch (const std::exception& error) {
       log::verbose("The worker is unhealthy: {}", error.what());
@@ -186,7 +167,7 @@ class EngineBuilder final : public tune::Builder {
 
  private:
   engine::Builder builder_;
-  std::vector<Tensor> timing_inputs_;
+  std::vector<engine::TimingCase> cases_;
 };
 
 }  // namespace

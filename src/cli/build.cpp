@@ -9,8 +9,8 @@
 #include "cli/timing_cache.h"
 #include "cli/verbs.h"
 #include "engine/precision_search.h"
-#include "engine/stopwatch.h"
 #include "route/knob_database.h"
+#include "runtime/stopwatch.h"
 
 namespace pn::cli {
 namespace {
@@ -27,12 +27,12 @@ const RegisterFlags kRouteFlags(
     });
 
 /// The median of `candidate`'s time over `incumbent`'s, run in turn.
-double time_ratio(engine::Context& candidate, engine::Context& incumbent) {
+double time_ratio(engine::CaseTimer& candidate, engine::CaseTimer& incumbent) {
   constexpr int kLeastRounds = 15;
   constexpr double kLeastSeconds = 0.2;
   std::vector<double> ratios;
   for (const engine::Stopwatch clock; ratios.size() < kLeastRounds || clock.seconds() < kLeastSeconds;) {
-    ratios.push_back(engine::timed_run(candidate).compute / engine::timed_run(incumbent).compute);
+    ratios.push_back(candidate.one_run() / incumbent.one_run());
   }
   return engine::Distribution(std::move(ratios)).median();
 }
@@ -40,18 +40,15 @@ double time_ratio(engine::Context& candidate, engine::Context& incumbent) {
 /// The fastest of the back end's advised routes that stays accurate and keeps the user's settings.
 Route timed_route(engine::Builder& builder, const Route& pinned, double seconds) {
   constexpr double kClearGain = 0.98;
-  const std::vector<Tensor> inputs = builder.samples().inputs(0);
-  const auto ready = [&](const Route& route) {
-    engine::Context context = builder.load(builder.pipeline().compile(route));
-    context.write_inputs(inputs);
-    return context;
-  };
+  const std::vector<engine::TimingCase> cases = builder.timing_cases();
+  const auto ready = [&](const Route& route) { return builder.timer(builder.pipeline().compile(route), cases); };
   Route best = pinned;
-  engine::Context incumbent = ready(best);
+  engine::CaseTimer incumbent = ready(best);
   for (const Route& advised : builder.pipeline().advise(pinned, seconds).routes) {
     const Route route = advised.with(pinned);
-    engine::Context candidate = ready(route);
-    if (time_ratio(candidate, incumbent) < kClearGain && builder.gate().judge(engine::runner_of(candidate)).passed()) {
+    engine::CaseTimer candidate = ready(route);
+    if (time_ratio(candidate, incumbent) < kClearGain &&
+        builder.gate().judge(engine::runner_of(candidate.borrow())).passed()) {
       best = route;
       incumbent = ready(best);
     }
@@ -61,7 +58,7 @@ Route timed_route(engine::Builder& builder, const Route& pinned, double seconds)
 
 void log_engine(const engine::Engine& built) {
   constexpr double kMebibyte = 1 << 20;
-  const Plan& plan = *built.main().plan;
+  const Plan& plan = built.plan();
   log::info("It has {} steps, {:.1f} MiB of weights and {:.1f} MiB of activations.", plan.steps().size(),
             plan.weight_bytes() / kMebibyte, plan.activation_bytes() / kMebibyte);
   log::verbose("Build route: {}", built.route);

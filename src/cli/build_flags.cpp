@@ -30,19 +30,17 @@ const RegisterFlags kShapeFlags(
     {
         {.name = "shapes",
          .value = "NAME:1x3x8x8,...",
-         .help = "The shapes to run, and to build if no range is given."},
+         .help = "The shapes to run. With no range, the engine is built for exactly these."},
         {.name = "minShapes", .value = "SHAPES", .help = "The least of a range of shapes.", .repeatable = true},
-        {.name = "optShapes", .value = "SHAPES", .help = "The shapes to tune for.", .repeatable = true},
+        {.name = "optShapes", .value = "SHAPES", .help = "The typical shapes in the range.", .repeatable = true},
         {.name = "maxShapes", .value = "SHAPES", .help = "The most of the range.", .repeatable = true},
         {.name = "profile", .value = "N", .help = "Starts the range numbered N, from 0.", .repeatable = true},
         {.name = "useProfile", .value = "N", .fallback = "0", .help = "The range to run in."},
         {.name = "prebuildShapes",
          .value = "SHAPES",
-         .help = "Give these shapes of a wide range specialised kernels too. May be repeated.",
+         .help = "Check and time these shapes of the range too. May be repeated.",
          .repeatable = true},
-        {.name = "compileNewShapes",
-         .help = "Let the engine compile specialised GPU kernels for any other shape on first use, which takes seconds "
-                 "and needs NVRTC. Without it, they run on slower general kernels."},
+        {.name = "compileNewShapes", .help = "No effect: an engine holds the kernels for its whole range."},
     });
 
 const RegisterFlags kSampleFlags(
@@ -186,10 +184,10 @@ engine::BuildOptions build_options(const Arguments& arguments) {
       .gate = gate_options(arguments),
       .session = session_options(arguments),
   };
-  options.compile_new_shapes = arguments.has("compileNewShapes");
+  options.default_range = !arguments.verb.empty();
   for (const GivenFlag& flag : arguments.given) {
     if (flag.name == "prebuildShapes")
-      options.prebuilt_shapes.push_back(engine::parse_named_shapes(flag.value, flag.name));
+      options.wanted_shapes.push_back(engine::parse_named_shapes(flag.value, flag.name));
   }
   return options;
 }

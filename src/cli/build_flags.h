@@ -3,7 +3,7 @@
 
 #include "cli/flags.h"
 #include "engine/builder.h"
-#include "engine/timing.h"
+#include "runtime/timing.h"
 
 namespace pn::cli {
 

@@ -6,6 +6,7 @@
 #include "cli/pictures.h"
 #include "cli/verbs.h"
 #include "detector/evaluation.h"
+#include "engine/sample_shapes.h"
 
 namespace pn::cli {
 namespace {
@@ -38,9 +39,9 @@ void compare_builds(const engine::Engine& a, const engine::Engine& b, size_t mos
   row("Model", [](const engine::Engine& one) { return one.model_hash.substr(0, 12); });
   row("Target", [](const engine::Engine& one) { return one.backend + " " + one.target.architecture; });
   row("Precision allowed", [](const engine::Engine& one) { return one.precision; });
-  row("Steps", [](const engine::Engine& one) { return std::to_string(one.main().plan->steps().size()); });
+  row("Steps", [](const engine::Engine& one) { return std::to_string(one.plan().steps().size()); });
   row("Weights and activations, MiB", [](const engine::Engine& one) {
-    const Plan& plan = *one.main().plan;
+    const Plan& plan = one.plan();
     return fmt::format("{:.1f} + {:.1f}", plan.weight_bytes() / 0x1p20, plan.activation_bytes() / 0x1p20);
   });
 
@@ -120,14 +121,19 @@ int compare_verb(const Arguments& arguments) {
   vision::Interface model = engine::interface_of(pair[0].runtime->engine());
   const vision::Interface other = engine::interface_of(pair[1].runtime->engine());
   vision::record_image_settings(model, image_options(arguments));
-  const accuracy::Samples samples = accuracy::Samples::open(model, sample_options(arguments));
+  accuracy::SampleOptions sampling = sample_options(arguments);
+  if (!vision::head_of(model) && engine::shape_chooser(pair[1].runtime->engine())) {
+    sampling.shapes_for = engine::shape_chooser(pair[0].runtime->engine());
+  }
+  const accuracy::Samples samples = engine::samples_for(pair[0].runtime->engine(), model, sampling);
   const bool same_ports = model.inputs == other.inputs && model.outputs == other.outputs;
 
   print_row("", "A: " + pair[0].path, "B: " + pair[1].path);
   compare_builds(pair[0].runtime->engine(), pair[1].runtime->engine(),
                  arguments.has("verbose") ? SIZE_MAX : kListedDifferences);
   pair[0].context.write_inputs(samples.inputs(0));
-  pair[1].context.write_inputs((same_ports ? samples : accuracy::Samples::seeded(other.inputs)).inputs(0));
+  pair[1].context.write_inputs(
+      (same_ports ? samples : engine::made_up_samples(pair[1].runtime->engine(), other.inputs)).inputs(0));
   compare_speed(pair, timing_options(arguments));
 
   fmt::print("\nAccuracy, on {}\n", samples.description());

@@ -5,7 +5,6 @@
 #include "cli/build_flags.h"
 #include "cli/reports.h"
 #include "cli/verbs.h"
-#include "engine/specializer.h"
 
 namespace pn::cli {
 namespace {
@@ -32,43 +31,39 @@ std::string type_shares(const std::vector<StepInfo>& steps) {
 }
 
 void print_shapes(const engine::Engine& built) {
-  const std::vector<Port>& inputs = built.main().inputs;
-  if (built.profiles.size() == 1 && built.profiles[0].min == built.profiles[0].max) return;
-  for (size_t i = 0; i < built.profiles.size(); ++i) {
-    print_field(fmt::format("Profile {}", i), fmt::format("{} (opt {})", engine::range_text(inputs, built.profiles[i]),
-                                                          engine::shapes_text(inputs, built.profiles[i].opt)));
+  const std::vector<Port> inputs = built.inputs();
+  const std::vector<engine::Profile> profiles = built.profiles();
+  for (size_t i = 0; i < profiles.size() && (profiles.size() > 1 || profiles[0].min != profiles[0].max); ++i) {
+    print_field(fmt::format("Profile {}", i), fmt::format("{} (opt {})", engine::range_text(inputs, profiles[i]),
+                                                          engine::shapes_text(inputs, profiles[i].opt)));
+    if (built.format1) continue;
+    for (const std::string& rule : engine::Solver(built.variants[i].signature).rules()) print_field("", rule);
   }
-  print_field("Prebuilt", engine::shapes_text(inputs, engine::shapes_of(inputs)));
-  for (const auto& other : built.prebuilt.differences) print_field("", engine::shapes_text(inputs, other.first));
-  if (!built.padded.empty()) print_field("", "Other batches run with the plan of the next larger one.");
-  if (engine::Specializer::is_embedded(built)) print_field("", "Other shapes in range are planned on first use.");
+  if (!built.format1) return;
+  for (const std::string& note : built.format1->notes()) print_field("Format 1", note);
 }
 
 void print_summary(const engine::Engine& built) {
   constexpr double kBytesInMebibyte = 1 << 20;
   constexpr size_t kLongestValue = 100;
-  const engine::Variant& main = built.main();
+  const Plan& plan = built.plan();
   const auto port_text = [](const Port& port) {
-    return fmt::format("{}: {} {}", port.name, name_of(port.type), shape_text(port.shape));
+    std::string shape;
+    for (const int64_t extent : port.shape) {
+      shape += (shape.empty() ? "" : "x") + (extent == engine::kMeasured ? "?" : std::to_string(extent));
+    }
+    return fmt::format("{}: {} {}", port.name, name_of(port.type), shape.empty() ? shape_text(port.shape) : shape);
   };
   print_field("Target",
               fmt::format("{} {}, built for {}", built.backend, built.target.architecture, built.target.device_name));
   print_field("Model", "SHA-256 " + built.model_hash);
-  for (const Port& input : main.inputs) print_field("Input", port_text(input));
-  if (main.tail) {
-    for (const auto& out : main.tail->outputs()) {
-      print_field("Output", fmt::format("{}: {} {}", out.name, name_of(out.type), out.text()));
-    }
-    print_field("On the host", main.tail->reason());
-    for (const std::string& node : main.tail->node_names()) print_field("", node);
-  } else {
-    for (const Port& output : main.outputs) print_field("Output", port_text(output));
-  }
+  for (const Port& input : built.inputs()) print_field("Input", port_text(input));
+  for (const Port& output : built.outputs()) print_field("Output", port_text(output));
   print_shapes(built);
-  print_field("Precision", fmt::format("{} allowed; {}", built.precision, type_shares(main.plan->steps())));
-  print_field("Memory", fmt::format("{:.1f} MiB of weights, and {:.1f} MiB of activations for each context",
-                                    main.plan->weight_bytes() / kBytesInMebibyte,
-                                    main.plan->activation_bytes() / kBytesInMebibyte));
+  print_field("Precision", fmt::format("{} allowed; {}", built.precision, type_shares(plan.steps())));
+  print_field("Memory",
+              fmt::format("{:.1f} MiB of weights, and {:.1f} MiB of activations for each context",
+                          plan.weight_bytes() / kBytesInMebibyte, plan.activation_bytes() / kBytesInMebibyte));
   for (const auto& [key, value] : built.metadata) {
     print_field("Metadata",
                 fmt::format("{} = {:.{}}{}", key, value, kLongestValue, value.size() > kLongestValue ? "..." : ""));
@@ -76,15 +71,18 @@ void print_summary(const engine::Engine& built) {
   print_field("Route", built.route);
 }
 
-/// Empty if this machine cannot run the engine.
-std::vector<std::vector<double>> step_times(const Arguments& arguments, const engine::Engine& built) {
+/// Empty if this machine cannot run the engine. Otherwise `steps` become those that ran.
+std::vector<std::vector<double>> step_times(const Arguments& arguments, const engine::Engine& built,
+                                            std::vector<StepInfo>& steps) {
   if (arguments.has("skipInference")) return {};
   const int64_t device = arguments.integer("device", 0, INT16_MAX);
   const int64_t runs = arguments.integer("iterations", 1, INT16_MAX);
   try {
     engine::Context context(std::make_shared<engine::Runtime>(built, device));
-    context.write_inputs(accuracy::Samples::seeded(built.main().inputs).inputs(0));
-    return engine::profile_steps(context, static_cast<int>(runs));
+    context.write_inputs(engine::made_up_samples(built, built.inputs()).inputs(0));
+    auto times = engine::profile_steps(context, static_cast<int>(runs));
+    steps = context.session().steps();
+    return times;
   } catch (const Error& error) {
     log::warning("The layers are not timed. {}", error.what());
     return {};
@@ -94,10 +92,10 @@ std::vector<std::vector<double>> step_times(const Arguments& arguments, const en
 int inspect_verb(const Arguments& arguments) {
   check_report_flags(arguments);
   const engine::Engine built = load_engine(arguments);
-  const auto times = step_times(arguments, built);
+  std::vector<StepInfo> steps = built.plan().steps();
+  const auto times = step_times(arguments, built, steps);
   print_summary(built);
 
-  const std::vector<StepInfo>& steps = built.main().plan->steps();
   size_t name_width = 5;
   for (const StepInfo& step : steps) name_width = std::max(name_width, std::min<size_t>(step.name.size(), 48));
   fmt::print("\n{:<{}}  {:<5}  {:>9}  Tactic\n", "Layer", name_width, "Type", "ms alone");

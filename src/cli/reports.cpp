@@ -121,7 +121,7 @@ std::string precision_reason(const engine::Engine& engine, const StepInfo& step)
 }
 
 void report_layers(const Arguments& arguments, const engine::Engine& engine) {
-  const std::vector<StepInfo>& steps = engine.main().plan->steps();
+  const std::vector<StepInfo>& steps = engine.plan().steps();
   if (arguments.has("dumpLayerInfo")) {
     log::info("Layer Information:");
     for (const StepInfo& step : steps) log::info("{}: {}, {}", step.name, name_of(step.type), step.tactic);
@@ -141,14 +141,14 @@ void report_layers(const Arguments& arguments, const engine::Engine& engine) {
     layer["MultiplyAdds"] = step.multiply_adds;
     layer["Bytes"] = step.bytes;
   }
-  std::vector<std::string> bindings = engine.output_names();
-  for (size_t i = 0; i < engine.main().inputs.size(); ++i) {
-    bindings.insert(bindings.begin() + i, engine.main().inputs[i].name);
+  std::vector<std::string> bindings;
+  for (const auto& ports : {engine.inputs(), engine.outputs()}) {
+    std::ranges::transform(ports, std::back_inserter(bindings), &Port::name);
   }
   ReportJson info;
   info["Layers"] = std::move(layers);
   info["Bindings"] = bindings;
-  info["HostLayers"] = engine.main().tail ? engine.main().tail->node_names() : std::vector<std::string>{};
+  info["HostLayers"] = engine.format1 ? engine.format1->host_nodes() : std::vector<std::string>{};
   info["BuildRoute"] = engine.route;
   write_file(arguments.text("exportLayerInfo"), json_text(info) + "\n");
 }
@@ -182,6 +182,7 @@ void report_profile(const Arguments& arguments, engine::Context& context, size_t
   if (!arguments.has("dumpProfile") && !arguments.has("exportProfile")) return;
   constexpr size_t kMostProfiledRuns = 100;
   auto by_step = engine::profile_steps(context, static_cast<int>(std::min(timed_runs, kMostProfiledRuns)));
+  const std::vector<StepInfo> steps = context.session().steps();
   const size_t runs = by_step.empty() ? 1 : by_step.front().size();
   std::vector<Distribution> times;
   double total = 0;
@@ -193,7 +194,7 @@ void report_profile(const Arguments& arguments, engine::Context& context, size_t
   ReportJson profile = ReportJson::array();
   profile.emplace_back()["count"] = runs;
   for (size_t i = 0; i < times.size(); ++i) {
-    const std::string& name = context.variant().plan->steps()[i].name;
+    const std::string& name = steps[i].name;
     const double percent = total > 0 ? 100 * times[i].sum() / total : 0;
     if (dump) {
       log::info("{:11.2f} {:12.4f} {:12.4f} {:9.1f}   {}", times[i].sum(), times[i].mean(), times[i].median(), percent,

@@ -3,7 +3,7 @@
 
 #include "accuracy/gate.h"
 #include "cli/flags.h"
-#include "engine/timing.h"
+#include "runtime/timing.h"
 
 namespace pn::cli {
 

@@ -73,7 +73,7 @@ std::optional<engine::CheckedEngine> build_recalled(const fs::path& cache, engin
 
 void remember_route(const fs::path& cache, const engine::Engine& engine) {
   auto routes = read_timing_cache(cache);
-  routes[timing_key(engine.model_hash, engine.profiles.front().opt, engine.precision, engine.allow_tf32,
+  routes[timing_key(engine.model_hash, engine.profiles().front().opt, engine.precision, engine.allow_tf32,
                     engine.target)] = engine.route;
   std::string text = fmt::format("{}\n", kTimingCacheHeader);
   for (const auto& [key, route] : routes) text += fmt::format("{}\t{}\n", key, route);

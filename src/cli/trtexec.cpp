@@ -1,5 +1,6 @@
 #include "cli/trtexec.h"
 
+#include <list>
 #include <numeric>
 
 #include "base/log.h"
@@ -7,7 +8,8 @@
 #include "cli/build_flags.h"
 #include "cli/reports.h"
 #include "cli/verbs.h"
-#include "engine/stopwatch.h"
+#include "engine/sample_shapes.h"
+#include "runtime/stopwatch.h"
 
 namespace pn::cli {
 namespace {
@@ -114,7 +116,7 @@ void time_loading(const Arguments& arguments, const engine::Engine& built) {
 
 int infer(const Arguments& arguments, Subject subject) {
   const engine::Engine& built = subject.runtime->engine();
-  const engine::InputShapes shapes = shapes_to_run(arguments, built.main().inputs, built.profiles);
+  const engine::InputShapes shapes = shapes_to_run(arguments, built.inputs(), built.profiles());
   std::list<engine::Context> contexts;
   std::vector<engine::Context*> streams(arguments.integer(arguments.has("streams") ? "streams" : "infStreams", 1, 256));
   for (engine::Context*& stream : streams) {
@@ -123,13 +125,14 @@ int infer(const Arguments& arguments, Subject subject) {
   }
   engine::Context& context = contexts.front();
 
-  const accuracy::SampleOptions sampling = sample_options(arguments);
+  accuracy::SampleOptions sampling = sample_options(arguments);
+  if (!arguments.has("shapes") && !arguments.has("useProfile")) sampling.shapes_for = engine::shape_chooser(built);
   if (sampling.data.empty() && sampling.raw.empty()) {
-    subject.samples = accuracy::Samples::seeded(context.variant().inputs);
+    subject.samples = engine::made_up_samples(built, context.inputs());
   } else if (!subject.samples) {
     vision::Interface interface = engine::interface_of(built);
-    interface.inputs = context.variant().inputs;
-    if (!context.variant().tail) interface.outputs = context.variant().outputs;
+    interface.inputs = context.inputs();
+    interface.outputs = engine::known_extents(context.outputs());
     subject.samples = accuracy::Samples::open(interface, sampling);
     if (const accuracy::GateOptions limits = gate_options(arguments);
         !limits.expected.empty() && subject.verdict.passed()) {
@@ -142,7 +145,8 @@ int infer(const Arguments& arguments, Subject subject) {
 
   // As in trtexec, timing goes on with the last pair's inputs.
   const std::vector<Tensor> inputs = subject.samples->inputs(sampling.raw.empty() ? 0 : sampling.raw.size() - 1);
-  log::info("Timing ({}) on {}.", engine::shapes_text(built.main().inputs, shapes), subject.samples->description());
+  log::info("Timing ({}) on {}.", engine::shapes_text(built.inputs(), engine::shapes_of(inputs)),
+            subject.samples->description());
   const std::vector<engine::TimedRun> runs = engine::time_runs(streams, inputs, timing_options(arguments));
   report_times(arguments, runs);
   report_outputs(arguments, context, inputs);

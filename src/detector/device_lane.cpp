@@ -4,6 +4,7 @@
 #include "detector/graphs.h"
 #include "detector/lane.h"
 #include "detector/packing.h"
+#include "flow/flow.h"
 
 namespace pn::detector {
 namespace {
@@ -47,9 +48,9 @@ class DeviceLane final : public Lane {
     apart_[0].session->synchronize(transfers_->stream());
     times.copy = timer.lap();
     times.preprocess = apart_[0].session->timed_run().compute;
-    const engine::Variant& model = recipe_.runtime->engine().main();
-    times.engine = time_stage(1, model.inputs[0]);
-    if (apart_.size() > 2) times.postprocess = time_stage(2, model.outputs[0]);
+    const engine::Engine& model = recipe_.runtime->engine();
+    times.engine = time_stage(1, model.inputs()[0]);
+    if (apart_.size() > 2) times.postprocess = time_stage(2, model.outputs()[0]);
     timer.lap();
     download(*apart_.back().session);
     times.copy += timer.lap();
@@ -122,16 +123,16 @@ class DeviceLane final : public Lane {
 };
 
 DevicePipeline compile_pipeline(const Recipe& recipe, const Accelerator& accelerator) {
-  const engine::Variant& model = recipe.runtime->engine().main();
+  const engine::Engine& model = recipe.runtime->engine();
   const auto backend = find_backend(accelerator.backend).create({.device = recipe.runtime->device()});
   Choices choices;
-  DevicePipeline pipeline{.accelerator = &accelerator, .result = model.outputs[0], .result_head = recipe.head};
+  DevicePipeline pipeline{.accelerator = &accelerator, .result = model.outputs()[0], .result_head = recipe.head};
   // The passes would store its sums of positions, which cost less to work out again for each channel.
-  const Graph preprocessing = preprocessing_graph(recipe.preprocessing, model.inputs[0]);
-  pipeline.stages = {backend->lower(preprocessing, choices), model.plan};
-  std::shared_ptr<const Plan> whole = accelerator.chain(*pipeline.stages[0], *model.plan);
+  const Graph preprocessing = preprocessing_graph(recipe.preprocessing, model.inputs()[0]);
+  pipeline.stages = {backend->lower(preprocessing, choices), model.variants[0].plan};
+  std::shared_ptr<const Plan> whole = accelerator.chain(*pipeline.stages[0], model.plan());
   if (!recipe.head.is_end_to_end()) {
-    Graph decoding = decoding_graph(recipe.head, model.outputs[0], recipe.decode.max_overlap);
+    Graph decoding = decoding_graph(recipe.head, model.outputs()[0], recipe.decode.max_overlap);
     pipeline.result = decoding.output_ports()[0];
     pipeline.result_head = {.rows = pipeline.result.shape[1]};
     choices = Choices();
@@ -149,7 +150,10 @@ LaneMaker device_lanes(const Recipe& recipe) {
   const engine::Engine& engine = recipe.runtime->engine();
   const Accelerator* accelerator = find_accelerator(engine.backend);
   const bool offsets_fit = recipe.preprocessing.batch * Packing::capacity(recipe.preprocessing) <= INT32_MAX;
-  if (!accelerator || engine.main().tail || !offsets_fit) return {};
+  const bool ends_on_host = engine.format1 && !engine.format1->host_nodes().empty();
+  const bool is_one_graph =
+      !ends_on_host && !flow::is_joined(engine.plan()) && !engine::is_measured(engine.outputs()[0]);
+  if (!accelerator || !is_one_graph || !offsets_fit) return {};
   try {
     const auto pipeline = std::make_shared<const DevicePipeline>(compile_pipeline(recipe, *accelerator));
     return [&recipe, pipeline] { return std::make_unique<DeviceLane>(recipe, pipeline); };

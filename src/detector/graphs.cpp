@@ -49,11 +49,12 @@ class Formulas {
 /// The resized and padded pixels of three channels, as int32 in the layout of the model's input.
 ValueId resized_pixels(Formulas& f, const vision::Preprocessing& input) {
   const int64_t batch = input.batch;
-  const ValueId pixels = f.graph.add_input("pixels", DType::U8, {batch * Packing::capacity(input)});
-  const ValueId table = f.graph.add_input("table", DType::I32, {batch, Packing::kFields, Packing::table_length(input)});
+  const ValueId pixels = f.graph.add_input("pixels", DType::U8, Shape{batch * Packing::capacity(input)});
+  const ValueId table =
+      f.graph.add_input("table", DType::I32, {batch, int64_t{Packing::kFields}, Packing::table_length(input)});
   const auto along = [&](size_t axis, ValueId values) {
     Shape shape{batch, 1, 1, 1};
-    shape[axis] = f.graph[values].count() / batch;
+    shape[axis] = f.graph[values].count().number() / batch;
     return f.reshape(values, shape);
   };
   const size_t y_axis = input.channels_last ? 1 : 2;
@@ -84,8 +85,8 @@ ValueId resized_pixels(Formulas& f, const vision::Preprocessing& input) {
 
 /// Centres and sizes, as [B, K, 2] each, from the first four fields of the rows at `positions`.
 std::pair<ValueId, ValueId> chosen_boxes(Formulas& f, const vision::Head& head, ValueId rows, ValueId positions) {
-  const int64_t batch = f.graph[rows].shape[0];
-  const int64_t count = f.graph[positions].shape[1];
+  const int64_t batch = f.graph[rows].shape[0].number();
+  const int64_t count = f.graph[positions].shape[1].number();
   const ValueId each_field = f.graph.add(op::Broadcast{{batch, count, 4}}, {positions});
   const ValueId boxes = f.graph.add(op::GatherElements{1}, {f.slice(rows, 2, 0, 4), each_field});
   if (head.kind != vision::HeadKind::YoloX) return {f.slice(boxes, 2, 0, 2), f.slice(boxes, 2, 2, 2)};

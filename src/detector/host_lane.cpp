@@ -6,7 +6,7 @@ namespace {
 class HostLane final : public Lane {
  public:
   explicit HostLane(const Recipe& recipe) : recipe_(recipe), context_(recipe.runtime, recipe.session) {
-    const Port& port = context_.variant().inputs[0];
+    const Port& port = context_.inputs()[0];
     auto* buffer = static_cast<std::byte*>(context_.session().input_buffer(0));
     input_ =
         in_place() ? Tensor(port.type, port.shape, {std::shared_ptr<void>(), buffer}) : Tensor(port.type, port.shape);
@@ -39,7 +39,7 @@ class HostLane final : public Lane {
     times.copy += timer.lap();
 
     vision::Head head = recipe_.head;
-    if (context_.variant().tail && head.is_end_to_end()) head.rows = output.shape()[1];
+    if (engine::is_measured(context_.outputs()[0]) && head.is_end_to_end()) head.rows = output.shape()[1];
     std::vector<vision::Detections> found(frames.size());
     for (int slot = 0; slot < frames.size(); ++slot) found[slot] = head.decode(output, slot, recipe_.decode);
     times.postprocess = timer.lap();

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "base/copy_crew.h"
-#include "engine/runtime.h"
+#include "runtime/runtime.h"
 #include "vision/head.h"
 
 namespace pn::detector {

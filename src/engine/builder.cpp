@@ -1,37 +1,24 @@
 #include "engine/builder.h"
 
-#include <algorithm>
+#include <future>
 
 #include "base/hash.h"
 #include "base/log.h"
-#include "engine/padding.h"
-#include "engine/shape_hints.h"
-#include "engine/specializer.h"
+#include "engine/controls.h"
+#include "engine/default_range.h"
+#include "engine/points.h"
+#include "engine/sample_shapes.h"
 #include "engine/truth.h"
+#include "vision/head.h"
 
 namespace pn::engine {
 namespace {
 
-constexpr size_t kSamplesAtOtherShapes = 2;
+using Origin = accuracy::Samples::Origin;
 
-/// A tail's outputs have no shape until it runs, so their open dimensions are 0 here.
-std::vector<Port> model_outputs(std::vector<Port> graph_outputs, const std::optional<importer::HostTail>& tail) {
-  if (!tail) return graph_outputs;
-  std::vector<Port> ports;
-  for (const auto& output : tail->outputs()) ports.push_back({output.name, output.type, output.shape(0)});
-  return ports;
-}
-
-importer::Lowered lower_at(const importer::Model& model, const InputShapes& shapes) try {
-  return model.lower(shapes);
-} catch (const Error& error) {
-  if (std::ranges::all_of(model.inputs(), &importer::Declaration::is_static)) throw;
-  std::string text;
-  for (size_t i = 0; i < shapes.size(); ++i)
-    text += fmt::format("{}{}:{}", i ? "," : "", model.inputs()[i].name, shape_text(shapes[i]));
-  fail("{} The input shapes were {}. If they do not suit the model, set others with --shapes or --minShapes.",
-       error.what(), text);
-}
+constexpr size_t kRunsOverARange = 16;  // About how often the gate runs the truth there.
+constexpr int kTimedSpread = 4;
+constexpr size_t kMostTimedShapes = 6;
 
 bool is_quantized(const Graph& graph) {
   return std::ranges::any_of(graph.nodes, [](const Node& node) {
@@ -40,11 +27,21 @@ bool is_quantized(const Graph& graph) {
   });
 }
 
-template <class Metadata>
-vision::Interface interface_with(const importer::Lowered& model, const Metadata& metadata) {
-  return {model.graph.input_ports(),
-          model_outputs(model.graph.output_ports(), model.tail),
-          {metadata.begin(), metadata.end()}};
+template <class Keep>
+accuracy::Samples samples_where(const accuracy::Samples& samples, const Keep& keep) {
+  std::vector<size_t> positions;
+  for (size_t i = 0; i < samples.size(); ++i) {
+    if (keep(samples.shapes(i))) positions.push_back(i);
+  }
+  return samples.select(positions);
+}
+
+void log_range(const Solver& range, const std::string& source) {
+  const std::vector<Port> inputs = typical_ports(range.signature().inputs);
+  const Profile profile = range.signature().range();
+  const std::vector<std::string> rules = range.rules();
+  log::info("The engine takes ({}){}{}, and ({}) is typical.{}", range_text(inputs, profile),
+            rules.empty() ? "" : " where ", fmt::join(rules, " and "), shapes_text(inputs, profile.opt), source);
 }
 
 }  // namespace
@@ -56,7 +53,7 @@ std::string choose_backend(const std::string& wanted, const std::string& archite
   return architecture.empty() && cuda != registered_backends().end() && cuda->unavailable().empty() ? "cuda" : "cpu";
 }
 
-Builder::Builder(BuildOptions options) : options_(std::move(options)), model_(importer::Model::load(options_.model)) {
+void Builder::choose_backend_and_target() {
   const BackendEntry& entry = find_backend(choose_backend(options_.backend, options_.target.architecture));
   const std::string obstacle = entry.unavailable();
   if (!obstacle.empty() && options_.target.architecture.empty()) {
@@ -70,116 +67,211 @@ Builder::Builder(BuildOptions options) : options_(std::move(options)), model_(im
   const bool fell_back = options_.backend.empty() && options_.target.architecture.empty() && entry.name == "cpu";
   log::info("Back end: {} ({}, {}){}", entry.name, backend_->target().device_name, backend_->target().architecture,
             fell_back ? ", because there is no usable GPU" : "");
+}
 
-  profiles_ = resolve_profiles(model_.inputs(), options_.profiles, with_hinted_shapes(model_, options_));
-  importer::Lowered lowered = lower_at(model_, profiles_.front().opt);
-  if (lowered.tail) {
-    std::string names;
-    for (const std::string& name : lowered.tail->node_names()) names += (names.empty() ? "" : ", ") + name;
-    log::info("{} These nodes run on the host: {}", lowered.tail->reason(), names);
+std::vector<Graph> Builder::lower_profiles() const {
+  const bool is_unset = options_.shapes.empty() && options_.profiles.empty() &&
+                        !std::ranges::all_of(model_.inputs(), &importer::Declaration::is_static);
+  const auto seen = is_unset ? shapes_in_data(model_.inputs(), options_.samples) : std::vector<InputShapes>();
+  std::vector<Graph> graphs;
+  // A raw file has no shape of its own.
+  if (is_unset && options_.default_range && options_.samples.raw.empty()) {
+    graphs.push_back(lower_over_default_range(model_, seen));
+    log_range(Solver(Signature::of(graphs[0])),
+              fmt::format(" That follows from the {}: --minShapes and --maxShapes set another range, and --shapes "
+                          "one exact shape.",
+                          seen.empty() ? "model" : "data"));
+    return graphs;
   }
-  interface_ = interface_with(lowered, model_.metadata());
-  vision::record_image_settings(interface_, options_.image);
-  options_.gate.quantized_model = is_quantized(lowered.graph);
-  choose_other_shapes();
+  for (const Profile& profile :
+       resolve_profiles(model_.inputs(), options_.profiles, is_unset ? hinted_shapes(model_, seen) : options_.shapes)) {
+    graphs.push_back(lower_profile(model_, profile));
+    if (profile.min != profile.max) log_range(Solver(Signature::of(graphs.back())), "");
+  }
+  return graphs;
+}
 
-  gate_samples_ = samples_ = accuracy::Samples::open(interface_, options_.samples);
+void Builder::open_samples(const Graph& first, std::vector<Solver> solvers) {
+  interface_ = {first.input_ports(),
+                known_extents(solvers[0].signature().typical_outputs()),
+                {model_.metadata().begin(), model_.metadata().end()}};
+  vision::record_image_settings(interface_, options_.image);
+  for (const NamedShapes& named : options_.wanted_shapes) {
+    try {
+      Solver::Solution unused;
+      choose_profile(solvers,
+                     wanted_shapes_.emplace_back(with_shapes(interface_.inputs, shapes_of(interface_.inputs), named)),
+                     unused);
+    } catch (const Error& error) {
+      fail("--prebuildShapes is outside the range. {}", error.what());
+    }
+  }
+  accuracy::SampleOptions sampling = options_.samples;
+  if (solvers.size() > 1 || !solvers[0].open_symbols().empty()) {
+    sampling.shapes_for = shape_chooser(model_.inputs(), std::move(solvers));
+  }
+  samples_ = accuracy::Samples::open(interface_, sampling);
+  stand_ins_ = std::make_shared<StandIns>(interface_, samples_, options_.samples);
+}
+
+std::vector<Examples> Builder::suit_controls(const Graph& model, const accuracy::Runner& truth) {
+  std::vector<Examples> settings = control_settings(model);
+  const auto suits = [&](const Examples& setting) {
+    const flow::LoopLimit limit;
+    try {
+      for (const size_t position : samples_.choose(2)) truth(with_examples(samples_.inputs(position), setting));
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  // Pictures fill only the first input.
+  const bool is_real =
+      samples_.origin() == Origin::User && (model.inputs.size() < 2 || samples_.load(0).pictures.empty());
+  auto first = std::ranges::find_if(settings, &Examples::empty);
+  if (!is_real && settings.size() > 1) first = std::ranges::find_if(settings, suits);
+  if (first != settings.end()) std::rotate(settings.begin(), first, first + 1);
+  examples_ = is_real ? examples_from(model, samples_.inputs(0)) : settings[0];
+  samples_ = with_examples(samples_, settings[0]);
+  return settings;
+}
+
+Builder::Builder(BuildOptions options) : options_(std::move(options)), model_(importer::Model::load(options_.model)) {
+  choose_backend_and_target();
+  std::vector<Graph> graphs = lower_profiles();
+  std::vector<Solver> solvers;
+  solvers.reserve(graphs.size());
+  for (const Graph& graph : graphs) solvers.emplace_back(Signature::of(graph));
+  options_.gate.quantized_model = is_quantized(graphs[0]);
+  open_samples(graphs[0], solvers);
+  for (size_t i = 0; i < graphs.size(); ++i) {
+    const size_t runs = samples_.size() + (solvers[i].open_symbols().empty() ? 0 : kRunsOverARange);
+    ranges_.push_back({.truth = exact_runner(graphs[i], runs)});
+  }
+  const std::vector<Examples> settings = suit_controls(graphs[0], ranges_[0].truth);
+
+  // The main gate has the samples of the first profile. For a detector it has one shape, since it decodes one grid.
+  const bool is_detector = vision::head_of(interface_).has_value();
+  const auto is_in_first = [&](const InputShapes& shapes) { return shapes.empty() || solvers[0].solve(shapes); };
+  gate_samples_ = samples_where(samples_, is_in_first);
+  if (gate_samples_.size() == 0)
+    fail("No sample has a shape of the first profile, which is the one that is tuned. Add one.");
+  InputShapes main_shapes = gate_samples_.shapes(0);
   if (options_.precision != precision::Mode::Fp32 && samples_.fit_for_calibration()) {
-    auto [seen, unseen] = samples_.split();
+    auto [seen, unseen] = gate_samples_.split();
     // Expected outputs belong to samples by position, so all of those must be judged.
     if (options_.gate.expected.empty()) gate_samples_ = unseen;
+    main_shapes = gate_samples_.shapes(0);
     const size_t count = seen.size();
     calibration_ = std::make_unique<precision::Calibration>(
         precision::CalibrationData{
             count, [samples = seen](size_t index) { return samples.inputs(index); },
-            sha256(model_.hash() + shapes_text(interface_.inputs, profiles_.front().opt) + seen.hash())},
+            sha256(model_.hash() + shapes_text(interface_.inputs, shapes_of(interface_.inputs)) + seen.hash())},
         [count](const Graph& graph) { return lending_runner(graph, count); });
   }
-  pipeline_ = std::make_unique<Pipeline>(std::move(lowered), *backend_, options_.precision, calibration_.get());
+  const auto is_main = [&](const InputShapes& shapes) {
+    return is_in_first(shapes) && (!is_detector || shapes.empty() || shapes == main_shapes);
+  };
+  gate_samples_ = samples_where(gate_samples_, is_main);
+  const accuracy::Samples others = samples_where(samples_, std::not_fn(is_main));
+  const bool typical_is_judged = samples_where(gate_samples_, [&](const InputShapes& shapes) {
+                                   return shapes.empty() || shapes == shapes_of(interface_.inputs);
+                                 }).size() > 0;
+
+  for (size_t i = 0; i < graphs.size(); ++i) {
+    ranges_[i].gate = std::make_unique<RangeGate>(RangeGate::Setup{.model = std::make_shared<Graph>(graphs[i]),
+                                                                   .stand_ins = stand_ins_,
+                                                                   .truth = ranges_[i].truth,
+                                                                   .limits = options_.gate,
+                                                                   .settings = settings,
+                                                                   .wanted = wanted_shapes_,
+                                                                   .own_samples = others,
+                                                                   .typical_is_judged = i == 0 && typical_is_judged,
+                                                                   .on_cpu = backend_->name() == "cpu"});
+    ranges_[i].pipeline =
+        std::make_unique<Pipeline>(std::move(graphs[i]), *backend_, options_.precision, calibration_.get());
+  }
 }
 
 Builder::~Builder() = default;
 
-void Builder::add_other_shape(const InputShapes& shapes) {
-  if (shapes != profiles_.front().opt && !std::ranges::count(other_shapes_, shapes, &OtherShapes::shapes)) {
-    other_shapes_.push_back({shapes});
-  }
+std::vector<Profile> Builder::profiles() const {
+  std::vector<Profile> all;
+  all.reserve(ranges_.size());
+  for (const Range& range : ranges_) all.push_back(range.gate->range().signature().range());
+  return all;
 }
 
-void Builder::cover_range(const Profile& profile) {
-  if (const auto whole_range = list_shapes(model_.inputs(), profile, kPrebuiltRange)) {
-    for (const InputShapes& shapes : *whole_range) {
-      try {
-        if (shapes != profiles_.front().opt) (void)model_.lower(shapes);
-        add_other_shape(shapes);
-      } catch (const Error& error) {
-        log::verbose("The model does not take ({}): {}", shapes_text(interface_.inputs, shapes), error.what());
-      }
-    }
-    return;
-  }
-  std::vector<InputShapes> exact{profiles_.front().opt};
-  for (const OtherShapes& other : other_shapes_) exact.push_back(other.shapes);
-  if (const std::optional<BatchPlan> batches = plan_batches(model_, profile, exact)) {
-    for (const InputShapes& shapes : batches->compiled) add_other_shape(shapes);
-    padded_shapes_.insert(padded_shapes_.end(), batches->padded.begin(), batches->padded.end());
-    return;
-  }
-  all_shapes_prebuilt_ = false;
-  log::info("In the range ({}), a shape other than min, opt, max and --prebuildShapes is planned on first use.",
-            range_text(interface_.inputs, profile));
-}
-
-void Builder::choose_other_shapes() {
-  for (const Profile& profile : profiles_) {
-    for (const InputShapes* shapes : {&profile.opt, &profile.min, &profile.max}) add_other_shape(*shapes);
-  }
-  for (const NamedShapes& named : options_.prebuilt_shapes) {
-    const InputShapes shapes = with_shapes(interface_.inputs, profiles_.front().opt, named);
-    if (std::ranges::none_of(profiles_, [&](const Profile& profile) { return profile.contains(shapes); })) {
-      fail("--prebuildShapes gives ({}), which is outside the range ({}). Widen --minShapes and --maxShapes.",
-           shapes_text(interface_.inputs, shapes), range_text(interface_.inputs, profiles_.front()));
-    }
-    add_other_shape(shapes);
-  }
-  for (const Profile& profile : profiles_) cover_range(profile);
-}
-
-accuracy::Runner Builder::truth(const importer::Lowered& model, const accuracy::Samples& samples) {
-  const bool is_made_up = samples.origin() != accuracy::Samples::Origin::User;
-  return [run = exact_runner(model, samples.size()), is_made_up](const std::vector<Tensor>& inputs) {
+const accuracy::Gate& Builder::gate() {
+  if (gate_) return *gate_;
+  log::verbose("Running the FP32 model on {} samples", gate_samples_.size());
+  const bool is_made_up = samples_.origin() != Origin::User;
+  std::optional<flow::LoopLimit> limit;
+  if (is_made_up) limit.emplace();
+  const auto truth = [&](const std::vector<Tensor>& inputs) {
     try {
-      return run(inputs);
+      return ranges_[0].truth(inputs);
     } catch (const Error& error) {
       fail("The FP32 model itself fails on {}. {}{}", is_made_up ? "made-up inputs" : "a sample", error.what(),
            is_made_up ? " Give real ones with --data or --loadInputs." : "");
     }
   };
+  vision::Interface model = interface_;
+  const InputShapes& shapes = gate_samples_.shapes(0);
+  for (size_t i = 0; i < shapes.size(); ++i) model.inputs[i].shape = shapes[i];
+  return gate_.emplace(model, gate_samples_, truth, options_.gate);
 }
 
-const accuracy::Gate& Builder::gate() {
-  if (!gate_) {
-    log::verbose("Running the FP32 model on {} samples", gate_samples_.size());
-    gate_.emplace(interface_, gate_samples_, truth(pipeline_->model(), gate_samples_), options_.gate);
-  }
-  return *gate_;
-}
+std::vector<TimingCase> Builder::timing_cases() const {
+  const RangeGate& gate = *ranges_[0].gate;
+  const Solver& range = gate.range();
+  if (range.open_symbols().empty()) return {{gate_samples_.inputs(0)}};
 
-accuracy::Gate Builder::gate_for(const importer::Lowered& model) const {
-  const vision::Interface interface = interface_with(model, interface_.metadata);
-  accuracy::Samples samples;
-  try {
-    samples = accuracy::Samples::open(interface,
-                                      {.data = options_.samples.data, .limit = kSamplesAtOtherShapes, .quiet = true});
-  } catch (const Error&) {
-    samples = accuracy::Samples::open(interface, {.quiet = true});  // Unlike pictures, arrays fit one shape only.
+  std::vector<TimingCase> cases;
+  const auto add = [&](const InputShapes& shapes, const std::function<std::vector<Tensor>()>& load) {
+    const auto same = std::ranges::find(cases, shapes, [](const TimingCase& one) { return shapes_of(one.inputs); });
+    if (same == cases.end()) {
+      cases.push_back({load()});
+    } else {
+      ++same->weight;
+    }
+  };
+  const auto add_made_up = [&](const InputShapes& shapes) {
+    add(shapes, [&] {
+      std::vector<Tensor> inputs = stand_ins_->at(shapes, 1)[0];
+      return samples_.origin() == Origin::User ? inputs : with_examples(std::move(inputs), examples_);
+    });
+  };
+  if (samples_.origin() == Origin::User) {
+    // Quantiles by cost stand for all the samples.
+    std::vector<std::pair<int64_t, size_t>> by_size;
+    for (size_t i = 0; i < samples_.size(); ++i) {
+      const InputShapes& shapes = samples_.shapes(i);
+      if (!shapes.empty() && !range.solve(shapes)) continue;
+      int64_t elements = 0;
+      for (const Shape& shape : shapes) elements += element_count(shape);
+      by_size.emplace_back(elements, i);
+    }
+    std::ranges::sort(by_size);
+    const size_t count = std::min(by_size.size(), kMostTimedShapes);
+    for (size_t i = 0; i < count; ++i) {
+      const size_t position = by_size[(2 * i + 1) * by_size.size() / (2 * count)].second;
+      const InputShapes& shapes = samples_.shapes(position);
+      add(shapes.empty() ? shapes_of(interface_.inputs) : shapes, [&] { return samples_.inputs(position); });
+    }
+  } else {
+    add(shapes_of(interface_.inputs), [&] { return samples_.inputs(0); });
+    for (const Point& point : spread_points(range, kTimedSpread)) {
+      if (gate.is_affordable(point) && ranges_[0].gate->is_taken(point)) add_made_up(range.shapes_at(point));
+    }
   }
-  accuracy::GateOptions limits = options_.gate;
-  if (!limits.expected.empty()) limits.threshold.reset();
-  limits.expected.clear();
-  limits.screen_only = true;
-  samples = samples.spread(kSamplesAtOtherShapes);
-  return {interface, samples, truth(model, samples), limits};
+  for (const InputShapes& shapes : wanted_shapes_) {
+    if (range.solve(shapes)) add_made_up(shapes);
+  }
+  double total = 0;
+  for (const TimingCase& one : cases) total += one.weight;
+  for (TimingCase& one : cases) one.weight /= total;
+  return cases;
 }
 
 Engine Builder::assemble(const Compiled& compiled) const {
@@ -190,17 +282,18 @@ Engine Builder::assemble(const Compiled& compiled) const {
                 .precision = std::string(name_of(options_.precision)),
                 .model_hash = model_.hash(),
                 .metadata = {interface_.metadata.begin(), interface_.metadata.end()},
-                .profiles = profiles_,
-                .variant = compiled.variant};
+                .variants = {compiled.variant},
+                .examples = examples_};
   for (const auto& [node, text] : compiled.stage.report.reasons) engine.precision_notes.push_back({node, text});
   return engine;
 }
 
 Context Builder::load(const Compiled& compiled) const {
-  const InputShapes shapes = shapes_of(compiled.variant.inputs);
-  Engine bare{
-      .backend = std::string(backend_->name()), .profiles = {{shapes, shapes, shapes}}, .variant = compiled.variant};
-  return Context(std::make_shared<Runtime>(std::move(bare), options_.target.device), options_.session);
+  return Context(load_variant(backend_->name(), compiled.variant, options_.target.device), options_.session);
+}
+
+CaseTimer Builder::timer(const Compiled& compiled, const std::vector<TimingCase>& cases) const {
+  return {load_variant(backend_->name(), compiled.variant, options_.target.device), options_.session, cases};
 }
 
 const accuracy::Verdict& Builder::probe(const Compiled& compiled) {
@@ -214,62 +307,79 @@ const accuracy::Verdict& Builder::probe(const Compiled& compiled) {
   return verdicts_[fingerprint] = std::move(verdict);
 }
 
+CheckedEngine Builder::build(const Route& route) {
+  // While a GPU's kernels compile, one at a time at first, the CPU has time for the truth over the range.
+  std::future<void> truth;
+  if (can_run_ && !gate_ && backend_->name() != "cpu" && !ranges_[0].gate->range().open_symbols().empty()) {
+    truth = std::async(std::launch::async, [this] {
+      gate();
+      ranges_[0].gate->prepare();
+    });
+  }
+  const Compiled compiled = pipeline().compile(route);
+  if (truth.valid()) truth.get();
+  return finish(compiled);
+}
+
 CheckedEngine Builder::finish(const Compiled& compiled) {
   CheckedEngine checked{.engine = assemble(compiled), .warnings = compiled.stage.report.warnings};
   for (const std::string& option : compiled.stage.choices.unused_overrides()) {
     checked.warnings.push_back(fmt::format("The route sets {}, but this build has no such site.", option));
   }
+  std::optional<Context> context;
+  if (can_run_) {
+    gate();
+    log::verbose("Loading the engine");
+    context = load(compiled);
+  }
   // A fingerprint hashes the weights, which a build that passes at once need not pay for.
   const auto known = verdicts_.empty() ? verdicts_.end() : verdicts_.find(compiled.variant.plan->fingerprint());
-  if (known != verdicts_.end() && known->second.passed()) {
-    checked.verdict = known->second;
-  } else if (can_run_) {
-    const accuracy::Gate& judge = gate();
-    log::verbose("Loading the engine");
-    Context context = load(compiled);
-    log::verbose("Judging the engine");
-    checked.verdict = judge.judge(runner_of(context));
-    if (!checked.verdict.passed()) verdicts_[compiled.variant.plan->fingerprint()] = checked.verdict;
-  } else {
+  if (!context) {
     checked.verdict.kept = "not checked";
     checked.warnings.emplace_back("This machine cannot run the engine, so its accuracy is NOT checked.");
+  } else if (known != verdicts_.end() && known->second.passed()) {
+    checked.verdict = known->second;
+  } else {
+    log::verbose("Judging the engine");
+    checked.verdict = gate().judge(runner_of(*context));
+    if (!checked.verdict.passed()) verdicts_[compiled.variant.plan->fingerprint()] = checked.verdict;
   }
-  if (checked.verdict.passed()) add_other_shapes(checked);
+  if (checked.verdict.passed()) add_ranges(checked, std::move(context));
   return checked;
 }
 
-void Builder::add_other_shapes(CheckedEngine& checked) {
+void Builder::add_ranges(CheckedEngine& checked, std::optional<Context> context) {
   const Route route = shape_independent(Route::parse(checked.engine.route));
-  for (OtherShapes& other : other_shapes_) {
-    const std::string text = shapes_text(interface_.inputs, other.shapes);
-    log::verbose("Building for ({})", text);
-    if (other.passed && other.passed->first == route) {
-      checked.engine.add_prebuilt(other.passed->second);
+  std::vector<Variant>& variants = checked.engine.variants;
+  size_t shapes = 0;
+  for (Range& range : ranges_) {
+    const bool is_first = &range == &ranges_.front();
+    if (!is_first && range.passed && range.passed->first == route) {
+      variants.push_back(range.passed->second);
       continue;
     }
-    Pipeline pipeline(lower_at(model_, other.shapes), *backend_, options_.precision, calibration_.get());
-    const Compiled compiled = pipeline.compile(route);
-    if (can_run_) {
-      if (!other.gate) other.gate = gate_for(pipeline.model());
-      Context context = load(compiled);
-      if (accuracy::Verdict verdict = other.gate->screen(runner_of(context)); !verdict.passed()) {
-        checked.verdict = std::move(verdict);
-        checked.verdict.reason = fmt::format("At ({}): {}", text, checked.verdict.reason);
+    if (!is_first) {
+      const Compiled compiled = range.pipeline->compile(route);
+      variants.push_back(compiled.variant);
+      if (can_run_) context = load(compiled);
+    }
+    if (context) {
+      RangeGate::Result result = range.gate->judge(*variants.back().plan, runner_of(*context));
+      if (!result.failure.passed()) {
+        checked.verdict = std::move(result.failure);
         return;
       }
+      shapes += result.shapes;
+      std::ranges::move(result.warnings, std::back_inserter(checked.warnings));
     }
-    other.passed.emplace(route, compiled.variant);
-    checked.engine.add_prebuilt(compiled.variant);
+    if (!is_first) range.passed.emplace(route, variants.back());
   }
-  checked.engine.padded = padded_shapes_;
-  if (all_shapes_prebuilt_) return;
-  Specializer::embed(checked.engine, model_, calibration_.get(),
-                     options_.compile_new_shapes ? "" : backend_->general_code());
+  if (shapes > 0)
+    checked.verdict.kept += fmt::format("; it also passes at {} shape{} in range", shapes, shapes == 1 ? "" : "s");
 }
 
 vision::Interface interface_of(const Engine& engine) {
-  const Variant& main = engine.main();
-  return {main.inputs, model_outputs(main.outputs, main.tail), {engine.metadata.begin(), engine.metadata.end()}};
+  return {engine.inputs(), known_extents(engine.outputs()), {engine.metadata.begin(), engine.metadata.end()}};
 }
 
 }  // namespace pn::engine

@@ -2,9 +2,12 @@
 // samples, the FP32 truth and every cached stage. Not thread-safe.
 #pragma once
 
-#include "accuracy/gate.h"
 #include "engine/pipeline.h"
-#include "engine/runtime.h"
+#include "engine/profiles.h"
+#include "engine/range_gate.h"
+#include "onnx/import.h"
+#include "runtime/runtime.h"
+#include "runtime/timing.h"
 
 namespace pn::engine {
 
@@ -14,17 +17,14 @@ struct BuildOptions {
   BackendOptions target;
   precision::Mode precision = precision::Mode::Fp32;
   std::vector<NamedProfile> profiles;
-  NamedShapes shapes;                        // For inputs that have no range.
-  std::vector<NamedShapes> prebuilt_shapes;  // To compile now, beyond those that the ranges bring.
-  bool compile_new_shapes = false;           // On first use, in place of running the back end's general code.
+  NamedShapes shapes;                      // For inputs that have no range.
+  std::vector<NamedShapes> wanted_shapes;  // To check and to time, besides those that a range brings.
+  bool default_range = true;  // Where no shape is set. Otherwise the engine is exact, with trtexec's shapes.
   vision::ImageOptions image;
   accuracy::SampleOptions samples;
   accuracy::GateOptions gate;
   SessionOptions session;
 };
-
-/// A range of at most this many shapes is compiled whole, at build time.
-inline constexpr size_t kPrebuiltRange = 16;
 
 /// `wanted` if it is not empty, else the best back end that this machine can run.
 std::string choose_backend(const std::string& wanted, const std::string& architecture = {});
@@ -46,54 +46,60 @@ class Builder {
   /// At the first profile's `opt` shapes.
   [[nodiscard]] const vision::Interface& interface() const { return interface_; }
   [[nodiscard]] const accuracy::Samples& samples() const { return samples_; }
-  [[nodiscard]] const std::vector<Profile>& profiles() const { return profiles_; }
+  [[nodiscard]] std::vector<Profile> profiles() const;
   [[nodiscard]] Backend& backend() { return *backend_; }
-  [[nodiscard]] Pipeline& pipeline() { return *pipeline_; }
+  /// The first profile's, which is the one that is tuned.
+  [[nodiscard]] Pipeline& pipeline() { return *ranges_.front().pipeline; }
   /// False when building for a GPU that this machine lacks.
   [[nodiscard]] bool can_run() const { return can_run_; }
   /// Judges against the FP32 model, on samples that calibration does not see.
   const accuracy::Gate& gate();
+  /// The shapes of the samples if those are arrays, or else a spread of the first profile. At least one.
+  [[nodiscard]] std::vector<TimingCase> timing_cases() const;
 
   /// For trials: loads what pipeline().compile() gave, unchecked.
   [[nodiscard]] Context load(const Compiled& compiled) const;
-  /// The gate's verdict at the tuned shapes, or its screen's if that already fails. Each engine is judged once.
+  /// The same, ready to be timed on `cases`, which must outlive the result.
+  [[nodiscard]] CaseTimer timer(const Compiled& compiled, const std::vector<TimingCase>& cases) const;
+  /// The gate's verdict on the samples, or its screen's if that already fails. Each engine is judged once.
   const accuracy::Verdict& probe(const Compiled& compiled);
-  /// A whole engine, with every prebuilt shape, judged on all of the gate's samples.
-  CheckedEngine build(const Route& route) { return finish(pipeline_->compile(route)); }
+  /// A whole engine, with every profile, judged on all of the gate's samples and over each range.
+  CheckedEngine build(const Route& route);
   CheckedEngine finish(const Compiled& compiled);
 
  private:
   [[nodiscard]] Engine assemble(const Compiled& compiled) const;
-  static accuracy::Runner truth(const importer::Lowered& model, const accuracy::Samples& samples);
-  void choose_other_shapes();
-  void cover_range(const Profile& profile);
-  void add_other_shape(const InputShapes& shapes);
-  void add_other_shapes(CheckedEngine& checked);
-  [[nodiscard]] accuracy::Gate gate_for(const importer::Lowered& model) const;
+  void choose_backend_and_target();
+  [[nodiscard]] std::vector<Graph> lower_profiles() const;
+  void open_samples(const Graph& first, std::vector<Solver> solvers);
+  /// The settings of control inputs, with one that suits the samples first.
+  std::vector<Examples> suit_controls(const Graph& model, const accuracy::Runner& truth);
+  /// Checks the first profile over its range, in `context` if it can run. Builds and checks the others.
+  void add_ranges(CheckedEngine& checked, std::optional<Context> context);
 
-  struct OtherShapes {
-    InputShapes shapes;
-    std::optional<accuracy::Gate> gate;
-    std::optional<std::pair<Route, Variant>> passed;  // The latest: most trials change only the tuned shape's tactics.
+  struct Range {
+    std::unique_ptr<Pipeline> pipeline;
+    std::unique_ptr<RangeGate> gate;
+    accuracy::Runner truth;
+    std::optional<std::pair<Route, Variant>> passed;  // The latest: most trials change only the first range's tactics.
   };
 
   BuildOptions options_;
   importer::Model model_;
-  std::vector<Profile> profiles_;
   std::unique_ptr<Backend> backend_;
   bool can_run_ = true;
   vision::Interface interface_;
   accuracy::Samples samples_, gate_samples_;
   std::unique_ptr<precision::Calibration> calibration_;
-  std::unique_ptr<Pipeline> pipeline_;
+  std::shared_ptr<const StandIns> stand_ins_;
+  Examples examples_;
+  std::vector<InputShapes> wanted_shapes_;
+  std::vector<Range> ranges_;
   std::optional<accuracy::Gate> gate_;
   std::map<std::string, accuracy::Verdict> verdicts_;  // By the plan's fingerprint: each probe's, and each miss.
-  std::vector<OtherShapes> other_shapes_;
-  std::vector<PaddedShapes> padded_shapes_;
-  bool all_shapes_prebuilt_ = true;
 };
 
-/// What samples, gates and image pipelines need to know of an engine, at its first variant's shapes.
+/// What samples, gates and image pipelines need to know of an engine, at its first profile's `opt` shapes.
 vision::Interface interface_of(const Engine& engine);
 
 inline accuracy::Runner runner_of(Context& context) {

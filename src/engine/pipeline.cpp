@@ -24,8 +24,9 @@ Stage remembered(std::list<Stage>& stages, const Route& route, const Make& make)
 
 }  // namespace
 
-Pipeline::Pipeline(importer::Lowered model, Backend& backend, precision::Mode mode, precision::Calibration* calibration)
-    : model_(std::move(model)),
+Pipeline::Pipeline(Graph model, Backend& backend, precision::Mode mode, precision::Calibration* calibration)
+    : signature_(Signature::of(model)),
+      model_(flow::cut(std::move(model), backend)),
       backend_(backend),
       precision_{.mode = mode,
                  .fast_types = backend.target().fast_types,
@@ -35,51 +36,60 @@ Pipeline::Pipeline(importer::Lowered model, Backend& backend, precision::Mode mo
 Stage Pipeline::optimized(const Route& route) {
   return remembered(optimized_, route, [&] {
     Choices choices(route);
-    auto graph = std::make_shared<Graph>(model_.graph);
-    backend_.optimize(*graph, choices);
-    return Stage{std::move(graph), std::move(choices)};
+    auto program = std::make_shared<flow::Program>(model_);
+    flow::optimize(*program, backend_, choices);
+    return Stage{std::move(program), std::move(choices)};
   });
 }
 
 Stage Pipeline::typed(const Route& route) {
   return remembered(typed_, route, [&] {
     Stage stage = optimized(route);
-    auto graph = std::make_shared<Graph>(*stage.graph);
-    stage.report = precision::assign(*graph, stage.choices, precision_);
-    stage.graph = std::move(graph);
+    auto program = std::make_shared<flow::Program>(*stage.program);
+    stage.report = flow::assign_precision(*program, stage.choices, precision_);
+    stage.program = std::move(program);
     return stage;
   });
 }
 
 Compiled Pipeline::compile(const Route& route) {
   Stage stage = typed(route);
-  std::shared_ptr<const Plan> plan = backend_.lower(*stage.graph, stage.choices);
-  return {{stage.graph->input_ports(), stage.graph->output_ports(), std::move(plan), model_.tail}, std::move(stage)};
+  std::shared_ptr<const Plan> plan = flow::lower(*stage.program, backend_, stage.choices);
+  return {{signature_, std::move(plan)}, std::move(stage)};
 }
 
 void Pipeline::prefetch(const std::vector<Route>& routes) {
-  std::vector<std::pair<std::shared_ptr<const Graph>, std::vector<Choices>>> groups;
+  std::vector<std::pair<std::shared_ptr<const flow::Program>, std::vector<Choices>>> groups;
   for (const Route& route : routes) {
     try {
       Stage stage = typed(route);
-      auto group = std::ranges::find_if(groups, [&](const auto& known) { return known.first == stage.graph; });
+      auto group = std::ranges::find_if(groups, [&](const auto& known) { return known.first == stage.program; });
       // Graphs beyond those that are remembered would be made twice.
       if (group == groups.end() && groups.size() + 1 == kRememberedStages) {
-        groups.push_back({stage.graph, {std::move(stage.choices)}});
+        groups.push_back({stage.program, {std::move(stage.choices)}});
         break;
       }
-      if (group == groups.end()) group = groups.insert(groups.end(), {stage.graph, {}});
+      if (group == groups.end()) group = groups.insert(groups.end(), {stage.program, {}});
       group->second.push_back(std::move(stage.choices));
     } catch (const Error&) {
       continue;  // The route's own trial will report this.
     }
   }
-  for (const auto& [graph, builds] : groups) backend_.prefetch(*graph, builds);
+  for (const auto& [program, builds] : groups) flow::prefetch(*program, backend_, builds);
 }
 
 Advice Pipeline::advise(const Route& route, double seconds) {
   Stage stage = typed(route);
-  return backend_.advise(*stage.graph, std::move(stage.choices), seconds);
+  return flow::advise(*stage.program, backend_, std::move(stage.choices), seconds);
+}
+
+Route shape_independent(const Route& route) {
+  Route kept;
+  for (const auto& [option, value] : route.settings()) {
+    const size_t at = option.find('@');
+    if (at == std::string::npos || option.find(':') > at) kept.set(option, value);
+  }
+  return kept;
 }
 
 }  // namespace pn::engine

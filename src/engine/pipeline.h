@@ -1,33 +1,32 @@
-// optimize -> precision -> lower, for one model at one set of shapes. It remembers the first two stages, so a route
+// optimize -> precision -> lower, for one model over one range of shapes. It remembers the first two stages, so a route
 // that differs from a recent one only in later decisions repeats only the lowering.
 #pragma once
 
 #include <list>
 
-#include "engine/engine.h"
-#include "precision/precision.h"
+#include "flow/flow.h"
+#include "runtime/engine.h"
 
 namespace pn::engine {
 
-/// A graph part of the way through a build, with the decisions that led to it.
+/// A model part of the way through a build, with the decisions that led to it.
 struct Stage {
-  std::shared_ptr<const Graph> graph;
+  std::shared_ptr<const flow::Program> program;
   Choices choices;
   precision::Report report;
 };
 
 struct Compiled {
   Variant variant;
-  Stage stage;  // The graph that was lowered, and every decision of the build.
+  Stage stage;  // What was lowered, and every decision of the build.
 };
 
 /// Not thread-safe.
 class Pipeline {
  public:
   /// `backend` and any calibration must outlive it.
-  Pipeline(importer::Lowered model, Backend& backend, precision::Mode mode, precision::Calibration* calibration);
+  Pipeline(Graph model, Backend& backend, precision::Mode mode, precision::Calibration* calibration);
 
-  [[nodiscard]] const importer::Lowered& model() const { return model_; }
   /// After the passes.
   Stage optimized(const Route& route);
   /// After the choice of precision: ready to lower.
@@ -40,10 +39,15 @@ class Pipeline {
   [[nodiscard]] const precision::Options& precision_options() const { return precision_; }
 
  private:
-  importer::Lowered model_;
+  Signature signature_;
+  flow::Program model_;
   Backend& backend_;
   precision::Options precision_;
   std::list<Stage> optimized_, typed_;  // The most recently used first.
 };
+
+/// The part of a tuned route that holds at any shape: its model-wide knobs, and each layer's fusions and precision.
+/// A back end's choices for one layer, such as its tile, are for one range only.
+Route shape_independent(const Route& route);
 
 }  // namespace pn::engine

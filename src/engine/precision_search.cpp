@@ -3,7 +3,7 @@
 #include <span>
 
 #include "base/log.h"
-#include "engine/stopwatch.h"
+#include "runtime/stopwatch.h"
 
 namespace pn::engine {
 namespace {

@@ -2,78 +2,69 @@
 
 #include <algorithm>
 
-#include "engine/runtime.h"
+#include "engine/work.h"
+#include "flow/flow.h"
+#include "graph/symbols.h"
 #include "reference/evaluate.h"
 
 namespace pn::engine {
 namespace {
 
-/// About a second of the reference evaluator.
+/// About a second of the reference evaluator, in multiply-adds.
 constexpr double kLittleWork = 5e8;
-/// What one element of any node costs it, in multiply-adds.
-constexpr double kWorkPerElement = 10;
 
-double work_of(const Graph& graph) {
-  double work = 0;
-  for (const Node& node : graph.nodes) {
-    double per_element = kWorkPerElement;
-    if (node.as<op::Conv>() || node.as<op::ConvTranspose>()) {
-      const Value& weights = graph[node.inputs[1]];
-      per_element += static_cast<double>(weights.count()) / std::max<int64_t>(weights.shape[0], 1);
-    } else if (node.as<op::MatMul>()) {
-      per_element += graph[node.inputs[0]].shape.back();
-    } else if (node.as<op::Attention>()) {
-      per_element += 2 * graph[node.inputs[1]].shape[2];
+class Truth {
+ public:
+  Truth(Graph graph, size_t runs)
+      : graph_(std::move(graph)),
+        typical_(typical_values(symbols_of(graph_))),
+        runs_(runs),
+        // There is no telling what those cost, and the reference would follow an endless one.
+        has_loop_(std::ranges::any_of(graph_.nodes, [](const Node& node) { return node.as<op::Loop>(); })) {}
+
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, SymbolValues given, bool copy) {
+    if (!has_loop_ && work_of(inputs, given) * static_cast<double>(runs_) <= kLittleWork) {
+      return reference::evaluate(graph_, inputs, {}, given);
     }
-    work += per_element * graph[node.outputs[0]].count();
+    if (!backend_) backend_ = find_backend("cpu").create({});
+    if (!compiled_) compiled_ = flow::lending_runner(graph_, *backend_);
+    std::vector<Tensor> outputs = compiled_(inputs, given);
+    for (Tensor& output : outputs) {
+      if (copy) output = Tensor::from_bytes(output.type(), output.shape(), output.bytes());
+    }
+    return outputs;
   }
-  return work;
-}
 
-bool has_cpu_backend() { return std::ranges::count(registered_backends(), "cpu", &BackendEntry::name) > 0; }
+ private:
+  [[nodiscard]] double work_of(const std::vector<Tensor>& inputs, SymbolValues given) const {
+    std::vector<int64_t> values(given.begin(), given.end());
+    values.resize(typical_.size(), kUnsolved);
+    for (size_t i = 0; i < std::min(inputs.size(), graph_.inputs.size()); ++i) {
+      solve_sizes(graph_[graph_.inputs[i].value].shape, inputs[i].shape(), values);
+    }
+    for (size_t i = 0; i < values.size(); ++i) values[i] = values[i] == kUnsolved ? typical_[i] : values[i];
+    return work_at(graph_, values).multiply_adds;
+  }
 
-/// Null where the reference evaluator should run the graph.
-std::shared_ptr<Context> cpu_context(const Graph& graph, size_t runs) {
-  if (work_of(graph) * runs <= kLittleWork || !has_cpu_backend()) return nullptr;
-  Choices choices;
-  const InputShapes shapes = shapes_of(graph.input_ports());
-  Engine engine{.backend = "cpu", .profiles = {{shapes, shapes, shapes}}};
-  engine.variant = {graph.input_ports(), graph.output_ports(), find_backend("cpu").create({})->lower(graph, choices)};
-  return std::make_shared<Context>(std::make_shared<Runtime>(std::move(engine)));
-}
-
-accuracy::Runner reference_runner(const Graph& graph) {
-  return [graph](const std::vector<Tensor>& inputs) { return reference::evaluate(graph, inputs); };
-}
+  Graph graph_;
+  std::vector<int64_t> typical_;
+  size_t runs_;
+  bool has_loop_;
+  std::unique_ptr<Backend> backend_;
+  precision::Runner compiled_;
+};
 
 }  // namespace
 
 accuracy::Runner exact_runner(const Graph& graph, size_t runs) {
-  const std::shared_ptr<Context> context = cpu_context(graph, runs);
-  if (!context) return reference_runner(graph);
-  return [context](const std::vector<Tensor>& inputs) { return context->run(inputs); };
-}
-
-accuracy::Runner lending_runner(const Graph& graph, size_t runs) {
-  const std::shared_ptr<Context> context = cpu_context(graph, runs);
-  if (!context) return reference_runner(graph);
-  return [context](const std::vector<Tensor>& inputs) {
-    context->write_inputs(inputs);
-    Session& session = context->session();
-    session.enqueue(nullptr);
-    session.synchronize(nullptr);
-    std::vector<Tensor> outputs;
-    for (const Port& port : context->variant().outputs) {
-      auto* elements = static_cast<std::byte*>(session.output_buffer(outputs.size()));
-      outputs.emplace_back(port.type, port.shape, std::shared_ptr<std::byte>(context, elements));
-    }
-    return outputs;
+  return [truth = std::make_shared<Truth>(graph, runs)](const std::vector<Tensor>& inputs) {
+    return truth->run(inputs, {}, true);
   };
 }
 
-accuracy::Runner exact_runner(const importer::Lowered& model, size_t runs) {
-  return [graph = exact_runner(model.graph, runs), tail = model.tail](const std::vector<Tensor>& inputs) {
-    return tail ? tail->run(graph(inputs)) : graph(inputs);
+precision::Runner lending_runner(const Graph& graph, size_t runs) {
+  return [truth = std::make_shared<Truth>(graph, runs)](const std::vector<Tensor>& inputs, SymbolValues given) {
+    return truth->run(inputs, given, false);
   };
 }
 

@@ -2,15 +2,14 @@
 #pragma once
 
 #include "accuracy/gate.h"
-#include "engine/engine.h"
+#include "precision/calibration.h"
 
 namespace pn::engine {
 
-/// The reference evaluator if `runs` of the graph are little work, else the CPU back end in FP32.
+/// At any shapes that the graph takes. The reference evaluator runs those at which `runs` of it are little work, and
+/// one FP32 plan on the CPU back end runs all others. Not thread-safe.
 accuracy::Runner exact_runner(const Graph& graph, size_t runs);
-/// With the model's host tail.
-accuracy::Runner exact_runner(const importer::Lowered& model, size_t runs);
-/// As the first, but the results are not copied, so the next run overwrites them. For reading every value of a model.
-accuracy::Runner lending_runner(const Graph& graph, size_t runs);
+/// The same, but the results are not copied, so the next run overwrites them. For reading every value of a model.
+precision::Runner lending_runner(const Graph& graph, size_t runs);
 
 }  // namespace pn::engine

@@ -1,11 +1,12 @@
-"""Files written by the first release must keep working. Never write these fixtures again: add new ones beside them."""
+"""Files written by each release must keep working. Never write these fixtures again: add new ones beside them."""
 
 import shutil
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
-from program import BRIEFLY, assert_close, exported_output, pacenote, write_sample
+from program import BRIEFLY, assert_close, exported_output, pacenote, strict_json, write_sample
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -21,6 +22,25 @@ def test_an_engine_of_format_1_runs(shape):
     shapes = "--shapes=x:0:" + "x".join(map(str, shape))
     pacenote("run", FIXTURES / "format1.plan", shapes, "--loadInputs=x:0:a.in", "--exportOutput=o.json", *BRIEFLY)
     assert_close(exported_output("o.json"), expected)
+
+
+@pytest.mark.parametrize(("name", "shape"), [("format1_fixed", (1, 4, 8, 8)), ("format2", (3, 4, 9, 11))])
+def test_an_engine_of_one_plan_runs(name, shape):
+    expected = write_sample(FIXTURES / "convnet.onnx", "a", shape)
+    shapes = "--shapes=x:0:" + "x".join(map(str, shape))
+    pacenote("run", FIXTURES / f"{name}.plan", shapes, "--loadInputs=x:0:a.in", "--exportOutput=o.json", *BRIEFLY)
+    assert_close(exported_output("o.json"), expected)
+
+
+@pytest.mark.parametrize("length", [2, 20, 7], ids=["tuned", "prebuilt", "from the embedded model"])
+def test_an_unrolled_layer_and_a_tail_of_format_1_run_at_any_length(length):
+    x = np.random.default_rng(0).normal(size=(length, 1, 4)).astype("f")
+    x.tofile("x.bin")
+    flags = (f"--shapes=x:{length}x1x4", "--loadInputs=x:x.bin", "--exportOutput=o.json", *BRIEFLY)
+    pacenote("run", FIXTURES / "format1_recurrent.plan", *flags)
+    expected = onnxruntime.InferenceSession(FIXTURES / "recurrent.onnx").run(None, {"x": x})
+    for output, wanted in zip(strict_json("o.json"), expected, strict=True):
+        np.testing.assert_allclose(output["values"], wanted.ravel(), atol=1e-5)
 
 
 def test_a_timing_cache_of_format_1_keeps_its_entries(model):

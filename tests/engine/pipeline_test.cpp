@@ -2,11 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include <random>
-
-#include "engine/difference.h"
-#include "engine/specializer.h"
-#include "engine/timing.h"
+#include "runtime/timing.h"
 
 namespace pn::engine {
 namespace {
@@ -34,7 +30,7 @@ TEST(Pipeline, ALateChangeRepeatsOnlyTheLowering) {
   Graph graph;
   graph.add_output("y", graph.apply(Fn::Relu, {graph.add_input("x", DType::F32, {4})}));
   CountingBackend backend;
-  Pipeline pipeline({graph}, backend, precision::Mode::Fp32, nullptr);
+  Pipeline pipeline(graph, backend, precision::Mode::Fp32, nullptr);
 
   pipeline.compile({});
   const Route resolved = pipeline.compile(Route::parse("-test_late@layer=off")).stage.choices.resolved();
@@ -47,22 +43,9 @@ TEST(Pipeline, ALateChangeRepeatsOnlyTheLowering) {
   EXPECT_NE(resolved.find("-test_late@layer"), nullptr);
 }
 
-TEST(Specializer, KeepsEveryDecisionButABackEndsSites) {
+TEST(ShapeIndependentRoute, KeepsEveryDecisionButABackEndsSites) {
   EXPECT_EQ(shape_independent(Route::parse("-cuda:pdl=off -cuda:tile@a=8 -precision@b:0=fp32 -fuse=off")).text(),
             "-cuda:pdl=off -precision@b:0=fp32 -fuse=off");
-}
-
-TEST(Difference, RepeatedWeightsCostAlmostNothing) {
-  std::mt19937 random(1);
-  std::string weights(4 << 20, '\0');
-  for (char& byte : weights) byte = static_cast<char>(random());
-  const std::string other = "another plan" + weights.substr(1000) + "and its end";
-
-  const std::string difference = difference_from(weights, other);
-  EXPECT_LT(difference.size(), weights.size() / 1000);
-  EXPECT_TRUE(apply_difference(weights, difference) == other);
-  EXPECT_THROW(apply_difference(weights, difference.substr(0, difference.size() / 2)), Error);
-  EXPECT_THROW(apply_difference(weights, "rubbish"), Error);
 }
 
 TEST(Distribution, PercentilesFollowTrtexec) {

@@ -1,6 +1,6 @@
-#include "engine/shapes.h"
-
 #include <gmock/gmock.h>
+
+#include "engine/profiles.h"
 
 namespace pn::engine {
 namespace {
@@ -11,7 +11,6 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 const Declaration kImages{"images", DType::F32, true, {{-1, "batch"}, {3}, {-1, "side"}}};
-const Declaration kMask{"mask:0", DType::Bool, true, {{-1, "batch"}}};
 
 Profile resolved(const char* min, const char* opt, const char* max, const char* run = "") {
   const NamedProfile named{parse_named_shapes(min, "a"), parse_named_shapes(opt, "b"), parse_named_shapes(max, "c")};
@@ -50,15 +49,6 @@ TEST(Shapes, ContradictionsAreRefused) {
   EXPECT_THAT([] { resolved("images:4x3x8", "images:1x3x8", ""); }, ThrowsMessage<Error>(HasSubstr("out of order")));
   EXPECT_THAT([] { resolved("", "images:1x4x8", ""); }, ThrowsMessage<Error>(HasSubstr("batch x 3 x side")));
   EXPECT_THAT([] { resolved("", "images:1x3", ""); }, ThrowsMessage<Error>(HasSubstr("cannot be 1x3")));
-}
-
-TEST(Shapes, ARangeIsListedWithSharedSymbolsMovingTogether) {
-  const Profile profile{.min = {{1, 3, 8}, {1}}, .max = {{2, 3, 9}, {2}}};
-  EXPECT_THAT(
-      list_shapes({kImages, kMask}, profile, 4),
-      testing::Optional(testing::UnorderedElementsAre(InputShapes{{1, 3, 8}, {1}}, InputShapes{{2, 3, 8}, {2}},
-                                                      InputShapes{{1, 3, 9}, {1}}, InputShapes{{2, 3, 9}, {2}})));
-  EXPECT_FALSE(list_shapes({kImages, kMask}, profile, 3));
 }
 
 }  // namespace

@@ -23,9 +23,9 @@ TEST(Truth, CopiedResultsLastAndLentOnesAreRight) {
   EXPECT_TRUE(test::close(copying(two), reference::evaluate(net, two), 1e-5));
   EXPECT_TRUE(test::close(kept, reference::evaluate(net, one), 1e-5));
 
-  accuracy::Runner lending = lending_runner(net, kManyRuns);
-  EXPECT_TRUE(test::close(lending(one), kept, 0));
-  const std::vector<Tensor> last = lending(two);
+  precision::Runner lending = lending_runner(net, kManyRuns);
+  EXPECT_TRUE(test::close(lending(one, {}), kept, 0));
+  const std::vector<Tensor> last = lending(two, {});
   lending = nullptr;
   EXPECT_TRUE(test::close(last, reference::evaluate(net, two), 1e-5));
 }

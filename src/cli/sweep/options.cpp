@@ -6,8 +6,8 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "cli/verbs.h"
-#include "engine/shapes.h"
 #include "route/expression.h"
+#include "runtime/shapes.h"
 #include "tune/journal.h"
 
 namespace pn::cli {

@@ -104,13 +104,13 @@ bool is_common(Fn function) {
 }
 
 std::string write_kernels(const std::vector<Kernel>& kernels) {
-  Writer writer;
+  Writer writer(ArchiveFormat::Format1);
   writer(int32_t{general::kGeneralVersion}, kernels);
   return writer.take();
 }
 
 std::vector<Kernel> read_kernels(std::string_view bytes) {
-  Reader reader(bytes);
+  Reader reader(bytes, ArchiveFormat::Format1);
   if (reader.read<int32_t>() != general::kGeneralVersion) return {};
   return reader.read<std::vector<Kernel>>();
 }

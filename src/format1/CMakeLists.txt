@@ -1,0 +1,1 @@
+pacenote_module(format1 USES engine)

@@ -1,0 +1,1 @@
+pacenote_test(runtime USES runtime)
