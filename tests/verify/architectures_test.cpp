@@ -19,6 +19,9 @@ TEST_P(Architecture, KernelsCompile) {
   const std::pair<const char*, precision::Mode> builds[] = {{"Block.ImageAttention", precision::Mode::Fp16},
                                                             {"Conv.ThreeByThree", precision::Mode::Int8},
                                                             {"Pixels.GroupNorms", precision::Mode::Fp16},
+                                                            {"OpenBlock.Encoder", precision::Mode::Fp16},
+                                                            {"OpenRecurrent.WideAndStacked", precision::Mode::Fp32},
+                                                            {"OpenPickBoxes.WithTies", precision::Mode::Fp32},
                                                             {"Conv.Alone", precision::Mode::Fp32},
                                                             {"TopK.DetectorSized", precision::Mode::Fp32}};
   for (const auto& [name, mode] : builds) {

@@ -107,6 +107,12 @@ double SizeClass::mean(const std::function<double(SymbolValues)>& estimate) cons
   return std::exp(sum / double(samples.size()));
 }
 
+double SizeClass::growth(const Size& size) const {
+  if (size.is_number()) return 1;
+  const auto at = [&](SymbolValues values) { return double(std::max<int64_t>(size.at(values), 1)); };
+  return mean(at) / at(samples[0]);
+}
+
 std::string SizeClass::key() const {
   std::string text;
   for (const auto& sample : samples) text += sample.empty() ? "" : fmt::format(" at {}", fmt::join(sample, ","));
@@ -160,7 +166,7 @@ std::vector<SizeClass> cut_into_classes(const Graph& graph, Choices& choices) {
   auto first = points.begin();
   for (const int64_t edge : edges) {
     const auto end = std::ranges::upper_bound(points, edge, {}, &Point::work);
-    if (first != end) classes.push_back({edge, fmt::format("#{}", classes.size()), samples_among({first, end})});
+    if (first != end) classes.push_back({edge, fmt::format("/class{}", classes.size()), samples_among({first, end})});
     first = end;
   }
   classes.back().most_work = INT64_MAX;

@@ -20,6 +20,8 @@ struct SizeClass {
   [[nodiscard]] int64_t fewest(const Size& size) const;
   [[nodiscard]] int64_t most(const Size& size) const;
   [[nodiscard]] double mean(const std::function<double(SymbolValues)>& estimate) const;
+  /// Its mean over its typical value. An estimate made at the typical sizes needs this to be comparable with means.
+  [[nodiscard]] double growth(const Size& size) const;
   /// Tells it from other classes of the same graph, and is empty if sizes are fixed.
   [[nodiscard]] std::string key() const;
   /// The graph, with the first sample as its typical sizes.

@@ -37,9 +37,9 @@ class BatchedProduct {
 
   [[nodiscard]] bool is_worth_tiling() const { return std::min({depth_.high(), rows_.high(), columns_.high()}) >= 8; }
 
-  [[nodiscard]] double microseconds(const DeviceFacts& device, int64_t tile) const {
-    const double blocks = ceil_div(tiles(tile).count().typical(), device.multiprocessors);
-    const double steps = ceil_div(depth_.typical(), step_depth());
+  [[nodiscard]] double microseconds(const DeviceFacts& device, int64_t tile, SymbolValues values) const {
+    const double blocks = ceil_div(element_count(tiles(tile).at(values)), device.multiprocessors);
+    const double steps = ceil_div(depth_.at(values), step_depth());
     const double work = tile * step_depth() * (0.16 + tile / (tensor_cores_ ? 500.0 : 70.0));
     return kLaunchMicroseconds +
            (700 + steps * std::max(600 + work, blocks * work * 1.3) + blocks * tile * tile * 0.15) / 1700;
@@ -197,8 +197,9 @@ void offer_batched_product(const Context& context, int64_t position, std::vector
   if (!product->is_worth_tiling()) return;
   for (const int64_t tile : {32, 64}) {
     const std::string name = fmt::format("tiled.{}", tile);
-    candidates.push_back({name, product->microseconds(context.device, tile),
-                          [=](Lowering& lowering) { product->emit(lowering, tile, name); }});
+    const auto estimate = [&](SymbolValues values) { return product->microseconds(context.device, tile, values); };
+    candidates.push_back(
+        {name, context.sizes.mean(estimate), [=](Lowering& lowering) { product->emit(lowering, tile, name); }});
   }
 }
 

@@ -201,14 +201,15 @@ const RegisterTactic kDirect([](const Context& context, int64_t position, std::v
   const Value& result = context.graph[unit.result];
   const int64_t channels = (node.as<op::MatMul>() ? result.shape.back() : result.shape[1]).factor();
   const auto steps = static_cast<double>(element_count(DirectKernel::steps_of(context.graph, node)).typical());
-  const auto bytes = static_cast<double>(describe(context, {&unit, 1}).bytes);
+  const double growth = context.sizes.growth(result.count());
+  const double bytes = growth * double(describe(context, {&unit, 1}).bytes);
   for (const int64_t width : {1, 2, 4, 8}) {
     if (channels % width != 0 || (width < 4 && channels % (width * 4) == 0)) continue;
     const double per_thread = steps * (8 + double(width) * (node.as<op::Pool>() ? 3 : 4)) + 12.0 * double(width) + 40;
     const double latency = per_thread * 1e-3 + (steps > 27 ? steps * 0.03 : 0);
-    const double time =
-        streaming_microseconds(context.device, bytes, per_thread * double(result.count().typical()) / double(width)) +
-        latency;
+    const double time = streaming_microseconds(context.device, bytes,
+                                               per_thread * growth * double(result.count().typical()) / double(width)) +
+                        latency;
     const std::string name = fmt::format("direct.{}", width);
     candidates.push_back(
         {name, time, [&unit, width, name](Lowering& lowering) { emit_direct(lowering, unit, width, name); }});

@@ -69,6 +69,7 @@ void emit_pyramid(Lowering& lowering, std::span<const Unit> units, const std::ve
 
 const RegisterTactic kPoolPyramid([](const Context& context, int64_t position, std::vector<Candidate>& candidates) {
   const std::span<const Unit> units = std::span(context.units.all()).subspan(position);
+  if (!units[0].anchor->as<op::Pool>()) return;
   std::vector<ValueId> planes{units[0].anchor->inputs[0]};
   double taps = 0;
   for (const Unit& unit : units.first(std::min<size_t>(units.size(), 4))) {
@@ -90,7 +91,7 @@ const RegisterTactic kPoolPyramid([](const Context& context, int64_t position, s
       const double accesses = double(pixels * std::ssize(planes)) * (waves + double(blocks) / 36);
       const double cycles = waves * double(pixels) * taps * double(bytes + 4) / 128 + accesses;
       const std::string name = fmt::format("pyramid{}.{}", run.size(), channels);
-      candidates.push_back({name, kLaunchMicroseconds + 0.3 + cycles / 2200,
+      candidates.push_back({name, kLaunchMicroseconds + 0.3 + cycles * context.sizes.growth(result.count()) / 2200,
                             [=](Lowering& lowering) { emit_pyramid(lowering, run, planes, channels, name); },
                             std::ssize(run)});
     }

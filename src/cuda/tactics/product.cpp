@@ -404,8 +404,9 @@ double copying_microseconds(const Context& context, const Product& product, bool
     const bool is_planar_input =
         product.is_convolution && source == part.value && context.uses.producer(source) == kNone;
     if (node != nullptr || is_planar_input || value.type != product.input_type) {
-      microseconds += streaming_microseconds(
-          context.device, double(value.count().typical()) * (size_of(value.type) + product.element_size()));
+      microseconds +=
+          streaming_microseconds(context.device, context.sizes.growth(value.count()) * double(value.count().typical()) *
+                                                     (size_of(value.type) + product.element_size()));
     }
   }
   return microseconds;

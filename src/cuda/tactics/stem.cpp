@@ -43,8 +43,8 @@ struct StemPlan {
     return fmt::format("stem{}.{}x{}.w{}", pooling ? 2 : 1, height, width, threads / 32);
   }
 
-  [[nodiscard]] double microseconds(const DeviceFacts& device) const {
-    const double tiles_each = ceil_div(std::max<int64_t>(element_count(tiles().typical()), 1), device.multiprocessors);
+  [[nodiscard]] double microseconds(const DeviceFacts& device, SymbolValues values) const {
+    const double tiles_each = ceil_div(std::max<int64_t>(element_count(tiles().at(values)), 1), device.multiprocessors);
     const double together = std::min<double>(resident(device), tiles_each);
     const double tasks = ceil_div(tile_height() * tile_width(), 16) * ceil_div(columns(), warp_columns());
     const double task = steps() * warp_columns() / 8.0 * 1.7 + warp_columns() / 8.0 * product.epilogue_work + 8;
@@ -54,8 +54,8 @@ struct StemPlan {
         800 * ceil_div(patch_height() * patch_width(), 6 * threads) + work * std::max(1.0, 256.0 / threads);
     const double cycles = 900 + tiles_each * std::max(work * 1.15, latency / together);
     const double bytes =
-        4.0 * product.depth * (product.images * product.y.input * product.x.input).typical() +
-        (product.images * pool_y.output * pool_x.output).typical() * product.channels * product.result_size;
+        4.0 * product.depth * (product.images * product.y.input * product.x.input).at(values) +
+        (product.images * pool_y.output * pool_x.output).at(values) * product.channels * product.result_size;
     return std::max(kLaunchMicroseconds + cycles / 1700, streaming_microseconds(device, bytes) + 0.4 * cycles / 1700);
   }
 };
@@ -209,7 +209,8 @@ void offer_stem_tiles(const Context& context, StemPlan plan, std::vector<Candida
       plan.width = width;
       plan.threads = 32 * warps;
       if (warps % column_warps != 0 || plan.resident(context.device) == 0) continue;
-      found.push_back({plan.name(), plan.microseconds(context.device),
+      const auto estimate = [&](SymbolValues values) { return plan.microseconds(context.device, values); };
+      found.push_back({plan.name(), context.sizes.mean(estimate),
                        [plan](Lowering& lowering) { emit_stem(lowering, plan); }, plan.pooling ? 2 : 1});
     }
   }
