@@ -1,6 +1,7 @@
 #include <map>
 
 #include "onnx/lowering/operator.h"
+#include "onnx/unsupported.h"
 
 namespace pn::importer {
 namespace {
@@ -14,11 +15,6 @@ std::map<std::string_view, Registered>& registered_operators() {
   static std::map<std::string_view, Registered> operators;
   return operators;
 }
-
-struct Occurrences {
-  int64_t count = 0;
-  std::string first_node;
-};
 
 void find_unsupported(const GraphDef& graph, std::map<std::string, Occurrences>& missing) {
   for (const NodeDef& node : graph.nodes) {
@@ -48,9 +44,14 @@ Family::Family(std::string_view title, std::initializer_list<Operator> operators
   }
 }
 
-void check_supported(const GraphDef& graph) {
+std::map<std::string, Occurrences> unsupported_operators(const GraphDef& graph) {
   std::map<std::string, Occurrences> missing;
   find_unsupported(graph, missing);
+  return missing;
+}
+
+void check_supported(const GraphDef& graph) {
+  const auto missing = unsupported_operators(graph);
   if (missing.empty()) return;
   std::string list;
   for (const auto& [what, found] : missing) {
