@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <stop_token>
 
 #include "pacenote/engine.h"
 
@@ -42,6 +43,8 @@ class PACENOTE_API BuilderConfig {
   std::vector<Tensors> samples;               // The same, in memory.
   std::string preprocess, head, class_names;  // As the program's flags of those names.
   AccuracyBudget accuracy;
+
+  std::stop_token stop;  // A request, from any thread, makes build() or tune() throw Error promptly.
 
   /// The knobs of the back end, as the JSON that --helpBuildRoute prints. TensorRT's getAllBuildRoutes.
   [[nodiscard]] std::string all_build_routes() const;

@@ -72,6 +72,7 @@ BuilderConfig config_from(const nb::dict& options) {
   read_option(options, "atol", budget.atol);
   read_option(options, "rtol", budget.rtol);
 
+  config.stop = nb::cast<const std::stop_source&>(options["stop"]).get_token();
   if (!precision.empty()) config.precision = precision_named(precision);
   config.set_build_route(route);
   for (const std::vector<Shapes>& range : profiles) {
@@ -129,6 +130,9 @@ nb::tuple tune_engine(const std::filesystem::path& model, const nb::dict& option
 }  // namespace
 
 void bind_building(nb::module_& module) {
+  nb::class_<std::stop_source>(module, "Stop").def(nb::init<>()).def("request", [](std::stop_source& self) {
+    self.request_stop();
+  });
   module.def("build", build_engine).def("tune", tune_engine).def("build_routes", [](const std::string& backend) {
     BuilderConfig config;
     config.backend = backend;

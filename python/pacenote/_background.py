@@ -4,7 +4,10 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from . import _core
+
 T = TypeVar("T")
+_WINDING_DOWN_SECONDS = 2
 
 
 class Job:
@@ -12,6 +15,7 @@ class Job:
 
     def __init__(self) -> None:
         self._failure: BaseException | None = None
+        self.stop = _core.Stop()
 
     def carry_on(self) -> bool:
         """False once the caller has stopped waiting, or a callback has failed."""
@@ -25,6 +29,7 @@ class Job:
                 return callback(*arguments) if self.carry_on() else after_failure
             except BaseException as failure:
                 self._failure = self._failure or failure
+                self.stop.request()
                 return after_failure
 
         return guarded
@@ -47,6 +52,8 @@ class Job:
                 pass
         except BaseException as interruption:
             self._failure = interruption
+            self.stop.request()
+            done.wait(_WINDING_DOWN_SECONDS)
             raise
         if self._failure is not None:
             raise self._failure

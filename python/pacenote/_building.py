@@ -84,7 +84,7 @@ def _prepare(options: BuildOptions, job: Job) -> dict[str, Any]:
     for name in options.keys() - BuildOptions.__annotations__.keys():
         nearest = difflib.get_close_matches(name, BuildOptions.__annotations__, 1)
         raise TypeError(f"There is no option {name!r}." + "".join(f" Did you mean {near!r}?" for near in nearest))
-    prepared: dict[str, Any] = {"samples": [], "metric": None, **options}
+    prepared: dict[str, Any] = {"samples": [], "metric": None, "stop": job.stop, **options}
     if not isinstance(prepared.get("data"), str | PathLike | None):
         prepared["samples"] = _samples(prepared.pop("data"))
     prepared["class_names"] = class_names_text(options.get("class_names") or "")

@@ -14,6 +14,9 @@ version: str
 
 class Error(RuntimeError): ...
 
+class Stop:
+    def request(self) -> None: ...
+
 class Engine:
     @staticmethod
     def load(path: _Path, device: int, /) -> Engine: ...

@@ -8,6 +8,7 @@
 #include "accuracy/labels.h"
 #include "accuracy/output_store.h"
 #include "base/parallel.h"
+#include "base/progress.h"
 
 namespace pn::accuracy {
 namespace {
@@ -41,13 +42,16 @@ void conclude(Verdict& verdict) {
 }
 
 /// Calls use(position, sample) in order, loading a few at a time on all cores.
-void for_each_sample(const Samples& samples, const std::function<bool(size_t, const Sample&)>& use) {
+void for_each_sample(std::string_view purpose, const Samples& samples,
+                     const std::function<bool(size_t, const Sample&)>& use) {
+  Activity activity(purpose, static_cast<int64_t>(samples.size()));
   const size_t group = std::min(usable_cores(), 8);
   for (size_t first = 0; first < samples.size(); first += group) {
     std::vector<Sample> loaded(std::min(group, samples.size() - first));
     parallel_for(static_cast<int64_t>(loaded.size()), [&](int64_t i) { loaded[i] = samples.load(first + i); });
     for (size_t i = 0; i < loaded.size(); ++i) {
       if (!use(first + i, loaded[i])) return;
+      activity.step();
     }
   }
 }
@@ -242,7 +246,7 @@ Gate::Gate(const vision::Interface& model, Samples samples, const Runner& refere
   state.model = model;
   state.samples = std::move(samples);
   state.options = options;
-  for_each_sample(state.samples, [&](size_t /*position*/, const Sample& sample) {
+  for_each_sample("Running the FP32 model", state.samples, [&](size_t /*position*/, const Sample& sample) {
     state.references.add(reference(sample.inputs));
     state.baseline.pictures.push_back(sample.pictures);
     return true;
@@ -271,7 +275,7 @@ Verdict Gate::judge(const Runner& candidate) const {
   PN_CHECK(!state_->options.screen_only);
   const Checks checks = state_->checks(false);
   Verdict verdict;
-  for_each_sample(state_->samples, [&](size_t position, const Sample& sample) {
+  for_each_sample("Checking accuracy", state_->samples, [&](size_t position, const Sample& sample) {
     return state_->compare(position, candidate(sample.inputs), checks, verdict);
   });
   if (!verdict.passed()) return verdict;

@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/parallel.h"
+#include "base/progress.h"
 
 namespace pn::accuracy {
 namespace {
@@ -71,7 +72,9 @@ Entries image_entries(const vision::Interface& model, const vision::Preprocessin
                       std::vector<fs::path>& files) {
   std::vector<std::string> hashes(files.size());
   std::vector<std::string> errors(files.size());
+  Activity activity("Reading the images", std::ssize(files));
   parallel_for(static_cast<int64_t>(files.size()), [&](int64_t i) {
+    activity.step();
     try {
       const vision::Image image = vision::read_image(files[i]);
       hashes[i] = sha256(read_file(files[i]));

@@ -2,6 +2,7 @@
 
 #include "api/bridge.h"
 #include "base/log.h"
+#include "base/progress.h"
 #include "engine/precision_search.h"
 #include "route/knob_database.h"
 
@@ -91,14 +92,17 @@ void BuilderConfig::set_build_route(std::string_view route) {
 }
 
 Engine build(const std::filesystem::path& model, const BuilderConfig& config) {
-  pn::engine::Builder builder(pn::api::build_options(model, config, Precision::Fp32));
-  auto [engine, verdict, warnings] = config.build_route().empty()
-                                         ? pn::engine::build_accurate(builder).checked
-                                         : builder.build(pn::Route::parse(config.build_route()));
-  for (const std::string& warning : warnings) pn::log::warning("{}", warning);
-  if (!verdict.passed())
-    pn::fail("The accuracy check failed. {} tune() searches for a route that passes.", verdict.reason);
-  return detail::Access::wrap(std::make_shared<pn::engine::Runtime>(std::move(engine), config.device));
+  return pn::until_stopped(config.stop, [&] {
+    const pn::Activity activity("Building");
+    pn::engine::Builder builder(pn::api::build_options(model, config, Precision::Fp32));
+    auto [engine, verdict, warnings] = config.build_route().empty()
+                                           ? pn::engine::build_accurate(builder).checked
+                                           : builder.build(pn::Route::parse(config.build_route()));
+    for (const std::string& warning : warnings) pn::log::warning("{}", warning);
+    if (!verdict.passed())
+      pn::fail("The accuracy check failed. {} tune() searches for a route that passes.", verdict.reason);
+    return detail::Access::wrap(std::make_shared<pn::engine::Runtime>(std::move(engine), config.device));
+  });
 }
 
 }  // namespace pacenote

@@ -4,6 +4,7 @@
 
 #include "api/bridge.h"
 #include "api/tuning_builder.h"
+#include "base/progress.h"
 #include "tune/sweep.h"
 
 namespace pacenote {
@@ -53,9 +54,10 @@ TuneResult tune(const std::filesystem::path& model, const BuilderConfig& config,
       cancelled |= !options.on_progress({progress.trials, progress.default_ms, progress.best_ms, progress.seconds});
     };
   }
-  auto builder = pn::api::tuning_builder(pn::api::build_options(model, config, Precision::Auto));
-  const pn::tune::SweepResult result =
-      pn::tune::sweep(*pn::tune::inline_pool(pn::tune::builder_worker(std::move(builder))), sweep);
+  const pn::tune::SweepResult result = pn::until_stopped(config.stop, [&] {
+    auto builder = pn::api::tuning_builder(pn::api::build_options(model, config, Precision::Auto));
+    return pn::tune::sweep(*pn::tune::inline_pool(pn::tune::builder_worker(std::move(builder))), sweep);
+  });
   std::string summary = fmt::format("{}", fmt::join(pn::tune::summary_lines(result), "\n"));
   if (!result.winner) throw Error(summary);
   return {.engine = Engine::load(sweep.engine, config.device),

@@ -41,6 +41,12 @@ void copy_past_cache(std::byte* to, const void* from, int64_t bytes) {
 int CopyCrew::usual_helpers() { return std::clamp(usable_cores() / 2 - 1, 0, kMostCopyHelpers); }
 
 CopyCrew::~CopyCrew() {
+  if (generation_ != fork_generation()) {
+    // The threads stayed in the parent, so joining them, or destroying what they wait on, would never end.
+    std::construct_at(&threads_);
+    std::construct_at(&alarm_);
+    return;
+  }
   {
     const std::scoped_lock lock(sleep_mutex_);
     unclaimed_ = -1;
@@ -101,7 +107,7 @@ void CopyCrew::announce() {
 
 void CopyCrew::run(int64_t rows, int64_t row_bytes, const Rows& copy, const Rows& send) {
   const std::unique_lock lock(busy_, std::try_to_lock);
-  if (!lock) return CopyCrew(0).run(rows, row_bytes, copy, send);
+  if (!lock || generation_ != fork_generation()) return CopyCrew(0).run(rows, row_bytes, copy, send);
   copy_ = &copy;
   rows_ = rows;
   pieces_ = static_cast<int>(std::min<int64_t>(rows * row_bytes / kPieceBytes + 1, kMostPieces));

@@ -11,6 +11,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/fork.h"
+
 namespace pn {
 
 /// For a `to` that only a device reads, so that the cache need neither fetch it first nor keep it afterwards. Outside a
@@ -60,6 +62,7 @@ class CopyCrew {
   void doze();
 
   int helpers_;
+  int generation_ = fork_generation();
   std::mutex busy_;
   std::vector<std::thread> threads_;
   const Rows* copy_ = nullptr;

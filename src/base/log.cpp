@@ -5,12 +5,13 @@
 
 #include <atomic>
 #include <mutex>
+#include "base/fork.h"
 
 namespace pn::log {
 namespace {
 
 std::atomic<Level> shown_level{Level::Info};
-std::mutex sink_mutex;
+ForkSafeMutex sink_mutex;
 Sink custom_sink;
 
 template <class Stream>
@@ -37,11 +38,12 @@ void set_sink(Sink sink) {
 void write(Level severity, std::string_view line) {
   if (severity < level()) return;
   std::unique_lock lock(sink_mutex);
-  const Sink sink = custom_sink;
-  lock.unlock();
-  if (sink) return sink(severity, line);
-  spdlog::logger& logger = severity >= Level::Warning ? terminal<spdlog::sinks::stderr_sink_mt>()
-                                                      : terminal<spdlog::sinks::stdout_sink_mt>();
+  if (const Sink sink = custom_sink) {
+    lock.unlock();
+    return sink(severity, line);
+  }
+  spdlog::logger& logger = severity >= Level::Warning ? terminal<spdlog::sinks::stderr_sink_st>()
+                                                      : terminal<spdlog::sinks::stdout_sink_st>();
   logger.info("[{}] {}", std::string_view("VIWE")[static_cast<int>(severity)], line);
 }
 

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <thread>
 #include <vector>
+#include "base/progress.h"
 
 namespace pn {
 namespace {
@@ -37,16 +38,23 @@ int usable_cores() {
 void parallel_for(int64_t count, const std::function<void(int64_t)>& body) {
   thread_local bool nested = false;
   if (nested || count <= 1) {
-    for (int64_t i = 0; i < count; ++i) body(i);
+    for (int64_t i = 0; i < count; ++i) {
+      check_stop();
+      body(i);
+    }
     return;
   }
   std::atomic<int64_t> next = 0;
   std::exception_ptr failure;
   std::once_flag first_failure;
-  const auto work = [&] {
+  const auto work = [&, stop = StopScope::current()] {
+    const StopScope scope(stop);
     nested = true;
     try {
-      for (int64_t i = next++; i < count; i = next++) body(i);
+      for (int64_t i = next++; i < count; i = next++) {
+        check_stop();
+        body(i);
+      }
     } catch (...) {
       next = count;
       std::call_once(first_failure, [&] { failure = std::current_exception(); });

@@ -10,6 +10,7 @@ namespace pn {
 int usable_cores();
 
 /// Calls body(0..count-1) on up to usable_cores() threads and rethrows the first exception. Nested calls run inline.
+/// Each call is preceded by check_stop().
 void parallel_for(int64_t count, const std::function<void(int64_t)>& body);
 
 }  // namespace pn

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/progress.h"
 #include "cli/build_flags.h"
 #include "cli/reports.h"
 #include "cli/sweep/workers.h"
@@ -121,6 +122,7 @@ Built build_engine(const Arguments& arguments, engine::BuildOptions options) {
   if (!cache.empty()) check_timing_cache(cache);
 
   const engine::Stopwatch clock;
+  const Activity activity("Building");
   engine::Builder builder(std::move(options));
   // A route from the user is built as given, so that a tuner's trials stay independent.
   const bool may_recall = !cache.empty() && !arguments.has("setBuildRoute");

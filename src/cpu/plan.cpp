@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/fork.h"
 #include "base/hash.h"
 #include "cpu/lower/lowering.h"
 
@@ -14,7 +15,7 @@ constexpr uint32_t kPlanFormat = 1;
 /// Remembers the hashes of large tensors for as long as they live, since the builds of a model share most of them.
 std::string content_hash(const Tensor& tensor) {
   if (tensor.byte_size() < 16384) return sha256(tensor.bytes());
-  static std::mutex mutex;
+  static ForkSafeMutex mutex;
   static std::map<std::string_view::const_pointer, std::tuple<std::weak_ptr<std::byte>, int64_t, std::string>> known;
   static size_t next_sweep = 1024;
   const std::lock_guard lock(mutex);

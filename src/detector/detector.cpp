@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/parallel.h"
+#include "base/progress.h"
 #include "engine/builder.h"
 
 namespace pn::detector {
@@ -51,25 +52,31 @@ Detector::Detector(std::shared_ptr<const engine::Runtime> runtime, const Detecto
   on_device_ = make_lane_ != nullptr;
   if (!on_device_) make_lane_ = host_lanes(recipe_);
   // On the CPU, one inference already takes every core.
-  spare_lanes_ = recipe_.runtime->memory() == Memory::Device ? kDeviceLanes : 1;
-  idle_.reserve(spare_lanes_);
+  most_lanes_ = recipe_.runtime->memory() == Memory::Device ? kDeviceLanes : 1;
+  idle_.reserve(most_lanes_);
   take_lane();
 }
 
 std::shared_ptr<Lane> Detector::take_lane() {
   std::unique_lock lock(mutex_);
-  lane_returned_.wait(lock, [&] { return !idle_.empty() || spare_lanes_ > 0; });
-  if (idle_.empty()) {
-    idle_.push_back(make_lane_());
-    --spare_lanes_;
+  if (std::exchange(generation_, fork_generation()) != fork_generation()) lanes_in_use_ = 0;
+  while (lanes_in_use_ == most_lanes_) {
+    const int seen = returns_;
+    lock.unlock();
+    returns_.wait(seen);
+    lock.lock();
   }
+  if (idle_.empty()) idle_.push_back(make_lane_());
   Lane* lane = idle_.back().release();
   idle_.pop_back();
+  ++lanes_in_use_;
   lock.unlock();
   return {lane, [this](Lane* returned) {
             const std::lock_guard returning(mutex_);
             idle_.emplace_back(returned);
-            lane_returned_.notify_one();
+            --lanes_in_use_;
+            ++returns_;
+            returns_.notify_all();
           }};
 }
 
@@ -93,6 +100,7 @@ std::vector<vision::Detections> Detector::detect(Frames frames, CopyCrew& crew) 
 
 void Detector::detect_files(const std::vector<fs::path>& files, const std::function<void(FileResult)>& receive) {
   std::atomic<size_t> next_file = 0;
+  Activity activity("Detecting", std::ssize(files));
   const auto work = [&] {
     CopyCrew alone(0);
     std::vector<vision::Image> images(recipe_.preprocessing.batch);
@@ -102,6 +110,7 @@ void Detector::detect_files(const std::vector<fs::path>& files, const std::funct
       while (frames.size() < images.size()) {
         const size_t index = next_file++;
         if (index >= files.size()) break;
+        activity.step();
         try {
           vision::read_image(files[index], images[frames.size()]);
         } catch (const Error& error) {

@@ -1,8 +1,6 @@
 // Pictures in, detections out.
 #pragma once
 
-#include <condition_variable>
-
 #include "base/copy_crew.h"
 #include "detector/lane.h"
 
@@ -52,10 +50,12 @@ class Detector {
   bool on_device_ = false;
   CopyCrew crew_;
 
-  std::mutex mutex_;
-  std::condition_variable lane_returned_;
+  ForkSafeMutex mutex_;
+  std::atomic<int> returns_ = 0;  // Counts returned lanes, for those who wait for one.
   std::vector<std::unique_ptr<Lane>> idle_;
-  int spare_lanes_ = 0;  // How many more may be made.
+  int most_lanes_ = 0;
+  int lanes_in_use_ = 0;
+  int generation_ = fork_generation();
 };
 
 }  // namespace pn::detector

@@ -1,6 +1,7 @@
 #include "engine/pipeline.h"
 
 #include <algorithm>
+#include "base/progress.h"
 
 namespace pn::engine {
 namespace {
@@ -52,6 +53,7 @@ Stage Pipeline::typed(const Route& route) {
 }
 
 Compiled Pipeline::compile(const Route& route) {
+  const Activity activity("Compiling");
   Stage stage = typed(route);
   std::shared_ptr<const Plan> plan = backend_.lower(*stage.graph, stage.choices);
   return {{stage.graph->input_ports(), stage.graph->output_ports(), std::move(plan), model_.tail}, std::move(stage)};

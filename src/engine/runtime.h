@@ -4,6 +4,7 @@
 #include <list>
 #include <mutex>
 
+#include "base/fork.h"
 #include "engine/engine.h"
 
 namespace pn::engine {
@@ -39,9 +40,9 @@ class Runtime {
 
   Engine engine_;
   int device_;
-  mutable std::mutex cache_mutex_;
+  mutable ForkSafeMutex cache_mutex_;
   mutable std::list<std::shared_ptr<const LoadedVariant>> loaded_;  // The most recently used first.
-  mutable std::mutex compile_mutex_;
+  mutable ForkSafeMutex compile_mutex_;
   mutable std::unique_ptr<Specializer> specializer_;
 };
 

@@ -1,6 +1,7 @@
 #include "passes/passes.h"
 
 #include "base/log.h"
+#include "base/progress.h"
 
 #define PN_PASS(name) \
   { #name, name }
@@ -34,6 +35,7 @@ void simplify(Graph& graph, Choices& choices) {
 bool run(Graph& graph, Choices& choices, std::span<const Pass> passes) {
   bool changed = false;
   for (const Pass& pass : passes) {
+    check_stop();
     const size_t nodes_before = graph.nodes.size();
     if (!pass.run(graph, choices)) continue;
     try {

@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/parallel.h"
+#include "base/progress.h"
 #include "precision/layers.h"
 #include "reference/evaluate.h"
 
@@ -75,6 +76,7 @@ std::vector<const Statistics*> Calibration::measure(const Graph& graph) {
 }
 
 void Calibration::run_samples(const Graph& graph, const std::vector<ValueId>& values) {
+  Activity activity("Calibrating", static_cast<int64_t>(data_.count));
   const Runner run = runner_for(graph, values);
   std::vector<Statistics> statistics(values.size());
   std::future<std::vector<Tensor>> next = std::async(std::launch::async, std::cref(data_.load), 0);
@@ -83,6 +85,7 @@ void Calibration::run_samples(const Graph& graph, const std::vector<ValueId>& va
     if (sample + 1 < data_.count) next = std::async(std::launch::async, std::cref(data_.load), sample + 1);
     const std::vector<Tensor> results = run(inputs);
     parallel_for(std::ssize(values), [&](int64_t i) { statistics[i].add(results[i]); });
+    activity.step();
   }
   for (size_t i = 0; i < values.size(); ++i) known_.emplace(graph[values[i]].name, std::move(statistics[i]));
 }

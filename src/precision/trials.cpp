@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/progress.h"
 #include "precision/calibration.h"
 
 namespace pn::precision {
@@ -93,6 +94,7 @@ std::vector<double> Calibration::harm(const Graph& graph, const std::vector<Valu
 
 void Calibration::run_trials(const Graph& graph, const std::vector<ValueId>& probes, const std::vector<Trial>& trials,
                              const Damage& damage) {
+  Activity activity("Ranking the layers by their need of precision", std::ssize(trials));
   const int64_t batch = graph[probes[0]].rank() > 1 ? std::max<int64_t>(graph[probes[0]].shape[0], 1) : 1;
   const size_t count = std::min<size_t>(data_.count, ceil_div(kHarmSamples, batch));
   std::vector<ValueId> live;
@@ -129,6 +131,7 @@ void Calibration::run_trials(const Graph& graph, const std::vector<ValueId>& pro
       for (size_t j = 0; j < moved.size(); ++j) total += relative_squared_error(results[j], truths[i].at(moved[j]));
     }
     harms_[name] = total / static_cast<double>(count);
+    activity.step();
   }
 }
 

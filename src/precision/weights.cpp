@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/fork.h"
 #include "base/parallel.h"
 #include "graph/narrow_floats.h"
 
@@ -36,7 +37,7 @@ class Conversions {
     std::weak_ptr<std::byte> source, result;
     Quantization quantization;
   };
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::map<std::tuple<const std::byte*, Shape, int64_t, DType>, Entry> entries_;
   size_t next_purge_ = 1;
 };

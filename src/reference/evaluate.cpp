@@ -1,6 +1,7 @@
 // Widens what is stored to the numbers that primitives compute with, and rounds the results to their storage.
 #include "reference/evaluate.h"
 
+#include "base/progress.h"
 #include "reference/elements.h"
 #include "reference/primitives.h"
 
@@ -98,6 +99,7 @@ Tensors evaluate(const Graph& graph, const Tensors& inputs, const Observer& obse
     write(graph.inputs[i].value, checked_input(inputs[i], graph[graph.inputs[i].value]));
   }
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    check_stop();
     const Node& node = graph.nodes[id];
     Tensors operands;
     for (const ValueId input : node.inputs) operands.push_back(to_numbers(read(input), graph[input]));

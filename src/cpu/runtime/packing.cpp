@@ -4,6 +4,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "base/fork.h"
 #include "cpu/runtime/pages.h"
 
 namespace pn::cpu {
@@ -38,7 +39,7 @@ struct SharedPacking {
 }  // namespace
 
 std::vector<std::shared_ptr<std::byte>> pack_constants(const Program& program, const Frame& frame) {
-  static std::mutex mutex;
+  static ForkSafeMutex mutex;
   static std::unordered_map<std::string, SharedPacking> shared;
 
   std::vector<std::shared_ptr<std::byte>> packed(program.steps.size());

@@ -11,6 +11,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/log.h"
 #include "cuda/runtime/embedded.h"
 #include "cuda/runtime/worker/nvrtc.h"
@@ -102,7 +103,7 @@ class CompileWorker {
 };
 
 struct IdleWorkers {
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   std::vector<std::unique_ptr<CompileWorker>> workers;
 
   std::unique_ptr<CompileWorker> take() {

@@ -7,9 +7,11 @@
 #include <unordered_map>
 
 #include "base/files.h"
+#include "base/fork.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/parallel.h"
+#include "base/progress.h"
 #include "cuda/runtime/compile_workers.h"
 #include "cuda/runtime/embedded.h"
 #include "cuda/runtime/kernel_store.h"
@@ -66,7 +68,7 @@ class CubinCache {
   }
 
  private:
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::unordered_map<std::string, Cubin> cubins_;
 };
 
@@ -115,6 +117,7 @@ void KernelCompiler::compile(std::span<Kernel> kernels) const {
   }
   // Long sources tend to take longest, and should not start last.
   std::ranges::stable_sort(misses, std::greater(), [](const Kernel* kernel) { return kernel->source.size(); });
+  Activity activity("Compiling kernels", std::ssize(misses));
   parallel_for(std::ssize(misses), [&](int64_t i) {
     const Kernel& kernel = *misses[i];
     std::optional<std::string> code = store.read(kernel.key);
@@ -123,6 +126,7 @@ void KernelCompiler::compile(std::span<Kernel> kernels) const {
       store.write(kernel.key, *code);
     }
     cache.insert(kernel.key, std::make_shared<const std::string>(std::move(*code)));
+    activity.step();
   });
   for (Kernel& kernel : kernels) kernel.cubin = cache.find(kernel.key);
 }

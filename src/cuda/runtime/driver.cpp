@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/fork.h"
 
 namespace pn::cuda {
 namespace {
@@ -66,6 +67,9 @@ std::string describe(CUresult result) {
 
 void check(CUresult result, std::string_view action) {
   if (result == CUDA_SUCCESS) return;
+  if (result == CUDA_ERROR_NOT_INITIALIZED && fork_generation() > 1) {
+    fail("CUDA cannot be used after a fork if the parent has used it. Fork first, or spawn new processes.");
+  }
   fail("The GPU could not {}: {}.{}", action, describe(result),
        result == CUDA_ERROR_OUT_OF_MEMORY ? " Free some of its memory or use smaller shapes." : "");
 }
@@ -88,7 +92,7 @@ DeviceScope::~DeviceScope() {
 }
 
 CUcontext primary_context(int device) {
-  static std::mutex mutex;
+  static ForkSafeMutex mutex;
   static std::map<int, CUcontext> contexts;
   const std::scoped_lock lock(mutex);
   CUcontext& context = contexts[device];
