@@ -24,6 +24,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 include(cmake/Modules.cmake)
+include(cmake/Optional.cmake)
 
 # Lowest layer first: a module may use only those before it.
 foreach(module base route graph vision accuracy reference onnx passes precision backend cpu cuda engine detector tune api cli)

@@ -47,7 +47,7 @@ class PACENOTE_API Detector {
   [[nodiscard]] Detections detect(const Frame& frame) const;
   /// Fills the engine's batches.
   [[nodiscard]] std::vector<Detections> detect(std::span<const Frame> frames) const;
-  /// A JPEG or PNG file.
+  /// A picture file: JPEG, PNG, WebP, TIFF or BMP.
   [[nodiscard]] Detections detect_file(const std::filesystem::path& path) const;
   /// Files and whole folders, decoded on all cores. `on_file` is called after each file, from any thread; if it
   /// throws, the work stops.

@@ -13,6 +13,8 @@ from ._background import Job
 from ._building import Path, class_names_text
 from ._engine import Engine, load
 
+_ORIENTATION_TAG = 0x0112
+
 
 class Detections(NamedTuple):
     """The best comes first. Each box is x1, y1, x2, y2, in the picture's own pixels."""
@@ -30,10 +32,23 @@ class FileDetections(NamedTuple):
     error: str  #: Why the file was skipped. Empty if it was read.
 
 
+def _from_pillow(image: Any) -> Any:
+    """The pixels that its file gives: upright, and with 16-bit levels scaled where Pillow would clip them."""
+    from PIL import ImageOps
+
+    if image.getexif().get(_ORIENTATION_TAG, 1) != 1:
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PNG"):
+        return (np.asarray(image) >> 8).astype(np.uint8)
+    if image.mode in ("I", "F"):
+        raise _core.Error(f"A Pillow image of mode {image.mode} has no set brightness. Scale it to uint8.")
+    return image.convert("RGBA" if "transparency" in image.info else "RGB")
+
+
 def _pixels(image: Any) -> NDArray[np.uint8]:
     """Height x width x 3, with the bytes of each row adjacent."""
-    if hasattr(image, "getpalette"):  # Pillow's images come in many modes.
-        image = image.convert("RGB")
+    if hasattr(image, "getpalette"):
+        image = _from_pillow(image)
     array = np.asarray(image)
     if array.ndim == 2:
         array = array[..., None]

@@ -1,8 +1,12 @@
-find_package(ZLIB REQUIRED GLOBAL)
-
-pacenote_module(accuracy USES vision)
-target_link_libraries(pn_accuracy PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
+pacenote_module(accuracy USES vision EXCLUDE "/optional/")
+target_link_libraries(pn_accuracy PRIVATE nlohmann_json::nlohmann_json)
 set_source_files_properties(losses.cpp tensor_checks.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
+find_package(PkgConfig QUIET)
+if(PkgConfig_FOUND)
+  pkg_check_modules(MINIZIP QUIET IMPORTED_TARGET GLOBAL minizip)
+endif()
+pacenote_optional(accuracy zip MINIZIP_FOUND libminizip-dev PkgConfig::MINIZIP)
 
 # The stock photograph travels inside the library, so that a wheel or a copied program has it too.
 include(${PROJECT_SOURCE_DIR}/cmake/StringViewOf.cmake)

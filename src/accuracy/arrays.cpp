@@ -3,34 +3,16 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #include <algorithm>
+#include <cmath>
 
+#include "accuracy/zip.h"
+#include "base/log.h"
 #include "vision/text.h"
 
 namespace pn::accuracy {
 namespace {
-
-constexpr uint64_t kZip64Marker = 0xFFFFFFFF;
-constexpr uint64_t kMaxInflatedBytes = uint64_t{1} << 31;
-
-/// Bytes, and what keeps them alive.
-struct Held {
-  std::string_view bytes;
-  std::shared_ptr<std::byte> owner;
-};
-
-Held map_file(const fs::path& path) {
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) fail("{}", std::strerror(errno));
-  const off_t size = lseek(file, 0, SEEK_END);
-  void* data = size > 0 ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0) : MAP_FAILED;
-  close(file);
-  if (data == MAP_FAILED) fail("it is empty, or not a plain file");
-  return {{static_cast<const char*>(data), static_cast<size_t>(size)},
-          {static_cast<std::byte*>(data), [size](std::byte* start) { munmap(start, size); }}};
-}
 
 std::string_view part_of(std::string_view bytes, uint64_t at, uint64_t size) {
   if (at > bytes.size() || size > bytes.size() - at) fail("it is cut short");
@@ -52,11 +34,11 @@ std::string_view header_field(std::string_view header, std::string_view key, cha
   return header.substr(start + 1, end - start - 1);
 }
 
-DType array_type(std::string_view code) {
+std::optional<DType> array_type(std::string_view code) {
   constexpr std::array<std::string_view, 13> kCodes{"f4", "f2", "?",  "f8", "i1", "i2", "i4",
                                                     "i8", "u1", "u2", "u4", "u8", "b1"};  // In DType's order.
   const auto* found = code.size() == 3 ? std::ranges::find(kCodes, code.substr(1)) : kCodes.end();
-  if (found == kCodes.end()) fail("its type '{}' is not a plain number; save it with astype(numpy.float32)", code);
+  if (found == kCodes.end()) return std::nullopt;
   return static_cast<DType>(found - kCodes.begin());
 }
 
@@ -75,18 +57,26 @@ Tensor from_column_major(const Tensor& stored) {
   return result;
 }
 
+std::string_view npy_header(std::string_view file) {
+  if (!file.starts_with("\x93NUMPY")) fail("it is not in NumPy's format");
+  const size_t length_bytes = little_endian(file, 6, 1) == 1 ? 2 : 4;
+  return part_of(file, 8 + length_bytes, little_endian(file, 8, length_bytes));
+}
+
+std::string_view type_code(std::string_view header) { return header_field(header, "'descr'", '\'', '\''); }
+
 Tensor parse_npy(const Held& file) {
-  if (!file.bytes.starts_with("\x93NUMPY")) fail("it is not in NumPy's format");
-  const size_t length_bytes = little_endian(file.bytes, 6, 1) == 1 ? 2 : 4;
-  const std::string_view header = part_of(file.bytes, 8 + length_bytes, little_endian(file.bytes, 8, length_bytes));
-  const std::string_view code = header_field(header, "'descr'", '\'', '\'');
-  const DType type = array_type(code);
+  const std::string_view header = npy_header(file.bytes);
+  const std::string_view code = type_code(header);
+  const std::optional<DType> known = array_type(code);
+  if (!known) fail("its type '{}' is not a plain number; save it with astype(numpy.float32)", code);
+  const DType type = *known;
   Shape shape;
   for (const std::string_view extent : vision::pieces(header_field(header, "'shape'", '(', ')'), ",L")) {
     shape.push_back(static_cast<int64_t>(std::clamp(vision::to_number(extent).value_or(-1), -1.0, 1e15)));
   }
   const int64_t size = size_of(type);
-  const std::string_view data = part_of(file.bytes, 8 + length_bytes + header.size(), element_count(shape) * size);
+  const std::string_view data = part_of(file.bytes, header.end() - file.bytes.begin(), element_count(shape) * size);
 
   const bool in_place = code[0] != '>' && reinterpret_cast<uintptr_t>(data.data()) % size == 0;
   auto* start = reinterpret_cast<std::byte*>(const_cast<char*>(data.data()));
@@ -98,66 +88,53 @@ Tensor parse_npy(const Held& file) {
   return column_major ? from_column_major(values) : values;
 }
 
-Held inflated(std::string_view packed, uint64_t size) {
-  if (std::max<uint64_t>(size, packed.size()) > kMaxInflatedBytes) {
-    fail("it holds a compressed array of more than 2 GiB; save it with numpy.savez, or as several files");
-  }
-  if (size > 1100 * packed.size()) fail("its compressed data is damaged");  // Deflate cannot do better than that.
-  Tensor buffer(DType::U8, {static_cast<int64_t>(size)});
-  z_stream stream{.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(packed.data())),
-                  .avail_in = static_cast<uInt>(packed.size()),
-                  .next_out = reinterpret_cast<Bytef*>(buffer.data()),
-                  .avail_out = static_cast<uInt>(size)};
-  const bool whole = inflateInit2(&stream, -MAX_WBITS) == Z_OK && inflate(&stream, Z_FINISH) == Z_STREAM_END;
-  inflateEnd(&stream);
-  if (!whole) fail("its compressed data is damaged");
-  return {buffer.bytes(), buffer.storage()};
-}
-
-/// Reads the member that the central directory describes at `at`, and moves to the next entry.
-NamedArray read_member(const Held& zip, uint64_t& at) {
-  const auto field = [&](uint64_t offset, size_t size) { return little_endian(zip.bytes, at + offset, size); };
-  std::string_view name = part_of(zip.bytes, at + 46, field(28, 2));
-  std::array<uint64_t, 3> places{field(24, 4), field(20, 4), field(42, 4)};  // Size, packed size, local header.
-  const uint64_t extras_end = 46 + name.size() + field(30, 2);
-  for (uint64_t extra = 46 + name.size(); extra + 4 <= extras_end; extra += 4 + field(extra + 2, 2)) {
-    uint64_t wide = extra + 4;
-    for (uint64_t& place : places) {
-      if (field(extra, 2) == 1 && place == kZip64Marker) place = field(std::exchange(wide, wide + 8), 8);
-    }
-  }
-  const auto [size, packed_size, local] = places;
-  const uint64_t start = local + 30 + little_endian(zip.bytes, local + 26, 2) + little_endian(zip.bytes, local + 28, 2);
-  const std::string_view packed = part_of(zip.bytes, start, packed_size);
-  const Held member = field(10, 2) == 0 ? Held{packed, zip.owner} : inflated(packed, size);
-  if (crc32_z(0, reinterpret_cast<const Bytef*>(member.bytes.data()), member.bytes.size()) != field(16, 4)) {
-    fail("the checksum of {} is wrong", name);
-  }
-  at += extras_end + field(32, 2);
-  if (name.ends_with(".npy")) name.remove_suffix(4);
-  return {std::string(name), parse_npy(member)};
-}
-
-std::vector<NamedArray> parse_npz(const Held& zip) {
-  const size_t end = zip.bytes.rfind("PK\5\6");
-  if (end == std::string_view::npos) fail("it is cut short");
-  uint64_t at = little_endian(zip.bytes, end + 16, 4);
-  if (at == kZip64Marker) at = little_endian(zip.bytes, little_endian(zip.bytes, end - 12, 8) + 48, 8);
+std::vector<NamedArray> read_npz(const fs::path& path) {
   std::vector<NamedArray> arrays;
-  while (part_of(zip.bytes, at, 4) == "PK\1\2") arrays.push_back(read_member(zip, at));
+  for (const auto& [name, member] : read_zip(path)) {
+    if (!name.ends_with(".npy") || !array_type(type_code(npy_header(member.bytes)))) {
+      log::verbose("'{}' in {} holds no plain numbers, and is ignored.", name, path.string());
+      continue;
+    }
+    arrays.push_back({name.substr(0, name.size() - 4), parse_npy(member)});
+  }
   return arrays;
 }
 
 }  // namespace
 
+Held map_file(const fs::path& path) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) fail("{}", std::strerror(errno));
+  const off_t size = lseek(file, 0, SEEK_END);
+  void* data = size > 0 ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0) : MAP_FAILED;
+  close(file);
+  if (data == MAP_FAILED) fail("it is empty, or not a plain file");
+  return {{static_cast<const char*>(data), static_cast<size_t>(size)},
+          {static_cast<std::byte*>(data), [size](std::byte* start) { munmap(start, size); }}};
+}
+
 std::vector<NamedArray> read_arrays(const fs::path& path) {
   try {
     const Held file = map_file(path);
-    if (file.bytes.starts_with("PK")) return parse_npz(file);
+    if (file.bytes.starts_with("PK")) return read_npz(path);
     return {{"", parse_npy(file)}};
   } catch (const Error& error) {
     fail("Cannot read {}: {}.", path.string(), error.what());
   }
+}
+
+Tensor converted_exactly(const Tensor& values, const Port& port, std::string_view source) {
+  Tensor result = values.converted(port.type);
+  for (int64_t i = 0; values.type() != port.type && i < values.count(); ++i) {
+    const double given = values.real(i);
+    if (is_float(port.type) ? std::isfinite(given) && !std::isfinite(result.real(i)) : given != result.real(i)) {
+      fail(
+          "{} holds {}, which does not fit the input '{}' of type {}. Scale or convert the values as the model "
+          "expects.",
+          source, given, port.name, name_of(port.type));
+    }
+  }
+  return result;
 }
 
 }  // namespace pn::accuracy

@@ -125,7 +125,7 @@ void Gate::State::measure_baseline() {
   for (const auto& pictures : baseline.pictures) {
     for (const Picture& picture : pictures) images.push_back(picture.path);
   }
-  const std::optional<Labels> labels = Labels::open(options.labels, images, vision::class_names_of(model));
+  const std::optional<Labels> labels = Labels::open(options.labels, images, model);
   baseline.labelled = labels.has_value();
   baseline.source = labels ? labels->description() : "its own detections as truth";
   MeanPrecision precision;

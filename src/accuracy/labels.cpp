@@ -1,10 +1,15 @@
 #include "accuracy/labels.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "accuracy/yolo_labels.h"
+#include "base/log.h"
+#include "vision/dataset.h"
 #include "vision/text.h"
 
 namespace pn::accuracy {
@@ -25,47 +30,80 @@ std::vector<fs::path> path_endings(const fs::path& path) {
   return endings;
 }
 
-/// A line is a class and a box's centre and size, which key points may follow, or a class and a polygon.
-std::optional<vision::Detection> parse_yolo_line(std::string_view line, double width, double height) {
-  std::vector<double> v;
-  for (const std::string_view word : vision::pieces(line, " \t,")) {
-    const std::optional<double> number = vision::to_number(word);
-    if (!number) return std::nullopt;
-    v.push_back(*number);
-  }
-  if (v.size() < 5 || v[0] < 0 || v[0] > 1e6 || v[0] != std::floor(v[0])) return std::nullopt;
-  if (std::any_of(v.begin() + 1, v.begin() + 5, [](double share) { return share < -0.5 || share > 1.5; })) {
-    return std::nullopt;
-  }
-  std::array<double, 4> box{v[1] - v[3] / 2, v[2] - v[4] / 2, v[1] + v[3] / 2, v[2] + v[4] / 2};
-  if (v.size() > 5 && v.size() % 2 == 1 && *std::max_element(v.begin() + 1, v.end()) < 1.5) {
-    box = {v[1], v[2], v[1], v[2]};
-    for (size_t i = 3; i < v.size(); i += 2) {
-      box = {std::min(box[0], v[i]), std::min(box[1], v[i + 1]), std::max(box[2], v[i]), std::max(box[3], v[i + 1])};
-    }
-  }
-  return vision::Detection{static_cast<float>(box[0] * width),
-                           static_cast<float>(box[1] * height),
-                           static_cast<float>(box[2] * width),
-                           static_cast<float>(box[3] * height),
-                           1,
-                           static_cast<int32_t>(v[0])};
+/// 0 where neither the output's shape nor any names tell.
+int64_t class_count(const vision::Interface& model) {
+  const std::optional<vision::Head> head = vision::head_of(model);
+  return head && head->classes > 0 ? head->classes : std::ssize(vision::class_names_of(model));
 }
 
-std::map<int64_t, int32_t> labels_by_category(const nlohmann::json& file, const std::vector<std::string>& class_names) {
+/// Tools write ids as 7, 7.0 or "7".
+std::string id_text(const nlohmann::json& id) {
+  const std::string text = id.is_string() ? id.get<std::string>() : id.dump();
+  return text.ends_with(".0") ? text.substr(0, text.size() - 2) : text;
+}
+
+int64_t category_id(const fs::path& path, const nlohmann::json& id) {
+  const double number = vision::to_number(id_text(id)).value_or(-1);
+  if (number < 0 || number > 1e9 || number != std::floor(number)) {
+    fail("{} has the category id {}, which is not a whole number from 0 up.", path.string(), id.dump());
+  }
+  return static_cast<int64_t>(number);
+}
+
+/// Models number the categories by their order, by their ids, or by their ids less one.
+std::map<int64_t, int32_t> labels_by_category(const fs::path& path, const nlohmann::json& file,
+                                              const vision::Interface& model) {
+  const auto plain = [](std::string name) {
+    std::ranges::replace(name, '_', ' ');
+    return vision::lower_case(fmt::format("{}", fmt::join(vision::pieces(name, " "), " ")));
+  };
+  std::vector<std::string> class_names = vision::class_names_of(model);
   std::map<int64_t, std::string> names;
-  for (const auto& category : file.at("categories")) names[category.at("id")] = category.value("name", "");
+  for (const auto& category : file.at("categories"))
+    names[category_id(path, category.at("id"))] = category.value("name", "");
   std::set<int64_t> used;
-  for (const auto& annotation : file.at("annotations")) used.insert(annotation.at("category_id").get<int64_t>());
-  const auto label_named = [&](int64_t id) { return std::ranges::find(class_names, names[id]) - class_names.begin(); };
-  const bool by_name = std::ranges::all_of(used, [&](int64_t id) { return label_named(id) < class_names.size(); });
-  const bool from_zero = names.contains(0);
+  for (const auto& annotation : file.at("annotations")) used.insert(category_id(path, annotation.at("category_id")));
+  for (const int64_t id : used) {
+    if (!names.contains(id)) fail("{} uses the category {}, and does not list it.", path.string(), id);
+  }
+  const auto label_named = [&](int64_t id) {
+    auto found = std::ranges::find(class_names, names[id]);
+    if (found == class_names.end()) found = std::ranges::find(class_names, plain(names[id]), plain);
+    return found - class_names.begin();
+  };
   std::map<int64_t, int32_t> labels;
+  if (std::ranges::all_of(used, [&](int64_t id) { return label_named(id) < class_names.size(); })) {
+    for (const int64_t id : used) labels[id] = static_cast<int32_t>(label_named(id));
+    return labels;
+  }
+  const int64_t classes = class_count(model);
+  const int64_t last = names.rbegin()->first;
+  const bool less_one = classes == last && !names.contains(0);
+  const bool by_id = classes > last || (names.contains(0) && classes != std::ssize(names));
   for (const auto& entry : names) {
-    const auto position = static_cast<int64_t>(labels.size());
-    labels[entry.first] = static_cast<int32_t>(by_name ? label_named(entry.first) : from_zero ? entry.first : position);
+    const int64_t position = std::ssize(labels);
+    labels[entry.first] = static_cast<int32_t>(less_one ? entry.first - 1 : by_id ? entry.first : position);
+  }
+  if (last + 1 != std::ssize(names) || !class_names.empty()) {
+    log::warning(
+        "The model's class names do not cover the categories of {0}, so category {1} counts as class {2}, and the "
+        "others "
+        "likewise by {3}. If that is wrong, give the names with --classNames; --classNames={0} makes each id its "
+        "class.",
+        path.string(), last, labels[last], by_id || less_one ? "their ids" : "their order");
   }
   return labels;
+}
+
+/// The data.yaml of the pictures, or nothing.
+fs::path nearby_dataset_file(const fs::path& image) {
+  fs::path folder = fs::absolute(image).lexically_normal().parent_path();
+  for (int level = 0; level < 3; ++level, folder = folder.parent_path()) {
+    for (const std::string& name : {std::string("data"), std::string("dataset"), folder.filename().string()}) {
+      if (is_plain_file(folder / (name + ".yaml"))) return folder / (name + ".yaml");
+    }
+  }
+  return {};
 }
 
 /// Beside the pictures, as Roboflow exports them, or in a folder of annotations, as COCO itself has them.
@@ -87,25 +125,59 @@ std::vector<fs::path> nearby_coco_files(const fs::path& image) {
 }  // namespace
 
 std::optional<Labels> Labels::open(const fs::path& path, const std::vector<fs::path>& images,
-                                   const std::vector<std::string>& class_names) {
+                                   const vision::Interface& model) {
   Labels labels;
-  if (!path.empty()) {
+  const bool is_dataset = vision::is_dataset_file(path);
+  if (!path.empty() && !is_dataset) {
     std::error_code error;
     const bool is_folder = fs::is_directory(path, error);
-    is_folder ? void(labels.folder_ = path) : labels.read_coco(path, class_names);
-    if (labels.covers_any(images, is_folder ? "YOLO" : "COCO")) return labels;
+    is_folder ? void(labels.folder_ = path) : labels.read_coco(path, model);
+    if (labels.covers_any(images, is_folder ? "YOLO" : "COCO")) {
+      if (is_folder) labels.settle_yolo(images, model, {});
+      return labels;
+    }
     fail(
         "{} has labels for none of the images. YOLO files are named like their images, with .txt; a COCO file lists "
         "them by file_name.",
         path.string());
   }
   if (images.empty()) return std::nullopt;
-  if (labels.covers_any(images, "YOLO")) return labels;
+  if (labels.covers_any(images, "YOLO")) {
+    labels.settle_yolo(images, model, is_dataset ? path : fs::path());
+    return labels;
+  }
   for (const fs::path& file : nearby_coco_files(images.front())) {
-    labels.read_coco(file, class_names);
+    labels.read_coco(file, model);
     if (labels.covers_any(images, "COCO")) return labels;
   }
   return std::nullopt;
+}
+
+void Labels::settle_yolo(const std::vector<fs::path>& images, const vision::Interface& model, const fs::path& dataset) {
+  const int64_t classes = class_count(model);
+  fs::path ambiguous;
+  bool beyond_classes = false;
+  for (const fs::path& image : images) {
+    const fs::path path = yolo_file(image);
+    for (const YoloRow& row : path.empty() ? std::vector<YoloRow>() : read_yolo_rows(path)) {
+      if (row.could_be_polygon()) ambiguous = path;
+      if (classes > 0 && row.label >= classes && !std::exchange(beyond_classes, true)) {
+        log::warning("{} has the class {}, but the model's classes are 0 to {}. Such boxes count as missed.",
+                     path.string(), row.label, classes - 1);
+      }
+    }
+  }
+  const std::string_view task = model.find("task");
+  has_key_points_ = task == "pose" || !model.find("kpt_shape").empty();
+  if (ambiguous.empty() || has_key_points_ || task == "segment") return;
+  if (const fs::path described = dataset.empty() ? nearby_dataset_file(images.front()) : dataset; !described.empty()) {
+    has_key_points_ = vision::dataset_key_point_values(described) > 0;
+  } else {
+    log::warning(
+        "The long rows of {} and its like are read as polygons. If they are boxes with key points, give a "
+        "data.yaml that has kpt_shape with --labels.",
+        ambiguous.string());
+  }
 }
 
 bool Labels::covers_any(const std::vector<fs::path>& images, const std::string& format) {
@@ -116,7 +188,7 @@ bool Labels::covers_any(const std::vector<fs::path>& images, const std::string& 
   return covered > 0;
 }
 
-void Labels::read_coco(const fs::path& path, const std::vector<std::string>& class_names) {
+void Labels::read_coco(const fs::path& path, const vision::Interface& model) {
   using Json = nlohmann::json;
   const auto without_masks = [](int /*depth*/, Json::parse_event_t event, const Json& parsed) {
     return event != Json::parse_event_t::key || parsed != "segmentation";
@@ -124,22 +196,27 @@ void Labels::read_coco(const fs::path& path, const std::vector<std::string>& cla
   coco_.clear();
   try {
     const Json file = Json::parse(read_file(path), without_masks);
-    const std::map<int64_t, int32_t> labels = labels_by_category(file, class_names);
+    const std::map<int64_t, int32_t> labels = labels_by_category(path, file, model);
     std::map<std::string, Truth> by_id;
     for (const Json& annotation : file.at("annotations")) {
       const auto [x, y, width, height] = annotation.at("bbox").get<std::array<float, 4>>();
-      const auto label = labels.find(annotation.at("category_id"));
-      if (label == labels.end()) fail("{} uses a category that it does not list.", path.string());
-      const Json crowd = annotation.value("iscrowd", Json(0));
-      by_id[annotation.at("image_id").dump()].push_back(
-          {{x, y, x + width, y + height, 1, label->second}, crowd.is_boolean() ? crowd.get<bool>() : crowd == 1});
+      const int32_t label = labels.at(category_id(path, annotation.at("category_id")));
+      const std::string crowd = vision::lower_case(id_text(annotation.value("iscrowd", Json(0))));
+      by_id[id_text(annotation.at("image_id"))].push_back(
+          {{x, y, x + width, y + height, 1, label}, crowd == "1" || crowd == "true"});
     }
+    std::set<std::string> unlisted;
+    for (const auto& entry : by_id) unlisted.insert(entry.first);
     for (const Json& image : file.at("images")) {
-      std::string name = image.at("file_name");
-      std::ranges::replace(name, '\\', '/');
-      const Truth& truth = by_id[image.at("id").dump()];
-      coco_[fs::path(name).lexically_normal().string()] = truth;
-      coco_.emplace(fs::path(name).filename().string(), truth);
+      const fs::path name = vision::typed_path(image.at("file_name").get<std::string>());
+      const Truth& truth = by_id[id_text(image.at("id"))];
+      unlisted.erase(id_text(image.at("id")));
+      coco_[name.lexically_normal().string()] = truth;
+      coco_.emplace(name.filename().string(), truth);
+    }
+    if (!unlisted.empty()) {
+      log::warning("{} has boxes for {} image ids that it does not list, such as {}. They are skipped.", path.string(),
+                   unlisted.size(), *unlisted.begin());
     }
   } catch (const Json::exception& error) {
     fail("{} is not a COCO file with images, annotations and categories: {}", path.string(), error.what());
@@ -173,19 +250,9 @@ Truth Labels::truth(const fs::path& image, int width, int height) const {
     return found ? *found : Truth();
   }
   const fs::path path = yolo_file(image);
-  const std::string text = path.empty() ? "" : read_file(path);
   Truth truth;
-  for (const std::string_view line : vision::pieces(text, "\r\n")) {
-    if (line.starts_with('#')) continue;
-    const std::optional<vision::Detection> box = parse_yolo_line(line, width, height);
-    if (!box) {
-      fail(
-          "{} has the line {:?}. A YOLO label is a class number, then a box's centre x, centre y, width and height "
-          "from 0 to 1.",
-          path.string(), line.substr(0, 80));
-    }
-    truth.push_back({*box});
-  }
+  if (path.empty()) return truth;
+  for (const YoloRow& row : read_yolo_rows(path)) truth.push_back({row.box(has_key_points_, width, height)});
   return truth;
 }
 

@@ -7,11 +7,11 @@ namespace pn::accuracy {
 
 class Labels {
  public:
-  /// `path` is a COCO file or a folder of YOLO files. If it is empty, the labels are looked for where the usual
-  /// layouts put those of `images`, and there may be none. COCO categories become labels by `class_names` if these
-  /// cover them, else by the order of their ids.
+  /// `path` is a COCO file or a folder of YOLO files. If it is empty or a data.yaml, the labels are looked for where
+  /// the usual layouts put those of `images`, and there may be none. The model tells what categories and key points
+  /// mean.
   static std::optional<Labels> open(const fs::path& path, const std::vector<fs::path>& images,
-                                    const std::vector<std::string>& class_names);
+                                    const vision::Interface& model);
 
   /// In the pixels of the upright picture. One with no labels shows only background.
   [[nodiscard]] Truth truth(const fs::path& image, int width, int height) const;
@@ -19,13 +19,16 @@ class Labels {
   [[nodiscard]] const std::string& description() const { return description_; }
 
  private:
-  void read_coco(const fs::path& path, const std::vector<std::string>& class_names);
+  void read_coco(const fs::path& path, const vision::Interface& model);
   [[nodiscard]] const Truth* coco_truth(const fs::path& image) const;
   /// Empty if there is none.
   [[nodiscard]] fs::path yolo_file(const fs::path& image) const;
+  /// Reads every YOLO file once, so that a bad one is refused before any long work.
+  void settle_yolo(const std::vector<fs::path>& images, const vision::Interface& model, const fs::path& dataset);
   bool covers_any(const std::vector<fs::path>& images, const std::string& format);
 
   fs::path folder_;
+  bool has_key_points_ = false;
   std::map<std::string, Truth> coco_;  // By file name, and by as much of the path as the file gives.
   std::string description_;
 };

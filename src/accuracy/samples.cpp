@@ -44,9 +44,12 @@ std::pair<Entries, std::string> data_entries(const vision::Interface& model, con
     return {std::move(entries), fmt::format("{}{} in {}", counted(images.size(), "image"), part, place)};
   }
   if (arrays.empty()) {
-    fail("{} holds no {}.npy or .npz files.{}", place, preprocessing ? "JPEG, PNG, " : "",
+    fail("{} holds no {}.npy or .npz files.{}", place, preprocessing ? "pictures, " : "",
          images.empty() ? "" : " The model's first input is not an image; for a dynamic model, give --shapes.");
   }
+  if (!images.empty())
+    log::warning("{} holds arrays, so its {}, such as {}, go unused.", place, counted(images.size(), "image"),
+                 images[0].string());
   Entries entries = spread_items(array_entries(model.inputs, spread_items(arrays, options.limit)), options.limit);
   std::string description = fmt::format("{} in {}", counted(entries.size(), "sample"), place);
   return {std::move(entries), std::move(description)};

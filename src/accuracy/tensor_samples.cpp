@@ -31,7 +31,7 @@ int64_t samples_in(const Tensor& array, const Port& port, const std::string& sou
 }
 
 /// Goes round to the array's start where it ends inside a batch.
-Tensor take_sample(const Tensor& array, const Port& port, int64_t index) {
+Tensor take_sample(const Tensor& array, const Port& port, int64_t index, const std::string& source) {
   Tensor sample(array.type(), port.shape);
   for (int64_t done = 0; done < sample.byte_size();) {
     const int64_t from = (index * sample.byte_size() + done) % array.byte_size();
@@ -39,7 +39,7 @@ Tensor take_sample(const Tensor& array, const Port& port, int64_t index) {
     std::memcpy(sample.data() + done, array.data() + from, size);
     done += size;
   }
-  return sample.converted(port.type);
+  return converted_exactly(sample, port, source);
 }
 
 std::string port_names(const std::vector<Port>& ports) {
@@ -55,8 +55,8 @@ std::vector<Tensor> arrays_for(const std::vector<Port>& inputs, const fs::path& 
   for (const Port& input : inputs) {
     const auto found = std::ranges::find(arrays, input.name, &NamedArray::name);
     if (found == arrays.end()) {
-      fail("{} has no array named '{}'. Save one for each of {} with numpy.savez.", path.string(), input.name,
-           port_names(inputs));
+      fail("{} has no array of numbers named '{}'. Save one for each of {} with numpy.savez.", path.string(),
+           input.name, port_names(inputs));
     }
     ordered.push_back(found->values);
   }
@@ -76,10 +76,11 @@ void append_stack(Entries& entries, const std::vector<Port>& inputs, const std::
     count = std::max(count, held);
   }
   for (int64_t index = 0; index < count; ++index) {
-    const auto load = [inputs, open, index] {
+    const auto load = [inputs, open, index, source] {
       const std::vector<Tensor> stack = open();
       Sample sample;
-      for (size_t i = 0; i < inputs.size(); ++i) sample.inputs.push_back(take_sample(stack[i], inputs[i], index));
+      for (size_t i = 0; i < inputs.size(); ++i)
+        sample.inputs.push_back(take_sample(stack[i], inputs[i], index, source));
       return sample;
     };
     entries.push_back({"", load});

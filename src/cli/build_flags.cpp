@@ -1,6 +1,7 @@
 #include "cli/build_flags.h"
 
 #include "base/log.h"
+#include "vision/dataset.h"
 
 namespace pn::cli {
 namespace {
@@ -48,7 +49,9 @@ const RegisterFlags kShapeFlags(
 const RegisterFlags kSampleFlags(
     "Samples",
     {
-        {.name = "data", .value = "PATH", .help = "Images, or .npy and .npz files, for calibration and checks."},
+        {.name = "data",
+         .value = "PATH",
+         .help = "Images, a data.yaml, or .npy and .npz files, for calibration and checks."},
         {.name = "loadInputs", .value = "NAME:FILE,...", .help = "One sample, as raw bytes.", .repeatable = true},
         {.name = "preprocess",
          .value = "SETTINGS",
@@ -57,7 +60,9 @@ const RegisterFlags kSampleFlags(
         {.name = "head",
          .value = "KIND",
          .help = "A detector's output: end2end, classic, yolov5, yolox, detr, detr_scores or none."},
-        {.name = "classNames", .value = "NAMES", .help = "A file of class names, or the names separated by commas."},
+        {.name = "classNames",
+         .value = "NAMES",
+         .help = "A text, YAML or JSON file of class names, or the names separated by commas."},
     });
 
 const RegisterFlags kAccuracyFlags(
@@ -206,7 +211,7 @@ accuracy::GateOptions gate_options(const Arguments& arguments) {
   constexpr double kLargestFloat = 3e38;
   accuracy::GateOptions options{
       .max_map_drop = limit("maxMapDrop", 0, 1),
-      .labels = arguments.text("labels"),
+      .labels = labels_path(arguments),
       .min_top1 = limit("minTop1Agreement", 0, 1),
       .min_cosine = limit("minCosine", -1, 1),
       .max_relative_error = limit("maxRelativeError", 0, kLargestFloat),
@@ -225,6 +230,11 @@ accuracy::GateOptions gate_options(const Arguments& arguments) {
     if (!options.threshold) fail("--loadRefOutputs needs a limit. Add --accuracyThreshold=X, above 0.");
   }
   return options;
+}
+
+fs::path labels_path(const Arguments& arguments) {
+  return arguments.text(!arguments.has("labels") && vision::is_dataset_file(arguments.text("data")) ? "data"
+                                                                                                    : "labels");
 }
 
 vision::ImageOptions image_options(const Arguments& arguments) {

@@ -11,6 +11,7 @@ namespace pn::cli {
 engine::BuildOptions build_options(const Arguments& arguments);
 accuracy::SampleOptions sample_options(const Arguments& arguments);
 accuracy::GateOptions gate_options(const Arguments& arguments);
+fs::path labels_path(const Arguments& arguments);
 vision::ImageOptions image_options(const Arguments& arguments);
 SessionOptions session_options(const Arguments& arguments);
 engine::TimingOptions timing_options(const Arguments& arguments);

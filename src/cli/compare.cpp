@@ -104,7 +104,7 @@ void compare_map(const Arguments& arguments, const std::array<Contender, 2>& pai
   std::vector<accuracy::MeanPrecision::Result> results;
   for (const Contender& one : pair) {
     detector::Detector detector(one.runtime, detector_options(arguments));
-    const auto labels = accuracy::Labels::open(arguments.text("labels"), images, detector.class_names());
+    const auto labels = accuracy::Labels::open(labels_path(arguments), images, detector.model());
     if (!labels) return;
     results.push_back(detector::evaluate(detector, images, *labels).precision);
   }

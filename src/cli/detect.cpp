@@ -9,6 +9,7 @@
 #include "cli/verbs.h"
 #include "detector/evaluation.h"
 #include "vision/drawing.h"
+#include "vision/text.h"
 
 namespace pn::cli {
 namespace {
@@ -76,7 +77,10 @@ std::vector<fs::path> prepare_saved_images(const fs::path& folder, const std::ve
   std::vector<fs::path> targets;
   targets.reserve(names.size());
   for (const fs::path& name : names) {
-    const fs::path& target = targets.emplace_back(folder / name);
+    fs::path& target = targets.emplace_back(folder / name);
+    const std::string extension = vision::lower_case(name.extension().string());
+    if (extension != ".png" && !extension.starts_with(".jpg") && !extension.starts_with(".jpe") && extension != ".jfif")
+      target += ".png";
     if (originals.contains(fs::weakly_canonical(target, error))) {
       fail("--saveImages would write over {}, which is one of the inputs. Name another folder.", target.string());
     }
@@ -158,7 +162,7 @@ int eval_verb(const Arguments& arguments) {
   }
   detector::Detector detector(load_runtime(arguments), detector_options(arguments));
   const std::vector<fs::path> images = given_images(arguments);
-  const auto labels = accuracy::Labels::open(arguments.text("labels"), images, detector.class_names());
+  const auto labels = accuracy::Labels::open(labels_path(arguments), images, detector.model());
   if (!labels) {
     fail(
         "No labels were found for the images. Put YOLO files in a 'labels' folder beside the 'images' folder, or name "

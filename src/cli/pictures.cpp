@@ -81,7 +81,7 @@ std::vector<fs::path> given_images(const Arguments& arguments) {
       if (seen.insert(fs::absolute(image).lexically_normal()).second) images.push_back(std::move(image));
     }
   }
-  if (images.empty()) fail("There are no JPEG or PNG files in {}.", places.front());
+  if (images.empty()) fail("There are no pictures in {}.", places.front());
   return images;
 }
 

@@ -48,6 +48,7 @@ Detector::Detector(std::shared_ptr<const engine::Runtime> runtime, const Detecto
   }
   recipe_ = {std::move(runtime), *preprocessing, *head, options.decode, options.session};
   class_names_ = vision::class_names_of(model);
+  model_ = std::move(model);
   make_lane_ = device_lanes(recipe_);
   on_device_ = make_lane_ != nullptr;
   if (!on_device_) make_lane_ = host_lanes(recipe_);

@@ -34,6 +34,7 @@ class Detector {
   StageTimes time_stages(Frames frames);
 
   [[nodiscard]] const Recipe& recipe() const { return recipe_; }
+  [[nodiscard]] const vision::Interface& model() const { return model_; }
   [[nodiscard]] bool on_device() const { return on_device_; }
   [[nodiscard]] const std::vector<std::string>& class_names() const { return class_names_; }
   /// Its number, where it has no name.
@@ -44,6 +45,7 @@ class Detector {
   std::shared_ptr<Lane> take_lane();
   std::vector<vision::Detections> detect(Frames frames, CopyCrew& crew);
 
+  vision::Interface model_;
   Recipe recipe_;
   std::vector<std::string> class_names_;
   LaneMaker make_lane_;

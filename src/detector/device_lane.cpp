@@ -13,6 +13,7 @@ struct DevicePipeline {
   const Accelerator* accelerator = nullptr;
   std::vector<std::shared_ptr<const Plan>> stages;  // An end-to-end head needs no third.
   std::shared_ptr<const Executable> whole;
+  std::shared_ptr<const Plan> undecoded;  // The first two stages.
   Port result;
   vision::Head result_head;
 };
@@ -34,7 +35,12 @@ class DeviceLane final : public Lane {
     upload(frames, whole_, crew);
     whole_.session->enqueue(transfers_->stream());
     download(*whole_.session);
-    return read_result(frames.size());
+    std::vector<vision::Detections> found = read_result(frames.size());
+    for (int slot = 0; slot < found.size(); ++slot) {
+      if (is_cut_short(recipe_.head, result_, slot, found[slot].size(), recipe_.decode))
+        return run_crowded(frames, crew);
+    }
+    return found;
   }
 
   StageTimes time_stages(Frames frames, CopyCrew& crew) override {
@@ -104,6 +110,23 @@ class DeviceLane final : public Lane {
     return found;
   }
 
+  /// The host decodes every row.
+  std::vector<vision::Detections> run_crowded(Frames frames, CopyCrew& crew) {
+    if (!undecoded_.session) {
+      const Port& port = recipe_.runtime->engine().main().outputs[0];
+      all_rows_ = Tensor(port.type, port.shape, transfers_->allocate_pinned(port.bytes()));
+      undecoded_.session = pipeline_->undecoded->load(recipe_.runtime->device())->create_session(recipe_.session);
+    }
+    upload(frames, undecoded_, crew);
+    undecoded_.session->enqueue(transfers_->stream());
+    undecoded_.session->read_output(0, all_rows_.data(), Memory::Host, transfers_->stream());
+    undecoded_.session->synchronize(transfers_->stream());
+    const Tensor rows = all_rows_.converted(DType::F32);
+    std::vector<vision::Detections> found(frames.size());
+    for (int slot = 0; slot < found.size(); ++slot) found[slot] = recipe_.head.decode(rows, slot, recipe_.decode);
+    return found;
+  }
+
   double time_stage(size_t stage, const Port& input) {
     Session& session = *apart_[stage].session;
     session.write_input(0, apart_[stage - 1].session->output_buffer(0), input.bytes(), Memory::Device, nullptr);
@@ -116,8 +139,8 @@ class DeviceLane final : public Lane {
   std::shared_ptr<const DevicePipeline> pipeline_;
   std::unique_ptr<Transfers> transfers_;
   std::shared_ptr<std::byte> pixels_, tables_;
-  Tensor result_;
-  Receiver whole_;
+  Tensor result_, all_rows_;
+  Receiver whole_, undecoded_;
   std::vector<Receiver> apart_;  // A session for each stage, once stages have been timed.
 };
 
@@ -131,6 +154,7 @@ DevicePipeline compile_pipeline(const Recipe& recipe, const Accelerator& acceler
   pipeline.stages = {backend->lower(preprocessing, choices), model.plan};
   std::shared_ptr<const Plan> whole = accelerator.chain(*pipeline.stages[0], *model.plan);
   if (!recipe.head.is_end_to_end()) {
+    pipeline.undecoded = whole;
     Graph decoding = decoding_graph(recipe.head, model.outputs[0], recipe.decode.max_overlap);
     pipeline.result = decoding.output_ports()[0];
     pipeline.result_head = {.rows = pipeline.result.shape[1]};

@@ -126,7 +126,7 @@ Graph decoding_graph(const vision::Head& head, const Port& output, float max_ove
   Formulas f;
   const bool classic = head.kind == vision::HeadKind::Classic;
   const int64_t batch = output.shape[0];
-  const int64_t count = std::min(head.rows, vision::kSuppressionCandidates);
+  const int64_t count = std::min(head.rows, kSuppressionCandidates);
   const ValueId raw = f.cast(f.graph.add_input(output.name, output.type, output.shape), DType::F32);
   const ValueId rows = classic ? f.graph.add(op::Transpose{{0, 2, 1}}, {raw}) : raw;
 
@@ -146,9 +146,17 @@ Graph decoding_graph(const vision::Head& head, const Port& output, float max_ove
   const ValueId halves = f.with(Fn::Mul, sizes, 0.5);
   const ValueId corners = f.graph.add(op::Concat{2}, {f.apply(Fn::Sub, centres, halves), f.add(centres, halves)});
   const ValueId kept = f.graph.add(op::Suppress{max_overlap}, {corners, labels});
-  const ValueId marked = f.apply(Fn::Select, kept, scores, f.graph.add_constant(Tensor::from_floats({}, {-1})));
+  const ValueId marked = f.apply(Fn::Select, kept, scores, f.with(Fn::Sub, f.apply(Fn::Neg, scores), 1));
   return f.finish("detections",
                   f.graph.add(op::Concat{2}, {corners, column(marked), column(f.cast(labels, DType::F32))}));
+}
+
+bool is_cut_short(const vision::Head& head, const Tensor& result, int64_t slot, size_t kept,
+                  const vision::DecodeOptions& options) {
+  if (head.is_end_to_end() || head.rows <= kSuppressionCandidates || kept >= options.max_detections) return false;
+  constexpr float kRounding = 1e-6F;
+  const float last = vision::Head{.rows = kSuppressionCandidates}.read(result, slot, kSuppressionCandidates - 1).score;
+  return (last < 0 ? kRounding - 1 - last : last) >= options.min_score;
 }
 
 }  // namespace pn::detector

@@ -5,9 +5,13 @@
 
 namespace pn::vision {
 
-/// These two leave the pixels as stored, and return the EXIF orientation, from 1 to 8.
+/// These leave the pixels as stored, and return the EXIF orientation, from 1 to 8.
 int decode_jpeg(std::string_view bytes, Image& image);
 int decode_png(std::string_view bytes, Image& image);
+int decode_webp(std::string_view bytes, Image& image);
+int decode_tiff(std::string_view bytes, Image& image);
+/// BMP, GIF, PPM and PGM.
+int decode_bitmap(std::string_view bytes, Image& image);
 std::string encode_jpeg(const Image& image);
 std::string encode_png(const Image& image);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "vision/dataset.h"
 #include "vision/text.h"
 
 namespace pn::vision {
@@ -26,6 +27,18 @@ std::optional<HeadKind> detr_kind(int64_t fields, int64_t classes) {
   return fields == 6 ? HeadKind::Detr : HeadKind::DetrScores;
 }
 
+/// Exported with nms=True: rows of corners, score, class and extras, padded with zeros to any `max_det`.
+bool has_own_suppression(const Interface& model) {
+  return model.find("args").find("'nms': True") != std::string_view::npos;
+}
+
+/// The key points or mask coefficients of each row, where the metadata tells.
+int64_t stated_extras(const Interface& model) {
+  const bool has_masks =
+      model.find("task") == "segment" && model.outputs.size() > 1 && model.outputs[1].shape.size() == 4;
+  return has_masks ? model.outputs[1].shape[1] : key_point_values(model.find("kpt_shape"));
+}
+
 std::optional<HeadKind> suggested_kind(const Interface& model, const Preprocessing& input) {
   const Shape& shape = model.outputs[0].shape;
   const std::string_view task = model.find("task");
@@ -40,11 +53,12 @@ std::optional<HeadKind> suggested_kind(const Interface& model, const Preprocessi
   if (model.find("head") == "RTDETRDecoder" || name.find("detr") != std::string::npos) {
     return has_boxes ? detr_kind(shape[2], std::ssize(class_names_of(model))) : std::nullopt;
   }
-  if (model.find("end2end") == "True") return HeadKind::EndToEnd;
+  if (model.find("end2end") == "True" || has_own_suppression(model)) return HeadKind::EndToEnd;
   if (is_grid(shape[2], 1) && (has_boxes || shape[1] < shape[2])) return HeadKind::Classic;
   if (is_grid(shape[1], 3)) return HeadKind::YoloV5;
   if (model.outputs.size() == 1 && is_grid(shape[1], 1) && !has_boxes) return HeadKind::YoloX;
-  if (shape[2] == 6 && shape[1] <= 1000 && model.outputs.size() == 1) return HeadKind::EndToEnd;
+  if (shape[2] == 6 && (has_boxes || shape[1] <= 1000) && model.outputs.size() == 1) return HeadKind::EndToEnd;
+  if (const int64_t extras = stated_extras(model); extras > 0 && shape[2] == 6 + extras) return HeadKind::EndToEnd;
   if (has_boxes && shape[2] > 4 * shape[1]) return HeadKind::Classic;
   return std::nullopt;
 }
@@ -57,7 +71,8 @@ std::optional<Head> fitted_head(HeadKind kind, const Interface& model, const Pre
   if (!head.states_class()) {
     const auto named = static_cast<int64_t>(class_names_of(model).size());
     const bool has_extras = model.find("task") == "segment" || model.find("task") == "pose";
-    head.classes = has_extras && named > 0 && named < rest ? named : rest;
+    const int64_t extras = stated_extras(model);
+    head.classes = extras > 0 && extras < rest ? rest - extras : has_extras && named > 0 && named < rest ? named : rest;
     if (head.classes < 1) return std::nullopt;
   }
   head.extras = rest - head.classes;
@@ -175,7 +190,7 @@ Detections Head::candidates(const Tensor& output, int64_t slot, float min_score,
 Detections Head::decode(const Tensor& output, int64_t slot, const DecodeOptions& options) const {
   if (is_end_to_end()) return candidates(output, slot, options.min_score, options.max_detections);
   Detections kept;
-  for (const Detection& next : candidates(output, slot, options.min_score, kSuppressionCandidates)) {
+  for (const Detection& next : candidates(output, slot, options.min_score, rows)) {
     if (kept.size() >= options.max_detections) break;
     const auto hides = [&](const Detection& better) {
       return better.label == next.label && overlap(better, next) > options.max_overlap;

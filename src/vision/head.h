@@ -38,9 +38,6 @@ struct DecodeOptions {
   int max_detections = 300;
 };
 
-/// Only this many of the best-scoring rows enter non-maximum suppression.
-inline constexpr int64_t kSuppressionCandidates = 1024;
-
 /// The layout of a detector's first output.
 struct Head {
   HeadKind kind = HeadKind::EndToEnd;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <set>
 
 #include "base/error.h"
 #include "vision/codecs.h"
@@ -31,26 +30,6 @@ void make_upright(Image& image, int orientation) {
   image = std::move(upright);
 }
 
-/// Follows links, and enters each folder once.
-void collect_files(const fs::path& folder, const std::vector<std::string_view>& extensions, std::set<fs::path>& entered,
-                   std::vector<fs::path>& files) {
-  std::error_code error;
-  if (!entered.insert(fs::canonical(folder, error)).second) return;
-  const fs::directory_iterator listing(folder, fs::directory_options::skip_permission_denied, error);
-  if (error) fail("Cannot list {}: {}.", folder.string(), error.message());
-  std::vector<fs::directory_entry> entries(begin(listing), end(listing));
-  std::ranges::sort(entries);
-  for (const fs::directory_entry& entry : entries) {
-    if (entry.path().filename().string().starts_with('.')) continue;
-    if (entry.is_directory(error)) {
-      collect_files(entry.path(), extensions, entered, files);
-    } else if (entry.is_regular_file(error) &&
-               std::ranges::count(extensions, lower_case(entry.path().extension().string())) > 0) {
-      files.push_back(entry.path());
-    }
-  }
-}
-
 }  // namespace
 
 int exif_orientation(std::string_view tiff) {
@@ -72,7 +51,8 @@ int exif_orientation(std::string_view tiff) {
 }
 
 void allocate(Image& image, int64_t width, int64_t height) {
-  if (width * height > kMaxImagePixels) {
+  if (width < 1 || height < 1) fail("it is {}x{}, and so holds no pixels", width, height);
+  if (height > kMaxImagePixels / width) {
     fail("it is {}x{}, and the limit is {} million pixels", width, height, kMaxImagePixels / 1'000'000);
   }
   image.width = static_cast<int>(width);
@@ -83,7 +63,12 @@ void allocate(Image& image, int64_t width, int64_t height) {
 void decode_image(std::string_view bytes, Image& image) {
   if (bytes.starts_with("\xFF\xD8")) return make_upright(image, decode_jpeg(bytes, image));
   if (bytes.starts_with("\x89PNG")) return make_upright(image, decode_png(bytes, image));
-  fail("it is {}", bytes.empty() ? "empty" : "not a JPEG or PNG; convert it to one");
+  if (bytes.starts_with("RIFF")) return make_upright(image, decode_webp(bytes, image));
+  if (bytes.starts_with("II") || bytes.starts_with("MM")) return make_upright(image, decode_tiff(bytes, image));
+  for (const char* signature : {"BM", "GIF8", "P5", "P6"}) {
+    if (bytes.starts_with(signature)) return make_upright(image, decode_bitmap(bytes, image));
+  }
+  fail("it is {}", bytes.empty() ? "empty" : "not a JPEG, PNG, WebP, TIFF, BMP, GIF or binary PPM; convert it to one");
 }
 
 void read_image(const fs::path& path, Image& image) {
@@ -104,21 +89,6 @@ Image read_image(const fs::path& path) {
 void write_image(const fs::path& path, const Image& image) {
   const bool png = lower_case(path.extension().string()) == ".png";
   write_file(path, png ? encode_png(image) : encode_jpeg(image), Durability::Cached);
-}
-
-std::vector<fs::path> find_files(const fs::path& path, const std::vector<std::string_view>& extensions) {
-  std::error_code error;
-  if (!fs::exists(path, error)) fail("There is no file or folder '{}'.", path.string());
-  if (!fs::is_directory(path, error)) return {path};
-  std::set<fs::path> entered;
-  std::vector<fs::path> files;
-  collect_files(path, extensions, entered, files);
-  return files;
-}
-
-std::vector<fs::path> find_images(const fs::path& path) {
-  return find_files(path,
-                    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".heic"});
 }
 
 }  // namespace pn::vision

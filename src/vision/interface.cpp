@@ -1,5 +1,7 @@
 #include "vision/interface.h"
 
+#include "base/log.h"
+#include "vision/dataset.h"
 #include "vision/head.h"
 #include "vision/text.h"
 
@@ -43,10 +45,12 @@ std::string class_lines(const std::string& given) {
     fail("There is no file of class names '{}'. Give a file with one name a line, or names separated by commas.",
          given);
   }
-  const std::string text = is_file ? read_file(given) : given;
-  if (text.find('\0') != std::string::npos) fail("The class names in {} are not UTF-8. Save them as UTF-8.", given);
   std::string lines;
-  for (const std::string_view name : pieces(text, is_file ? "\r\n" : ",")) (lines += name) += '\n';
+  if (is_file) {
+    for (const std::string& name : read_class_names(given)) (lines += name) += '\n';
+  } else {
+    for (const std::string_view name : pieces(given, ",")) (lines += name) += '\n';
+  }
   if (lines.empty()) fail("There are no class names in '{}'.", given);
   return lines;
 }
@@ -74,7 +78,14 @@ void record_image_settings(Interface& model, const ImageOptions& options) {
   }
   if (!options.class_names.empty()) model.set(kClassNamesKey, class_lines(options.class_names));
   if (!options.head.empty()) model.set(kHeadKey, options.head);
-  if (const std::optional<Head> head = head_of(model)) model.set(kHeadKey, std::string(name_of(head->kind)));
+  if (const std::optional<Head> head = head_of(model)) {
+    model.set(kHeadKey, std::string(name_of(head->kind)));
+    const int64_t named = std::ssize(class_names_of(model));
+    if (!options.class_names.empty() && head->classes > 0 && head->classes != named) {
+      log::warning("The model has {} classes, but '{}' gives {} names, so boxes may get the wrong ones.", head->classes,
+                   options.class_names, named);
+    }
+  }
   if (std::optional<Preprocessing> preprocessing = preprocessing_of(model)) {
     preprocessing->apply(options.preprocess);
     model.set(kPreprocessingKey, preprocessing->text());

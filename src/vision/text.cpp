@@ -3,8 +3,30 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
 
 namespace pn::vision {
+
+std::string read_text(const fs::path& path) {
+  std::string text = read_file(path);
+  const auto encoded = [&](nlohmann::json::error_handler_t faults) {
+    return nlohmann::json(text).dump(-1, ' ', false, faults);
+  };
+  if (text.find('\0') != std::string::npos ||
+      encoded(nlohmann::json::error_handler_t::ignore) != encoded(nlohmann::json::error_handler_t::replace)) {
+    fail("{} is not UTF-8 text. Save it as UTF-8.", path.string());
+  }
+  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+}
+
+fs::path typed_path(std::string_view text) {
+  std::string path(text.size() > 1 && text.front() == '"' && text.back() == '"' ? text.substr(1, text.size() - 2)
+                                                                                : text);
+  std::ranges::replace(path, '\\', '/');
+  return path;
+}
 
 std::vector<std::string_view> pieces(std::string_view text, std::string_view separators) {
   constexpr std::string_view kBlanks = " \t\r\n";
@@ -23,6 +45,7 @@ std::vector<std::string_view> pieces(std::string_view text, std::string_view sep
 }
 
 std::optional<double> to_number(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
   double value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value)) return std::nullopt;

@@ -6,7 +6,14 @@
 #include <string_view>
 #include <vector>
 
+#include "base/files.h"
+
 namespace pn::vision {
+
+/// Without a byte order mark. Throws Error unless the file is UTF-8.
+std::string read_text(const fs::path& path);
+/// A path from a file that may have been written on Windows.
+fs::path typed_path(std::string_view text);
 
 /// The pieces between any of `separators`, trimmed, without empty ones or a byte order mark.
 std::vector<std::string_view> pieces(std::string_view text, std::string_view separators);

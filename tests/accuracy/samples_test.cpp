@@ -65,11 +65,11 @@ TEST(Labels, AreFoundInYoloAndCocoLayouts) {
   write_file(folder / "annotations/instances_val.json", R"({"images": [{"id": 7, "file_name": "a.jpg"}],
       "categories": [{"id": 1, "name": "cat"}, {"id": 13, "name": "dog"}],
       "annotations": [{"image_id": 7, "category_id": 13, "bbox": [1, 2, 3, 4], "iscrowd": 1}]})");
-  const auto truth = [&](const std::vector<std::string>& names) {
-    return Labels::open({}, {image}, names).value_or(Labels()).truth(image, 100, 50);
+  const auto truth = [&](const std::string& names) {
+    return Labels::open({}, {image}, {.metadata = {{"names", names}}}).value_or(Labels()).truth(image, 100, 50);
   };
   EXPECT_EQ(truth({}).at(0).box.label, 1);
-  EXPECT_EQ(truth({"dog", "cat"}).at(0).box.label, 0);
+  EXPECT_EQ(truth("['Dog', 'cat']").at(0).box.label, 0);
   EXPECT_TRUE(truth({}).at(0).crowd);
 
   write_file(folder / "labels/val/a.txt",

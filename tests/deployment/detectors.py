@@ -60,6 +60,21 @@ def write_toy_detector(path, batch=1):
     return path
 
 
+def write_fixed_detector(rows, *flags, through=(), **metadata):
+    """An engine for 64x64 pictures whose output is `rows`, whatever they show."""
+    shape = ",".join(map(str, rows.shape))
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 17]>
+        fixed (float[1,3,64,64] images) => (float[1,{shape}] found) {{
+            least = ReduceMin<keepdims = 0>(images)
+            found = Max(rows, least)
+        }}""")
+    model.graph.initializer.append(numpy_helper.from_array(np.float32([rows]), "rows"))
+    helper.set_model_props(model, metadata)
+    onnx.save(model, "fixed.onnx")
+    run("build", "fixed.onnx", "--saveEngine=fixed.plan", *(flags or ["--backend=cpu"]), through=through)
+    return "fixed.plan"
+
+
 def scene(seed, width=128, height=96):
     """RGB blotches of many colours."""
     random = np.random.default_rng(seed)

@@ -49,15 +49,20 @@ TEST(DecodingGraph, EqualsTheHostForEveryHead) {
     const Port port{"y", DType::F32,
                     kind == HeadKind::Classic ? Shape{2, head.fields(), 1344} : Shape{2, 1344, head.fields()}};
     const Tensor output = test::random_tensor(port.shape, 5, 0, kind == HeadKind::YoloX ? 2 : 1);
-    const vision::DecodeOptions options{.min_score = 0.3F, .max_overlap = 0.25F, .max_detections = 2000};
+    const vision::DecodeOptions options{.min_score = kind == HeadKind::YoloX    ? 0.9F
+                                                     : kind == HeadKind::YoloV5 ? 0.3F
+                                                                                : 0.7F,
+                                        .max_overlap = 0.25F,
+                                        .max_detections = 2000};
     const Tensor rows = reference::evaluate(decoding_graph(head, port, options.max_overlap), {output})[0];
     for (int64_t slot = 0; slot < 2; ++slot) {
       const vision::Detections expected = head.decode(output, slot, options);
       const vision::Detections actual = vision::Head{.rows = rows.shape()[1]}.decode(rows, slot, options);
+      ASSERT_FALSE(is_cut_short(head, rows, slot, actual.size(), options));
+      EXPECT_TRUE(is_cut_short(head, rows, slot, actual.size(), {.min_score = 0.01F, .max_detections = 2000}));
       ASSERT_EQ(actual.size(), expected.size());
       EXPECT_GT(expected.size(), 20);
-      EXPECT_LT(expected.size(),
-                head.candidates(output, slot, options.min_score, vision::kSuppressionCandidates).size());
+      EXPECT_LT(expected.size(), head.candidates(output, slot, options.min_score, head.rows).size());
       for (size_t i = 0; i < expected.size(); ++i) {
         EXPECT_EQ(actual[i].label, expected[i].label);
         EXPECT_FLOAT_EQ(actual[i].score, expected[i].score);
