@@ -21,6 +21,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,8 +29,10 @@ from typing import Any
 
 Message = dict[str, Any]
 CHUNK_BYTES = 64 << 20
-# Names of COCO files that the accuracy gate looks for near the images.
-COCO_PATTERNS = ("*annotations*.json", "labels.json", "instances.json", "annotations/instances.json")
+FIRST_RAY_WITH_TOKENS = (2, 52)
+SECONDS_BEFORE_NOTICE = 10
+# Names of the files that the accuracy gate looks for near the images.
+LABEL_PATTERNS = ("*annotations*.json", "labels.json", "instances.json", "annotations/instances.json", "*.yaml")
 
 
 class RelayError(Exception):
@@ -46,6 +49,11 @@ class Plan:
     workers: int  # 0: decide from the cluster.
     cpus: float  # 0: the same.
     accelerator: str
+    patience: float  # The seconds that a worker may wait for its first share of the cluster.
+
+
+def warn(message: str) -> None:
+    print(f"[{time.strftime('%m/%d/%Y-%H:%M:%S')}] [W] {message}", file=sys.stderr, flush=True)
 
 
 def stay_on_loopback() -> None:
@@ -69,6 +77,8 @@ def connect(address: str) -> None:
         stay_on_loopback()
     import ray
 
+    if tuple(map(int, ray.__version__.split(".")[:2])) < FIRST_RAY_WITH_TOKENS:
+        warn(f"Ray {ray.__version__} has no tokens, so whoever reaches its ports can run code. Install 2.52 or later.")
     if address == "local":
         ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR)
         return
@@ -96,8 +106,19 @@ def companions(flag: str, path: Path) -> Iterator[Path]:
         if images:
             yield Path(before, "labels", after)
         for folder in (path, *list(path.parents)[:2]):
-            for pattern in (*COCO_PATTERNS, f"annotations/*{path.name}.json", "annotations/*_default.json"):
+            for pattern in (*LABEL_PATTERNS, f"annotations/*{path.name}.json", "annotations/*_default.json"):
                 yield from folder.glob(pattern)
+
+
+def files_below(path: Path, entered: set[Path]) -> Iterator[Path]:
+    """As the program searches a folder: through links, and entering each folder once."""
+    if path.is_file():
+        yield path
+    elif path.is_dir() and path.resolve() not in entered:
+        entered.add(path.resolve())
+        for child in sorted(path.iterdir()):
+            if not child.name.startswith("."):
+                yield from files_below(child, entered)
 
 
 def is_script(path: Path) -> bool:
@@ -117,7 +138,7 @@ def pack(plan: Plan) -> dict[str, list[Any]]:
         if not path.exists():
             raise RelayError(f"Cannot read '{name}', which --{flag} names. Check the path.")
         for each in (path, *companions(flag, path)):
-            paths.update(file for file in (each, *(each.rglob("*") if each.is_dir() else ())) if file.is_file())
+            paths.update(files_below(each, set()))
     chunks: dict[str, list[Any]] = {}
     for path in sorted(paths):
         with path.open("rb") as file:
@@ -276,8 +297,30 @@ class Relay:
         self.token = secrets.token_hex(8)
         self.actor_class: Any = ray.remote(NodeWorker)
         self.actors: dict[int, Any] = {}
+        self.placed: set[int] = set()
+        self.has_told_of_waiting = False
         self.running: dict[int, asyncio.Future[Any]] = {}
         self.tasks: dict[int, asyncio.Task[None]] = {}
+
+    async def await_room(self, actor: Any) -> None:
+        """Ray queues an actor, silently and for ever, while other jobs hold what it needs."""
+        import ray
+
+        started = asyncio.ensure_future(actor.ping.remote())
+        await asyncio.wait([started], timeout=min(SECONDS_BEFORE_NOTICE, self.plan.patience))
+        if not started.done() and self.plan.patience > SECONDS_BEFORE_NOTICE:
+            if not self.has_told_of_waiting:
+                warn(f"A worker is waiting for its share of the cluster, for up to {self.plan.patience:g} s.")
+            self.has_told_of_waiting = True
+            await asyncio.wait([started], timeout=self.plan.patience - SECONDS_BEFORE_NOTICE)
+        if not started.done():
+            started.cancel()
+            ray.kill(actor)
+            raise RelayError(
+                f"The cluster had no room for a worker in {self.plan.patience:g} s. "
+                "Free some of it, ask for less with --rayCpus, or wait longer with --rayWait."
+            )
+        started.result()
 
     async def actor_for(self, slot: int) -> Any:
         if slot in self.actors:
@@ -288,6 +331,9 @@ class Relay:
             await self.actors[slot].ping.remote()
         else:
             actor = self.actor_class.options(max_concurrency=2, **await self.placement.options_for(slot)).remote()
+            if slot not in self.placed:  # The sweep itself limits the wait for a lost worker's replacement.
+                await self.await_room(actor)
+                self.placed.add(slot)
             await actor.set_up.remote(self.plan, self.token, self.chunks)
             self.actors[slot] = actor
         return self.actors[slot]
@@ -308,6 +354,8 @@ class Relay:
         except RayError as error:
             self.actors.pop(slot, None)
             reply = lost(str(error).strip().partition("\n")[0], started=started)
+        except RelayError as error:
+            reply = {"kind": "failure", "message": str(error)}
         except Exception as error:  # Every job must get a reply, or the sweep would wait for ever.
             reply = {"kind": "failure", "message": f"The relay failed: {error}"}
         self.running.pop(slot, None)

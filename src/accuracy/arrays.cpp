@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "accuracy/zip.h"
+#include "base/inputs.h"
 #include "base/log.h"
 #include "vision/text.h"
 
@@ -115,6 +116,7 @@ Held map_file(const fs::path& path) {
 
 std::vector<NamedArray> read_arrays(const fs::path& path) {
   try {
+    protect_input(path);
     const Held file = map_file(path);
     if (file.bytes.starts_with("PK")) return read_npz(path);
     return {{"", parse_npy(file)}};

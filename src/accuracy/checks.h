@@ -3,14 +3,18 @@
 
 #include "accuracy/gate.h"
 #include "accuracy/mean_precision.h"
+#include "accuracy/survey.h"
 
 namespace pn::accuracy {
 
 /// One sample's outputs. They are as many, and hold no stray NaN.
 struct Comparison {
   size_t sample = 0;
+  const std::vector<Tensor>& inputs;
   const std::vector<Tensor>& actual;
   const std::vector<Tensor>& reference;
+  /// What else the FP32 model might as well have given for an output (see nudge.h). It costs runs of that model.
+  std::function<std::vector<Tensor>(size_t output)> nudged;
 };
 
 class Check {
@@ -26,15 +30,17 @@ using Checks = std::vector<std::unique_ptr<Check>>;
 struct Subject {
   size_t index = 0;
   std::string name;
+  const Survey* survey = nullptr;
 };
 
 void record(Verdict& verdict, std::string name, std::string_view kind, double value, double limit);
 void mention(Verdict& verdict, const std::string& phrase);
+void doubt_rounding(Verdict& verdict, const std::string& output, int64_t samples);
+
+std::unique_ptr<Check> number_check(Subject output, double limit);
+std::unique_ptr<Check> label_check(Subject output, double limit);
 
 // tensor_checks.cpp
-std::unique_ptr<Check> relative_error_check(Subject output, double limit);
-/// For integers that are labels or positions: the share that differ.
-std::unique_ptr<Check> mismatch_check(Subject output, double limit);
 /// With `tie` above 0, a pair of classes whose reference scores lie within that share of their range may swap.
 std::unique_ptr<Check> top1_check(Subject output, double limit, double tie, bool screening);
 std::unique_ptr<Check> cosine_check(Subject output, double limit);
@@ -63,6 +69,8 @@ struct DetectionOutputs {
 
 /// `leeway` multiplies the limits. Without it, only the size of the scores is judged.
 std::unique_ptr<Check> matching_check(const DetectionOutputs& outputs, std::optional<double> leeway);
+/// The rows that score too low to be detections. They show a fault in a part of the model that no sample excites.
+std::unique_ptr<Check> background_check(const DetectionOutputs& outputs, double leeway);
 
 struct MapBaseline {
   std::vector<std::vector<Picture>> pictures;  // By sample.

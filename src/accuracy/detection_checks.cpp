@@ -20,6 +20,10 @@ constexpr double kMaxScoreScale = 0.05;    // The change of the scores' sum.
 constexpr double kMaxWrongClasses = 0.01;  // These two are shares of the detections.
 constexpr double kMaxUnmatched = 0.01;
 constexpr double kMaxExtrasError = 0.03;
+constexpr double kMaxExtraFieldError = 0.24;
+// Of the rows that are no detections: the mean change of a score over the score, and of an edge over the box's size.
+constexpr double kMaxFaintScoreError = 0.15;
+constexpr double kMaxFaintBoxShift = 0.04;
 
 constexpr float kConfident = 0.1F;   // Lower scores count only for the best few rows of a picture,
 constexpr size_t kAlwaysJudged = 4;  // so that a picture with nothing in it still tests the engine.
@@ -58,9 +62,30 @@ struct Side {
   float cut = 0;
 };
 
+/// The nearest in place and score, and of the same class if there is one.
+std::optional<size_t> take_partner(const Detection& one, const Detections& others, std::vector<bool>& taken) {
+  std::optional<size_t> best;
+  float least = INFINITY;
+  for (size_t i = 0; i < others.size(); ++i) {
+    const Detection& other = others[i];
+    const float shift = edge_shift(one, other);
+    if (taken[i] || (shift > kOutlierShift && overlap(one, other) < 0.5F)) continue;
+    const float cost = std::min(shift, 50.0F) +
+                       10 * std::abs(one.score - other.score) / std::max(one.score, other.score) +
+                       (one.label == other.label ? 0.0F : 100.0F);
+    if (cost < least) {
+      least = cost;
+      best = i;
+    }
+  }
+  if (best) taken[*best] = true;
+  return best;
+}
+
 class MatchingCheck final : public Check {
  public:
-  MatchingCheck(const DetectionOutputs& outputs, std::optional<double> leeway) : outputs_(outputs), leeway_(leeway) {}
+  MatchingCheck(const DetectionOutputs& outputs, std::optional<double> leeway)
+      : outputs_(outputs), leeway_(leeway), extra_fields_(outputs.head.extras) {}
 
   void add(const Comparison& comparison) override {
     const auto actual = outputs_.rows(comparison.actual);
@@ -68,6 +93,7 @@ class MatchingCheck final : public Check {
     for (int64_t slot = 0; slot < reference.second.shape()[0]; ++slot) {
       const Side got(actual, slot);
       const Side wanted(reference, slot);
+      has_confident_ |= !wanted.found.empty() && wanted.found.front().score >= kConfident;
       add_ranks(got, wanted);
       outputs_.head.is_end_to_end() ? match_rows(got, wanted) : pair_rows(got, wanted);
     }
@@ -82,6 +108,12 @@ class MatchingCheck final : public Check {
     const std::string& name = outputs_.name;
     const double scale_leeway = std::min(leeway_.value_or(2), 2.0);
     record(verdict, name + "/confidence", "change in the size of scores", scale, kMaxScoreScale * noise * scale_leeway);
+    if (!has_confident_) {
+      verdict.doubts.push_back(
+          fmt::format("The FP32 model detects nothing in the samples with a score of {}, so '{}' is checked only on "
+                      "faint rows. Give pictures of its objects with --data.",
+                      kConfident, name));
+    }
     if (!leeway_) return;
     const double wide = noise * *leeway_;
     const double shift = share(shift_, matched_);
@@ -94,6 +126,10 @@ class MatchingCheck final : public Check {
     if (outputs_.head.extras > 0) {
       record(verdict, name + "/extras", "relative error", std::sqrt(share(extras_error_, extras_signal_)),
              kMaxExtrasError * wide);
+      double worst = 0;
+      for (const auto& [error, signal] : extra_fields_)
+        worst = std::max(worst, std::sqrt(share(error, std::max(signal, kFaintProbability))));
+      record(verdict, name + "/extra", "relative error of the worst field", worst, kMaxExtraFieldError * wide);
     }
     mention(verdict, judged_ == 0 ? "no detection stands out from the rest, so only scores were compared"
                                   : fmt::format("{:.1f}% of {} detections matched, boxes within {:.2f} px and scores "
@@ -152,26 +188,6 @@ class MatchingCheck final : public Check {
     }
   }
 
-  /// The nearest in place and score, and of the same class if there is one.
-  static std::optional<size_t> take_partner(const Detection& one, const Detections& others, std::vector<bool>& taken) {
-    std::optional<size_t> best;
-    float least = INFINITY;
-    for (size_t i = 0; i < others.size(); ++i) {
-      const Detection& other = others[i];
-      const float shift = edge_shift(one, other);
-      if (taken[i] || (shift > kOutlierShift && overlap(one, other) < 0.5F)) continue;
-      const float cost = std::min(shift, 50.0F) +
-                         10 * std::abs(one.score - other.score) / std::max(one.score, other.score) +
-                         (one.label == other.label ? 0.0F : 100.0F);
-      if (cost < least) {
-        least = cost;
-        best = i;
-      }
-    }
-    if (best) taken[*best] = true;
-    return best;
-  }
-
   void add_weight(double weight) {
     weight_ += weight;
     weight_squares_ += weight * weight;
@@ -190,7 +206,9 @@ class MatchingCheck final : public Check {
   void add_extras(const Side& got, int64_t got_row, const Side& wanted, int64_t wanted_row) {
     for (int64_t i = 0; i < wanted.head.extras; ++i) {
       const double reference = wanted.head.extra(wanted.output, wanted.slot, wanted_row, i);
-      extras_error_ += std::pow(got.head.extra(got.output, got.slot, got_row, i) - reference, 2);
+      const double error = std::pow(got.head.extra(got.output, got.slot, got_row, i) - reference, 2);
+      extra_fields_[i] = {extra_fields_[i].first + error, extra_fields_[i].second + reference * reference};
+      extras_error_ += error;
       extras_signal_ += reference * reference;
     }
   }
@@ -202,6 +220,80 @@ class MatchingCheck final : public Check {
   double shift_ = 0, score_error_ = 0, wrong_class_ = 0;
   double ranked_actual_ = 0, ranked_reference_ = 0;
   double extras_error_ = 0, extras_signal_ = 0;
+  std::vector<std::pair<double, double>> extra_fields_;  // The same two, for each.
+  bool has_confident_ = false;
+};
+
+class BackgroundCheck final : public Check {
+ public:
+  BackgroundCheck(const DetectionOutputs& outputs, double leeway) : outputs_(outputs), leeway_(leeway) {}
+
+  void add(const Comparison& comparison) override {
+    const auto actual = outputs_.rows(comparison.actual);
+    const auto reference = outputs_.rows(comparison.reference);
+    for (int64_t slot = 0; slot < reference.second.shape()[0]; ++slot) {
+      outputs_.head.is_end_to_end() ? match_rows({actual, slot}, {reference, slot})
+                                    : pair_rows(actual, reference, slot);
+    }
+  }
+
+  void finish(Verdict& verdict) const override {
+    double score_error = 0;
+    double shift = 0;
+    for (const Stretch& stretch : stretches_) {
+      score_error = std::max(score_error, stretch.score_error / std::max(stretch.rows, kEnoughRows));
+      shift = std::max(shift, stretch.shift / std::max(stretch.rows, kEnoughRows));
+    }
+    record(verdict, outputs_.name + "/faint scores", "relative score error of faint rows", score_error,
+           kMaxFaintScoreError * leeway_);
+    record(verdict, outputs_.name + "/faint boxes", "relative box shift of faint rows", shift,
+           kMaxFaintBoxShift * leeway_);
+  }
+
+ private:
+  static constexpr int64_t kStretches = 21;  // The grids of strides 8, 16 and 32 then take 16, 4 and 1.
+  static constexpr int64_t kRowsOfStretch = 37;
+  static constexpr double kEnoughRows = 32;
+  static constexpr float kLeastScore = 1e-4F;
+
+  struct Stretch {
+    double rows = 0, score_error = 0, shift = 0;
+
+    void add(const Detection& actual, const Detection& reference) {
+      if (!std::isfinite(reference.score + reference.area())) return;
+      ++rows;
+      score_error += std::abs(actual.score - reference.score) /
+                     (std::max(std::abs(actual.score), std::abs(reference.score)) + kLeastScore);
+      shift += std::min(1.0F, edge_shift(actual, reference) /
+                                  std::max({reference.x2 - reference.x1, reference.y2 - reference.y1, kOutlierShift}));
+    }
+  };
+
+  void pair_rows(const std::pair<Head, Tensor>& actual, const std::pair<Head, Tensor>& reference, int64_t slot) {
+    const Head& head = reference.first;
+    const int64_t count = std::min(head.rows, kStretches * kRowsOfStretch);
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t row = i * head.rows / count;
+      const Detection wanted = head.read(reference.second, slot, row);
+      if (wanted.score < kConfident)
+        stretches_[i * kStretches / count].add(head.read(actual.second, slot, row, wanted.label), wanted);
+    }
+  }
+
+  void match_rows(const Side& got, const Side& wanted) {
+    std::vector<bool> taken(got.found.size());
+    for (const Detection& row : std::span(wanted.found).first(std::min<size_t>(wanted.found.size(), kMostJudged))) {
+      if (row.score <= 2 * wanted.cut) break;
+      const std::optional<size_t> partner = take_partner(row, got.found, taken);
+      Detection lost = row;
+      lost.score = 0;
+      if (row.score < kConfident) stretches_[0].add(partner ? got.found[*partner] : lost, row);
+    }
+  }
+
+  const DetectionOutputs& outputs_;
+  double leeway_;
+  std::array<Stretch, kStretches> stretches_{};
 };
 
 class MapCheck final : public Check {
@@ -302,6 +394,10 @@ std::vector<Detections> DetectionOutputs::decode(const std::vector<Tensor>& outp
 
 std::unique_ptr<Check> matching_check(const DetectionOutputs& outputs, std::optional<double> leeway) {
   return std::make_unique<MatchingCheck>(outputs, leeway);
+}
+
+std::unique_ptr<Check> background_check(const DetectionOutputs& outputs, double leeway) {
+  return std::make_unique<BackgroundCheck>(outputs, leeway);
 }
 
 std::unique_ptr<Check> map_check(const DetectionOutputs& outputs, const MapBaseline& baseline, double limit) {

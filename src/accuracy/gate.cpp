@@ -6,7 +6,9 @@
 
 #include "accuracy/checks.h"
 #include "accuracy/labels.h"
+#include "accuracy/nudge.h"
 #include "accuracy/output_store.h"
+#include "base/log.h"
 #include "base/parallel.h"
 #include "base/progress.h"
 
@@ -39,6 +41,16 @@ void conclude(Verdict& verdict) {
   if (!worst.passed) verdict.reason = fmt::format("The {}.", text);
   if (verdict.kept.empty()) verdict.kept = text;
   verdict.kept += fmt::format(", on {} sample{}", verdict.samples, verdict.samples == 1 ? "" : "s");
+  if (!verdict.doubts.empty()) verdict.kept += "; NOT all could be checked";
+}
+
+std::string_view spreading_hint(const std::vector<Tensor>& inputs) {
+  const auto has_stray = [](const Tensor& input) {
+    return first_stray(input, Tensor(input.type(), input.shape())) >= 0;
+  };
+  return std::ranges::any_of(inputs, has_stray) ? ". The sample holds NaN or infinity, which Winograd's convolutions "
+                                                  "spread; the route -cpu:tactic=direct has none"
+                                                : "";
 }
 
 /// Calls use(position, sample) in order, loading a few at a time on all cores.
@@ -67,6 +79,12 @@ void mention(Verdict& verdict, const std::string& phrase) {
   verdict.kept += (verdict.kept.empty() ? "" : "; ") + phrase;
 }
 
+void doubt_rounding(Verdict& verdict, const std::string& output, int64_t samples) {
+  verdict.doubts.push_back(fmt::format(
+      "On {} of the samples, FP32's own rounding moves '{}' past its limits, so it is checked no closer than that.",
+      samples, output));
+}
+
 double Verdict::strain() const {
   double worst = 0;
   for (const Measure& measure : measures) worst = std::max(worst, strain_of(measure));
@@ -78,12 +96,23 @@ struct Gate::State {
   Samples samples;
   GateOptions options;
   OutputStore references;
+  std::vector<Survey> surveys;  // By output.
   std::optional<DetectionOutputs> detections;
   MapBaseline baseline;
   std::vector<std::vector<std::optional<Tensor>>> expected;  // By output and sample. Empty for an output with none.
 
   std::mutex mutex;
   std::map<size_t, std::vector<Tensor>> screen_inputs;
+  std::set<std::string> logged_doubts;
+
+  std::mutex nudge_mutex;
+  Runner nudged_model;
+  OutputStore nudged_outputs;
+  std::map<size_t, std::vector<size_t>> nudged_runs;  // By sample: its places in nudged_outputs.
+  size_t nudged_count = 0;
+
+  std::vector<Tensor> nudged(size_t sample, const std::vector<Tensor>& inputs, size_t output, const Shape& shape);
+  void add_blind_spots(Verdict& verdict) const;
 
   void read_expected();
   void measure_baseline();
@@ -97,8 +126,44 @@ struct Gate::State {
   [[nodiscard]] Checks checks(bool screening) const;
   void add_tensor_checks(Checks& checks, size_t output, bool screening) const;
   /// False, with the reason in `verdict`, if the outputs are beyond comparing.
-  bool compare(size_t sample, const std::vector<Tensor>& actual, const Checks& checks, Verdict& verdict) const;
+  bool compare(size_t sample, const std::vector<Tensor>& inputs, const std::vector<Tensor>& actual,
+               const Checks& checks, Verdict& verdict);
 };
+
+std::vector<Tensor> Gate::State::nudged(size_t sample, const std::vector<Tensor>& inputs, size_t output,
+                                        const Shape& shape) {
+  const std::lock_guard lock(nudge_mutex);
+  if (!nudged_model) nudged_model = options.nudged_model();
+  const auto [runs, is_new] = nudged_runs.try_emplace(sample);
+  for (int direction = 0; is_new && direction < 2; ++direction) {
+    std::vector<Tensor> moved = inputs;
+    for (Tensor& input : moved) input = accuracy::nudged(input, direction == 0);
+    try {
+      nudged_outputs.add(nudged_model(moved));
+      runs->second.push_back(nudged_count++);
+    } catch (const Error& error) {
+      log::verbose("The FP32 model fails on a nudged sample, which so excuses nothing: {}", error.what());
+    }
+  }
+  std::vector<Tensor> results;
+  for (const size_t run : runs->second) {
+    if (Tensor result = nudged_outputs.get(run)[output]; result.shape() == shape) results.push_back(std::move(result));
+  }
+  return results;
+}
+
+void Gate::State::add_blind_spots(Verdict& verdict) const {
+  for (size_t output = 0; output < surveys.size(); ++output) {
+    const std::string spot = surveys[output].blind_spot();
+    // A detector's classes may well be all the same, and expected outputs stand in for the FP32 model's.
+    if (spot.empty() || (holds_detections(output) && output != detections->indices[0]) || !expected[output].empty())
+      continue;
+    verdict.doubts.push_back(fmt::format(
+        "On {}, the FP32 model's '{}' {}, and a wrong engine might give the same. Give {} samples with --data.",
+        samples.description(), model.outputs[output].name, spot,
+        samples.origin() == Samples::Origin::User ? "other" : "real"));
+  }
+}
 
 void Gate::State::read_expected() {
   expected.resize(model.outputs.size());
@@ -172,6 +237,7 @@ Checks Gate::State::checks(bool screening) const {
   } else if (detections && !has_threshold(detections->indices[0])) {
     const double usual = kDefaultRelativeError * (options.quantized_model ? kQuantizedLeeway : 1);
     list.push_back(matching_check(*detections, options.max_relative_error.value_or(usual) / kDefaultRelativeError));
+    list.push_back(background_check(*detections, options.max_relative_error.value_or(usual) / kDefaultRelativeError));
   }
   for (size_t output = 0; output < model.outputs.size(); ++output) add_tensor_checks(list, output, screening);
   return list;
@@ -179,13 +245,12 @@ Checks Gate::State::checks(bool screening) const {
 
 void Gate::State::add_tensor_checks(Checks& checks, size_t output, bool screening) const {
   const Port& port = model.outputs[output];
-  const Subject subject{output, port.name};
+  const Subject subject{output, port.name, &surveys[output]};
   const size_t before = checks.size();
   if (has_threshold(output) && !options.metric) checks.push_back(loss_check(subject, options, expected[output]));
   if (holds_detections(output)) return;
   const bool is_quantity = is_float(port.type) || port.type == DType::U8 || port.type == DType::I8;
-  if (options.max_relative_error && is_quantity)
-    checks.push_back(relative_error_check(subject, *options.max_relative_error));
+  if (options.max_relative_error && is_quantity) checks.push_back(number_check(subject, *options.max_relative_error));
   if (options.min_top1 && holds_vectors(output))
     checks.push_back(top1_check(subject, 1 - *options.min_top1, 0, screening));
   if (options.min_cosine && holds_vectors(output)) checks.push_back(cosine_check(subject, 1 - *options.min_cosine));
@@ -193,15 +258,16 @@ void Gate::State::add_tensor_checks(Checks& checks, size_t output, bool screenin
 
   const double leeway = options.quantized_model || options.max_map_drop ? kQuantizedLeeway : 1;
   const double mismatch = options.min_top1 ? 1 - *options.min_top1 : kDefaultMismatch * leeway;
-  checks.push_back(is_quantity ? relative_error_check(subject, kDefaultRelativeError * leeway)
-                               : mismatch_check(subject, mismatch));
+  if (!is_quantity || (surveys[output].holds_labels() && !options.quantized_model))
+    return checks.push_back(label_check(subject, mismatch));
+  checks.push_back(number_check(subject, kDefaultRelativeError * leeway));
   if (holds_vectors(output) && port.shape.size() == 2) {
     checks.push_back(top1_check(subject, mismatch, 2 * kDefaultRelativeError * leeway, screening));
   }
 }
 
-bool Gate::State::compare(size_t sample, const std::vector<Tensor>& actual, const Checks& checks,
-                          Verdict& verdict) const {
+bool Gate::State::compare(size_t sample, const std::vector<Tensor>& inputs, const std::vector<Tensor>& actual,
+                          const Checks& checks, Verdict& verdict) {
   const std::vector<Tensor> reference = references.get(sample);
   ++verdict.samples;
   const auto refuse = [&](const std::string& name, std::string_view kind, const std::string& reason) {
@@ -224,11 +290,12 @@ bool Gate::State::compare(size_t sample, const std::vector<Tensor>& actual, cons
     const int64_t stray = first_stray(actual[i], same_shape ? reference[i] : Tensor(actual[i].type(), shape));
     if (stray >= 0) {
       return refuse(name, has_threshold(i) ? name_of(options.loss) : "NaN or infinity",
-                    fmt::format("element {} of '{}' is {}, where FP32 gives {:g}", stray, name, actual[i].real(stray),
-                                same_shape ? reference[i].real(stray) : 0));
+                    fmt::format("element {} of '{}' is {}, where FP32 gives {:g}{}", stray, name, actual[i].real(stray),
+                                same_shape ? reference[i].real(stray) : 0, spreading_hint(inputs)));
     }
   }
-  for (const auto& check : checks) check->add({sample, actual, reference});
+  const auto nudged_output = [&](size_t output) { return nudged(sample, inputs, output, reference[output].shape()); };
+  for (const auto& check : checks) check->add({sample, inputs, actual, reference, nudged_output});
   return true;
 }
 
@@ -247,10 +314,16 @@ Gate::Gate(const vision::Interface& model, Samples samples, const Runner& refere
   state.samples = std::move(samples);
   state.options = options;
   for_each_sample("Running the FP32 model", state.samples, [&](size_t /*position*/, const Sample& sample) {
-    state.references.add(reference(sample.inputs));
+    const std::vector<Tensor> outputs = reference(sample.inputs);
+    state.surveys.resize(outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) state.surveys[i].add(outputs[i]);
+    state.references.add(outputs);
     state.baseline.pictures.push_back(sample.pictures);
     return true;
   });
+
+  for (Survey& survey : state.surveys) survey.finish();
+  if (!options.nudged_model) state.nudged_model = reference;
 
   // With a host tail, only a run tells what the outputs are like.
   const std::vector<Tensor> example = state.references.get(0);
@@ -276,11 +349,16 @@ Verdict Gate::judge(const Runner& candidate) const {
   const Checks checks = state_->checks(false);
   Verdict verdict;
   for_each_sample("Checking accuracy", state_->samples, [&](size_t position, const Sample& sample) {
-    return state_->compare(position, candidate(sample.inputs), checks, verdict);
+    return state_->compare(position, sample.inputs, candidate(sample.inputs), checks, verdict);
   });
   if (!verdict.passed()) return verdict;
   for (const auto& check : checks) check->finish(verdict);
+  state_->add_blind_spots(verdict);
   conclude(verdict);
+  const std::lock_guard lock(state_->mutex);
+  for (const std::string& doubt : verdict.doubts) {
+    if (verdict.passed() && state_->logged_doubts.insert(doubt).second) log::warning("{}", doubt);
+  }
   return verdict;
 }
 
@@ -295,7 +373,7 @@ Verdict Gate::screen(const Runner& candidate, size_t count) const {
     std::vector<Tensor>& inputs = state_->screen_inputs[position];
     if (inputs.empty()) inputs = state_->samples.inputs(position);
     lock.unlock();
-    if (!state_->compare(position, candidate(inputs), checks, verdict)) return verdict;
+    if (!state_->compare(position, inputs, candidate(inputs), checks, verdict)) return verdict;
   }
   for (const auto& check : checks) check->finish(verdict);
   conclude(verdict);

@@ -33,6 +33,9 @@ struct GateOptions {
   Tolerance tolerance;              // --atol, --rtol
   std::vector<RawFiles> expected;   // --loadRefOutputs: those of sample 0, 1 and so on. Needs `threshold`.
   Metric metric;                    // Needs `threshold`. The worst sample counts.
+
+  /// Makes the reference with nudged weights (see nudge.h), once an engine misses a limit. Unset: the reference serves.
+  std::function<Runner()> nudged_model;
 };
 
 /// A loss and its limit. Lower is better, and the value is never NaN.
@@ -46,9 +49,10 @@ struct Measure {
 
 struct Verdict {
   std::vector<Measure> measures;
-  std::string reason;  // Why it failed, as a sentence. Empty if it passed.
-  std::string kept;    // What accuracy was kept, in one line.
-  size_t samples = 0;  // How many were judged.
+  std::string reason;               // Why it failed, as a sentence. Empty if it passed.
+  std::string kept;                 // What accuracy was kept, in one line.
+  size_t samples = 0;               // How many were judged.
+  std::vector<std::string> doubts;  // What could not be checked. Gate::judge logs each once, as a warning.
 
   [[nodiscard]] bool passed() const { return reason.empty(); }
   /// The largest share of its limit that any measure takes: at most 1 if it passed. Ranks near misses, and steers
@@ -59,6 +63,7 @@ struct Verdict {
 class Gate {
  public:
   /// Chooses its checks from the outputs, the metadata and the options, and runs `reference` on every sample.
+  /// It may run it again while it judges.
   Gate(const vision::Interface& model, Samples samples, const Runner& reference, const GateOptions& options = {});
 
   /// Runs `candidate` on every sample, and stops early at a stray NaN. Safe to call from several threads.

@@ -3,6 +3,7 @@
 
 #include "accuracy/sources.h"
 #include "base/hash.h"
+#include "base/inputs.h"
 #include "base/log.h"
 #include "base/parallel.h"
 #include "base/progress.h"
@@ -77,6 +78,7 @@ Entries image_entries(const vision::Interface& model, const vision::Preprocessin
     activity.step();
     try {
       const vision::Image image = vision::read_image(files[i]);
+      protect_input(files[i]);
       hashes[i] = sha256(read_file(files[i]));
     } catch (const Error& error) {
       errors[i] = error.what();

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "accuracy/yolo_labels.h"
+#include "base/inputs.h"
 #include "base/log.h"
 #include "vision/dataset.h"
 #include "vision/text.h"
@@ -193,6 +194,7 @@ void Labels::read_coco(const fs::path& path, const vision::Interface& model) {
   const auto without_masks = [](int /*depth*/, Json::parse_event_t event, const Json& parsed) {
     return event != Json::parse_event_t::key || parsed != "segmentation";
   };
+  protect_input(path);
   coco_.clear();
   try {
     const Json file = Json::parse(read_file(path), without_masks);

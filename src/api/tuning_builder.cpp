@@ -138,6 +138,7 @@ class EngineBuilder final : public tune::Builder {
     for (const accuracy::RawFiles& files : builder_.options().gate.expected) {
       for (const auto& [name, path] : files) data.add(name).add(sha256(read_file(path)));
     }
+    if (const fs::path& cache = builder_.options().calibration_cache; !cache.empty()) data.add(read_file(cache));
     std::string shapes;
     for (const engine::Profile& profile : builder_.profiles()) {
       shapes += (shapes.empty() ? "" : "; ") + engine::range_text(builder_.interface().inputs, profile);

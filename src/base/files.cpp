@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/inputs.h"
 
 namespace pn {
 namespace {
@@ -73,6 +74,7 @@ void write_file(const fs::path& path, std::string_view content, Durability durab
     if (device.number < 0 || !write_fully(device.number, content)) fail_to_write(path, errno);
     return;
   }
+  refuse_if_input(path);
   const fs::path target = link_target(path);
   const fs::path temporary = temporary_beside(target);
   const Descriptor file(::open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
@@ -90,6 +92,7 @@ void check_writable(const fs::path& path) {
   std::error_code ignored;
   if (fs::is_other(path, ignored)) return;
   if (fs::is_directory(path, ignored) || !path.has_filename()) fail_to_write(path, EISDIR);
+  refuse_if_input(path);
   const fs::path temporary = temporary_beside(link_target(path));
   const Descriptor file(::open(temporary.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
   if (file.number < 0) fail_to_write(path, errno);

@@ -65,6 +65,11 @@ void log_engine(const engine::Engine& built) {
   const Plan& plan = *built.main().plan;
   log::info("It has {} steps, {:.1f} MiB of weights and {:.1f} MiB of activations.", plan.steps().size(),
             plan.weight_bytes() / kMebibyte, plan.activation_bytes() / kMebibyte);
+  if (std::ranges::any_of(plan.steps(), [](const StepInfo& step) { return step.tactic.starts_with("winograd"); })) {
+    log::info(
+        "Its Winograd convolutions spread a NaN or infinity to up to 4x4 neighbours. If inputs hold those, add "
+        "--setBuildRoute=-cpu:tactic=direct.");
+  }
   log::verbose("Build route: {}", built.route);
 }
 
@@ -115,9 +120,6 @@ Built build_engine(const Arguments& arguments, engine::BuildOptions options) {
   const fs::path cache = timing_cache_path(arguments);
   const int64_t level = arguments.integer("builderOptimizationLevel", 0, 5);
   Route route = Choices(Route::parse(arguments.text("setBuildRoute"))).route();
-  if (std::error_code ignored; fs::equivalent(destination, options.model, ignored)) {
-    fail("--saveEngine names the model itself. Choose another file.");
-  }
   if (arguments.has("saveEngine")) check_writable(destination);
   if (!cache.empty()) check_timing_cache(cache);
 

@@ -24,6 +24,13 @@ const RegisterFlags kModelFlags(
         {.name = "int8", .help = "The same as --precision=int8."},
         {.name = "best", .help = "The same as --precision=auto."},
         {.name = "noTF32", .help = "Multiply FP32 matrices in full FP32."},
+        {.name = "calib",
+         .value = "FILE",
+         .help = "With --int8: take the ranges from this TensorRT calibration cache."},
+        {.name = "inputIOFormats",
+         .value = "TYPE:chw,...",
+         .help = "fp32, fp16 or bf16 for each input, or one for all."},
+        {.name = "outputIOFormats", .value = "TYPE:chw,...", .help = "The same for the outputs."},
     });
 
 const RegisterFlags kShapeFlags(
@@ -172,6 +179,25 @@ std::vector<accuracy::RawFiles> paired_files(const Arguments& arguments, std::st
   return files;
 }
 
+/// Each item is "type:layouts", or only the layouts, which are joined by '+'.
+std::vector<std::optional<DType>> port_types(const Arguments& arguments, std::string_view flag) {
+  constexpr DType kTypes[] = {DType::F32, DType::F16, DType::BF16, DType::I8,
+                              DType::I32, DType::I64, DType::U8,   DType::Bool};
+  std::vector<std::optional<DType>> types;
+  for (const std::string& item : split_list(arguments.text(flag))) {
+    const size_t colon = item.find(':');
+    if (std::ranges::count(split_list(item.substr(colon + 1), '+'), "chw") == 0) {
+      fail("--{} asks for '{}', but inputs and outputs are row-major. Write fp32:chw or fp16:chw.", flag, item);
+    }
+    const auto* type =
+        std::ranges::find_if(kTypes, [&](DType known) { return name_of(known) == item.substr(0, colon); });
+    if (colon != std::string::npos && type == std::end(kTypes))
+      fail("--{} has an unknown type in '{}'. Write fp32:chw or fp16:chw.", flag, item);
+    types.push_back(colon == std::string::npos ? std::nullopt : std::optional(*type));
+  }
+  return types;
+}
+
 int device_number(const Arguments& arguments) { return static_cast<int>(arguments.integer("device", 0, INT16_MAX)); }
 
 }  // namespace
@@ -191,6 +217,12 @@ engine::BuildOptions build_options(const Arguments& arguments) {
       .gate = gate_options(arguments),
       .session = session_options(arguments),
   };
+  options.port_types = {port_types(arguments, "inputIOFormats"), port_types(arguments, "outputIOFormats")};
+  if (options.precision == precision::Mode::Int8 || options.precision == precision::Mode::Auto) {
+    options.calibration_cache = arguments.text("calib");
+  } else if (arguments.has("calib")) {
+    log::warning("--calib is ignored: it needs --int8 or --best.");
+  }
   options.compile_new_shapes = arguments.has("compileNewShapes");
   for (const GivenFlag& flag : arguments.given) {
     if (flag.name == "prebuildShapes")

@@ -128,7 +128,8 @@ int compare_verb(const Arguments& arguments) {
                  arguments.has("verbose") ? SIZE_MAX : kListedDifferences);
   pair[0].context.write_inputs(samples.inputs(0));
   pair[1].context.write_inputs((same_ports ? samples : accuracy::Samples::seeded(other.inputs)).inputs(0));
-  compare_speed(pair, timing_options(arguments));
+  if (const engine::TimingOptions timing = timing_options(arguments); timing.iterations > 0)
+    compare_speed(pair, timing);
 
   fmt::print("\nAccuracy, on {}\n", samples.description());
   compare_map(arguments, pair);

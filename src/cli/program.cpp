@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "cli/file_clashes.h"
+#include "cli/idle_flags.h"
 #include "cli/trtexec.h"
 #include "cli/verbs.h"
 
@@ -56,6 +58,7 @@ void print_help() {
   std::vector<FlagGroup> groups = flag_groups();
   std::ranges::sort(groups, {}, &FlagGroup::title);
   for (const FlagGroup& group : groups) {
+    if (std::ranges::all_of(group.flags, [](const Flag& flag) { return flag.help.empty(); })) continue;
     fmt::print("\n{}\n", group.title);
     for (const Flag& flag : group.flags) {
       if (!flag.help.empty()) print_flag(flag);
@@ -86,7 +89,13 @@ int run_command(const Command& command) {
   if (arguments.has("verbose")) log::set_level(log::Level::Verbose);
   const bool banners = !verb || verb->banners;
   if (banners) print_banner("RUNNING", arguments);
-  const int status = status_of([&] { return (command.verb ? command.verb->run : run_as_trtexec)(command.arguments); });
+  const int status = status_of([&] {
+    if (!command.arguments.has("tuningWorker")) {
+      check_file_clashes(command.arguments);
+      warn_of_idle_flags(command);
+    }
+    return (command.verb ? command.verb->run : run_as_trtexec)(command.arguments);
+  });
   if (banners) print_banner(status == 0 ? "PASSED" : "FAILED", arguments);
   return status;
 }

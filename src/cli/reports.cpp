@@ -26,6 +26,7 @@ const RegisterFlags kEverydayReportFlags(
         {.name = "exportLayerInfo", .value = "FILE", .help = "Write each layer's type and tactic as JSON."},
         {.name = "dumpProfile", .help = "Log each layer's time."},
         {.name = "dumpOutput", .help = "Log the outputs."},
+        {.name = "dumpRawBindingsToFile", .help = "Write the bytes of each input and output to a .raw file here."},
         {.name = "dumpLayerInfo", .help = "Log each layer's type and tactic."},
         {.name = "profilingVerbosity",
          .value = "LEVEL",
@@ -48,6 +49,9 @@ std::vector<double> percentiles(const Arguments& arguments) {
 }
 
 std::string layer_verbosity(const Arguments& arguments) {
+  if (const std::string older = arguments.text("profilingVerbosity"); older == "default" || older == "verbose") {
+    return older == "default" ? "layer_names_only" : "detailed";
+  }
   return arguments.choice("profilingVerbosity", {"none", "layer_names_only", "detailed"});
 }
 
@@ -102,6 +106,15 @@ std::string values_text(const Tensor& tensor, std::string_view separator, bool q
     }
   }
   return text;
+}
+
+/// Named as trtexec names it, such as "images.input.1.3.640.640.fp32.raw".
+void dump_raw_binding(const std::string& name, std::string_view role, const Tensor& tensor) {
+  std::string file = fmt::format("{}.{}.{}.{}.raw", name, role, fmt::join(tensor.shape(), "."), name_of(tensor.type()));
+  std::ranges::replace_if(
+      file, [](unsigned char letter) { return !std::isalnum(letter) && letter != '.' && letter != '-'; }, '_');
+  write_file(file, tensor.bytes());
+  log::info("Wrote the {} '{}' to {}", role, name, file);
 }
 
 }  // namespace
@@ -211,9 +224,13 @@ void report_profile(const Arguments& arguments, engine::Context& context, size_t
 }
 
 void report_outputs(const Arguments& arguments, engine::Context& context, const std::vector<Tensor>& inputs) {
-  if (!arguments.has("dumpOutput") && !arguments.has("exportOutput")) return;
+  if (!arguments.has("dumpOutput") && !arguments.has("exportOutput") && !arguments.has("dumpRawBindingsToFile")) return;
   const std::vector<Tensor> outputs = context.run(inputs);
   const std::vector<std::string> names = context.runtime().engine().output_names();
+  if (arguments.has("dumpRawBindingsToFile")) {
+    for (size_t i = 0; i < inputs.size(); ++i) dump_raw_binding(context.variant().inputs[i].name, "input", inputs[i]);
+    for (size_t i = 0; i < outputs.size(); ++i) dump_raw_binding(names[i], "output", outputs[i]);
+  }
   if (arguments.has("dumpOutput")) {
     log::info("Output Tensors:");
     for (size_t i = 0; i < outputs.size(); ++i) {

@@ -17,49 +17,18 @@ const RegisterFlags kInferenceFlags(
                   {.name = "infStreams", .value = "N", .fallback = "1", .help = "Run this many contexts at once."},
                   {.name = "streams", .value = "N"},
                   {.name = "skipInference", .help = "Stop after the build."},
+                  {.name = "buildOnly"},
                   {.name = "timeDeserialize", .help = "Time only the loading of the engine."},
               });
-
-const RegisterFlags kIdleFlags("Accepted for trtexec's scripts",
-                               {
-                                   {.name = "useCudaGraph", .help = "No effect: it is the default."},
-                                   {.name = "noDataTransfers", .help = "No effect: it is the default."},
-                                   {.name = "useSpinWait", .help = "No effect: it is the default."},
-                                   {.name = "separateProfileRun", .help = "No effect: it is the default."},
-                                   {.name = "stronglyTyped", .help = "No effect: --precision decides the types."},
-                                   {.name = "threads", .help = "No effect: each stream has a thread."},
-                                   {.name = "exposeDMA", .help = "No effect: copies never overlap a stream's runs."},
-                                   {.name = "useManagedMemory", .help = "No effect: buffers are device memory."},
-                                   {.name = "memPoolSize",
-                                    .value = "POOL:N",
-                                    .help = "No effect: an engine's memory is planned whole, and a sweep can cap it."},
-                               });
-
-void warn_of_idle_flags(const Arguments& arguments) {
-  for (const GivenFlag& given : arguments.given) {
-    const Flag* flag = find_flag(given.name);
-    if (flag && flag->help.starts_with("No effect")) log::warning("--{} is ignored. {}", given.name, flag->help);
-  }
-  for (const char* flag : {"precision", "fp16", "bf16", "int8", "best", "minShapes", "optShapes", "maxShapes",
-                           "maxMapDrop", "minTop1Agreement", "minCosine", "maxRelativeError", "preprocess"}) {
-    if (arguments.has("loadEngine") && arguments.has(flag))
-      log::warning("--{} is ignored: it applies to a build, and this engine is loaded.", flag);
-  }
-  if (arguments.has("loadEngine") && arguments.has("accuracyThreshold") && !arguments.has("loadRefOutputs")) {
-    log::warning("--accuracyThreshold is ignored: a loaded engine is compared only with --loadRefOutputs.");
-  }
-  if (arguments.has("streams")) log::warning("--streams is deprecated. Use --infStreams.");
-}
 
 void check_combination(const Arguments& arguments) {
   if (!arguments.has("onnx") && !arguments.has("loadEngine")) {
     fail("Give a model with --onnx=FILE, or an engine with --loadEngine=FILE.");
   }
-  constexpr std::pair<const char*, const char*> kExclusive[] = {{"loadEngine", "onnx"},
-                                                                {"loadEngine", "saveEngine"},
-                                                                {"loadEngine", "setBuildRoute"},
-                                                                {"loadRefOutputs", "skipInference"},
-                                                                {"streams", "infStreams"}};
+  constexpr std::pair<const char*, const char*> kExclusive[] = {
+      {"loadEngine", "onnx"},          {"loadEngine", "saveEngine"},
+      {"loadEngine", "setBuildRoute"}, {"loadRefOutputs", "skipInference"},
+      {"loadRefOutputs", "buildOnly"}, {"streams", "infStreams"}};
   for (const auto& [first, second] : kExclusive) {
     if (arguments.has(first) && arguments.has(second)) fail("--{} and --{} exclude each other.", first, second);
   }
@@ -166,11 +135,11 @@ int run_as_trtexec(const Arguments& arguments) {
   check_report_flags(arguments);
   timing_options(arguments);
   gate_options(arguments);
-  warn_of_idle_flags(arguments);
+  if (arguments.has("streams")) log::warning("--streams is deprecated. Use --infStreams.");
 
   Subject subject;
   engine::Engine built;
-  bool runs = !arguments.has("skipInference");
+  bool runs = !arguments.has("skipInference") && !arguments.has("buildOnly");
   if (arguments.has("loadEngine")) {
     built = load_engine(arguments);
     log::info("Loaded a {} engine, built for {}.", built.backend, built.target.device_name);

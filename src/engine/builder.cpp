@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "accuracy/nudge.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "engine/padding.h"
 #include "engine/shape_hints.h"
 #include "engine/specializer.h"
 #include "engine/truth.h"
+#include "precision/tensorrt_cache.h"
 
 namespace pn::engine {
 namespace {
@@ -56,7 +58,8 @@ std::string choose_backend(const std::string& wanted, const std::string& archite
   return architecture.empty() && cuda != registered_backends().end() && cuda->unavailable().empty() ? "cuda" : "cpu";
 }
 
-Builder::Builder(BuildOptions options) : options_(std::move(options)), model_(importer::Model::load(options_.model)) {
+Builder::Builder(BuildOptions options)
+    : options_(std::move(options)), model_(importer::Model::load(options_.model).with_port_types(options_.port_types)) {
   const BackendEntry& entry = find_backend(choose_backend(options_.backend, options_.target.architecture));
   const std::string obstacle = entry.unavailable();
   if (!obstacle.empty() && options_.target.architecture.empty()) {
@@ -84,16 +87,20 @@ Builder::Builder(BuildOptions options) : options_(std::move(options)), model_(im
   choose_other_shapes();
 
   gate_samples_ = samples_ = accuracy::Samples::open(interface_, options_.samples);
+  precision::CalibrationData calibrating;
   if (options_.precision != precision::Mode::Fp32 && samples_.fit_for_calibration()) {
     auto [seen, unseen] = samples_.split();
     // Expected outputs belong to samples by position, so all of those must be judged.
     if (options_.gate.expected.empty()) gate_samples_ = unseen;
-    const size_t count = seen.size();
+    calibrating = {seen.size(), [samples = seen](size_t index) { return samples.inputs(index); },
+                   sha256(model_.hash() + shapes_text(interface_.inputs, profiles_.front().opt) + seen.hash())};
+  }
+  if (!options_.calibration_cache.empty()) {
+    precision::take_tensorrt_ranges(options_.calibration_cache, lowered.graph, model_.result_names(), calibrating);
+  }
+  if (const size_t count = calibrating.count; count > 0 || !calibrating.known.empty()) {
     calibration_ = std::make_unique<precision::Calibration>(
-        precision::CalibrationData{
-            count, [samples = seen](size_t index) { return samples.inputs(index); },
-            sha256(model_.hash() + shapes_text(interface_.inputs, profiles_.front().opt) + seen.hash())},
-        [count](const Graph& graph) { return lending_runner(graph, count); });
+        std::move(calibrating), [count](const Graph& graph) { return lending_runner(graph, count); });
   }
   pipeline_ = std::make_unique<Pipeline>(std::move(lowered), *backend_, options_.precision, calibration_.get());
 }
@@ -160,7 +167,12 @@ accuracy::Runner Builder::truth(const importer::Lowered& model, const accuracy::
 const accuracy::Gate& Builder::gate() {
   if (!gate_) {
     log::verbose("Running the FP32 model on {} samples", gate_samples_.size());
-    gate_.emplace(interface_, gate_samples_, truth(pipeline_->model(), gate_samples_), options_.gate);
+    accuracy::GateOptions limits = options_.gate;
+    limits.nudged_model = [model = pipeline_->model(), runs = gate_samples_.size()]() mutable {
+      accuracy::nudge_weights(model.graph);
+      return exact_runner(model, runs);
+    };
+    gate_.emplace(interface_, gate_samples_, truth(pipeline_->model(), gate_samples_), limits);
   }
   return *gate_;
 }

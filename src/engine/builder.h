@@ -21,6 +21,8 @@ struct BuildOptions {
   accuracy::SampleOptions samples;
   accuracy::GateOptions gate;
   SessionOptions session;
+  importer::PortTypes port_types;
+  fs::path calibration_cache;  // TensorRT's.
 };
 
 /// A range of at most this many shapes is compiled whole, at build time.

@@ -33,9 +33,9 @@ double work_of(const Graph& graph) {
 bool has_cpu_backend() { return std::ranges::count(registered_backends(), "cpu", &BackendEntry::name) > 0; }
 
 /// Null where the reference evaluator should run the graph.
-std::shared_ptr<Context> cpu_context(const Graph& graph, size_t runs) {
+std::shared_ptr<Context> cpu_context(const Graph& graph, size_t runs, const Route& route = {}) {
   if (work_of(graph) * runs <= kLittleWork || !has_cpu_backend()) return nullptr;
-  Choices choices;
+  Choices choices(route);
   const InputShapes shapes = shapes_of(graph.input_ports());
   Engine engine{.backend = "cpu", .profiles = {{shapes, shapes, shapes}}};
   engine.variant = {graph.input_ports(), graph.output_ports(), find_backend("cpu").create({})->lower(graph, choices)};
@@ -49,7 +49,8 @@ accuracy::Runner reference_runner(const Graph& graph) {
 }  // namespace
 
 accuracy::Runner exact_runner(const Graph& graph, size_t runs) {
-  const std::shared_ptr<Context> context = cpu_context(graph, runs);
+  // Winograd's method rounds more, and spreads a NaN to its neighbours.
+  const std::shared_ptr<Context> context = cpu_context(graph, runs, Route::parse("-cpu:tactic=direct"));
   if (!context) return reference_runner(graph);
   return [context](const std::vector<Tensor>& inputs) { return context->run(inputs); };
 }

@@ -6,6 +6,7 @@
 
 #include "graph/graph.h"
 #include "onnx/declaration.h"
+#include "onnx/ports.h"
 
 namespace pn::importer {
 
@@ -61,6 +62,11 @@ class Model {
   [[nodiscard]] const std::map<std::string, std::string>& metadata() const { return metadata_; }
   /// SHA-256 of the file and its external weights.
   [[nodiscard]] const std::string& hash() const { return hash_; }
+
+  /// With a Cast at each input and output whose type changes, and so with another hash. These two are in ports.cpp.
+  [[nodiscard]] Model with_port_types(const PortTypes& types) const;
+  /// The name of each node's first output, by the node's name.
+  [[nodiscard]] std::map<std::string, std::string> result_names() const;
 
   /// One shape for each of inputs(); throws Error if one contradicts its declaration.
   [[nodiscard]] Lowered lower(const std::vector<Shape>& input_shapes) const;

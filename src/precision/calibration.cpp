@@ -51,7 +51,7 @@ std::vector<ValueId> measurable_values(const Graph& graph) {
 }  // namespace
 
 Calibration::Calibration(CalibrationData data, RunnerFactory factory)
-    : data_(std::move(data)), factory_(std::move(factory)) {}
+    : data_(std::move(data)), factory_(std::move(factory)), known_(std::move(data_.known)) {}
 
 std::vector<const Statistics*> Calibration::measure(const Graph& graph) {
   load_cache();

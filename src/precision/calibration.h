@@ -15,6 +15,8 @@ struct CalibrationData {
   std::function<std::vector<Tensor>(size_t)> load;
   /// A hash of the model, its input shapes and the samples' content. Empty: nothing is cached on disk.
   std::string content_key;
+  /// By value name: what need not be measured.
+  std::map<std::string, Statistics> known;
 };
 
 /// Its results need last only until its next run.

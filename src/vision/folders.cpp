@@ -84,12 +84,14 @@ std::vector<fs::path> listed_images(const fs::path& list) {
 std::vector<fs::path> images_at(const fs::path& path) {
   std::error_code error;
   if (extension_of(path) == ".txt" && fs::is_regular_file(path, error)) return listed_images(path);
-  auto [images, others] = sort_files(path, pieces(kPictureExtensions, " "));
+  auto [images, others] = sort_files(path, picture_extensions());
   name_strays(path, others);
   return images;
 }
 
 }  // namespace
+
+std::vector<std::string_view> picture_extensions() { return pieces(kPictureExtensions, " "); }
 
 std::vector<fs::path> find_files(const fs::path& path, const std::vector<std::string_view>& extensions) {
   return sort_files(path, extensions).first;

@@ -39,6 +39,7 @@ void read_image(const fs::path& path, Image& image);
 void write_image(const fs::path& path, const Image& image);
 
 // folders.cpp
+std::vector<std::string_view> picture_extensions();
 /// `path` if it is a file; else every file below it that has one of the lower-case `extensions` in any case, sorted.
 /// Hidden files and folders are left out. Throws Error if `path` does not exist.
 std::vector<fs::path> find_files(const fs::path& path, const std::vector<std::string_view>& extensions);

@@ -6,10 +6,12 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/inputs.h"
 
 namespace pn::vision {
 
 std::string read_text(const fs::path& path) {
+  protect_input(path);
   std::string text = read_file(path);
   const auto encoded = [&](nlohmann::json::error_handler_t faults) {
     return nlohmann::json(text).dump(-1, ' ', false, faults);

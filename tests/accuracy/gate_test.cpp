@@ -101,6 +101,13 @@ TEST_P(DetectorGate, NamesEachFault) {
   }
 }
 
+TEST_P(DetectorGate, SaysWhenItSawNoDetection) {
+  const vision::Interface model{{{"images", DType::F32, {1, 3, 64, 64}}}, {{"out", DType::F32, output_shape()}}};
+  const Runner faint = runner([](Detection& d) { d.score /= 20; });
+  EXPECT_THAT(Gate(model, Samples::seeded(model.inputs), faint).judge(faint).doubts,
+              ::testing::ElementsAre(HasSubstr("detects nothing")));
+}
+
 TEST_P(DetectorGate, AMapBudgetAllowsMoreNoiseButNoShrunkenScores) {
   const Gate budget = gate(8, {.max_map_drop = 0.1});
   const Runner shifted = runner([](Detection& d) { d.x1 += 1.4F; });
@@ -172,7 +179,7 @@ Verdict judge_change(const Shape& shape, const std::function<double(int64_t, dou
 TEST(TensorGate, JudgesTheWholeAndItsParts) {
   EXPECT_TRUE(judge_change({2, 100}, [](int64_t, double x) { return x * 1.005; }).passed());
   EXPECT_THAT(judge_change({2, 100}, [](int64_t, double x) { return x * 1.05; }).reason, HasSubstr("relative error"));
-  EXPECT_THAT(judge_change({50000}, [](int64_t i, double x) { return i == 7 ? x + 1 : x; }).reason,
+  EXPECT_THAT(judge_change({200, 250}, [](int64_t i, double x) { return i == 7 ? x + 1 : x; }).reason,
               HasSubstr("y/peak"));
   EXPECT_THAT(judge_change({9}, [](int64_t i, double x) { return i == 3 ? INFINITY : x; }).reason,
               HasSubstr("element 3 of 'y' is inf"));

@@ -29,6 +29,8 @@ TEST(Samples, PicturesFillBatchesAndCorruptOnesAreSkipped) {
 
   fs::rename(folder / "4.png", folder / "5.png");
   EXPECT_EQ(Samples::open(model, {.data = folder.path}).hash(), samples.hash());
+  EXPECT_REFUSAL(write_file(folder / "5.png", ""), "read as an input");
+  fs::remove(folder / "5.png");
   vision::write_image(folder / "5.png", gradient_image(20, 10, 9));
   EXPECT_NE(Samples::open(model, {.data = folder.path}).hash(), samples.hash());
 }
@@ -37,6 +39,7 @@ TEST(Samples, AnArrayIsASampleOrAStack) {
   const test::ScratchFolder folder;
   const vision::Interface model{{{"x", DType::F32, {2, 2}}}, {}};
   const auto open = [&](const std::string& bytes) {
+    fs::remove(folder / "a.npy");
     write_file(folder / "a.npy", bytes);
     return Samples::open(model, {.data = folder.path});
   };
@@ -78,6 +81,7 @@ TEST(Labels, AreFoundInYoloAndCocoLayouts) {
   ASSERT_EQ(truth({}).size(), 2);
   EXPECT_FLOAT_EQ(truth({})[0].box.y2, 35);
   EXPECT_FLOAT_EQ(truth({})[1].box.y2, 30);
+  fs::remove(folder / "labels/val/a.txt");
   write_file(folder / "labels/val/a.txt", "0 320 240 50 50\n");
   EXPECT_REFUSAL(truth({}), "from 0 to 1");
 }

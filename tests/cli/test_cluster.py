@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from program import BRIEFLY, assert_close, exported_output, pacenote, refusal, write_sample
 from sweeping import BEST, ROUTES, built_routes, gate_flags, json_lines, rows, running, sweep_flags, wait_until
@@ -55,6 +56,26 @@ def test_it_tunes_a_real_model(cluster, model):
     pacenote("run", "best.plan", "--loadInputs=x:0:s.in", "--exportOutput=y.json", *BRIEFLY)
     assert_close(exported_output("y.json"), expected)
     assert "Continuing after 6 finished" in pacenote("tune", "--continue", "--saveEngine=best.plan").stdout
+
+
+def test_samples_behind_links_are_shipped(cluster, model):
+    for folder in ("data", "elsewhere"):
+        Path(folder).mkdir()
+    np.save("elsewhere/x.npy", np.random.default_rng(0).random((3, 4, 8, 8)))
+    Path("data/linked").symlink_to("../elsewhere")
+    Path("elsewhere/loop").symlink_to("../data")
+    flags = ["--backend=cpu", "--precision=fp32", "--data=data", "--saveEngine=best.plan", "--tuningTrials=1"]
+    assert "on 3 samples" in pacenote("tune", model, *flags, cluster[0], "--rayWorkers=1").stdout
+
+
+def test_a_busy_cluster_ends_the_wait_and_a_wrong_token_is_named(cluster, monkeypatch):
+    flags = sweep_flags(ROUTES, "--tuningSearch=full", cluster[0])
+    with running(*flags, *gate_flags(2)):
+        wait_until(lambda: len(built_routes()) >= 3)
+        second = [flag for flag in flags if not flag.startswith("--saveEngine")]
+        assert "--rayWait" in refusal(*second, "--rayWait=3", "--tuningCacheFile=second.json")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    assert "token" in refusal(*flags, "--tuningCacheFile=other.json")
 
 
 def test_it_goes_on_after_the_driver_and_then_a_node_die(cluster):

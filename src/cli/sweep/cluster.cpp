@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "cli/sweep/options.h"
 #include "tune/embedded.h"
+#include "vision/dataset.h"
 
 namespace pn::cli {
 namespace {
@@ -29,6 +30,9 @@ std::string relay_python(const Arguments& arguments) {
 std::unique_ptr<tune::Pool> cluster_pool(const Arguments& arguments, const Arguments& worker) {
   const double cpus = arguments.has("rayCpus") ? arguments.number("rayCpus", 0.001, 1e6) : 0;
   if (cpus > 1 && cpus != std::floor(cpus)) fail("Ray takes only whole numbers of CPUs above 1. Change --rayCpus.");
+  if (vision::is_dataset_file(arguments.text("data")) || arguments.text("data").ends_with(".txt")) {
+    fail("--data names a list of pictures, whose paths mean nothing on other nodes. With --ray, name their folder.");
+  }
   auto files = nlohmann::json::array();
   const auto send_along = [&](std::string_view flag, const std::string& path) {
     if (!path.starts_with('/')) return path;
@@ -46,6 +50,7 @@ std::unique_ptr<tune::Pool> cluster_pool(const Arguments& arguments, const Argum
                             {"cpu_only", arguments.text("backend") == "cpu"},
                             {"workers", arguments.has("rayWorkers") ? arguments.integer("rayWorkers", 1, 4096) : 0},
                             {"cpus", cpus},
+                            {"patience", arguments.number("rayWait", 1, 1e9)},
                             {"accelerator", arguments.text("rayAccelerator")}};
   return tune::relay_pool({relay_python(arguments), "-c", std::string(tune::ray_relay_script()), plan.dump()});
 }

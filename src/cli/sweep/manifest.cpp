@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "cli/file_clashes.h"
 #include "cli/sweep/options.h"
 #include "cli/verbs.h"
 #include "route/nearest.h"
@@ -155,6 +156,7 @@ class ManifestReader {
     if (!engines_.insert(fs::weakly_canonical(arguments.text("saveEngine"))).second) {
       fail("Two entries would both write '{}'. Give each model its own \"name\".", arguments.text("saveEngine"));
     }
+    check_file_clashes(arguments);
     sweep_options(arguments);
     manifest_.entries.push_back({name, std::move(arguments)});
   }

@@ -61,6 +61,10 @@ const RegisterFlags kScaleFlags(
         {.name = "rayAccelerator",
          .value = "TYPE",
          .help = "Use only GPUs of this Ray accelerator type, such as H100."},
+        {.name = "rayWait",
+         .value = "SECONDS",
+         .fallback = "300",
+         .help = "How long a worker waits for its share of a busy cluster."},
         {.name = "manifest", .value = "FILE", .help = "Tune each model in this list whose engine is out of date."},
         {.name = "check", .help = "With --manifest: tune nothing, and fail if an engine is stale or has slowed."},
         {.name = "maxSlowdown",
@@ -70,7 +74,7 @@ const RegisterFlags kScaleFlags(
     });
 
 constexpr auto kPathFlags = std::to_array<std::string_view>(
-    {"onnx", "saveEngine", "data", "labels", "tuneBuildRouteFile", "tuningCacheFile", "warmStart", "report"});
+    {"onnx", "saveEngine", "data", "labels", "calib", "tuneBuildRouteFile", "tuningCacheFile", "warmStart", "report"});
 
 int64_t memory_cap(const Arguments& arguments) {
   if (!arguments.has("maxDeviceMemory")) return 0;
@@ -108,10 +112,10 @@ void check_sweep_flags(const Arguments& arguments) {
     if (arguments.has(first) && arguments.has(second))
       fail("--{} and --{} exclude each other. Keep one.", first, second);
   }
-  for (const char* flag : {"loadEngine", "skipInference", "timeDeserialize"}) {
+  for (const char* flag : {"loadEngine", "skipInference", "buildOnly", "timeDeserialize"}) {
     if (arguments.has(flag)) fail("A sweep builds and times every route, which --{} rules out. Remove it.", flag);
   }
-  for (const char* flag : {"rayWorkers", "rayCpus", "rayAccelerator"}) {
+  for (const char* flag : {"rayWorkers", "rayCpus", "rayAccelerator", "rayWait"}) {
     if (arguments.has(flag) && !arguments.has("ray")) fail("--{} needs --ray=ADDRESS.", flag);
   }
   if (arguments.has("check")) fail("--check needs --manifest=FILE.");

@@ -13,7 +13,7 @@ const Knob kTactic({.name = "cpu:tactic",
                     .values = {"auto", "direct", "winograd", "onednn"},
                     .per_site = true,
                     .help = "The kernels that convolutions and matrix products prefer. A site names one kernel and its "
-                            "blocking."});
+                            "blocking. Unlike direct, winograd spreads a NaN or infinity to its neighbours."});
 
 class ProductLowering {
  public:

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "base/files.h"
+#include "base/inputs.h"
 
 namespace pn::importer {
 namespace {
@@ -76,6 +77,7 @@ Tensor ExternalData::reserve(const std::string& name, DType type, const Shape& s
 
 void ExternalData::read(Hasher& hasher) {
   for (auto& [file, offset, target] : parts_) {
+    protect_input(file);
     std::ifstream stream(file, std::ios::binary);
     if (!stream.seekg(offset).read(reinterpret_cast<char*>(target.data()), target.byte_size())) {
       fail("Cannot read the external data file '{}'. Check its permissions.", file.string());

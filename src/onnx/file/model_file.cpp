@@ -8,6 +8,7 @@
 #include <climits>
 
 #include "base/files.h"
+#include "base/inputs.h"
 #include "onnx/file/protos.h"
 
 namespace pn::importer {
@@ -74,6 +75,7 @@ ModelFile decode_model(std::string_view bytes, const fs::path& folder, const std
 }  // namespace
 
 ModelFile read_model_file(const fs::path& path) {
+  protect_input(path);
   const std::string subject = fmt::format("The file '{}'", path.string());
   const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
   std::error_code not_regular;

@@ -1,0 +1,1 @@
+pacenote_test(base USES base)
