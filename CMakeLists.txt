@@ -27,7 +27,7 @@ include(cmake/Modules.cmake)
 include(cmake/Optional.cmake)
 
 # Lowest layer first: a module may use only those before it.
-foreach(module base route graph vision accuracy reference onnx passes precision backend cpu cuda engine detector tune api cli)
+foreach(module base route graph vision accuracy reference onnx passes precision backend cpu cuda engine detector tune api on_demand provider cli)
   add_subdirectory(src/${module})
 endforeach()
 

@@ -26,5 +26,6 @@ nb::object to_numpy(const Tensor& tensor);
 void bind_engine(nb::module_& module);
 void bind_building(nb::module_& module);
 void bind_detector(nb::module_& module);
+void bind_hosting(nb::module_& module);
 
 }  // namespace pacenote::python

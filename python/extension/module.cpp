@@ -11,4 +11,5 @@ NB_MODULE(_core, module) {
   python::bind_engine(module);
   python::bind_building(module);
   python::bind_detector(module);
+  python::bind_hosting(module);
 }

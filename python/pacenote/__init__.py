@@ -2,8 +2,9 @@
 
 from typing import Literal
 
-from . import _core
+from . import _core, onnxruntime, ultralytics
 from ._building import BuildOptions, Profile, Progress, build, build_routes, tune
+from ._compile import compile
 from ._core import Error
 from ._detector import Detections, Detector, FileDetections
 from ._engine import Engine, TensorInfo, Tuning, load
@@ -22,9 +23,12 @@ __all__ = [
     "Tuning",
     "build",
     "build_routes",
+    "compile",
     "load",
+    "onnxruntime",
     "set_log_level",
     "tune",
+    "ultralytics",
 ]
 
 

@@ -3,21 +3,13 @@
 
 #include "base/log.h"
 #include "cli/build_flags.h"
+#include "cli/inspect_model.h"
 #include "cli/reports.h"
 #include "cli/verbs.h"
 #include "engine/specializer.h"
 
 namespace pn::cli {
 namespace {
-
-/// A model's text, on one line and free of terminal controls.
-std::string printable(std::string text) {
-  std::ranges::replace_if(
-      text, [](unsigned char letter) { return letter < ' ' || letter == 127; }, ' ');
-  return text;
-}
-
-void print_field(std::string_view label, const std::string& text) { fmt::print("{:<12}{}\n", label, printable(text)); }
 
 std::string type_shares(const std::vector<StepInfo>& steps) {
   std::map<DType, double> by_type;
@@ -92,6 +84,11 @@ std::vector<std::vector<double>> step_times(const Arguments& arguments, const en
 }
 
 int inspect_verb(const Arguments& arguments) {
+  if (const std::string file = arguments.text(arguments.has("onnx") ? "onnx" : "loadEngine");
+      arguments.has("onnx") || looks_like_model(file)) {
+    inspect_model(file);
+    return 0;
+  }
   check_report_flags(arguments);
   const engine::Engine built = load_engine(arguments);
   const auto times = step_times(arguments, built);
@@ -112,8 +109,8 @@ int inspect_verb(const Arguments& arguments) {
 }
 
 const RegisterVerb kInspectVerb({.name = "inspect",
-                                 .usage = "ENGINE",
-                                 .help = "Show an engine's route and shapes, and each layer's type, tactic and time.",
+                                 .usage = "ENGINE|MODEL",
+                                 .help = "Show an engine's route, shapes and layers, or what a model needs.",
                                  .operand_flag = "loadEngine",
                                  .presets = {{"profilingVerbosity", "detailed"}},
                                  .banners = false,

@@ -14,6 +14,7 @@
 #include "base/fork.h"
 #include "base/log.h"
 #include "cuda/runtime/embedded.h"
+#include "cuda/runtime/nvrtc_search.h"
 #include "cuda/runtime/worker/nvrtc.h"
 
 namespace pn::cuda {
@@ -29,18 +30,12 @@ FoundNvrtc find_nvrtc() {
     if (const auto library = Nvrtc::open(chosen)) return {chosen, *library};
     fail("PACENOTE_NVRTC is '{}', which is not NVRTC. Name libnvrtc.so.13 or unset it.", chosen);
   }
-  std::vector<std::string> folders{""};
-  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
-    if (const char* home = std::getenv(variable)) folders.push_back(fmt::format("{}/lib64/", home));
-  }
-  folders.emplace_back("/usr/local/cuda/lib64/");
-  for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
-    for (const std::string& folder : folders) {
-      if (const auto library = Nvrtc::open(folder + name)) return {folder + name, *library};
-    }
+  for (const std::string& path : nvrtc_candidates()) {
+    if (const auto library = Nvrtc::open(path)) return {path, *library};
   }
   fail(
-      "Building for a GPU needs NVRTC, and libnvrtc.so.13 was not found. Install the CUDA toolkit, or set "
+      "Building for a GPU needs NVRTC, and libnvrtc.so.13 was not found. Run `pip install 'pacenote[cuda]'`, install "
+      "the CUDA toolkit, or set "
       "PACENOTE_NVRTC to the library's path.");
 }
 

@@ -1,0 +1,1 @@
+"""The classes that Ultralytics calls. Importing them imports it."""
