@@ -24,10 +24,11 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 include(cmake/Modules.cmake)
+include(cmake/Optional.cmake)
 
 # Lowest layer first: a module may use only those before it.
 foreach(module base route graph vision accuracy reference onnx passes precision backend flow cpu cuda runtime engine format1
-               detector tune api cli)
+               detector tune api on_demand provider cli)
   add_subdirectory(src/${module})
 endforeach()
 

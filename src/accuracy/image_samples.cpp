@@ -3,8 +3,10 @@
 
 #include "accuracy/sources.h"
 #include "base/hash.h"
+#include "base/inputs.h"
 #include "base/log.h"
 #include "base/parallel.h"
+#include "base/progress.h"
 
 namespace pn::accuracy {
 namespace {
@@ -71,9 +73,12 @@ Entries image_entries(const vision::Interface& model, const vision::Preprocessin
                       std::vector<fs::path>& files) {
   std::vector<std::string> hashes(files.size());
   std::vector<std::string> errors(files.size());
+  Activity activity("Reading the images", std::ssize(files));
   parallel_for(static_cast<int64_t>(files.size()), [&](int64_t i) {
+    activity.step();
     try {
       const vision::Image image = vision::read_image(files[i]);
+      protect_input(files[i]);
       hashes[i] = sha256(read_file(files[i]));
     } catch (const Error& error) {
       errors[i] = error.what();

@@ -26,6 +26,7 @@ struct Accelerator {
   std::string_view backend;
   std::unique_ptr<Transfers> (*open_transfers)(int device);
   /// One plan, with the inputs of `first` and the outputs of `second`, whose only input is the first output of `first`.
+  /// One of the two may have open sizes; the result is then for its typical ones.
   std::shared_ptr<const Plan> (*chain)(const Plan& first, const Plan& second);
 };
 

@@ -1,6 +1,7 @@
 #include "cli/build_flags.h"
 
 #include "base/log.h"
+#include "vision/dataset.h"
 
 namespace pn::cli {
 namespace {
@@ -23,6 +24,13 @@ const RegisterFlags kModelFlags(
         {.name = "int8", .help = "The same as --precision=int8."},
         {.name = "best", .help = "The same as --precision=auto."},
         {.name = "noTF32", .help = "Multiply FP32 matrices in full FP32."},
+        {.name = "calib",
+         .value = "FILE",
+         .help = "With --int8: take the ranges from this TensorRT calibration cache."},
+        {.name = "inputIOFormats",
+         .value = "TYPE:chw,...",
+         .help = "fp32, fp16 or bf16 for each input, or one for all."},
+        {.name = "outputIOFormats", .value = "TYPE:chw,...", .help = "The same for the outputs."},
     });
 
 const RegisterFlags kShapeFlags(
@@ -46,7 +54,9 @@ const RegisterFlags kShapeFlags(
 const RegisterFlags kSampleFlags(
     "Samples",
     {
-        {.name = "data", .value = "PATH", .help = "Images, or .npy and .npz files, for calibration and checks."},
+        {.name = "data",
+         .value = "PATH",
+         .help = "Images, a data.yaml, or .npy and .npz files, for calibration and checks."},
         {.name = "loadInputs", .value = "NAME:FILE,...", .help = "One sample, as raw bytes.", .repeatable = true},
         {.name = "preprocess",
          .value = "SETTINGS",
@@ -55,7 +65,9 @@ const RegisterFlags kSampleFlags(
         {.name = "head",
          .value = "KIND",
          .help = "A detector's output: end2end, classic, yolov5, yolox, detr, detr_scores or none."},
-        {.name = "classNames", .value = "NAMES", .help = "A file of class names, or the names separated by commas."},
+        {.name = "classNames",
+         .value = "NAMES",
+         .help = "A text, YAML or JSON file of class names, or the names separated by commas."},
     });
 
 const RegisterFlags kAccuracyFlags(
@@ -165,6 +177,25 @@ std::vector<accuracy::RawFiles> paired_files(const Arguments& arguments, std::st
   return files;
 }
 
+/// Each item is "type:layouts", or only the layouts, which are joined by '+'.
+std::vector<std::optional<DType>> port_types(const Arguments& arguments, std::string_view flag) {
+  constexpr DType kTypes[] = {DType::F32, DType::F16, DType::BF16, DType::I8,
+                              DType::I32, DType::I64, DType::U8,   DType::Bool};
+  std::vector<std::optional<DType>> types;
+  for (const std::string& item : split_list(arguments.text(flag))) {
+    const size_t colon = item.find(':');
+    if (std::ranges::count(split_list(item.substr(colon + 1), '+'), "chw") == 0) {
+      fail("--{} asks for '{}', but inputs and outputs are row-major. Write fp32:chw or fp16:chw.", flag, item);
+    }
+    const auto* type =
+        std::ranges::find_if(kTypes, [&](DType known) { return name_of(known) == item.substr(0, colon); });
+    if (colon != std::string::npos && type == std::end(kTypes))
+      fail("--{} has an unknown type in '{}'. Write fp32:chw or fp16:chw.", flag, item);
+    types.push_back(colon == std::string::npos ? std::nullopt : std::optional(*type));
+  }
+  return types;
+}
+
 int device_number(const Arguments& arguments) { return static_cast<int>(arguments.integer("device", 0, INT16_MAX)); }
 
 }  // namespace
@@ -185,6 +216,12 @@ engine::BuildOptions build_options(const Arguments& arguments) {
       .session = session_options(arguments),
   };
   options.default_range = !arguments.verb.empty();
+  options.port_types = {port_types(arguments, "inputIOFormats"), port_types(arguments, "outputIOFormats")};
+  if (options.precision == precision::Mode::Int8 || options.precision == precision::Mode::Auto) {
+    options.calibration_cache = arguments.text("calib");
+  } else if (arguments.has("calib")) {
+    log::warning("--calib is ignored: it needs --int8 or --best.");
+  }
   for (const GivenFlag& flag : arguments.given) {
     if (flag.name == "prebuildShapes")
       options.wanted_shapes.push_back(engine::parse_named_shapes(flag.value, flag.name));
@@ -204,7 +241,7 @@ accuracy::GateOptions gate_options(const Arguments& arguments) {
   constexpr double kLargestFloat = 3e38;
   accuracy::GateOptions options{
       .max_map_drop = limit("maxMapDrop", 0, 1),
-      .labels = arguments.text("labels"),
+      .labels = labels_path(arguments),
       .min_top1 = limit("minTop1Agreement", 0, 1),
       .min_cosine = limit("minCosine", -1, 1),
       .max_relative_error = limit("maxRelativeError", 0, kLargestFloat),
@@ -223,6 +260,11 @@ accuracy::GateOptions gate_options(const Arguments& arguments) {
     if (!options.threshold) fail("--loadRefOutputs needs a limit. Add --accuracyThreshold=X, above 0.");
   }
   return options;
+}
+
+fs::path labels_path(const Arguments& arguments) {
+  return arguments.text(!arguments.has("labels") && vision::is_dataset_file(arguments.text("data")) ? "data"
+                                                                                                    : "labels");
 }
 
 vision::ImageOptions image_options(const Arguments& arguments) {

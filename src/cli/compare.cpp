@@ -105,7 +105,7 @@ void compare_map(const Arguments& arguments, const std::array<Contender, 2>& pai
   std::vector<accuracy::MeanPrecision::Result> results;
   for (const Contender& one : pair) {
     detector::Detector detector(one.runtime, detector_options(arguments));
-    const auto labels = accuracy::Labels::open(arguments.text("labels"), images, detector.class_names());
+    const auto labels = accuracy::Labels::open(labels_path(arguments), images, detector.model());
     if (!labels) return;
     results.push_back(detector::evaluate(detector, images, *labels).precision);
   }
@@ -134,7 +134,8 @@ int compare_verb(const Arguments& arguments) {
   pair[0].context.write_inputs(samples.inputs(0));
   pair[1].context.write_inputs(
       (same_ports ? samples : engine::made_up_samples(pair[1].runtime->engine(), other.inputs)).inputs(0));
-  compare_speed(pair, timing_options(arguments));
+  if (const engine::TimingOptions timing = timing_options(arguments); timing.iterations > 0)
+    compare_speed(pair, timing);
 
   fmt::print("\nAccuracy, on {}\n", samples.description());
   compare_map(arguments, pair);

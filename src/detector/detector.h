@@ -1,8 +1,6 @@
 // Pictures in, detections out.
 #pragma once
 
-#include <condition_variable>
-
 #include "base/copy_crew.h"
 #include "detector/lane.h"
 
@@ -36,6 +34,7 @@ class Detector {
   StageTimes time_stages(Frames frames);
 
   [[nodiscard]] const Recipe& recipe() const { return recipe_; }
+  [[nodiscard]] const vision::Interface& model() const { return model_; }
   [[nodiscard]] bool on_device() const { return on_device_; }
   [[nodiscard]] const std::vector<std::string>& class_names() const { return class_names_; }
   /// Its number, where it has no name.
@@ -46,16 +45,19 @@ class Detector {
   std::shared_ptr<Lane> take_lane();
   std::vector<vision::Detections> detect(Frames frames, CopyCrew& crew);
 
+  vision::Interface model_;
   Recipe recipe_;
   std::vector<std::string> class_names_;
   LaneMaker make_lane_;
   bool on_device_ = false;
   CopyCrew crew_;
 
-  std::mutex mutex_;
-  std::condition_variable lane_returned_;
+  ForkSafeMutex mutex_;
+  std::atomic<int> returns_ = 0;  // Counts returned lanes, for those who wait for one.
   std::vector<std::unique_ptr<Lane>> idle_;
-  int spare_lanes_ = 0;  // How many more may be made.
+  int most_lanes_ = 0;
+  int lanes_in_use_ = 0;
+  int generation_ = fork_generation();
 };
 
 }  // namespace pn::detector

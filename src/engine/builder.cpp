@@ -9,6 +9,7 @@
 #include "engine/points.h"
 #include "engine/sample_shapes.h"
 #include "engine/truth.h"
+#include "precision/tensorrt_cache.h"
 #include "vision/head.h"
 
 namespace pn::engine {
@@ -136,7 +137,8 @@ std::vector<Examples> Builder::suit_controls(const Graph& model, const accuracy:
   return settings;
 }
 
-Builder::Builder(BuildOptions options) : options_(std::move(options)), model_(importer::Model::load(options_.model)) {
+Builder::Builder(BuildOptions options)
+    : options_(std::move(options)), model_(importer::Model::load(options_.model).with_port_types(options_.port_types)) {
   choose_backend_and_target();
   std::vector<Graph> graphs = lower_profiles();
   std::vector<Solver> solvers;
@@ -146,7 +148,8 @@ Builder::Builder(BuildOptions options) : options_(std::move(options)), model_(im
   open_samples(graphs[0], solvers);
   for (size_t i = 0; i < graphs.size(); ++i) {
     const size_t runs = samples_.size() + (solvers[i].open_symbols().empty() ? 0 : kRunsOverARange);
-    ranges_.push_back({.truth = exact_runner(graphs[i], runs)});
+    ranges_.push_back({.truth = exact_runner(graphs[i], runs), .limits = options_.gate});
+    ranges_[i].limits.nudged_model = nudged_runner(graphs[i], runs);
   }
   const std::vector<Examples> settings = suit_controls(graphs[0], ranges_[0].truth);
 
@@ -157,17 +160,21 @@ Builder::Builder(BuildOptions options) : options_(std::move(options)), model_(im
   if (gate_samples_.size() == 0)
     fail("No sample has a shape of the first profile, which is the one that is tuned. Add one.");
   InputShapes main_shapes = gate_samples_.shapes(0);
+  precision::CalibrationData calibrating;
   if (options_.precision != precision::Mode::Fp32 && samples_.fit_for_calibration()) {
     auto [seen, unseen] = gate_samples_.split();
     // Expected outputs belong to samples by position, so all of those must be judged.
     if (options_.gate.expected.empty()) gate_samples_ = unseen;
     main_shapes = gate_samples_.shapes(0);
-    const size_t count = seen.size();
+    calibrating = {seen.size(), [samples = seen](size_t index) { return samples.inputs(index); },
+                   sha256(model_.hash() + shapes_text(interface_.inputs, shapes_of(interface_.inputs)) + seen.hash())};
+  }
+  if (!options_.calibration_cache.empty()) {
+    precision::take_tensorrt_ranges(options_.calibration_cache, graphs[0], model_.result_names(), calibrating);
+  }
+  if (const size_t count = calibrating.count; count > 0 || !calibrating.known.empty()) {
     calibration_ = std::make_unique<precision::Calibration>(
-        precision::CalibrationData{
-            count, [samples = seen](size_t index) { return samples.inputs(index); },
-            sha256(model_.hash() + shapes_text(interface_.inputs, shapes_of(interface_.inputs)) + seen.hash())},
-        [count](const Graph& graph) { return lending_runner(graph, count); });
+        std::move(calibrating), [count](const Graph& graph) { return lending_runner(graph, count); });
   }
   const auto is_main = [&](const InputShapes& shapes) {
     return is_in_first(shapes) && (!is_detector || shapes.empty() || shapes == main_shapes);
@@ -182,7 +189,7 @@ Builder::Builder(BuildOptions options) : options_(std::move(options)), model_(im
     ranges_[i].gate = std::make_unique<RangeGate>(RangeGate::Setup{.model = std::make_shared<Graph>(graphs[i]),
                                                                    .stand_ins = stand_ins_,
                                                                    .truth = ranges_[i].truth,
-                                                                   .limits = options_.gate,
+                                                                   .limits = ranges_[i].limits,
                                                                    .settings = settings,
                                                                    .wanted = wanted_shapes_,
                                                                    .own_samples = others,
@@ -219,7 +226,7 @@ const accuracy::Gate& Builder::gate() {
   vision::Interface model = interface_;
   const InputShapes& shapes = gate_samples_.shapes(0);
   for (size_t i = 0; i < shapes.size(); ++i) model.inputs[i].shape = shapes[i];
-  return gate_.emplace(model, gate_samples_, truth, options_.gate);
+  return gate_.emplace(model, gate_samples_, truth, ranges_[0].limits);
 }
 
 std::vector<TimingCase> Builder::timing_cases() const {

@@ -24,6 +24,8 @@ struct BuildOptions {
   accuracy::SampleOptions samples;
   accuracy::GateOptions gate;
   SessionOptions session;
+  importer::PortTypes port_types;
+  fs::path calibration_cache;  // TensorRT's.
 };
 
 /// `wanted` if it is not empty, else the best back end that this machine can run.
@@ -81,6 +83,7 @@ class Builder {
     std::unique_ptr<Pipeline> pipeline;
     std::unique_ptr<RangeGate> gate;
     accuracy::Runner truth;
+    accuracy::GateOptions limits;
     std::optional<std::pair<Route, Variant>> passed;  // The latest: most trials change only the first range's tactics.
   };
 

@@ -1,6 +1,7 @@
 #include "engine/pipeline.h"
 
 #include <algorithm>
+#include "base/progress.h"
 
 namespace pn::engine {
 namespace {
@@ -53,6 +54,7 @@ Stage Pipeline::typed(const Route& route) {
 }
 
 Compiled Pipeline::compile(const Route& route) {
+  const Activity activity("Compiling");
   Stage stage = typed(route);
   std::shared_ptr<const Plan> plan = flow::lower(*stage.program, backend_, stage.choices);
   return {{signature_, std::move(plan)}, std::move(stage)};

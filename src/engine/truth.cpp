@@ -1,7 +1,9 @@
 #include "engine/truth.h"
 
 #include <algorithm>
+#include <future>
 
+#include "accuracy/nudge.h"
 #include "engine/work.h"
 #include "flow/flow.h"
 #include "graph/symbols.h"
@@ -15,10 +17,11 @@ constexpr double kLittleWork = 5e8;
 
 class Truth {
  public:
-  Truth(Graph graph, size_t runs)
+  Truth(Graph graph, size_t runs, Route route = {})
       : graph_(std::move(graph)),
         typical_(typical_values(symbols_of(graph_))),
         runs_(runs),
+        route_(std::move(route)),
         // There is no telling what those cost, and the reference would follow an endless one.
         has_loop_(std::ranges::any_of(graph_.nodes, [](const Node& node) { return node.as<op::Loop>(); })) {}
 
@@ -27,7 +30,7 @@ class Truth {
       return reference::evaluate(graph_, inputs, {}, given);
     }
     if (!backend_) backend_ = find_backend("cpu").create({});
-    if (!compiled_) compiled_ = flow::lending_runner(graph_, *backend_);
+    if (!compiled_) compiled_ = flow::lending_runner(graph_, *backend_, route_);
     std::vector<Tensor> outputs = compiled_(inputs, given);
     for (Tensor& output : outputs) {
       if (copy) output = Tensor::from_bytes(output.type(), output.shape(), output.bytes());
@@ -49,6 +52,7 @@ class Truth {
   Graph graph_;
   std::vector<int64_t> typical_;
   size_t runs_;
+  Route route_;
   bool has_loop_;
   std::unique_ptr<Backend> backend_;
   precision::Runner compiled_;
@@ -57,9 +61,17 @@ class Truth {
 }  // namespace
 
 accuracy::Runner exact_runner(const Graph& graph, size_t runs) {
-  return [truth = std::make_shared<Truth>(graph, runs)](const std::vector<Tensor>& inputs) {
-    return truth->run(inputs, {}, true);
-  };
+  // Winograd's method rounds more, and spreads a NaN to its neighbours.
+  const auto truth = std::make_shared<Truth>(graph, runs, Route::parse("-cpu:tactic=direct"));
+  return [truth](const std::vector<Tensor>& inputs) { return truth->run(inputs, {}, true); };
+}
+
+std::function<accuracy::Runner()> nudged_runner(const Graph& graph, size_t runs) {
+  const auto made = std::async(std::launch::deferred, [model = graph, runs]() mutable {
+                      accuracy::nudge_weights(model);
+                      return exact_runner(model, runs);
+                    }).share();
+  return [made] { return made.get(); };
 }
 
 precision::Runner lending_runner(const Graph& graph, size_t runs) {

@@ -9,7 +9,10 @@ namespace pn::engine {
 /// At any shapes that the graph takes. The reference evaluator runs those at which `runs` of it are little work, and
 /// one FP32 plan on the CPU back end runs all others. Not thread-safe.
 accuracy::Runner exact_runner(const Graph& graph, size_t runs);
-/// The same, but the results are not copied, so the next run overwrites them. For reading every value of a model.
+/// Makes, on its first call, the same for a copy with nudged weights: see accuracy/nudge.h.
+std::function<accuracy::Runner()> nudged_runner(const Graph& graph, size_t runs);
+/// Like exact_runner(), but the results are not copied, so the next run overwrites them. For reading every value of a
+/// model.
 precision::Runner lending_runner(const Graph& graph, size_t runs);
 
 }  // namespace pn::engine

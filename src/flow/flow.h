@@ -29,7 +29,7 @@ std::shared_ptr<const Plan> read_plan(Reader& reader, const BackendEntry& backen
 
 /// Runs any graph as it stands, with no passes, on a back end that works in host memory. It checks the conditions.
 /// The results lie in the runner's own buffers, and last until its next run.
-precision::Runner lending_runner(const Graph& graph, Backend& backend);
+precision::Runner lending_runner(const Graph& graph, Backend& backend, const Route& route = {});
 
 /// While one exists, a run on this thread fails if a loop without a trip count goes on for seconds. For runs on
 /// made-up inputs, on which a loop may never end.

@@ -99,9 +99,9 @@ std::unique_ptr<Session> session_of(precision::Runner runner, const Graph& graph
   return std::make_unique<RunnerSession>(std::move(runner), graph);
 }
 
-precision::Runner lending_runner(const Graph& graph, Backend& backend) {
+precision::Runner lending_runner(const Graph& graph, Backend& backend, const Route& route) {
   const Program program = cut(graph, backend);
-  Choices choices;
+  Choices choices(route);
   return runner_of(lower(program, backend, choices)->load(0)->create_session({}), program);
 }
 

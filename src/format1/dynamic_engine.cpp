@@ -3,6 +3,7 @@
 #include <list>
 #include <mutex>
 
+#include "base/fork.h"
 #include "base/log.h"
 #include "format1/difference.h"
 #include "format1/sessions.h"
@@ -98,7 +99,7 @@ class Plans {
   const Format1Parts& parts_;
   const StoredVariant& main_;
   int device_;
-  std::mutex cache_mutex_, planning_mutex_;
+  ForkSafeMutex cache_mutex_, planning_mutex_;
   std::list<LoadedShapes> loaded_;  // The most recently used first.
   std::optional<Specializer> specializer_;
 };

@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/parallel.h"
+#include "base/progress.h"
 #include "graph/symbols.h"
 #include "precision/layers.h"
 #include "reference/evaluate.h"
@@ -66,7 +67,7 @@ bool takes_shapes(const std::vector<SizedPort>& ports, const std::vector<Conditi
 }
 
 Calibration::Calibration(CalibrationData data, RunnerFactory factory)
-    : data_(std::move(data)), factory_(std::move(factory)) {}
+    : data_(std::move(data)), factory_(std::move(factory)), known_(std::move(data_.known)) {}
 
 std::vector<const Statistics*> Calibration::measure(const Graph& graph) {
   load_cache();
@@ -92,6 +93,7 @@ std::vector<const Statistics*> Calibration::measure(const Graph& graph) {
 }
 
 bool Calibration::run_samples(const Graph& graph, const std::vector<ValueId>& values) {
+  Activity activity("Calibrating", static_cast<int64_t>(data_.count));
   Runner run;
   std::vector<Statistics> statistics(values.size());
   std::future<std::vector<Tensor>> next = std::async(std::launch::async, std::cref(data_.load), 0);
@@ -103,6 +105,7 @@ bool Calibration::run_samples(const Graph& graph, const std::vector<ValueId>& va
       const std::vector<Tensor> results = run(visit.inputs, visit.sizes);
       parallel_for(std::ssize(values), [&](int64_t i) { statistics[i].add(results[i]); });
     }
+    activity.step();
   }
   if (!run) return false;
   for (size_t i = 0; i < values.size(); ++i) known_.emplace(graph[values[i]].name, std::move(statistics[i]));

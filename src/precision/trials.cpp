@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/progress.h"
 #include "graph/symbols.h"
 #include "precision/calibration.h"
 
@@ -127,6 +128,7 @@ void Calibration::run_trials(const Graph& graph, const std::vector<ValueId>& pro
   const std::vector<Sample> samples = trial_samples(graph, probes[0]);
   const size_t count = samples.size();
   if (count == 0) return;
+  Activity activity("Ranking the layers by their need of precision", std::ssize(trials));
   std::vector<ValueId> live;
   live.reserve(graph.inputs.size());
   for (const Terminal& input : graph.inputs) live.push_back(input.value);
@@ -161,6 +163,7 @@ void Calibration::run_trials(const Graph& graph, const std::vector<ValueId>& pro
       for (size_t j = 0; j < moved.size(); ++j) total += relative_squared_error(results[j], truths[i].at(moved[j]));
     }
     harms_[name] = total / static_cast<double>(count);
+    activity.step();
   }
 }
 

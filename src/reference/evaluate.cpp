@@ -1,6 +1,7 @@
 // Runs a graph: gives its symbols their values, follows its regions, and rounds each result to its storage.
 #include "reference/evaluate.h"
 
+#include "base/progress.h"
 #include "graph/symbols.h"
 #include "reference/elements.h"
 #include "reference/loop_watch.h"
@@ -82,6 +83,7 @@ class Evaluation {
     }
     check(graph.conditions);
     for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+      check_stop();
       const Node& node = graph.nodes[id];
       Tensors operands;
       for (const ValueId input : node.inputs) operands.push_back(to_numbers(read(input), graph[input]));

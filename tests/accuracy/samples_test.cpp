@@ -29,6 +29,8 @@ TEST(Samples, PicturesFillBatchesAndCorruptOnesAreSkipped) {
 
   fs::rename(folder / "4.png", folder / "5.png");
   EXPECT_EQ(Samples::open(model, {.data = folder.path}).hash(), samples.hash());
+  EXPECT_REFUSAL(write_file(folder / "5.png", ""), "read as an input");
+  fs::remove(folder / "5.png");
   vision::write_image(folder / "5.png", gradient_image(20, 10, 9));
   EXPECT_NE(Samples::open(model, {.data = folder.path}).hash(), samples.hash());
 }
@@ -37,6 +39,7 @@ TEST(Samples, AnArrayIsASampleOrAStack) {
   const test::ScratchFolder folder;
   const vision::Interface model{{{"x", DType::F32, {2, 2}}}, {}};
   const auto open = [&](const std::string& bytes) {
+    fs::remove(folder / "a.npy");
     write_file(folder / "a.npy", bytes);
     return Samples::open(model, {.data = folder.path});
   };
@@ -65,11 +68,11 @@ TEST(Labels, AreFoundInYoloAndCocoLayouts) {
   write_file(folder / "annotations/instances_val.json", R"({"images": [{"id": 7, "file_name": "a.jpg"}],
       "categories": [{"id": 1, "name": "cat"}, {"id": 13, "name": "dog"}],
       "annotations": [{"image_id": 7, "category_id": 13, "bbox": [1, 2, 3, 4], "iscrowd": 1}]})");
-  const auto truth = [&](const std::vector<std::string>& names) {
-    return Labels::open({}, {image}, names).value_or(Labels()).truth(image, 100, 50);
+  const auto truth = [&](const std::string& names) {
+    return Labels::open({}, {image}, {.metadata = {{"names", names}}}).value_or(Labels()).truth(image, 100, 50);
   };
   EXPECT_EQ(truth({}).at(0).box.label, 1);
-  EXPECT_EQ(truth({"dog", "cat"}).at(0).box.label, 0);
+  EXPECT_EQ(truth("['Dog', 'cat']").at(0).box.label, 0);
   EXPECT_TRUE(truth({}).at(0).crowd);
 
   write_file(folder / "labels/val/a.txt",
@@ -78,6 +81,7 @@ TEST(Labels, AreFoundInYoloAndCocoLayouts) {
   ASSERT_EQ(truth({}).size(), 2);
   EXPECT_FLOAT_EQ(truth({})[0].box.y2, 35);
   EXPECT_FLOAT_EQ(truth({})[1].box.y2, 30);
+  fs::remove(folder / "labels/val/a.txt");
   write_file(folder / "labels/val/a.txt", "0 320 240 50 50\n");
   EXPECT_REFUSAL(truth({}), "from 0 to 1");
 }

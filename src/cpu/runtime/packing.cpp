@@ -4,6 +4,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "base/fork.h"
 #include "cpu/runtime/pages.h"
 
 namespace pn::cpu {
@@ -53,7 +54,7 @@ void pack_step(const Program& program, const Step& step, Frame frame, std::byte*
 }  // namespace
 
 std::vector<std::shared_ptr<std::byte>> pack_constants(const Program& program, const Kernels& kernels, int threads) {
-  static std::mutex mutex;
+  static ForkSafeMutex mutex;
   static std::unordered_map<std::string, SharedPacking> shared;
 
   const BorrowedTeam team(threads);

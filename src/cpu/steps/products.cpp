@@ -12,7 +12,7 @@ const Knob kTactic({.name = "cpu:tactic",
                     .values = {"auto", "direct", "winograd", "onednn", "paired"},
                     .per_site = true,
                     .help = "The kernels that convolutions and matrix products prefer. A site names one kernel and its "
-                            "blocking."});
+                            "blocking. Unlike direct, winograd spreads a NaN or infinity to its neighbours."});
 
 class ProductLowering {
  public:

@@ -108,7 +108,14 @@ void append_schedule(Schedule& schedule, std::span<const Size> output_bytes, con
   }
 
   const std::vector<int32_t> last = last_launches(schedule);
-  const int32_t arena = reserve(next.buffers.at(0).bytes);
+  const int32_t arena = reserve(0) + 1;
+  for (ArenaBuffer buffer : next.buffers) {
+    for (int32_t& lower : buffer.below) lower += arena;
+    buffer.below.push_back(arena - 1);
+    schedule.buffers.push_back(std::move(buffer));
+  }
+  append_items(schedule.words, next.words);
+  append_items(schedule.counts, next.counts);
   const int32_t launches = append_items(schedule.steps, next.steps);
   for (Launch launch : next.launches) {
     launch.kernel += kernels;
@@ -118,7 +125,7 @@ void append_schedule(Schedule& schedule, std::span<const Size> output_bytes, con
       launch.starts_early = false;  // It was written for an input that is complete when it starts.
     }
     change_pointers(launch, [&](Pointer& pointer) {
-      if (pointer.space == Pointer::Space::Arena) pointer.index = arena;
+      if (pointer.space == Pointer::Space::Arena) pointer.index += arena;
       if (pointer.space == Pointer::Space::Constant) pointer.index += constants;
       if (pointer.space == Pointer::Space::Input) into_arena(pointer);
     });
@@ -129,13 +136,16 @@ void append_schedule(Schedule& schedule, std::span<const Size> output_bytes, con
 std::shared_ptr<const Plan> chain_plans(const Plan& first, const Plan& second) {
   Program joined = program_of(first);
   const Program& next = program_of(second);
-  PN_CHECK(next.symbols.empty() && next.inputs.size() == 1 && !joined.outputs.empty());
+  PN_CHECK((joined.symbols.empty() || next.symbols.empty()) && next.inputs.size() == 1 && !joined.outputs.empty());
+  joined.schedules = {joined.typical_schedule()};
+  joined.schedules[0].most_work = INT64_MAX;
+  append_items(joined.symbols, next.symbols);
+  append_items(joined.measured, next.measured);
   const int32_t kernels = append_items(joined.kernels, next.kernels);
   const int32_t constants = append_items(joined.constants, next.constants);
   Sizes output_bytes(joined.port_bytes.begin() + std::ssize(joined.inputs), joined.port_bytes.end());
   output_bytes[0] = greatest(output_bytes[0], next.port_bytes[0]);
-  for (Schedule& schedule : joined.schedules)
-    append_schedule(schedule, output_bytes, next.schedules[0], kernels, constants);
+  append_schedule(joined.schedules[0], output_bytes, next.typical_schedule(), kernels, constants);
   joined.outputs = next.outputs;
   joined.port_bytes.resize(joined.inputs.size());
   joined.port_bytes.insert(joined.port_bytes.end(), next.port_bytes.begin() + 1, next.port_bytes.end());

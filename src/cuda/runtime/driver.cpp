@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/fork.h"
 
 namespace pn::cuda {
 namespace {
@@ -66,6 +67,9 @@ std::string describe(CUresult result) {
 
 void check(CUresult result, std::string_view action) {
   if (result == CUDA_SUCCESS) return;
+  if (result == CUDA_ERROR_NOT_INITIALIZED && fork_generation() > 1) {
+    fail("CUDA cannot be used after a fork if the parent has used it. Fork first, or spawn new processes.");
+  }
   fail("The GPU could not {}: {}.{}", action, describe(result),
        result == CUDA_ERROR_OUT_OF_MEMORY ? " Free some of its memory or use smaller shapes." : "");
 }
@@ -73,22 +77,19 @@ void check(CUresult result, std::string_view action) {
 DeviceScope::DeviceScope(CUcontext context) {
   const Driver& cuda = loaded_driver().functions;
   cuda.cuCtxGetCurrent(&previous_);
-  if (previous_ == context) {
-    previous_ = nullptr;
-  } else {
-    cuda.cuCtxSetCurrent(context);
-  }
+  switched_ = previous_ != context;
+  if (switched_) cuda.cuCtxSetCurrent(context);
   cuda.cuThreadExchangeStreamCaptureMode(&capture_mode_);
 }
 
 DeviceScope::~DeviceScope() {
   const Driver& cuda = loaded_driver().functions;
   cuda.cuThreadExchangeStreamCaptureMode(&capture_mode_);
-  if (previous_ != nullptr) cuda.cuCtxSetCurrent(previous_);
+  if (switched_) cuda.cuCtxSetCurrent(previous_);
 }
 
 CUcontext primary_context(int device) {
-  static std::mutex mutex;
+  static ForkSafeMutex mutex;
   static std::map<int, CUcontext> contexts;
   const std::scoped_lock lock(mutex);
   CUcontext& context = contexts[device];

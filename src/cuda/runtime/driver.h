@@ -41,8 +41,8 @@ std::string describe(CUresult result);
 /// Throws Error, naming what was being done.
 void check(CUresult result, std::string_view action);
 
-/// Makes a device's primary context current, and afterwards restores any that the caller had. Meanwhile allocating and
-/// waiting do not spoil a graph that the application is capturing.
+/// Makes a device's primary context current, and afterwards the caller's again, even if that is none: it says which GPU
+/// the thread uses. Meanwhile allocating and waiting do not spoil a graph that the application is capturing.
 class DeviceScope {
  public:
   explicit DeviceScope(CUcontext context);
@@ -52,6 +52,7 @@ class DeviceScope {
 
  private:
   CUcontext previous_ = nullptr;
+  bool switched_ = false;
   CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
