@@ -11,6 +11,13 @@
 namespace pn::importer {
 namespace {
 
+bool mentions_measured_size(const Condition& condition, int32_t input_symbols) {
+  const std::vector<Symbol> symbols = symbols_in(condition);
+  return !symbols.empty() && symbols.back().index >= input_symbols;
+}
+
+}  // namespace
+
 void check_input_shape(const Declaration& declared, const Sizes& shape) {
   const auto fits = [](int64_t wanted, const Size& given) {
     return given.low() >= 0 && (wanted < 0 || given == wanted);
@@ -20,13 +27,6 @@ void check_input_shape(const Declaration& declared, const Sizes& shape) {
          declared.name, declared.text(), shape.text());
   }
 }
-
-bool mentions_measured_size(const Condition& condition, int32_t input_symbols) {
-  const std::vector<Symbol> symbols = symbols_in(condition);
-  return !symbols.empty() && symbols.back().index >= input_symbols;
-}
-
-}  // namespace
 
 Attempt::Attempt(const Model& model, const std::vector<Sizes>& input_shapes) {
   const std::vector<Declaration>& inputs = model.inputs();
@@ -62,7 +62,7 @@ void Attempt::lower(const Model& model, const std::vector<Sizes>& input_shapes) 
     for (size_t i = 0; i < results.size(); ++i) emitter.add_output(definition.outputs[i], results[i]);
     graph_ = emitter.finish();
   } catch (const NeedsNumber& need) {
-    unfixed_ = need.size;
+    unfixed_ = need.sizes;
     error_ = fmt::format("In {}: A size that changes from run to run is not supported for {}.", need.node, need.what);
   } catch (const Error& error) {
     error_ = error.what();

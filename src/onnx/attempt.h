@@ -5,14 +5,17 @@
 
 namespace pn::importer {
 
+/// Throws Error if the shape contradicts the declaration.
+void check_input_shape(const Declaration& declared, const Sizes& shape);
+
 class Attempt {
  public:
   Attempt(const Model& model, const std::vector<Sizes>& input_shapes);
 
   /// Those that mention only the inputs' symbols, in the order of the nodes that need them.
   [[nodiscard]] const std::vector<Condition>& conditions() const { return conditions_; }
-  /// If it failed for want of a number: the open size that a node met instead. Else 0.
-  [[nodiscard]] const Size& unfixed() const { return unfixed_; }
+  /// If it failed for want of numbers: the sizes that a node met instead.
+  [[nodiscard]] const Sizes& unfixed() const { return unfixed_; }
   /// Throws the Error of a failed attempt. The typical values of measured sizes satisfy the conditions.
   Graph graph() &&;
 
@@ -22,7 +25,7 @@ class Attempt {
   std::optional<Graph> graph_;
   int32_t input_symbols_ = 0;
   std::vector<Condition> conditions_;
-  Size unfixed_;
+  Sizes unfixed_;
   std::string error_;
 };
 

@@ -19,19 +19,10 @@ constexpr int kMaxAttempts = 16;
 /// The inputs' shapes as they stand, and what is still needed of their symbols.
 class InputSizes {
  public:
-  InputSizes(const Model& model, const std::vector<InputRange>& ranges) : model_(model), ranges_(ranges) {
-    if (ranges.size() != model.inputs().size()) {
-      fail("The model has {} inputs, but {} ranges were given.", model.inputs().size(), ranges.size());
-    }
+  explicit InputSizes(const std::vector<InputRange>& ranges) : ranges_(ranges) {
     int32_t count = 0;
     for (const auto& [min, opt, max] : ranges) {
-      const Declaration& input = model.inputs()[shapes_.size()];
       Sizes& shape = shapes_.emplace_back();
-      const auto is_below = [](const Shape& a, const Shape& b) { return std::ranges::equal(a, b, std::less_equal()); };
-      if (!is_below(Shape(min.size()), min) || !is_below(min, opt) || !is_below(opt, max)) {
-        fail("The range of '{}' needs 0 <= min <= opt <= max on each axis, not {}, {} and {}.", input.name,
-             shape_text(min), shape_text(opt), shape_text(max));
-      }
       for (size_t axis = 0; axis < min.size(); ++axis) {
         shape.emplace_back(Symbol{count++, min[axis], max[axis], opt[axis]});
       }
@@ -51,11 +42,12 @@ class InputSizes {
     return shapes_ != before;
   }
 
-  /// Fixes the symbols of a size at their typical values. False if it has none of the inputs'.
-  bool fix(const Size& size) {
+  /// Fixes the symbols of these sizes at their typical values. False if they have none of the inputs'.
+  bool fix(const Sizes& sizes) {
     const std::vector<Sizes> before = shapes_;
     replace([&](const Symbol& symbol) {
-      return std::ranges::count(size.symbols(), symbol) > 0 ? Size(symbol.typical) : Size(symbol);
+      const auto has_it = [&](const Size& size) { return std::ranges::count(size.symbols(), symbol) > 0; };
+      return std::ranges::any_of(sizes, has_it) ? Size(symbol.typical) : Size(symbol);
     });
     renumber();
     return shapes_ != before;
@@ -180,8 +172,7 @@ class InputSizes {
         return std::ranges::count(symbols_in(condition), symbol) == 0 || !constrains_alone(condition, symbol, points);
       });
       const auto [first, last, step] = accepted_values(own, symbol, points[0], named_values(symbol));
-      const int64_t typical =
-          std::clamp((points[0][symbol.index] - first % step + step / 2) / step, first / step, last / step);
+      const int64_t typical = std::clamp((symbol.typical - first % step + step / 2) / step, first / step, last / step);
       narrowed[symbol.index] = Size(Symbol{symbol.index, first / step, last / step, typical}) * step + first % step;
     }
     replace([&](const Symbol& symbol) { return narrowed.at(symbol.index); });
@@ -194,46 +185,79 @@ class InputSizes {
     });
   }
 
-  [[noreturn]] void refuse(const Condition& condition) const {
-    std::vector<std::string> names;
-    std::vector<std::string> spans;
-    for (size_t input = 0; input < shapes_.size(); ++input) {
-      const std::string& name = model_.inputs()[input].name;
-      spans.push_back(
-          fmt::format("'{}' from {} to {}", name, shape_text(ranges_[input].min), shape_text(ranges_[input].max)));
-      for (size_t axis = 0; axis < shapes_[input].size(); ++axis) {
-        const Size& extent = shapes_[input][axis];
-        if (extent.is_number()) continue;
-        const Symbol& symbol = extent.symbols()[0];
-        names.resize(std::max<size_t>(names.size(), symbol.index + 1));
-        if (!names[symbol.index].empty()) continue;
-        names[symbol.index] =
-            extent.symbol()
-                ? fmt::format("{}[{}]", name, axis)
-                : fmt::format("({}[{}]/{})", name, axis,
-                              (extent - extent.substituted([](const Symbol&) { return Size(0); })).factor());
-      }
-    }
-    fail("The model takes no shapes in the range ({}): {}, that is {} {} {}. Give a range in which that holds.",
-         fmt::join(spans, ", "), condition.reason, condition.left.text(names),
-         condition.relation == Condition::Relation::Equal ? "=" : "<=", condition.right.text(names));
+  [[noreturn]] static void refuse(const Condition& condition) {
+    fail("The model cannot run anywhere in the range: {}.", condition.reason);
   }
 
-  const Model& model_;
   const std::vector<InputRange>& ranges_;
   std::vector<Sizes> shapes_;
   std::vector<Condition> conditions_;
 };
 
-}  // namespace
-
-Graph lower_over(const Model& model, const std::vector<InputRange>& ranges) {
-  InputSizes sizes(model, ranges);
+Graph lower_within(const Model& model, const std::vector<InputRange>& ranges) {
+  InputSizes sizes(ranges);
   for (int count = 1;; ++count) {
     Attempt attempt(model, sizes.shapes());
     if (count == kMaxAttempts || !(sizes.learn(attempt.conditions()) || sizes.fix(attempt.unfixed()))) {
       return std::move(attempt).graph();
     }
+  }
+}
+
+void check_ranges(const Model& model, const std::vector<InputRange>& ranges) {
+  if (ranges.size() != model.inputs().size()) {
+    fail("The model has {} inputs, but {} ranges were given.", model.inputs().size(), ranges.size());
+  }
+  const auto is_below = [](const Shape& a, const Shape& b) { return std::ranges::equal(a, b, std::less_equal()); };
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    const auto& [min, opt, max] = ranges[i];
+    if (!is_below(Shape(min.size()), min) || !is_below(min, opt) || !is_below(opt, max)) {
+      fail("The range of '{}' needs 0 <= min <= opt <= max on each axis, not {}, {} and {}.", model.inputs()[i].name,
+           shape_text(min), shape_text(opt), shape_text(max));
+    }
+    check_input_shape(model.inputs()[i], min);
+    check_input_shape(model.inputs()[i], max);
+  }
+}
+
+/// A sentence on what the model takes if its dynamic dimensions may be anything. Empty if it still takes nothing.
+std::string what_it_would_take(const Model& model, std::vector<InputRange> ranges) try {
+  constexpr int64_t kWideExtent = 4096;
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    const std::vector<Dimension>& declared = model.inputs()[i].dimensions;
+    for (size_t axis = 0; axis < ranges[i].min.size(); ++axis) {
+      if (axis < declared.size() && declared[axis].extent >= 0) continue;
+      ranges[i].min[axis] = 1;
+      ranges[i].max[axis] = std::max(ranges[i].max[axis], kWideExtent);
+      ranges[i].opt[axis] = std::max<int64_t>(ranges[i].opt[axis], 1);
+    }
+  }
+  std::vector<std::string> inputs;
+  for (const SizedPort& input : lower_within(model, ranges).sized_inputs()) {
+    std::vector<std::string> extents;
+    for (const Size& extent : input.shape) {
+      const int64_t step = (extent - extent.low()).factor();
+      extents.push_back(extent.is_number()
+                            ? extent.text()
+                            : fmt::format("({}, {}, ... {})", extent.low(), extent.low() + step, extent.high()));
+    }
+    inputs.push_back(fmt::format("'{}' as {}, such as {}", input.name, fmt::join(extents, " x "),
+                                 shape_text(input.shape.typical())));
+  }
+  return fmt::format(" It takes {}.", fmt::join(inputs, "; "));
+} catch (const Error&) {
+  return {};
+}
+
+}  // namespace
+
+Graph lower_over(const Model& model, const std::vector<InputRange>& ranges) {
+  check_ranges(model, ranges);
+  try {
+    return lower_within(model, ranges);
+  } catch (const Error& error) {
+    const bool has_choice = !std::ranges::all_of(model.inputs(), &Declaration::is_static);
+    fail("{}{}", error.what(), has_choice ? what_it_would_take(model, ranges) : "");
   }
 }
 

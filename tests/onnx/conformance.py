@@ -4,8 +4,8 @@
 Exits with 1 if any case gives a wrong answer or under 90% pass at the case's own tolerance. A case that misses that by
 rounding alone, such as log(1 + 3e-8) in FP32, is "inexact": it counts as neither.
 
-Many cases feed shapes and axes as inputs, which sends the node to the host; each of those also runs with these inputs
-as constants, so that the back end is tested too.
+Many cases feed shapes and axes as inputs, so that their sizes are measured; each of those also runs with these inputs
+as constants, as they are in real models.
 """
 
 import argparse
@@ -23,7 +23,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
-from runner import TYPES, Result, Runner, mismatch
+from runner import TYPES, Range, Result, Runner, mismatch
 
 NOT_NUMERIC = re.compile(r"STRING|COMPLEX|INT[24]$|FLOAT[46]E")
 OUT_OF_SCOPE = re.compile(r"Random|Bernoulli|Multinomial|Optional|ImageDecoder|String")
@@ -66,7 +66,7 @@ def as_array(value: Any) -> np.ndarray:
 
 
 def judge(case: Any, result: Result, expected: list[np.ndarray]) -> Outcome:
-    if result.status in ("refused", "failed"):
+    if result.status in ("refused", "stopped", "failed"):
         by_name = result.status == "refused" and "not supported" in result.detail
         return Outcome(case.name, "refused" if by_name else "wrong", result.detail)
     outcome = Outcome(case.name, "passed", result.status)
@@ -95,15 +95,33 @@ def with_constant_settings(model: onnx.ModelProto, inputs: list[np.ndarray]) -> 
     return frozen
 
 
-def run_case(runner: Runner, case: Any) -> Outcome:
+def with_open_dimensions(model: onnx.ModelProto) -> onnx.ModelProto:
+    opened = onnx.ModelProto()
+    opened.CopyFrom(model)
+    for port in opened.graph.input:
+        for dimension in port.type.tensor_type.shape.dim:
+            dimension.Clear()
+    return opened
+
+
+def range_around(value: np.ndarray) -> Range:
+    """An extent of 1 may broadcast, so it stays. So do short lists, which hold sizes, scales and axes."""
+    if value.ndim == 1 and value.size <= 8 and (value.dtype.kind == "i" or value.size in (2, 4)):
+        return [value.shape] * 3
+    return [min(n, 2) for n in value.shape], value.shape, [n if n < 2 else 2 * n + 3 for n in value.shape]
+
+
+def run_case(runner: Runner, case: Any, open_sizes: bool) -> Outcome:
     outcome = Outcome(case.name, "wrong", "it has no data")
     for given, wanted in case.data_sets:
         inputs, expected = [as_array(value) for value in given], [as_array(value) for value in wanted]
         # The importer must refuse such a model by itself, before it looks at the inputs.
         inputs = [value for value in inputs if value.dtype in TYPES]
-        outcome = judge(case, runner.run(case.model, inputs), expected)
-        if outcome.detail == "tail" and len(inputs) > 1:
-            outcome = judge(case, runner.run(with_constant_settings(case.model, inputs), inputs[:1]), expected)
+        model = with_open_dimensions(case.model) if open_sizes else case.model
+        ranges = [range_around(value) for value in inputs if open_sizes]
+        outcome = judge(case, runner.run(model, inputs, ranges), expected)
+        if outcome.verdict == "passed" and outcome.detail == "measured" and len(inputs) > 1:
+            outcome = judge(case, runner.run(with_constant_settings(model, inputs), inputs[:1], ranges[:1]), expected)
         if outcome.verdict != "passed":
             break
     return outcome
@@ -117,13 +135,13 @@ def collect(pattern: str = "") -> list[Any]:
     return [case for case in cases if corrected or not MISTAKEN.match(case.name)]
 
 
-def run_all(backend: str, cases: list[Any], jobs: int) -> list[Outcome]:
+def run_all(backend: str, cases: list[Any], jobs: int, open_sizes: bool = False) -> list[Outcome]:
     waiting = iter(cases)
 
     def work(_: int) -> list[Outcome]:
         runner = Runner(backend)
         try:
-            return [run_case(runner, case) for case in waiting]
+            return [run_case(runner, case, open_sizes) for case in waiting]
         finally:
             runner.close()
 
@@ -136,18 +154,17 @@ def main() -> int:
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the cases' names")
     parser.add_argument("--backend", default="cpu", choices=("reference", "cpu", "cuda"))
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="processes; one for each core")
+    parser.add_argument("--open", action="store_true", help="lower each case for a range around its shapes")
     parser.add_argument("--verbose", action="store_true", help="also list the refused and inexact cases")
     arguments = parser.parse_args()
-    outcomes = run_all(arguments.backend, collect(arguments.pattern), arguments.jobs)
+    outcomes = run_all(arguments.backend, collect(arguments.pattern), arguments.jobs, arguments.open)
     for outcome in outcomes:
         if outcome.verdict == "wrong" or (outcome.verdict != "passed" and arguments.verbose):
             print(f"{outcome.verdict} {outcome.name}: {outcome.detail}")
     counts = Counter(outcome.verdict for outcome in outcomes)
     share = counts["passed"] / max(len(outcomes), 1)
-    on_host = sum(outcome.detail == "tail" for outcome in outcomes)
     print(
-        f"onnx {onnx.__version__}, {arguments.backend}: {counts['passed']} of {len(outcomes)} passed ({share:.1%}; "
-        f"{on_host} with a host tail), "
+        f"onnx {onnx.__version__}, {arguments.backend}: {counts['passed']} of {len(outcomes)} passed ({share:.1%}), "
         f"{counts['inexact']} inexact, {counts['refused']} refused, {counts['wrong']} wrong"
     )
     return int(counts["wrong"] > 0 or share < 0.9)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
-from runner import Result, Runner, mismatch
+from runner import Range, Result, Runner, mismatch
 
 
 def session_of(model: onnx.ModelProto | Path) -> onnxruntime.InferenceSession:
@@ -25,8 +25,14 @@ def expected_outputs(model: onnx.ModelProto | Path, inputs: Sequence[np.ndarray]
     return list(session.run(None, {port.name: value for port, value in zip(session.get_inputs(), inputs, strict=True)}))
 
 
-def assert_matches(runner: Runner, model: onnx.ModelProto, inputs: Sequence[np.ndarray], atol: float = 2e-5) -> Result:
-    result = runner.run(model, inputs)
+def assert_matches(
+    runner: Runner,
+    model: onnx.ModelProto,
+    inputs: Sequence[np.ndarray],
+    atol: float = 2e-5,
+    ranges: Sequence[Range] = (),
+) -> Result:
+    result = runner.run(model, inputs, ranges)
     assert result.outputs, f"{result.detail}\n{onnx.printer.to_text(model)[:2000]}"
     for found, wanted in zip(result.outputs, expected_outputs(model, inputs), strict=True):
         problem = mismatch(found, wanted, 1e-4, atol)

@@ -1,15 +1,18 @@
 // Runs many models in one process, for runner.py.
 //
 //   onnx_cases reference|cpu|cuda    For each folder named on standard input, runs model.onnx on the tensors in the
-//   file
-//                                    `inputs`, writes the file `outputs`, and answers with one line.
+//                                    file `inputs`, writes the files `outputs` and `graph`, and answers with one line.
+//                                    A file `ranges` holds the min, opt and max shape of each input to lower it for.
 //   onnx_cases operators             Prints the tables of docs/operators.md.
 #include <algorithm>
 #include <iostream>
 
+#include "base/files.h"
 #include "base/log.h"
 #include "engine/pipeline.h"
 #include "onnx/lowering/operator.h"
+#include "onnx/ranges.h"
+#include "reference/evaluate.h"
 
 namespace pn {
 namespace {
@@ -40,20 +43,60 @@ Tensors run_compiled(Backend& backend, const importer::Lowered& lowered, const T
   return variant.tail ? stored_and_read(*variant.tail).run(outputs) : outputs;
 }
 
-/// "compiled N" or "tail N", with the number of primitives in the graph; "refused" or "failed", with the message.
+Graph lowered_case(const fs::path& folder, const Tensors& inputs) {
+  const importer::Model model = stored_and_read(importer::Model::load(folder / "model.onnx"));
+  if (!fs::exists(folder / "ranges")) {
+    std::vector<Shape> shapes(inputs.size());
+    std::ranges::transform(inputs, shapes.begin(), &Tensor::shape);
+    return model.lower(shapes);
+  }
+  const auto shapes = Reader(read_file(folder / "ranges")).read<Tensors>();
+  std::vector<importer::InputRange> ranges;
+  for (size_t i = 0; i + 2 < shapes.size(); i += 3) {
+    ranges.push_back({shapes[i].integers(), shapes[i + 1].integers(), shapes[i + 2].integers()});
+  }
+  return importer::lower_over(model, ranges);
+}
+
+std::string description_of(const Graph& graph) {
+  std::string text;
+  for (const SizedPort& input : graph.sized_inputs()) {
+    std::vector<std::string> extents;
+    for (const Size& extent : input.shape) {
+      extents.push_back(extent.is_number()
+                            ? extent.text()
+                            : fmt::format("{} in {}:{}:{}", extent, extent.low(), extent.typical(), extent.high()));
+    }
+    text += fmt::format("input {}\n", fmt::join(extents, ", "));
+  }
+  for (const Condition& one : graph.conditions) {
+    text += fmt::format("condition {} {} {}: {}\n", one.left,
+                        one.relation == Condition::Relation::Equal ? "=" : "<=", one.right, one.reason);
+  }
+  for (const Node& node : graph.nodes) {
+    if (const auto* measure = node.as<op::Measure>())
+      text += fmt::format("measured {} up to {}\n", measure->symbol, measure->limit);
+  }
+  return text + graph.text();
+}
+
+/// "compiled" if the inputs' shapes settle every size, and "measured" if not, with the number of primitives in the
+/// graph. Or, with the message, "refused" by the importer, "stopped" by an error of the run, or "failed" by a bug.
 std::string run_case(Backend* backend, const fs::path& folder) {
   const char* on_error = "refused";
   try {
     const auto inputs = Reader(read_file(folder / "inputs")).read<Tensors>();
-    std::vector<Shape> shapes(inputs.size());
-    std::ranges::transform(inputs, shapes.begin(), &Tensor::shape);
-    const importer::Lowered lowered = stored_and_read(importer::Model::load(folder / "model.onnx")).lower(shapes);
-    if (!lowered.tail) on_error = "failed";
-    lowered.graph.validate();
+    const Graph graph = lowered_case(folder, inputs);
+    write_file(folder / "graph", description_of(graph), Durability::Cached);
+    on_error = "failed";
+    graph.validate();
+    on_error = "stopped";
     Writer writer;
-    writer(backend ? run_compiled(*backend, lowered, inputs) : importer::evaluate(lowered, inputs));
+    writer(backend ? run_compiled(*backend, graph, inputs) : reference::evaluate(graph, inputs));
     write_file(folder / "outputs", writer.bytes(), Durability::Cached);
-    return fmt::format("{} {}", lowered.tail ? "tail" : "compiled", lowered.graph.nodes.size());
+    const bool measures =
+        std::ranges::any_of(graph.nodes, [](const Node& node) { return !symbols_defined_by(node.op).empty(); });
+    return fmt::format("{} {}", measures ? "measured" : "compiled", graph.nodes.size());
   } catch (const Error& error) {
     return fmt::format("{} {}", on_error, error.what());
   } catch (const std::exception& bug) {

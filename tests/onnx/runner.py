@@ -22,6 +22,8 @@ TYPES = [
     for name in ("f4", "f2", ml_dtypes.bfloat16, "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?")
 ] + [np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)]
 
+Range = Sequence[Sequence[int]]  # The min, opt and max shape of an input.
+
 
 def pack(tensors: Sequence[np.ndarray]) -> bytes:
     parts = [struct.pack("<Q", len(tensors))]
@@ -44,9 +46,10 @@ def unpack(data: bytes) -> list[np.ndarray]:
 
 @dataclass
 class Result:
-    status: str  # compiled, tail, refused or failed
+    status: str  # compiled, measured, refused, stopped or failed
     detail: str
     outputs: list[np.ndarray] = field(default_factory=list)
+    graph: str = ""  # A line for each input, condition, measured size and primitive.
 
 
 class Runner:
@@ -61,7 +64,8 @@ class Runner:
             self.process.communicate()
         self.process = None
 
-    def run(self, model: onnx.ModelProto | Path, inputs: Sequence[np.ndarray]) -> Result:
+    def run(self, model: onnx.ModelProto | Path, inputs: Sequence[np.ndarray], ranges: Sequence[Range] = ()) -> Result:
+        """With `ranges`, the model is lowered for those, and not for the inputs' shapes."""
         self.process = self.process or subprocess.Popen(
             [PROGRAM, self.backend], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
@@ -73,12 +77,16 @@ class Runner:
             else:
                 (folder / "model.onnx").write_bytes(model.SerializeToString())
             (folder / "inputs").write_bytes(pack(inputs))
+            if ranges:
+                (folder / "ranges").write_bytes(pack([np.array(shape, "i8") for three in ranges for shape in three]))
             print(folder, file=self.process.stdin, flush=True)
             status, _, detail = (self.process.stdout.readline().strip() or "failed the process died").partition(" ")
             if status == "failed":
                 self.close()
-            ran = status in ("compiled", "tail")
-            return Result(status, detail, unpack((folder / "outputs").read_bytes()) if ran else [])
+            outputs = unpack((folder / "outputs").read_bytes()) if status in ("compiled", "measured") else []
+            return Result(
+                status, detail, outputs, (folder / "graph").read_text() if (folder / "graph").exists() else ""
+            )
 
 
 def mismatch(found: np.ndarray, expected: np.ndarray, rtol: float, atol: float) -> str:

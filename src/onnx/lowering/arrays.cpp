@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "onnx/lowering/emitter.h"
+
 namespace pn::importer {
 namespace {
 
@@ -145,6 +147,22 @@ Val move_axis(const Val& x, int64_t from, int64_t to) {
 }
 
 Val transposed(const Val& x) { return move_axis(x, -1, -2); }
+
+Val ready_to_broadcast(Val x, const Sizes& other) {
+  for (int64_t axis = -std::min(x.rank(), std::ssize(other)); axis < 0; ++axis) {
+    const Size own = x.dim(axis);
+    const Size& facing = other[other.size() + axis];
+    if (own.is_number() || own.low() > 1 || facing == 1 || own == facing) continue;
+    if (surely_less(own, facing) || surely_less(facing, own)) {
+      require_equal(own, 1, "an extent of 1 to broadcast");
+      x = emit_fitting(op::Reshape{with_dim(x, axis, 1)}, {x});
+    } else if (Emitter::current().depends_on_data(own) && !Emitter::current().depends_on_data(facing)) {
+      require_equal((own - 1) * (own - facing), 0, "operands of one size");
+      x = emit(op::Gather{x.axis(axis)}, {x, emit(op::Count{0, clamped(own - 1, 0, 1), facing}, {})});
+    }
+  }
+  return x;
+}
 
 Val broadcast(const Val& x, const Sizes& shape) {
   return shape == x.shape() ? x : emit(op::Broadcast{shape}, {ready_to_broadcast(x, shape)});

@@ -33,6 +33,9 @@ Val unsqueeze(const Val& x, int64_t axis);
 Val along(const Val& x, int64_t axis, int64_t rank);
 Val transpose(const Val& x, const Shape& order);
 Val move_axis(const Val& x, int64_t from, int64_t to);
+/// `x`, ready to broadcast against `other`. An open extent of the inputs must equal the one that it faces, or be 1
+/// where it cannot. One that comes from data may be either, unless both do.
+Val ready_to_broadcast(Val x, const Sizes& other);
 Val broadcast(const Val& x, const Sizes& shape);
 Val slice(const Val& x, int64_t axis, const Size& start, const Size& count, int64_t step = 1);
 /// The same, for a range that lies inside by construction.

@@ -62,8 +62,6 @@ bool can_track(const Op& op, DType result) {
          (std::holds_alternative<op::Scatter>(op) && std::get<op::Scatter>(op).combine == op::Combine::Replace);
 }
 
-Element ElementTracker::unknown(const Bounds& bounds) { return {{}, fmt::format("?{}", unknown_count_++), bounds}; }
-
 Elements ElementTracker::after(const Op& op, const std::vector<Elements>& operands, const std::vector<Shape>& shapes,
                                const Shape& result) {
   if (const auto* reduce = std::get_if<op::Reduce>(&op)) return reduced(*reduce, operands[0], shapes[0], result);

@@ -25,8 +25,8 @@ bool can_track(const Op& op, DType result);
 
 class ElementTracker {
  public:
-  /// An element of which nothing is known but its bounds.
-  Element unknown(const Bounds& bounds);
+  /// A short stand-in for a description.
+  std::string identity_of(const std::string& description);
   /// The elements of a primitive's result. Every operand is small.
   Elements after(const Op& op, const std::vector<Elements>& operands, const std::vector<Shape>& shapes,
                  const Shape& result);
@@ -34,11 +34,8 @@ class ElementTracker {
  private:
   Element computed(const Expr& expr, const Elements& inputs);
   Elements reduced(const op::Reduce& reduce, const Elements& terms, const Shape& shape, const Shape& result);
-  /// A short stand-in for a description.
-  std::string identity_of(const std::string& description);
 
   std::unordered_map<std::string, size_t> descriptions_;
-  int64_t unknown_count_ = 0;
 };
 
 }  // namespace pn::importer

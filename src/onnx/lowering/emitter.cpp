@@ -79,7 +79,7 @@ Val without_node(const Elements& elements, const TensorType& result) {
 }  // namespace
 
 Emitter::Emitter(Purpose purpose, int32_t first_free_symbol)
-    : shared_(std::make_shared<Shared>(Shared{purpose, first_free_symbol})),
+    : shared_(std::make_shared<Shared>(Shared{purpose, first_free_symbol, first_free_symbol})),
       previous_(std::exchange(current_emitter, this)) {}
 
 Emitter::Emitter(Emitter* outer)
@@ -170,10 +170,16 @@ Size Emitter::new_symbol(int64_t low, int64_t high, int64_t typical) {
   return low >= high ? Size(low) : Size(Symbol{shared_->next_symbol++, low, high, std::clamp(typical, low, high)});
 }
 
+bool Emitter::depends_on_data(const Size& size) const {
+  return !size.is_number() && size.symbols().back().index >= shared_->first_measured_symbol;
+}
+
 Element Emitter::element_of(const Val& value, int64_t index) {
   Val::State& state = value.state();
   if (state.constant) return Element::of(*state.constant, index);
-  while (std::ssize(state.elements) <= index) state.elements.push_back(shared_->tracker.unknown(state.bounds));
+  while (std::ssize(state.elements) <= index) {
+    state.elements.push_back({{}, fmt::format("{}[{}]", state.identity, state.elements.size()), state.bounds});
+  }
   const Element& element = state.elements[index];
   for (const Emitter* scope = this; scope != nullptr && !element.formula; scope = scope->outer_) {
     const auto found = scope->measured_.find(element.identity);
@@ -182,7 +188,8 @@ Element Emitter::element_of(const Val& value, int64_t index) {
   return element;
 }
 
-Size Emitter::measure(const Val& value, int64_t index, const std::optional<Size>& limit) {
+Size Emitter::measure(const Val& value, int64_t index, const std::optional<Size>& limit,
+                      std::optional<int64_t> typical) {
   const Element wanted = element_of(value, index);
   if (wanted.formula) return wanted.formula->numerator;
   Size most = limit.value_or(op::Measure::kUnbounded);
@@ -193,8 +200,8 @@ Size Emitter::measure(const Val& value, int64_t index, const std::optional<Size>
   // Even a size with one possible value gets a symbol, or nothing would check the data.
   const int64_t highest = std::clamp<int64_t>(most.high(), 1, op::Measure::kUnbounded);
   const int64_t lowest = std::clamp<int64_t>(wanted.bounds.low.value_or(0).low(), 0, highest - 1);
-  const int64_t typical = std::max<int64_t>(is_bounded ? most.typical() / 4 : 0, kTypicalMeasuredSize);
-  Size symbol = new_symbol(lowest, highest, std::min(typical, most.typical()));
+  const int64_t guess = std::max<int64_t>(is_bounded ? most.typical() / 4 : 0, kTypicalMeasuredSize);
+  Size symbol = new_symbol(lowest, highest, std::min(typical.value_or(guess), most.typical()));
   const Val number = value.count() == 1 ? value : slice(reshape(value, {-1}), 0, index, 1);
   add_node(op::Measure{symbol, most}, {cast(reshape(number, {}), DType::I64)}, {});
   measured_[wanted.identity] = symbol;
@@ -211,6 +218,22 @@ ValueId Emitter::id_of(const Val& value) {
   PN_CHECK(outer_ != nullptr);
   captured_.push_back(value);
   return entry->second = graph_.add_input(fmt::format("captured{}", captured_.size() - 1), state.type, state.shape);
+}
+
+std::string Emitter::identity_of(const Op& op, const Vals& operands) {
+  Writer description;
+  description(op);
+  for (const Val& operand : operands) {
+    const Val::State& state = operand.state();
+    description(state.type, state.shape, state.identity);
+    if (state.constant) {
+      description(is_small(state.shape) ? std::string(state.constant->bytes())
+                                        : fmt::format("{}", fmt::ptr(state.constant->data())));
+    } else if (state.id == kNone) {
+      for (const Element& element : state.elements) description(element.identity);
+    }
+  }
+  return shared_->tracker.identity_of(std::string(description.bytes()));
 }
 
 ValueId Emitter::add_sizes(const Val::State& sizes) {
@@ -238,6 +261,7 @@ Val Emitter::wrap(ValueId id, NodeId producer) const {
   Val value;
   value.state_ = std::make_shared<Val::State>(
       Val::State{.type = graph_[id].type, .shape = graph_[id].shape, .id = id, .home = number_, .producer = producer});
+  value.state_->identity = fmt::format("{}%{}", number_, id);
   if (value.type() == DType::Bool) value.state_->bounds = {0, 1};
   return value;
 }
@@ -305,9 +329,11 @@ Vals Emitter::add_node(const Op& op, const Vals& operands, const Sizes& shape) {
   for (const Val& operand : operands) {
     bounds.push_back(operand.is_constant() ? bounds_of(operand.tensor()) : operand.state().bounds);
   }
+  const std::string identity = has_regions(op) ? "" : identity_of(op, operands);
   Vals results;
   for (const ValueId id : node.outputs) {
     const Val result = wrap(id, static_cast<NodeId>(graph_.nodes.size()) - 1);
+    if (!identity.empty()) result.state().identity = fmt::format("{}:{}", identity, results.size());
     if (result.type() != DType::Bool) {
       result.state().bounds = bounds_after(op, results.size(), bounds, operands.empty() ? shape : operands[0].shape());
     }

@@ -22,6 +22,7 @@ struct Val::State {
   std::optional<Vals> items;
   Elements elements;  // Of a small tensor that is not constant, once they are asked for.
   Bounds bounds;
+  std::string identity;                  // Equal for tensors that nodes compute alike.
   std::optional<op::Count> progression;  // Its elements in row-major order, where its shape is open.
   Val repeated;                          // What it is a Broadcast of, where its shape is open.
 };
@@ -60,22 +61,25 @@ class Emitter {
 
   /// A number if the bounds are equal. `typical` is moved inside them.
   Size new_symbol(int64_t low, int64_t high, int64_t typical);
+  /// Whether it mentions a symbol that the inputs' shapes do not give.
+  [[nodiscard]] bool depends_on_data(const Size& size) const;
   /// Element `index` of a small tensor.
   Element element_of(const Val& value, int64_t index);
   /// The same as a size. If it depends on data, it is measured, and may then be neither negative nor above `limit`.
-  Size measure(const Val& value, int64_t index, const std::optional<Size>& limit);
+  Size measure(const Val& value, int64_t index, const std::optional<Size>& limit, std::optional<int64_t> typical);
 
  private:
   /// What a graph has in common with its regions.
   struct Shared {
     Purpose purpose;
-    int32_t next_symbol = 0;
+    int32_t first_measured_symbol = 0, next_symbol = 0;
     int64_t effort = 0;
     int64_t emitters = 0;
     ElementTracker tracker;
   };
 
   ValueId id_of(const Val& value);
+  std::string identity_of(const Op& op, const Vals& operands);
   ValueId add_sizes(const Val::State& sizes);
   [[nodiscard]] Val wrap(ValueId id, NodeId producer) const;
   [[nodiscard]] bool should_fold(const Op& op, const Vals& operands, const TensorType& result) const;

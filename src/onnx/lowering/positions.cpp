@@ -1,5 +1,7 @@
 #include "onnx/lowering/positions.h"
 
+#include <algorithm>
+
 #include "onnx/lowering/arrays.h"
 
 namespace pn::importer {
@@ -20,7 +22,9 @@ Val placed_on_axes(const Val& defaults, const Val& axes, const Val& values) {
 
 Val without_flagged_axes(const Val& x, const Val& flags, int64_t count) {
   const Val kept = slice(emit(op::Positions{}, {apply(Fn::Not, flags)}), 0, 0, x.rank() - count);
-  return reshape(x, gather(size_list(x.shape()), 0, kept).sizes());
+  Shape typical = x.shape().typical();
+  for (int64_t i = 0; i < count && !typical.empty(); ++i) typical.erase(std::ranges::min_element(typical));
+  return reshape(x, gather(size_list(x.shape()), 0, kept).sizes({}, typical));
 }
 
 Size size_or_zero(const Val& number, const std::optional<Size>& limit) { return maximum(number, 0).size(limit); }

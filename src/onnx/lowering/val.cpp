@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "onnx/lowering/arrays.h"
 #include "onnx/lowering/emitter.h"
 
 namespace pn::importer {
@@ -102,16 +103,19 @@ std::optional<Size> Val::known_size(int64_t index) const {
   return formula && formula->is_whole() ? std::optional(formula->numerator) : std::nullopt;
 }
 
-Size Val::size(const std::optional<Size>& limit) const {
+Size Val::size(const std::optional<Size>& limit, std::optional<int64_t> typical) const {
   require(count() == 1, "a single number where it was given a list");
-  return sizes(limit)[0];
+  return sizes(limit, typical ? Shape{*typical} : Shape())[0];
 }
 
-Sizes Val::sizes(const std::optional<Size>& limit) const {
+Sizes Val::sizes(const std::optional<Size>& limit, const Shape& typical) const {
   if (is_constant()) return integers();
   const Val whole = is_float(type()) ? cast(*this, DType::I64) : *this;
   Sizes all(table_size({fixed(count(), "the length of a list of sizes")}));
-  for (int64_t i = 0; i < std::ssize(all); ++i) all[i] = Emitter::current().measure(whole, i, limit);
+  for (int64_t i = 0; i < std::ssize(all); ++i) {
+    all[i] =
+        Emitter::current().measure(whole, i, limit, i < std::ssize(typical) ? std::optional(typical[i]) : std::nullopt);
+  }
   return all;
 }
 
@@ -170,19 +174,6 @@ Operand amount(const Size& size, DType type, double factor, double offset) {
   return offset == 0 ? scaled : scaled + offset;
 }
 
-Val ready_to_broadcast(const Val& x, const Sizes& other) {
-  if (x.shape().are_numbers()) return x;
-  Sizes shape = x.shape();
-  auto facing = other.rbegin();
-  for (auto own = shape.rbegin(); own != shape.rend() && facing != other.rend(); ++own, ++facing) {
-    if (own->is_number() || own->low() > 1 || *facing == 1) continue;
-    if (!surely_less(*own, *facing) && !(*facing == 0 && own->low() == 1)) continue;
-    require_equal(*own, 1, "an extent of 1 to broadcast");
-    *own = 1;
-  }
-  return shape == x.shape() ? x : emit_fitting(op::Reshape{shape}, {x});
-}
-
 void require(bool holds, std::string_view what) {
   if (!holds) fail("It needs {}.", what);
 }
@@ -200,15 +191,11 @@ void require_at_most(const Size& a, const Size& b, std::string_view what) {
   require_relation(a, Condition::Relation::AtMost, b, what);
 }
 
-int64_t fixed(const Size& size, std::string_view what) {
-  if (!size.is_number()) throw NeedsNumber{size, std::string(what)};
-  return size.number();
-}
+int64_t fixed(const Size& size, std::string_view what) { return fixed(Sizes{size}, what)[0]; }
 
 Shape fixed(const Sizes& sizes, std::string_view what) {
-  Shape numbers;
-  for (const Size& size : sizes) numbers.push_back(fixed(size, what));
-  return numbers;
+  if (!sizes.are_numbers()) throw NeedsNumber{sizes, std::string(what)};
+  return sizes.numbers();
 }
 
 void unsupported(std::string_view what) { fail("{} is not supported; docs/operators.md lists what is.", what); }

@@ -8,9 +8,9 @@
 
 namespace pn::importer {
 
-/// Thrown where a lowering needs a size to be a number. It is no Error, since lower_over() then makes it one.
+/// Thrown where a lowering needs sizes to be numbers. It is no Error, since lower_over() then fixes them.
 struct NeedsNumber {
-  Size size;
+  Sizes sizes;
   std::string what;  // Such as "the width of a head".
   std::string node;
 };
@@ -56,9 +56,10 @@ class Val {
   /// An element of a small tensor, if it is a whole number that follows from sizes and constants.
   [[nodiscard]] std::optional<Size> known_size(int64_t index = 0) const;
   /// The only element. If it is not known it is measured, and a run fails where it is negative or above `limit`.
-  [[nodiscard]] Size size(const std::optional<Size>& limit = {}) const;
+  /// `typical` is for estimates.
+  [[nodiscard]] Size size(const std::optional<Size>& limit = {}, std::optional<int64_t> typical = {}) const;
   /// Every element, likewise.
-  [[nodiscard]] Sizes sizes(const std::optional<Size>& limit = {}) const;
+  [[nodiscard]] Sizes sizes(const std::optional<Size>& limit = {}, const Shape& typical = {}) const;
   /// Where the shape is open: the elements in row-major order if they are evenly spaced, and the tensor that this one
   /// is a Broadcast of, if any.
   [[nodiscard]] const std::optional<op::Count>& progression() const;
@@ -91,8 +92,6 @@ Val cast(const Val& x, DType type);
 Val as_data(const Size& size, DType type = DType::I64);
 /// size * factor + offset, to compute with tensors of `type`.
 Operand amount(const Size& size, DType type = DType::I64, double factor = 1, double offset = 0);
-/// `x`, ready to broadcast against `other`. An open extent must equal the other one, or be 1 where it cannot.
-Val ready_to_broadcast(const Val& x, const Sizes& other);
 /// Keeps later steps from merging with those so far, which would compute a value with several readers again.
 void end_of_step();
 

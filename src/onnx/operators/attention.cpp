@@ -41,7 +41,8 @@ Val attention_bias(const Call& call, const Val& query, const Size& keys) {
     bias = where(allowed, bias ? bias : scalar(0, query.type()), -HUGE_VAL);
   };
   if (const Val& mask = call[3]) {
-    const Size missing = surely_at_most(mask.dim(-1), keys) ? keys - mask.dim(-1) : 0;
+    // Only a padded cache is likely to be longer than its mask. Otherwise open sizes are taken to be equal.
+    const Size missing = call[6] || surely_at_most(mask.dim(-1), keys) ? greatest(keys - mask.dim(-1), 0) : 0;
     if (mask.type() == DType::Bool) {
       allow_only(pad_axis(mask, -1, 0, missing));
     } else {
@@ -119,6 +120,9 @@ Vals lower_linear_attention(const Call& call) {
   const auto rule = call.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
   const int64_t key_heads = call.size("kv_num_heads", 0);
   const int64_t heads = std::max(key_heads, call.size("v_num_heads", 0, 0));
+  Sizes widths;
+  for (const Val& input : call.inputs()) widths.push_back(input ? input.dim(-1) : 0);
+  fixed(widths, "the widths of its inputs");
   const auto headed = [](const Val& x, const Size& count) {
     return split_heads(cast(x.of_rank(3), DType::F32), count);
   };

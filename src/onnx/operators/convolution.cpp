@@ -8,6 +8,7 @@ namespace {
 Val lower_conv_transpose(const Call& call) {
   const Val& x = call[0];
   const Val& weights = call[1].of_rank(x.rank());
+  const Shape kernel = kernel_of(weights);
   const int64_t axes = x.rank() - 2;
   op::ConvTranspose conv{stated_window(call, axes), call.size("group", 1)};
   op::Window& window = conv.window;
@@ -19,7 +20,7 @@ Val lower_conv_transpose(const Call& call) {
   const auto mode = call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
   for (int64_t i = 0; i < axes; ++i) {
     if (!wanted.empty() || mode.starts_with("SAME")) {
-      const Size uncropped = (x.dim(i + 2) - 1) * window.strides[i] + window_span(window, kernel_of(weights), i);
+      const Size uncropped = (x.dim(i + 2) - 1) * window.strides[i] + window_span(window, kernel, i);
       const int64_t total =
           fixed(uncropped + extra[i] - (wanted.empty() ? x.dim(i + 2) * window.strides[i] : wanted[i]),
                 "an input that gives a stated output_shape");
@@ -31,27 +32,53 @@ Val lower_conv_transpose(const Call& call) {
   return emit(conv, {x, weights, call[2] ? call[2] : full({weights.dim(1) * conv.groups}, 0, x.type())});
 }
 
+/// For sizes that are not numbers: each element of each block is added at a computed position.
+Val scatter_blocks(const Val& planes, const op::Window& window, const Sizes& image, const Sizes& block) {
+  const int64_t axes = std::ssize(image);
+  Val positions = scalar(0, DType::I64);
+  Sizes padded;
+  for (int64_t i = 0; i < axes; ++i) {
+    padded.push_back(image[i] + window.pad_before[i] + window.pad_after[i]);
+    const Size room = padded[i] - (block[i] - 1) * window.dilations[i] - 1;
+    positions =
+        positions * amount(padded[i]) + along(arange(block[i]), i, 2 * axes) * amount(window.dilations[i]) +
+        along(arange(greatest(room / window.strides[i] + 1, 0)), axes + i, 2 * axes) * amount(window.strides[i]);
+  }
+  const Val updates = reshape(planes, {planes.dim(0), positions.count()});
+  const Val zeros = full({planes.dim(0), padded.count()}, 0, planes.type());
+  Val sums =
+      emit(op::Scatter{1, op::Combine::Sum}, {zeros, broadcast(along(positions, 1, 2), updates.shape()), updates});
+  sums = reshape(sums, joined({planes.dim(0)}, padded));
+  for (int64_t i = 0; i < axes; ++i) sums = slice_inside(sums, i + 1, window.pad_before[i], image[i]);
+  return sums;
+}
+
 /// Adds each block back where it was cut from: a transposed convolution with one unit filter for each place in a block.
+Val convolve_blocks(const Val& planes, op::Window window, const Shape& image, const Shape& block) {
+  const int64_t taps = element_count(block);
+  Shape grid;
+  for (size_t i = 0; i < image.size(); ++i) {
+    const int64_t room = image[i] + window.pad_before[i] + window.pad_after[i] - window_span(window, block, i);
+    grid.push_back(room / window.strides[i] + 1);
+    window.pad_after[i] -= room % window.strides[i];
+  }
+  const Val units = cast(equal(arange(taps), unsqueeze(arange(taps), 1)), planes.type());
+  return emit(op::ConvTranspose{window}, {reshape(planes, joined({planes.dim(0), taps}, grid)),
+                                          reshape(units, joined(Shape{taps, 1}, block)), full({1}, 0, planes.type())});
+}
+
 Val lower_col2im(const Call& call) {
   const Val& columns = call[0].of_rank(3);
+  const Sizes block = call[2].sizes({}, Shape(kMaxRank, 1));
   const Sizes image = call[1].sizes();
-  const Shape block = call[2].integers();
   require(block.size() == image.size() && image.count().high() > 0, "an image and a block of one rank");
-  op::Window window = stated_window(call, std::ssize(image));
-  const int64_t taps = element_count(block);
-  Sizes grid;
-  for (size_t i = 0; i < image.size(); ++i) {
-    const Size room = image[i] + window.pad_before[i] + window.pad_after[i] - window_span(window, block, i);
-    grid.push_back(room / window.strides[i] + 1);
-    window.pad_after[i] -= room.is_number() ? room.number() % window.strides[i] : window.strides[i] - 1;
-  }
-  const Val units = cast(equal(arange(taps), unsqueeze(arange(taps), 1)), columns.type());
-  const Size channels = columns.dim(1) / taps;
-  Val planes =
-      emit(op::ConvTranspose{window}, {reshape(columns, joined({columns.dim(0) * channels, taps}, grid)),
-                                       reshape(units, joined(Shape{taps, 1}, block)), full({1}, 0, columns.type())});
-  for (int64_t i = 0; i < std::ssize(image); ++i) planes = slice_inside(planes, i + 2, 0, image[i]);
-  return reshape(planes, joined({columns.dim(0), channels}, image));
+  const op::Window window = stated_window(call, std::ssize(image));
+  const Size channels = columns.dim(1) / block.count();
+  const Val planes = reshape(columns, {columns.dim(0) * channels, block.count(), columns.dim(2)});
+  return reshape(image.are_numbers() && block.are_numbers()
+                     ? convolve_blocks(planes, window, image.numbers(), block.numbers())
+                     : scatter_blocks(planes, window, image, block),
+                 joined({columns.dim(0), channels}, image));
 }
 
 Vals lower_causal_conv(const Call& call) {

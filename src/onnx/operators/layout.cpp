@@ -70,7 +70,8 @@ Val unsqueeze_by_run_time_axes(const Val& x, const Val& axes) {
   const int64_t rank = x.rank() + axes.count().number();
   const Val is_old = cast(apply(Fn::Not, axes_as_flags(axes, rank)), DType::I64);
   const Val numbers = emit(op::Accumulate{}, {is_old}) * is_old;
-  return reshape(x, gather(size_list(joined({1}, x.shape())), 0, numbers).sizes());
+  return reshape(x, gather(size_list(joined({1}, x.shape())), 0, numbers)
+                        .sizes({}, joined(Shape(rank - x.rank(), 1), x.shape().typical())));
 }
 
 Val lower_unsqueeze(const Call& call) {

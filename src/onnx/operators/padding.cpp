@@ -40,14 +40,38 @@ Val pad_from_inside(const Val& x, std::string_view mode, int64_t axis, const Siz
                 axis);
 }
 
-/// One pad for each axis of `x`. Where it is data, it may be negative, so it is measured together with the extent.
-Sizes pads_as_sizes(const Val& x, const Val& pads) {
-  Sizes sizes;
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const Val pad = element(pads, 0, axis);
-    sizes.push_back(pad.known_size() ? pad.size() : (pad + amount(x.dim(axis))).size() - x.dim(axis));
+/// The pads at one end of each axis.
+struct EndPads {
+  /// Of a pad that is data, `pads` holds what it adds and `crops` what it takes away. Else that is 0.
+  Sizes pads, crops;
+
+  EndPads(const Val& x, const Val& list) {
+    for (int64_t axis = 0; axis < x.rank(); ++axis) {
+      const Val pad = element(list, 0, axis);
+      const bool is_known = pad.known_size().has_value();
+      pads.push_back(is_known ? pad.size() : maximum(pad, 0).size({}, 1));
+      crops.push_back(is_known ? 0 : maximum(0 - pad, 0).size({}, 0));
+    }
   }
-  return sizes;
+};
+
+Val cropped(Val x, const EndPads& start, const EndPads& end) {
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const Size kept = x.dim(axis) - start.crops[axis] - end.crops[axis];
+    require_at_most(0, kept, "pads that crop no more than there is");
+    x = slice_inside(x, axis, start.crops[axis], kept);
+  }
+  return x;
+}
+
+Val pad_with_constant(const Call& call, const Sizes& before, const Sizes& after) {
+  const Val& x = call[0];
+  if (!call[2] || call[2].count() == 0) return pad(x, before, after, call.real("value", 0));
+  // The primitive holds its value in a double, which a large int64 does not fit.
+  if (call[2].is_constant() && (is_float(x.type()) || std::fabs(call[2].real()) < 0x1p53)) {
+    return pad(x, before, after, call[2].real());
+  }
+  return where(pad(full(x.shape(), 1, DType::Bool), before, after), pad(x, before, after), reshape(call[2], {}));
 }
 
 Val lower_pad(const Call& call) {
@@ -55,22 +79,17 @@ Val lower_pad(const Call& call) {
   const Val pads = call.list("pads", 1);
   const Val axes = call[3] ? call.list("axes", 3) : arange(x.rank());
   require(pads.count() == axes.count() * 2, "two pads for each axis");
-  const auto half = [&](const Size& start) {
-    const Val own = slice(pads, 0, start, axes.count());
-    return pads_as_sizes(x, call[3] ? placed_on_axes(full({x.rank()}, 0, DType::I64), axes, own) : own);
+  const auto half = [&](const Size& first) {
+    const Val own = slice(pads, 0, first, axes.count());
+    return EndPads(x, call[3] ? placed_on_axes(full({x.rank()}, 0, DType::I64), axes, own) : own);
   };
-  const Sizes before = half(0);
-  const Sizes after = half(axes.count());
-  if (const auto mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"}); mode != "constant") {
-    for (int64_t axis = 0; axis < x.rank(); ++axis) x = pad_from_inside(x, mode, axis, before[axis], after[axis]);
-    return x;
-  }
-  if (!call[2] || call[2].count() == 0) return pad(x, before, after, call.real("value", 0));
-  // The primitive holds its value in a double, which a large int64 does not fit.
-  if (call[2].is_constant() && (is_float(x.type()) || std::fabs(call[2].real()) < 0x1p53)) {
-    return pad(x, before, after, call[2].real());
-  }
-  return where(pad(full(x.shape(), 1, DType::Bool), before, after), pad(x, before, after), reshape(call[2], {}));
+  const EndPads start = half(0);
+  const EndPads end = half(axes.count());
+  const auto mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
+  if (mode == "constant") return cropped(pad_with_constant(call, start.pads, end.pads), start, end);
+  x = cropped(x, start, end);
+  for (int64_t axis = 0; axis < x.rank(); ++axis) x = pad_from_inside(x, mode, axis, start.pads[axis], end.pads[axis]);
+  return x;
 }
 
 Val lower_center_crop_pad(const Call& call) {

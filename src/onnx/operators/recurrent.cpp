@@ -194,7 +194,7 @@ std::optional<op::Recurrent> as_primitive(const Call& call, const LayerKind& kin
   const Size steps = call[0].of_rank(3).dim(call.flag("layout") ? 1 : 0);
   const bool resets_first = layer.cell == op::Recurrent::Cell::Gru && !call.flag("linear_before_reset");
   if (call.has("clip") || call.flag("input_forget") || call[7] || has_quantized_weights(call) || resets_first ||
-      call[0].type() == DType::F64 || !call[2].shape().are_numbers() || (steps.is_number() && steps.number() <= 2)) {
+      call[0].type() == DType::F64 || (steps.is_number() && steps.number() <= 2)) {
     return std::nullopt;
   }
   const std::vector<std::string> names = activation_names(call, kind.default_functions, directions);
@@ -247,6 +247,7 @@ Vals run_steps(const Call& call, const LayerKind& kind, int64_t directions) {
 Vals lower_layer(const Call& call, const LayerKind& kind) {
   const auto way = call.choice("direction", {"forward", "reverse", "bidirectional"});
   const int64_t directions = way == "bidirectional" ? 2 : 1;
+  fixed(joined(call[1].shape(), call[2].shape()), "the shape of its weights");
   const std::optional<op::Recurrent> layer = as_primitive(call, kind, directions);
   Vals results = layer ? run_primitive(call, *layer, directions) : run_steps(call, kind, directions);
   for (Val& result : results) result = call.flag("layout") ? move_axis(result, -2, 0) : result;

@@ -28,7 +28,7 @@ Val reduce_run_time_axes(const Call& call, Reducer reducer) {
   Sizes split;
   Shape inner;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const Size is_reduced = cast(element(flags, 0, axis), DType::I64).size(1);
+    const Size is_reduced = cast(element(flags, 0, axis), DType::I64).size(1, axis < call[1].count().number() ? 1 : 0);
     kept.push_back(x.dim(axis) + is_reduced * (1 - x.dim(axis)));
     split.insert(split.end(), {kept.back(), 1 + is_reduced * (x.dim(axis) - 1)});
     inner.push_back(2 * axis + 1);

@@ -44,9 +44,9 @@ std::vector<ResizedAxis> resized_axes(const Call& call) {
     scales = Tensor::from_floats({std::ssize(stated->reals)}, stated->reals);
   const bool by_size = call[3] && call[3].count() != 0;
   const Shape axes = call.integers("axes", count_up(x.rank()));
-  require((by_size ? call[3] : scales).count() == axes.size(), "one scale or size for each axis");
+  require_equal((by_size ? call[3] : scales).count(), axes.size(), "one scale or size for each axis");
   const bool crops = coordinate_mode(call) == "tf_crop_and_resize" && call[1] && call[1].count() != 0;
-  require(!crops || call[1].count() == 2 * axes.size(), "a start and an end for each axis in its roi");
+  if (crops) require_equal(call[1].count(), 2 * axes.size(), "a start and an end for each axis in its roi");
   const auto entry = [](const Val& list, size_t i) { return cast(element(reshape(list, {-1}), 0, i), DType::F32); };
 
   const Sizes sizes = by_size ? call[3].sizes() : Sizes();
