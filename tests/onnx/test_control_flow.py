@@ -39,7 +39,9 @@ def test_a_branch_need_not_fit_the_typical_sizes(runner):
         assert_matches(runner, model, [numbers(length)], ranges=LENGTHS)
 
 
-@pytest.mark.parametrize(("after", "length", "accepted"), [("Neg (r)", 3, "2:4:9"), ("Einsum <equation = \"->\"> (r)", 1, "1\n")])
+@pytest.mark.parametrize(
+    ("after", "length", "accepted"), [("Neg (r)", 3, "2:4:9"), ('Einsum <equation = "->"> (r)', 1, "1\n")]
+)
 def test_sizes_that_choose_a_rank_narrow_the_range(runner, after, length, accepted):
     model = by_length("Equal (n, one)", "p = Squeeze (x, first)", "q = Identity (x)", after)
     assert accepted in assert_matches(runner, model, [numbers(length)], ranges=LENGTHS).graph
@@ -51,7 +53,10 @@ def test_what_both_branches_need_shapes_the_inputs(runner):
                     else_branch = b () => (q) { q = Sub (x, z) }>
     }""")
     ranges = [((2,), (4,), (9,))] * 2 + [SCALAR]
-    assert assert_matches(runner, model, [numbers(3), numbers(3), np.array(True)], ranges=ranges).graph.count("input s0") == 2
+    assert (
+        assert_matches(runner, model, [numbers(3), numbers(3), np.array(True)], ranges=ranges).graph.count("input s0")
+        == 2
+    )
 
 
 @pytest.mark.parametrize("taken", [True, False])
@@ -84,27 +89,39 @@ LOOPS = {
     "shrinks": looping(HEAD + ") { on = Identity (go) e = Constant <value_ints = [99]> () w = Slice (v, one, e) }"),
     "until the data says so": looping(
         HEAD + """, float s) { a = Abs (x) w = Add (v, a) s = ReduceMax <keepdims = 0> (w) on = Less (s, goal) }""",
-        results="y, all", outputs="y, all", trips='""',
+        results="y, all",
+        outputs="y, all",
+        trips='""',
     ),
     "slices by its number": looping(
-        HEAD + """, s) { on = Identity (go) b = Unsqueeze (i, first) e = Add (b, one)
+        HEAD
+        + """, s) { on = Identity (go) b = Unsqueeze (i, first) e = Add (b, one)
             s = Slice (x, b, e, one) w = Add (v, s) }""",
-        results="last, y", before="three = Constant <value_int = 3> () m = Min (n, three) k = Constant <value_int = 1> () l = Max (m, k)", trips="l", outputs="last, y",
+        results="last, y",
+        before="three = Constant <value_int = 3> () m = Min (n, three) k = Constant <value_int = 1> () l = Max (m, k)",
+        trips="l",
+        outputs="last, y",
     ),
     "appends to a sequence": looping(
-        "(int64 i, bool go, v, list) => (on, w, more) { on = Identity (go) w = Sin (v) more = SequenceInsert (list, w) }",
-        before="none = SequenceEmpty () k = Constant <value_int = 1> () m = Add (n, k)", carried="x, none", trips="m",
-        results="last, items", outputs="y, z, count, item",
+        "(int64 i, bool go, v, l) => (on, w, more) { on = Identity (go) w = Sin (v) more = SequenceInsert (l, w) }",
+        before="none = SequenceEmpty () k = Constant <value_int = 1> () m = Add (n, k)",
+        carried="x, none",
+        trips="m",
+        results="last, items",
+        outputs="y, z, count, item",
         after="""y = ConcatFromSequence <axis = 1> (items) z = ConcatFromSequence <axis = -1, new_axis = 1> (items)
             count = SequenceLength (items) item = SequenceAt (items, n)""",
     ),
     "reads its sequence": looping(
         HEAD + ") { on = Identity (go) l = SequenceAt (v, i) c = Cos (l) w = SequenceInsert (v, c) }",
-        before="rows = SplitToSequence (x)", carried="rows", results="items",
+        before="rows = SplitToSequence (x)",
+        carried="rows",
+        results="items",
         after="y = ConcatFromSequence <axis = 0> (items)",
     ),
     "nests": looping(
-        HEAD + """) { on = Identity (go)
+        HEAD
+        + """) { on = Identity (go)
             w = Loop (i, yes, v) <body = c (int64 j, bool g, u) => (o, t) { o = Identity (g) t = Add (u, x) }> }"""
     ),
 }
@@ -113,7 +130,9 @@ LOOPS = {
 @pytest.mark.parametrize("name", LOOPS)
 def test_loops(runner, name):
     for length, trips in ((1, 0), (3, 2), (6, 5)):
-        result = assert_matches(runner, LOOPS[name], [numbers(length, 3), np.array(trips)], ranges=[((1, 3), (4, 3), (6, 3)), SCALAR])
+        result = assert_matches(
+            runner, LOOPS[name], [numbers(length, 3), np.array(trips)], ranges=[((1, 3), (4, 3), (6, 3)), SCALAR]
+        )
         assert "= Loop(" in result.graph
 
 
@@ -136,3 +155,15 @@ def test_scan_backwards_along_an_inner_axis(runner, length, ranges):
     }""")
     result = assert_matches(runner, model, [numbers(2, length, 3)], ranges=ranges)
     assert ("= Loop(" in result.graph) == (length > 5)
+
+
+def test_positions_in_a_sequence_may_be_fed(runner):
+    model = parse("""g (float[4] x, int64 i) => (y, z, w) <int64[2] sizes = {1, 3}> {
+        parts = SplitToSequence (x) two = Constant <value_floats = [2.0]> ()
+        more = SequenceInsert (parts, two, i) y = ConcatFromSequence <axis = 0> (more)
+        fewer = SequenceErase (parts, i) z = ConcatFromSequence <axis = 0> (fewer)
+        uneven = SplitToSequence (x, sizes) w = SequenceAt (uneven, i)
+    }""")
+    for position in (-2, -1, 0, 1):
+        assert_matches(runner, model, [numbers(4), np.array(position)])
+    assert "out of range" in runner.run(model, [numbers(4), np.array(2)]).detail

@@ -17,11 +17,6 @@ Val rows_of(const Val& sequence) {
   return stack(sequence.items(), 0);
 }
 
-const Vals& listed_items(const Val& sequence) {
-  if (is_open_sequence(sequence)) unsupported("This use of a sequence whose length is known only at run time");
-  return sequence.items();
-}
-
 Val with_rows_appended(const Val& sequence, const Val& rows) {
   return open_sequence(sequence.items().empty() ? rows : concat({rows_of(sequence), rows}, 0));
 }

@@ -10,8 +10,6 @@ Val open_sequence(const Val& rows);
 bool is_open_sequence(const Val& value);
 /// The items of a sequence of either kind, stacked.
 Val rows_of(const Val& sequence);
-/// The items of a sequence whose length is known.
-const Vals& listed_items(const Val& sequence);
 /// A sequence with more items after its own.
 Val with_rows_appended(const Val& sequence, const Val& rows);
 

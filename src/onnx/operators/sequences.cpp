@@ -1,6 +1,7 @@
-// Sequences inside a model, as exporters write Python's lists. They exist only during lowering.
+// Sequences inside a model, as exporters write Python's lists. They exist only during lowering (lowering/sequences.h).
 #include <algorithm>
 
+#include "onnx/lowering/branches.h"
 #include "onnx/lowering/operator.h"
 #include "onnx/lowering/sequences.h"
 
@@ -15,29 +16,57 @@ int64_t sequence_position(const Call& call, size_t input, int64_t last) {
   return position;
 }
 
+/// A position that is known only at run time, counted from the front. The run stops unless it is at most `last`.
+Val checked_position(const Val& given, const Size& length, const Size& last) {
+  const Val number = cast(reshape(given, {}), DType::I64);
+  const Val position = where(number < 0, number + as_data(length), number);
+  return guarded(position, (position >= 0) & (position <= as_data(last)));
+}
+
+/// Among items of different shapes, from `first` to before `end`.
+Val item_at(const Vals& items, const Val& position, int64_t first, int64_t end) {
+  if (end - first == 1) return items[first];
+  const int64_t middle = (first + end) / 2;
+  return choose(
+      position < as_data(middle), [&] { return Vals{item_at(items, position, first, middle)}; },
+      [&] { return Vals{item_at(items, position, middle, end)}; })[0];
+}
+
 Val lower_sequence_at(const Call& call) {
   if (is_open_sequence(call[0])) return gather(rows_of(call[0]), 0, reshape(call[1], {}));
   const Vals& items = call[0].items();
   const auto is_like_first = [&](const Val& item) { return item.shape() == items[0].shape(); };
-  if (!call[1].is_constant() && std::ranges::all_of(items, is_like_first)) {
-    return gather(stack(items, 0), 0, reshape(call[1], {}));
-  }
-  return items[sequence_position(call, 1, std::ssize(items) - 1)];
+  const int64_t length = std::ssize(items);
+  if (call[1].is_constant()) return items[sequence_position(call, 1, length - 1)];
+  if (std::ranges::all_of(items, is_like_first)) return gather(stack(items, 0), 0, reshape(call[1], {}));
+  return item_at(items, checked_position(call[1], length, length - 1), 0, length);
 }
 
 Val lower_sequence_insert(const Call& call) {
-  if (is_open_sequence(call[0]) && !call[2]) return with_rows_appended(call[0], unsqueeze(call[1], 0));
-  Vals items = listed_items(call[0]);
+  if (is_open_sequence(call[0]) || (call[2] && !call[2].is_constant())) {
+    const Val longer = with_rows_appended(call[0], unsqueeze(call[1], 0));
+    if (!call[2]) return longer;
+    const Size length = rows_of(longer).dim(0) - 1;
+    const Val position = checked_position(call[2], length, length);
+    const Val places = arange(length + 1);
+    const Val sources = where(places < position, places, where(equal(places, position), as_data(length), places - 1));
+    return open_sequence(gather(rows_of(longer), 0, sources));
+  }
+  Vals items = call[0].items();
   items.insert(items.begin() + sequence_position(call, 2, std::ssize(items)), call[1]);
   return Val::sequence(std::move(items));
 }
 
 Val lower_sequence_erase(const Call& call) {
-  if (is_open_sequence(call[0]) && (!call[1] || call[1].known_size() == Size(-1))) {
+  if (is_open_sequence(call[0]) || (call[1] && !call[1].is_constant())) {
     const Val rows = rows_of(call[0]);
-    return open_sequence(slice(rows, 0, 0, rows.dim(0) - 1));
+    const Size last = rows.dim(0) - 1;
+    if (!call[1]) return open_sequence(slice(rows, 0, 0, last));
+    const Val places = arange(last);
+    return open_sequence(
+        gather(rows, 0, where(places < checked_position(call[1], last + 1, last), places, places + 1)));
   }
-  Vals items = listed_items(call[0]);
+  Vals items = call[0].items();
   items.erase(items.begin() + sequence_position(call, 1, std::ssize(items) - 1));
   return Val::sequence(std::move(items));
 }
