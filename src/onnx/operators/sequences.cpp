@@ -8,14 +8,6 @@
 namespace pn::importer {
 namespace {
 
-/// The position in input `input`, from 0 to `last`; without that input, `last`.
-int64_t sequence_position(const Call& call, size_t input, int64_t last) {
-  int64_t position = call[input] ? call[input].integer() : last;
-  if (position < 0) position += std::ssize(call[0].items());
-  require(position >= 0 && position <= last, "a position inside its sequence");
-  return position;
-}
-
 /// A position that is known only at run time, counted from the front. The run stops unless it is at most `last`.
 Val checked_position(const Val& given, const Size& length, const Size& last) {
   const Val number = cast(reshape(given, {}), DType::I64);
@@ -23,27 +15,43 @@ Val checked_position(const Val& given, const Size& length, const Size& last) {
   return guarded(position, (position >= 0) & (position <= as_data(last)));
 }
 
-/// Among items of different shapes, from `first` to before `end`.
-Val item_at(const Vals& items, const Val& position, int64_t first, int64_t end) {
-  if (end - first == 1) return items[first];
-  const int64_t middle = (first + end) / 2;
+using AtPosition = std::function<Val(int64_t position)>;
+
+Val branch_on(const Val& position, int64_t first, int64_t last, const AtPosition& lower) {
+  if (first == last) return lower(first);
+  const int64_t middle = (first + last) / 2;
   return choose(
-      position < as_data(middle), [&] { return Vals{item_at(items, position, first, middle)}; },
-      [&] { return Vals{item_at(items, position, middle, end)}; })[0];
+      position <= as_data(middle), [&] { return Vals{branch_on(position, first, middle, lower)}; },
+      [&] { return Vals{branch_on(position, middle + 1, last, lower)}; })[0];
+}
+
+/// For a list, at a position from 0 to `last`; without one, at `last`. One that is not known gets a branch for each.
+Val at_position(const Vals& items, const Val& given, int64_t last, const AtPosition& lower) {
+  require(last >= 0, "a position inside its sequence");
+  if (given && !given.is_constant()) return branch_on(checked_position(given, items.size(), last), 0, last, lower);
+  int64_t position = given ? given.integer() : last;
+  if (position < 0) position += std::ssize(items);
+  require(position >= 0 && position <= last, "a position inside its sequence");
+  return lower(position);
+}
+
+/// Whether to work on the sequence's rows: it is open, or the position is and its items, with any other, are alike.
+bool works_on_rows(const Val& sequence, const Val& position, const Val& other = {}) {
+  if (is_open_sequence(sequence)) return true;
+  const Vals& items = sequence.items();
+  const auto is_like_first = [&](const Val& item) { return !item || item.shape() == items[0].shape(); };
+  return position && !position.is_constant() && !items.empty() && std::ranges::all_of(items, is_like_first) &&
+         is_like_first(other);
 }
 
 Val lower_sequence_at(const Call& call) {
-  if (is_open_sequence(call[0])) return gather(rows_of(call[0]), 0, reshape(call[1], {}));
+  if (works_on_rows(call[0], call[1])) return gather(rows_of(call[0]), 0, reshape(call[1], {}));
   const Vals& items = call[0].items();
-  const auto is_like_first = [&](const Val& item) { return item.shape() == items[0].shape(); };
-  const int64_t length = std::ssize(items);
-  if (call[1].is_constant()) return items[sequence_position(call, 1, length - 1)];
-  if (std::ranges::all_of(items, is_like_first)) return gather(stack(items, 0), 0, reshape(call[1], {}));
-  return item_at(items, checked_position(call[1], length, length - 1), 0, length);
+  return at_position(items, call[1], std::ssize(items) - 1, [&](int64_t position) { return items[position]; });
 }
 
 Val lower_sequence_insert(const Call& call) {
-  if (is_open_sequence(call[0]) || (call[2] && !call[2].is_constant())) {
+  if (works_on_rows(call[0], call[2], call[1])) {
     const Val longer = with_rows_appended(call[0], unsqueeze(call[1], 0));
     if (!call[2]) return longer;
     const Size length = rows_of(longer).dim(0) - 1;
@@ -52,23 +60,27 @@ Val lower_sequence_insert(const Call& call) {
     const Val sources = where(places < position, places, where(equal(places, position), as_data(length), places - 1));
     return open_sequence(gather(rows_of(longer), 0, sources));
   }
-  Vals items = call[0].items();
-  items.insert(items.begin() + sequence_position(call, 2, std::ssize(items)), call[1]);
-  return Val::sequence(std::move(items));
+  return at_position(call[0].items(), call[2], std::ssize(call[0].items()), [&](int64_t position) {
+    Vals items = call[0].items();
+    items.insert(items.begin() + position, call[1]);
+    return Val::sequence(std::move(items));
+  });
 }
 
 Val lower_sequence_erase(const Call& call) {
-  if (is_open_sequence(call[0]) || (call[1] && !call[1].is_constant())) {
+  if (works_on_rows(call[0], call[1])) {
     const Val rows = rows_of(call[0]);
     const Size last = rows.dim(0) - 1;
     if (!call[1]) return open_sequence(slice(rows, 0, 0, last));
     const Val places = arange(last);
-    return open_sequence(
-        gather(rows, 0, where(places < checked_position(call[1], last + 1, last), places, places + 1)));
+    const Val stays = places < checked_position(call[1], last + 1, last);
+    return open_sequence(gather(rows, 0, where(stays, places, places + 1)));
   }
-  Vals items = call[0].items();
-  items.erase(items.begin() + sequence_position(call, 1, std::ssize(items) - 1));
-  return Val::sequence(std::move(items));
+  return at_position(call[0].items(), call[1], std::ssize(call[0].items()) - 1, [&](int64_t position) {
+    Vals items = call[0].items();
+    items.erase(items.begin() + position);
+    return Val::sequence(std::move(items));
+  });
 }
 
 Val lower_split_to_sequence(const Call& call) {
