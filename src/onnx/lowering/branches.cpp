@@ -103,6 +103,37 @@ Vals only(bool taken, const Size& test, const std::function<Vals()>& lower, cons
   return lower();
 }
 
+/// 1 at sizes where any of them fails, and else 0.
+Size any_fails(const std::vector<Condition>& conditions) {
+  Size fails;
+  for (const auto& [left, relation, right, reason] : conditions) {
+    fails = greatest(fails, is_less(right, left));
+    if (relation == Condition::Relation::Equal) fails = greatest(fails, is_less(left, right));
+  }
+  return fails;
+}
+
+/// What every run needs is the model's own condition, from which the range of its inputs follows.
+void require_one_to_run(const Alternative& then, const Alternative& otherwise) {
+  constexpr size_t kMostJoinedConditions = 16;
+  std::vector<Condition> first = (then.error.empty() ? then : otherwise).body.outer_conditions();
+  std::vector<Condition> second = (otherwise.error.empty() ? otherwise : then).body.outer_conditions();
+  std::erase_if(first, [&](const Condition& needed) {
+    const bool is_shared =
+        std::erase_if(second, [&](const Condition& other) {
+          return other.left == needed.left && other.relation == needed.relation && other.right == needed.right;
+        }) > 0;
+    if (is_shared) require_again(needed);
+    return is_shared;
+  });
+  if (first.empty() || second.empty() || first.size() + second.size() > kMostJoinedConditions) return;
+  try {
+    require_equal(least(any_fails(first), any_fails(second)), 0, "sizes that suit one of its branches");
+  } catch (const Error&) {
+    return;  // It is too intricate. Each branch still checks its own.
+  }
+}
+
 Vals emit_branches(const Val& condition, Alternative then, Alternative otherwise) {
   op::If node;
   std::vector<std::pair<Size, Size>> differences;  // What each new symbol stands for.
@@ -125,16 +156,7 @@ Vals emit_branches(const Val& condition, Alternative then, Alternative otherwise
     }
   }
   if (node.shapes.empty()) return regrouped({}, then.forms);
-  // What every run needs is the model's own condition, from which the range of its inputs follows.
-  for (const Condition& needed : (then.error.empty() ? then : otherwise).body.outer_conditions()) {
-    const auto is_same = [&](const Condition& other) {
-      return other.left == needed.left && other.relation == needed.relation && other.right == needed.right;
-    };
-    if (!then.error.empty() || !otherwise.error.empty() ||
-        std::ranges::any_of(otherwise.body.graph.conditions, is_same)) {
-      require_again(needed);
-    }
-  }
+  require_one_to_run(then, otherwise);
   share_captures(then.body, otherwise.body);
   Vals operands = then.body.captured;
   operands.insert(operands.begin(), condition);

@@ -61,7 +61,7 @@ std::optional<Size> whole_result(Fn function, DType type, const Size& a, const S
     case Fn::Xor:
       return logical(magnitude(a - b));
     case Fn::Equal:
-      return 1 - is_less(a, b) - is_less(b, a);
+      return 1 - greatest(is_less(a, b), is_less(b, a));
     case Fn::Less:
       return is_less(a, b);
     case Fn::LessEqual:
