@@ -97,7 +97,8 @@ def main() -> None:
     for name in arguments.names or EXPORTS:
         path = arguments.folder / f"{name}.onnx"
         if not path.exists():
-            write(EXPORTS[name], path)
+            write(EXPORTS[name], path.with_suffix(".part"))
+            path.with_suffix(".part").rename(path)
         print(path)
 
 

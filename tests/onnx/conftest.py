@@ -1,10 +1,8 @@
-import os
-
 import pytest
-from runner import Runner
+from runner import BACKENDS, Runner
 
 
-@pytest.fixture(scope="session", params=os.environ.get("PACENOTE_TEST_BACKENDS", "reference,cpu").split(","))
+@pytest.fixture(scope="session", params=BACKENDS)
 def runner(request):
     child = Runner(request.param)
     yield child

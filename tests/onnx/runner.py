@@ -15,6 +15,7 @@ import onnx
 ROOT = Path(__file__).resolve().parents[2]
 PACENOTE = Path(os.environ.get("PACENOTE", ROOT / "build" / "pacenote"))
 PROGRAM = PACENOTE.with_name("onnx_cases")
+BACKENDS = os.environ.get("PACENOTE_TEST_BACKENDS", "reference,cpu").split(",")
 
 # In the order of pn::DType.
 TYPES = [

@@ -1,6 +1,6 @@
 """Whole trained models against ONNX Runtime. Each skips where its file is absent.
 
-Set PACENOTE_PRETRAINED to a folder that benchmarks/export_pretrained.py filled. Run with -s to see the errors.
+scripts/test exports the pretrained ones into build/pretrained, or $PACENOTE_PRETRAINED. Run with -s to see the errors.
 """
 
 import os
@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from peer import expected_outputs
-from runner import ROOT
+from PIL import Image
+from runner import BACKENDS, ROOT
 
 SHARED = Path(os.environ.get("PACENOTE_SHARED", ROOT.parent / "shared"))
 PRETRAINED = Path(os.environ.get("PACENOTE_PRETRAINED", ROOT / "build" / "pretrained"))
+STOCK_PHOTOGRAPH = "/usr/share/matplotlib/mpl-data/sample_data/grace_hopper.jpg"
 
 
 def photo(height, width, scale=1 / 255, batch=1):
@@ -22,6 +24,12 @@ def photo(height, width, scale=1 / 255, batch=1):
         pytest.skip("there are no sample photographs")
     pixels = np.stack([cv2.resize(cv2.imread(str(path)), (width, height))[..., ::-1] for path in paths])
     return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2) * scale, "f4")
+
+
+def portrait(height, width, batch=1):
+    """From the stock photograph, so that it needs nothing from outside."""
+    picture = np.asarray(Image.open(STOCK_PHOTOGRAPH).resize((width, height)), "f4").transpose(2, 0, 1) / 255
+    return np.stack([picture, picture[..., ::-1]][:batch])
 
 
 def lettering():
@@ -52,15 +60,25 @@ MODELS = {
     "yolox_nano": lambda: [photo(416, 416, 1)],
     "yunet_n_dynamic": lambda: [photo(96, 160, 1, batch=2)],
     "bert": lambda: tokens(1, 128),
-    "detr": lambda: [photo(480, 640)],
+    "detr": lambda: [portrait(480, 640)],
     "minilm": lambda: tokens(2, 37),
-    "resnet50": lambda: [photo(224, 224, batch=2)],
-    "vit": lambda: [photo(224, 224)],
+    "resnet50": lambda: [portrait(224, 224, batch=2)],
+    "vit": lambda: [portrait(224, 224)],
     "whisper_encoder": lambda: [noise(1, 80, 3000)],
 }
+TOO_LARGE_FOR_THE_EVALUATOR = {"bert", "detr", "resnet50", "vit", "whisper_encoder"}
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "runner, name",
+    [
+        (backend, name)
+        for backend in BACKENDS
+        for name in MODELS
+        if backend != "reference" or name not in TOO_LARGE_FOR_THE_EVALUATOR
+    ],
+    indirect=["runner"],
+)
 def test_model_matches_onnx_runtime(runner, name):
     paths = [path for folder in (SHARED / "models", PRETRAINED) if (path := folder / f"{name}.onnx").exists()]
     if not paths:
