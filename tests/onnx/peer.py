@@ -62,6 +62,17 @@ def one_node(
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
+def normal(*shape: int, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng(seed).normal(size=shape).astype("f4")
+
+
+def model_of(text: str, opset: int = 20, **constants: Any) -> onnx.ModelProto:
+    """From a graph's signature and body in ONNX's text form."""
+    model = parse(f"g {text}", opset)
+    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items())
+    return model
+
+
 def parse(text: str, opset: int = 18) -> onnx.ModelProto:
     """From ONNX's text form. Functions go in the domain `local`."""
     return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]> {text}')

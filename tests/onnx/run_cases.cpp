@@ -13,6 +13,7 @@
 #include "onnx/lowering/operator.h"
 #include "onnx/ranges.h"
 #include "reference/evaluate.h"
+#include "runtime/solver.h"
 
 namespace pn {
 namespace {
@@ -26,30 +27,35 @@ T stored_and_read(const T& value) {
   return Reader(writer.bytes()).read<T>();
 }
 
-Tensors run_compiled(Backend& backend, const importer::Lowered& lowered, const Tensors& inputs) {
-  const engine::Variant variant =
-      engine::Pipeline(lowered, backend, precision::Mode::Fp32, nullptr).compile({}).variant;
+std::vector<Shape> shapes_of(const Tensors& tensors) {
+  std::vector<Shape> shapes(tensors.size());
+  std::ranges::transform(tensors, shapes.begin(), &Tensor::shape);
+  return shapes;
+}
+
+Tensors run_compiled(Backend& backend, const Graph& graph, const Tensors& inputs) {
+  const engine::Variant variant = engine::Pipeline(graph, backend, precision::Mode::Fp32, nullptr).compile({}).variant;
+  const std::optional<engine::Point> point = engine::Solver(variant.signature).solve(shapes_of(inputs));
+  if (!point) fail("The model does not take the inputs' shapes.");
   const std::unique_ptr<Session> session = variant.plan->load(0)->create_session({});
+  session->set_sizes(*point);
   for (size_t i = 0; i < inputs.size(); ++i) {
     session->write_input(i, inputs[i].data(), inputs[i].byte_size(), Memory::Host, nullptr);
   }
   session->enqueue(nullptr);
+  session->synchronize(nullptr);
   Tensors outputs;
-  for (const Port& port : variant.outputs) {
-    Tensor& output = outputs.emplace_back(port.type, port.shape);
+  for (const SizedPort& port : variant.signature.outputs) {
+    Tensor& output = outputs.emplace_back(port.type, port.shape.at(session->sizes()));
     session->read_output(outputs.size() - 1, output.data(), Memory::Host, nullptr);
   }
   session->synchronize(nullptr);
-  return variant.tail ? stored_and_read(*variant.tail).run(outputs) : outputs;
+  return outputs;
 }
 
 Graph lowered_case(const fs::path& folder, const Tensors& inputs) {
   const importer::Model model = stored_and_read(importer::Model::load(folder / "model.onnx"));
-  if (!fs::exists(folder / "ranges")) {
-    std::vector<Shape> shapes(inputs.size());
-    std::ranges::transform(inputs, shapes.begin(), &Tensor::shape);
-    return model.lower(shapes);
-  }
+  if (!fs::exists(folder / "ranges")) return model.lower(shapes_of(inputs));
   const auto shapes = Reader(read_file(folder / "ranges")).read<Tensors>();
   std::vector<importer::InputRange> ranges;
   for (size_t i = 0; i + 2 < shapes.size(); i += 3) {

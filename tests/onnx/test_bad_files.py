@@ -172,11 +172,3 @@ def test_external_weights_may_be_links_in_a_hugging_face_cache(tmp_path):
         (tmp_path / "blobs" / name[0]).write_bytes(content)
         (folder / name).symlink_to(f"../../../blobs/{name[0]}")
     assert build(folder / "m.onnx").returncode == 0
-
-
-def test_the_host_tail_is_named_in_the_log_and_by_inspect(path):
-    path.write_bytes(parse("g (float[4] x) => (int64[1, ?] y) { r = Relu (x) y = NonZero (r) }").SerializeToString())
-    built = build(path)
-    assert "'NonZero_1' (NonZero) has an output whose size depends on data" in built.stdout + built.stderr
-    shown = subprocess.run([PACENOTE, "inspect", path.parent / "e.plan"], check=True, capture_output=True, text=True)
-    assert "NonZero_1 (NonZero)" in shown.stdout

@@ -204,3 +204,19 @@ def test_a_large_integer_convolution_is_exact(runner, channels, spread):
     weights = np.random.default_rng(1).integers(128 - spread, 128 + spread, (32, channels, 3, 3), "u1")
     zeros = [np.array(3, "u1"), np.array(128 - spread, "u1")]
     assert_matches(runner, one_node("ConvInteger", [x], [weights, *zeros], pads=[1] * 4), [x])
+
+
+def test_resize_leaves_axes_with_a_scale_of_1_in_place(runner):
+    x = np.random.default_rng(0).normal(size=(2, 3, 4, 4)).astype("f4")
+    modes = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": "round_prefer_ceil"}
+    assert_matches(runner, one_node("Resize", [x], [np.float32([]), np.float32([1, 1, 2, 2])], opset=11, **modes), [x])
+
+
+@pytest.mark.parametrize("pads", [0, 1])
+@pytest.mark.parametrize("count_include_pad", [0, 1])
+def test_a_quantised_average_counts_what_ceil_mode_adds_as_padding(runner, pads, count_include_pad):
+    x = np.random.default_rng(0).integers(100, 256, (1, 2, 6, 6), "u1")
+    window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [pads] * 4, "count_include_pad": count_include_pad}
+    grid = [np.array(0.1, "f4"), np.array(0, "u1")]
+    model = one_node("com.microsoft::QLinearAveragePool", [x], grid * 2, ceil_mode=1, **window)
+    assert_matches(runner, model, [x], atol=1)

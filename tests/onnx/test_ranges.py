@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
-from peer import assert_matches, parse
+from peer import assert_matches, model_of, normal
 from runner import Runner
 
 
@@ -12,17 +11,6 @@ def importer():
     child = Runner("reference")
     yield child
     child.close()
-
-
-def normal(*shape):
-    return np.random.default_rng(0).normal(size=shape).astype("f4")
-
-
-def model_of(text, **constants):
-    model = parse(f"g {text}", opset=20)
-    for name, value in constants.items():
-        model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
-    return model
 
 
 def lines(result, kind):
