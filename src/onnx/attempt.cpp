@@ -78,7 +78,8 @@ Graph Attempt::graph() && {
   std::erase_if(on_measured, [&](const Condition& one) { return !mentions_measured_size(one, input_symbols_); });
   if (std::ranges::all_of(on_measured, &Condition::holds_typically)) return std::move(*graph_);
   std::vector<int64_t> values = typical_values(symbols_of(*graph_));
-  if (const Condition* broken = satisfy(on_measured, values, input_symbols_)) {
+  const Condition* broken = satisfy(on_measured, values, input_symbols_);
+  if (broken != nullptr && satisfy(graph_->conditions, values) != nullptr) {
     fail("No sizes were found at which the model runs: {}.", broken->reason);
   }
   return substituted(std::move(*graph_), [&](Symbol symbol) {

@@ -16,7 +16,7 @@ class Attempt {
   [[nodiscard]] const std::vector<Condition>& conditions() const { return conditions_; }
   /// If it failed for want of numbers: the sizes that a node met instead.
   [[nodiscard]] const Sizes& unfixed() const { return unfixed_; }
-  /// Throws the Error of a failed attempt. The typical values of measured sizes satisfy the conditions.
+  /// Throws the Error of a failed attempt. Typical values are moved to meet the conditions on measured sizes.
   Graph graph() &&;
 
  private:

@@ -15,13 +15,13 @@ int64_t excess_at(const Condition& condition, SymbolValues values) {
 /// Meets the conditions in their order, and never breaks one that it has met.
 class PointSearch {
  public:
-  PointSearch(const std::vector<Condition>& conditions, std::vector<int64_t>& values, int32_t first_movable)
+  PointSearch(const std::vector<const Condition*>& conditions, std::vector<int64_t>& values, int32_t first_movable)
       : conditions_(conditions), values_(values), first_movable_(first_movable) {}
 
   const Condition* run() {
-    for (const Condition& condition : conditions_) {
+    for (const Condition* condition : conditions_) {
       ++active_;
-      if (!condition.holds_at(values_) && !meet(condition)) return &condition;
+      if (!condition->holds_at(values_) && !meet(*condition)) return condition;
     }
     return nullptr;
   }
@@ -29,7 +29,7 @@ class PointSearch {
  private:
   [[nodiscard]] bool all_hold() const {
     for (size_t i = active_; i-- > 0;) {
-      if (!conditions_[i].holds_at(values_)) return false;
+      if (!conditions_[i]->holds_at(values_)) return false;
     }
     return true;
   }
@@ -90,7 +90,7 @@ class PointSearch {
     return false;
   }
 
-  const std::vector<Condition>& conditions_;
+  const std::vector<const Condition*>& conditions_;
   std::vector<int64_t>& values_;
   int32_t first_movable_;
   size_t active_ = 0;
@@ -107,7 +107,12 @@ std::vector<Symbol> symbols_in(const Condition& condition) {
 
 const Condition* satisfy(const std::vector<Condition>& conditions, std::vector<int64_t>& values,
                          int32_t first_movable) {
-  return PointSearch(conditions, values, first_movable).run();
+  std::vector<const Condition*> ordered;
+  ordered.reserve(conditions.size());
+  for (const Condition& condition : conditions) ordered.push_back(&condition);
+  // One with few symbols leaves the least choice.
+  std::ranges::stable_sort(ordered, {}, [](const Condition* condition) { return symbols_in(*condition).size(); });
+  return PointSearch(ordered, values, first_movable).run();
 }
 
 }  // namespace pn::importer

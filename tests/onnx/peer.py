@@ -69,7 +69,9 @@ def normal(*shape: int, seed: int = 0) -> np.ndarray:
 def model_of(text: str, opset: int = 20, **constants: Any) -> onnx.ModelProto:
     """From a graph's signature and body in ONNX's text form."""
     model = parse(f"g {text}", opset)
-    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items())
+    model.graph.initializer.extend(
+        numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()
+    )
     return model
 
 

@@ -105,7 +105,9 @@ def test_a_k_past_its_axis_stops_the_run(runner):
     assert runner.run(model, [normal(7), np.array([8])], ranges).status == "stopped"
 
 
-@pytest.mark.parametrize(("real", "whole", "numbers"), [("f4", "i4", (1, 6)), ("f8", "i8", (11, 7)), ("f2", "i2", (10, 5))])
+@pytest.mark.parametrize(
+    ("real", "whole", "numbers"), [("f4", "i4", (1, 6)), ("f8", "i8", (11, 7)), ("f2", "i2", (10, 5))]
+)
 def test_bit_cast_at_run_time(runner, real, whole, numbers):
     names = {"f2": "float16", "f4": "float", "f8": "double", "i2": "int16", "i4": "int32", "i8": "int64"}
     model = model_of(

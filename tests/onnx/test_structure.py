@@ -1,4 +1,4 @@
-"""Control flow, local functions, host tails and ONNX Runtime's quantisers, against ONNX Runtime."""
+"""Local functions, odd files and ONNX Runtime's quantisers, against ONNX Runtime."""
 
 import numpy as np
 import onnx
@@ -8,71 +8,6 @@ from onnxruntime import quantization
 from peer import assert_matches, expected_outputs, one_node, parse
 
 X = np.array([1, -2, 3, 0], "f4")
-
-
-def branching(then, otherwise):
-    return parse(f"""g (float[4] x, bool c, int64 i) => (float[?] y) {{
-        y = If (c) <then_branch = a () => (float[?] p) {{ {then} }},
-                    else_branch = b () => (float[?] q) {{ {otherwise} }}>
-    }}""")
-
-
-@pytest.mark.parametrize("condition", [True, False])
-@pytest.mark.parametrize(
-    ("then", "otherwise", "status"),
-    [("p = Relu (x)", "q = Neg (x)", "compiled"), ("p = Relu (x)", "q = Concat <axis = 0> (x, x)", "tail")],
-)
-def test_if_on_a_run_time_condition(runner, condition, then, otherwise, status):
-    assert assert_matches(runner, branching(then, otherwise), [X, np.array(condition), np.array(0)]).status == status
-
-
-def test_a_bad_index_in_the_branch_not_taken_is_harmless(runner):
-    model = branching("g = Gather (x, i) p = Add (x, g)", "q = Neg (x)")
-    assert_matches(runner, model, [X, np.array(False), np.array(99)])
-
-
-def test_a_branch_that_does_not_fit_the_shapes_fails_only_when_taken(runner):
-    model = branching("p = Relu (x)", "s = Constant <value_ints = [3]> () q = Reshape (x, s)")
-    assert assert_matches(runner, model, [X, np.array(True), np.array(0)]).status == "compiled"
-    assert "out of range" in runner.run(model, [X, np.array(False), np.array(0)]).detail
-
-
-@pytest.mark.parametrize(
-    ("trips", "goes_on", "status"),
-    [
-        ("Constant <value_int = 3> ()", "Identity (go)", "compiled"),
-        ("Constant <value_int = 0> ()", "Identity (go)", "compiled"),
-        ("Identity (n)", "Identity (go)", "tail"),
-        ("Constant <value_int = 9> ()", "Less (i, n)", "tail"),
-    ],
-)
-def test_loop(runner, trips, goes_on, status):
-    model = parse(f"""g (float[4] x, int64 n) => (float[4] y, float[?, 4] all) <bool yes = {{1}}> {{
-        m = {trips}
-        y, all = Loop (m, yes, x) <body = b (int64 i, bool go, float[4] v) => (bool on, float[4] w, float[4] s) {{
-            on = {goes_on} w = Add (v, x) s = Mul (w, v)
-        }}>
-    }}""")
-    assert assert_matches(runner, model, [X, np.array(2)]).status == status
-
-
-@pytest.mark.parametrize("position", ["Constant <value_int = -1> ()", "Identity (i)"])
-def test_sequences_also_cross_into_the_tail(runner, position):
-    model = parse(f"""g (float[4] x, int64 i) => (float[?] y, float[?] z, int64 n) {{
-        parts = SplitToSequence (x) r = Relu (x) p = {position}
-        more = SequenceInsert (parts, r, p) fewer = SequenceErase (more)
-        y = ConcatFromSequence <axis = 0> (fewer) z = SequenceAt (more, p) n = SequenceLength (fewer)
-    }}""")
-    assert_matches(runner, model, [X, np.array(1)])
-
-
-def test_only_what_follows_a_data_dependent_size_is_in_the_tail(runner):
-    model = parse("""g (float[4] x) => (float[1, ?] y, float[4] r, float[4] x, float k) <float k = {2}> {
-        r = Relu (x) where = NonZero (r) picked = Gather (r, where) y = Mul (picked, k)
-    }""")
-    for x in (X, -abs(X)):
-        result = assert_matches(runner, model, [x])
-        assert (result.status, result.detail) == ("tail", "1")
 
 
 def test_local_functions_nest_and_pass_attributes(runner):

@@ -19,7 +19,8 @@ Size bound_as_size(const Val& at, const Size& extent, int64_t lowest, const Size
   const std::optional<Size> known = at.known_size();
   if (!known) {
     const Val inside = bound_as_data(at, extent, static_cast<double>(lowest), amount(highest));
-    return size_or_zero(lowest == 0 ? inside : inside + 1, greatest(highest - lowest, 0)) + lowest;
+    const Size found = size_or_zero(lowest == 0 ? inside : inside + 1, greatest(highest - lowest, 0)) + lowest;
+    return highest.low() < lowest ? least(found, highest) : found;
   }
   // Exporters write "to the end" as the largest int32 or int64.
   const int64_t far = extent.is_number() ? kMaxElements : INT32_MAX;
