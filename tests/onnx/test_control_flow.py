@@ -1,7 +1,11 @@
 """If, Loop and Scan as regions, against ONNX Runtime."""
 
+import copy
+import re
+
 import numpy as np
 import pytest
+from onnx import numpy_helper
 from peer import assert_matches, parse
 
 LENGTHS = [((1,), (4,), (9,))]
@@ -167,3 +171,46 @@ def test_positions_in_a_sequence_may_be_fed(runner):
     for position in (-2, -1, 0, 1):
         assert_matches(runner, model, [numbers(4), np.array(position)])
     assert "out of range" in runner.run(model, [numbers(4), np.array(2)]).detail
+
+
+ATTEND = "t = Transpose <perm = [0, 2, 1]> (keys) s = MatMul (new, t) p = Softmax (s) mixed = MatMul (p, values)"
+
+
+def with_weights(model):
+    model.graph.initializer.extend(
+        numpy_helper.from_array(numbers(8, 8 + i)[:, :8], name) for i, name in enumerate("kv")
+    )
+    return model
+
+
+@pytest.mark.parametrize("resumes", [True, False])
+def test_a_merged_decoder(runner, resumes):
+    first = re.sub(r"\b(t|s|p|mixed|keys|values)\b", r"\g<1>1", ATTEND)
+    model = parse(f"""g (float[B, L, 8] new, float[C, P, 8] old_k, float[D, Q, 8] old_v, bool[1] resumes)
+        => (y, ks, vs) {{
+        y, ks, vs = If (resumes) <
+            then_branch = later () => (mixed, keys, values) {{
+                a = MatMul (new, k) keys = Concat <axis = 1> (old_k, a)
+                b = MatMul (new, v) values = Concat <axis = 1> (old_v, b) {ATTEND} }},
+            else_branch = fresh () => (mixed1, keys1, values1) {{
+                keys1 = MatMul (new, k) values1 = MatMul (new, v) {first} }}>
+    }}""")
+    cache = ((1, 0, 8), (1, 5, 8), (3, 20, 8))
+    ranges = [((1, 1, 8), (1, 2, 8), (3, 9, 8)), cache, cache, ((1,),) * 3]
+    for past in (0, 7):
+        inputs = [numbers(2, 3, 8), numbers(2, past, 8), -numbers(2, past, 8), np.array([resumes])]
+        assert_matches(runner, with_weights(copy.deepcopy(model)), inputs, ranges=ranges)
+
+
+def test_a_decoder_that_loops_over_its_cache(runner):
+    model = parse(f"""g (float[B, 1, 8] x, int64 n) => (y, ks, vs, all) <bool yes = {{1}}> {{
+        y, ks, vs, all = Loop (n, yes, x, x, x) <
+            body = b (int64 i, bool go, new, old_k, old_v) => (on, mixed, keys, values, best) {{
+                a = MatMul (new, k) keys = Concat <axis = 1> (old_k, a)
+                b = MatMul (new, v) values = Concat <axis = 1> (old_v, b) {ATTEND}
+                best = ReduceMax (p) on = Identity (go)
+            }}>
+    }}""")
+    assert_matches(
+        runner, with_weights(model), [numbers(2, 1, 8), np.array(6)], ranges=[((1, 1, 8),) * 2 + ((3, 1, 8),), SCALAR]
+    )
