@@ -229,7 +229,7 @@ void report_outputs(const Arguments& arguments, engine::Context& context, const 
   const std::vector<Tensor> outputs = context.run(inputs);
   const std::vector<std::string> names = context.runtime().engine().output_names();
   if (arguments.has("dumpRawBindingsToFile")) {
-    for (size_t i = 0; i < inputs.size(); ++i) dump_raw_binding(context.variant().inputs[i].name, "input", inputs[i]);
+    for (size_t i = 0; i < inputs.size(); ++i) dump_raw_binding(context.inputs()[i].name, "input", inputs[i]);
     for (size_t i = 0; i < outputs.size(); ++i) dump_raw_binding(names[i], "output", outputs[i]);
   }
   if (arguments.has("dumpOutput")) {

@@ -139,10 +139,20 @@ TEST_F(Runtime, SessionsRunOnOtherThreadsAndCallersStreams) {
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {
       const auto own_session = executable->create_session({});
+      const DeviceScope scope(primary_context(0));
       const auto stream = create_stream();
       expect_fresh_outputs(*own_session, stream.get());
     });
   }
+}
+
+TEST_F(Runtime, LeavesTheThreadsGpuUnchosen) {
+  std::jthread([&] {
+    expect_fresh_outputs(*session({}), nullptr);
+    CUcontext current = nullptr;
+    check(driver().cuCtxGetCurrent(&current), "name its context");
+    EXPECT_EQ(current, nullptr);
+  }).join();
 }
 
 /// Device memory of a caller's, with room for several tensors.
@@ -152,6 +162,7 @@ class LentMemory : public Runtime {
 
   void start(const SessionOptions& options = {}) {
     session_ = session(options);
+    scope_.emplace(primary_context(0));
     memory_ = allocate_on_device(8 * kBytes);
     stream_ = create_stream();
   }
@@ -168,6 +179,7 @@ class LentMemory : public Runtime {
     EXPECT_THAT(values, ::testing::Each(4 * x + 3)) << input_at << " to " << output_at;
   }
 
+  std::optional<DeviceScope> scope_;
   std::unique_ptr<Session> session_;
   Owned<std::byte*> memory_;
   Owned<CUstream> stream_;
