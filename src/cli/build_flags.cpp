@@ -48,6 +48,7 @@ const RegisterFlags kShapeFlags(
          .value = "SHAPES",
          .help = "Check and time these shapes of the range too. May be repeated.",
          .repeatable = true},
+        {.name = "noDefaultRange"},
         {.name = "compileNewShapes", .help = "No effect: an engine holds the kernels for its whole range."},
     });
 
@@ -215,7 +216,7 @@ engine::BuildOptions build_options(const Arguments& arguments) {
       .gate = gate_options(arguments),
       .session = session_options(arguments),
   };
-  options.default_range = !arguments.verb.empty();
+  options.default_range = !arguments.verb.empty() && !arguments.has("noDefaultRange");
   options.port_types = {port_types(arguments, "inputIOFormats"), port_types(arguments, "outputIOFormats")};
   if (options.precision == precision::Mode::Int8 || options.precision == precision::Mode::Auto) {
     options.calibration_cache = arguments.text("calib");

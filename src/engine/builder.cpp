@@ -73,10 +73,12 @@ void Builder::choose_backend_and_target() {
 std::vector<Graph> Builder::lower_profiles() const {
   const bool is_unset = options_.shapes.empty() && options_.profiles.empty() &&
                         !std::ranges::all_of(model_.inputs(), &importer::Declaration::is_static);
-  const auto seen = is_unset ? shapes_in_data(model_.inputs(), options_.samples) : std::vector<InputShapes>();
-  std::vector<Graph> graphs;
   // A raw file has no shape of its own.
-  if (is_unset && options_.default_range && options_.samples.raw.empty()) {
+  const bool takes_range = is_unset && options_.default_range && options_.samples.raw.empty();
+  const auto seen =
+      is_unset ? shapes_in_data(model_.inputs(), options_.samples, !takes_range) : std::vector<InputShapes>();
+  std::vector<Graph> graphs;
+  if (takes_range) {
     graphs.push_back(lower_over_default_range(model_, seen));
     log_range(Solver(Signature::of(graphs[0])),
               fmt::format(" That follows from the {}: --minShapes and --maxShapes set another range, and --shapes "

@@ -141,6 +141,40 @@ Profile range_that_the_model_takes(const importer::Model& model, const Roles& ro
   return taken;
 }
 
+/// Halves their typical length, and ends their range at the former one. False if none is long enough for that.
+bool shorten_waveforms(const Roles& roles, Profile& range) {
+  constexpr int64_t kShortestWindow = 64;
+  bool shortened = false;
+  for (size_t i = 0; i < roles.size(); ++i) {
+    for (size_t axis = 0; axis < roles[i].size(); ++axis) {
+      if (roles[i][axis] != Role::Samples || range.opt[i][axis] < 2 * kShortestWindow) continue;
+      range.max[i][axis] = std::exchange(range.opt[i][axis], range.opt[i][axis] / 2);
+      shortened = true;
+    }
+  }
+  return shortened;
+}
+
+/// Over `usual` or, failing that, over the nearest range that the model takes.
+Graph lower_near(const importer::Model& model, const Roles& roles, Profile usual) try {
+  return lower_profile(model, usual);
+} catch (const Error&) {
+  try {
+    return lower_profile(model, range_that_the_model_takes(model, roles, usual));
+  } catch (const Error& error) {
+    log::verbose("A wider range fails too. {}", error.what());
+  }
+  // A model of streamed sound takes only a short window.
+  while (shorten_waveforms(roles, usual)) {
+    try {
+      return lower_profile(model, usual);
+    } catch (const Error& error) {
+      log::verbose("A shorter waveform fails too. {}", error.what());
+    }
+  }
+  throw;
+}
+
 /// The top of the range, lowered until it is within the limits or has reached `floor`.
 InputShapes affordable_top(const Graph& graph, const Roles& roles, const InputShapes& floor) {
   const Solver solver(Signature::of(graph));
@@ -248,18 +282,7 @@ Graph lower_over_default_range(const importer::Model& model, const std::vector<I
   const Roles roles = roles_of(model.inputs());
   const std::optional<Profile> data = seen.empty() ? std::nullopt : std::optional(range_of_samples(seen));
   Profile range = usual_range(model, roles, data);
-  Graph graph;
-  try {
-    graph = lower_profile(model, range);
-  } catch (const Error& first) {
-    if (data) throw;
-    try {
-      range = range_that_the_model_takes(model, roles, range);
-    } catch (const Error&) {
-      throw first;
-    }
-    graph = lower_profile(model, range);
-  }
+  const Graph graph = data ? lower_profile(model, range) : lower_near(model, roles, range);
   const Profile whole = Signature::of(graph).range();
   range = whole;
   range.max = affordable_top(graph, roles, data ? data->max : whole.opt);

@@ -13,7 +13,8 @@ namespace {
 
 // In multiply-adds.
 constexpr double kTrivialRun = 1e8;
-constexpr double kAffordableRun = 1e10;  // A fraction of a second on a CPU.
+constexpr double kAffordableRun = 5e9;   // A fraction of a second on a CPU.
+constexpr double kPerPortElement = 300;  // To make an input, or to compare an output.
 constexpr double kDearestTruth = 3e11;   // A few seconds.
 
 constexpr int64_t kMostShapesCheckedWhole = 16;
@@ -47,7 +48,10 @@ RangeGate::RangeGate(Setup setup) : setup_(std::move(setup)), range_(Signature::
   limits.screen_only = true;
 }
 
-double RangeGate::cost(const Point& point) const { return work_at(*setup_.model, point).multiply_adds; }
+double RangeGate::cost(const Point& point) const {
+  const Work work = work_at(*setup_.model, point);
+  return work.multiply_adds + kPerPortElement * work.ports;
+}
 
 bool RangeGate::is_affordable(const Point& point) const {
   return !setup_.on_cpu || cost(point) <= std::max(kAffordableRun, 2 * cost(range_.typical()));

@@ -26,7 +26,7 @@ bool is_stack(const Roles& roles, const InputShapes& arrays, bool is_alone) {
 }
 
 /// The shapes of one sample. If `firsts` are given, they replace the first extents.
-InputShapes sample_in(const Declarations& inputs, InputShapes arrays, const InputShapes* firsts) {
+InputShapes sample_in(const Declarations& inputs, const Roles& roles, InputShapes arrays, const InputShapes* firsts) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     Shape& shape = arrays[i];
     const std::vector<importer::Dimension>& declared = inputs[i].dimensions;
@@ -37,7 +37,8 @@ InputShapes sample_in(const Declarations& inputs, InputShapes arrays, const Inpu
     }
     if (shape.size() + 1 == declared.size()) shape.insert(shape.begin(), 1);
     if (shape.size() != declared.size() || shape.empty()) continue;
-    if (firsts != nullptr) shape[0] = (*firsts)[i][0];
+    // The only axis of a vector is its length, unless it is called a batch.
+    if (firsts != nullptr && (shape.size() > 1 || roles[i][0] == Role::Batch)) shape[0] = (*firsts)[i][0];
     if (declared[0].extent >= 0) shape[0] = declared[0].extent;
   }
   return arrays;
@@ -64,14 +65,16 @@ bool is_as_declared(const importer::Declaration& input, const Shape& shape) {
 
 }  // namespace
 
-std::vector<InputShapes> shapes_in_data(const Declarations& inputs, const accuracy::SampleOptions& samples) {
+std::vector<InputShapes> shapes_in_data(const Declarations& inputs, const accuracy::SampleOptions& samples,
+                                        bool all_are_stacks) {
   const Roles roles = roles_of(inputs);
   InputShapes ones;
   for (const importer::Declaration& input : inputs) ones.push_back(input.shape(1));
   std::vector<InputShapes> found;
   const auto add = [&](const InputShapes& arrays, bool is_alone) {
     if (arrays.size() != inputs.size()) return;
-    InputShapes shapes = sample_in(inputs, arrays, is_stack(roles, arrays, is_alone) ? &ones : nullptr);
+    InputShapes shapes =
+        sample_in(inputs, roles, arrays, all_are_stacks || is_stack(roles, arrays, is_alone) ? &ones : nullptr);
     if (std::ranges::equal(inputs, shapes, is_as_declared)) found.push_back(std::move(shapes));
   };
   for (const std::vector<Tensor>& arrays : samples.given) add(shapes_of(arrays), samples.given.size() == 1);
@@ -85,8 +88,8 @@ std::vector<InputShapes> shapes_in_data(const Declarations& inputs, const accura
 accuracy::ShapeChooser shape_chooser(const Declarations& inputs, std::vector<Solver> profiles) {
   return [inputs, roles = roles_of(inputs), profiles = std::move(profiles)](const InputShapes& arrays, bool is_alone) {
     const InputShapes typical = profiles[0].shapes_at(profiles[0].typical());
-    InputShapes own = sample_in(inputs, arrays, nullptr);
-    InputShapes cut = sample_in(inputs, arrays, &typical);
+    InputShapes own = sample_in(inputs, roles, arrays, nullptr);
+    InputShapes cut = sample_in(inputs, roles, arrays, &typical);
     const auto is_taken = [&](const InputShapes& shapes) {
       return std::ranges::any_of(profiles, [&](const Solver& profile) { return profile.solve(shapes).has_value(); });
     };

@@ -9,7 +9,7 @@ namespace pn::engine {
 
 /// Those of each file or given sample, where a stack counts as samples with a batch of 1. Empty for pictures.
 std::vector<InputShapes> shapes_in_data(const std::vector<importer::Declaration>& inputs,
-                                        const accuracy::SampleOptions& samples);
+                                        const accuracy::SampleOptions& samples, bool all_are_stacks);
 
 /// For SampleOptions::shapes_for: a sample keeps its own shape if a profile takes that, and a stack is cut into the
 /// first profile's typical batches.

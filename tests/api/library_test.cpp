@@ -82,23 +82,25 @@ TEST_F(Library, WrongInputsAreNamedAndLeaveTheContextUsable) {
   EXPECT_EQ(values(context.run({{"x", x}}).at("y")), expected(x));
 }
 
-TEST_F(Library, OnlyAVeryWideRangeOfBatchesCompilesAndItSaysSo) {
-  const auto compiles = [&](int64_t most) {
-    Context context(Engine::from_bytes(build(model, batches(most)).bytes()));
-    int count = 0;
-    set_log_level(LogLevel::Info);
-    set_log_sink([&](LogLevel, std::string_view line) { count += line.find("made now") != line.npos; });
-    for (int64_t batch = 1; batch <= most; ++batch) {
-      for (const int seed : {1, 2}) {
-        EXPECT_EQ(values(context.run({{"x", input(batch, seed)}}).at("y")), expected(input(batch, seed)));
-      }
-    }
-    set_log_sink({});
-    return count;
-  };
-  EXPECT_EQ(compiles(16), 0);
-  EXPECT_EQ(compiles(40), 0) << "padded to a larger batch";
-  EXPECT_EQ(compiles(260), 258);
+TEST_F(Library, AnyBatchOfAWideRangeRunsQuietly) {
+  Context context(build(model, batches(1000)));
+  std::string log;
+  set_log_level(LogLevel::Verbose);
+  set_log_sink([&](LogLevel /*level*/, std::string_view line) { log += line; });
+  for (const int batch : {999, 1, 257, 1000, 5}) {
+    EXPECT_EQ(values(context.run({{"x", input(batch, 1)}}).at("y")), expected(input(batch, 1)));
+  }
+  set_log_sink(nullptr);
+  EXPECT_EQ(log, "");
+}
+
+TEST_F(Library, ALoadedEngineOutlivesAnOverwrittenFile) {
+  build(model, batches(4)).save(folder / "a.plan");
+  const Engine loaded = Engine::load(folder / "a.plan");
+  const std::string bytes = loaded.bytes();
+  std::ofstream(folder / "a.plan") << "rubbish";
+  EXPECT_EQ(values(Context(loaded).run({{"x", input(3, 1)}}).at("y")), expected(input(3, 1)));
+  EXPECT_TRUE(loaded.bytes() == bytes);
 }
 
 TEST_F(Library, AMetricOfTheCallersCanRefuseAnEngine) {

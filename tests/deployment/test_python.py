@@ -44,6 +44,36 @@ def test_arrays_go_in_and_new_ones_come_out(square):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(engine))(x[:1]), (x * x)[:1])
 
 
+def test_open_dimensions_get_a_range(square):
+    engine = pacenote.build(square)
+    assert engine.profiles == [pacenote.Profile({"x": (1, 4)}, {"x": (1, 4)}, {"x": (64, 4)})]
+    with pytest.raises(pacenote.Error, match="x: 1x4 to 64x4"):
+        engine(np.ones((65, 4), "f"))
+
+
+def test_a_range_holds_the_width_that_the_weights_fix():
+    model = write_text_model("(float[N, L, W] x, float[9000, 1] w) => (float[N, L, 1] y)", "y = MatMul(x, w)")
+    ((least, _, most),) = pacenote.build(model).profiles
+    assert least["x"][2] == most["x"][2] == 9000 and most["x"][1] > 1
+
+
+@pytest.mark.parametrize("name", ["format1", "format1_fixed", "format1_host_tail", "format1_recurrent"])
+def test_saving_an_engine_of_format_1_loses_nothing(name):
+    path = Path(__file__).parents[1] / "cli" / "fixtures" / f"{name}.plan"
+    assert pacenote.load(path).to_bytes() == pacenote.load(path.read_bytes()).to_bytes() == path.read_bytes()
+
+
+def test_an_output_whose_shape_depends_on_data_follows_an_enqueued_run():
+    model = write_text_model("(float[N] x) => (int64[1, K] places, float[N] y)", "places = NonZero(x) y = Neg(x)")
+    engine = pacenote.build(model)
+    assert engine.outputs[0].shape == (1, -1)
+    for x in np.float32([0, 3, 0, 1, 2]), np.float32([0, 0]):
+        # The second is the way of GPU arrays, here with host memory.
+        for places, y in engine(x), engine._enqueue([x], pacenote._frameworks.Framework(), x):
+            np.testing.assert_array_equal(places, np.nonzero(x))
+            np.testing.assert_array_equal(y, -x)
+
+
 def test_several_inputs_go_in_order_or_by_name(two_by_two):
     engine = pacenote.build(two_by_two)
     a, b = np.ones(4, "f"), np.arange(4)

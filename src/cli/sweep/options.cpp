@@ -234,6 +234,11 @@ Arguments resumed_arguments(const Arguments& arguments) {
     resumed.set("tuneBuildRoutes", header.expression);
   }
   resumed.set("tuningCacheFile", cache.string());
+  // The first release gave open dimensions one shape, and a sweep that it began goes on with that.
+  const auto shapes = header.identity.find("shapes");
+  if (shapes != header.identity.end() && shapes->second.find(" to ") == std::string::npos && !resumed.has("builder")) {
+    resumed.set("noDefaultRange", "");
+  }
   // An outside builder's own flags may hold relative paths.
   if (fs::is_directory(header.provenance.directory)) {
     if (resumed.argv.front().find('/') != std::string::npos) resumed.argv.front() = fs::absolute(resumed.argv.front());
