@@ -115,7 +115,7 @@ Samples Samples::open(const vision::Interface& model, const SampleOptions& optio
   Entries entries;
   for (const RawFiles& files : options.raw) entries.push_back(raw_entry(model.inputs, files));
   for (const std::vector<Tensor>& arrays : options.given) {
-    std::ranges::move(given_entries(model.inputs, arrays, options.shapes_for, options.given.size() == 1),
+    std::ranges::move(given_entries(model.inputs, arrays, options.shapes_for, options.given_is_stack),
                       std::back_inserter(entries));
   }
   std::string description = entries.empty() ? "" : counted(entries.size(), "given sample");

@@ -38,6 +38,7 @@ struct SampleOptions {
   size_t limit = 1000;                     // Of more files than this, an evenly spread choice is used.
   bool quiet = false;                      // Whether to leave out of the log what stands in for missing data.
   ShapeChooser shapes_for;                 // Empty: every sample has the model's shapes.
+  bool given_is_stack = false;             // `given` is one bare array, which counts as an only file does.
 };
 
 /// The files of arrays in `data` that samples come from. None where pictures win, for a model that takes them.

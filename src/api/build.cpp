@@ -31,6 +31,7 @@ void add_named_parts(engine::BuildOptions& options, const pacenote::BuilderConfi
   for (const pacenote::Tensors& sample : config.samples) {
     const bool unnamed = sample.size() == 1 && sample.contains("");
     if (unnamed && model.inputs().size() != 1) fail("The model has several inputs. Name each array of a sample.");
+    options.samples.given_is_stack = unnamed && config.samples.size() == 1;
     options.samples.given.push_back(
         in_order(unnamed ? std::vector<std::string>{""} : names_of(model.inputs()), sample));
   }

@@ -196,6 +196,7 @@ Builder::Builder(BuildOptions options)
                                                                    .wanted = wanted_shapes_,
                                                                    .own_samples = others,
                                                                    .typical_is_judged = i == 0 && typical_is_judged,
+                                                                   .metric_is_for_samples = options_.profiles.empty(),
                                                                    .on_cpu = backend_->name() == "cpu"});
     ranges_[i].pipeline =
         std::make_unique<Pipeline>(std::move(graphs[i]), *backend_, options_.precision, calibration_.get());

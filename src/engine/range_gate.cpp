@@ -104,7 +104,14 @@ accuracy::Gate RangeGate::gate_for(const Point& point, const accuracy::Samples& 
   for (size_t i = 0; i < model.inputs.size(); ++i) model.inputs[i] = range_.signature().inputs[i].at(point);
   range_.shape_outputs(solution, model.outputs);
   model.outputs = known_extents(std::move(model.outputs));
-  return {model, samples, truth, setup_.limits};
+  accuracy::GateOptions limits = setup_.limits;
+  if (limits.metric && setup_.metric_is_for_samples && samples.origin() != accuracy::Samples::Origin::User) {
+    // The metric may allow more than the default limits do, so their wider form stands in.
+    limits.metric = nullptr;
+    limits.threshold.reset();
+    limits.quantized_model = true;
+  }
+  return {model, samples, truth, limits};
 }
 
 accuracy::Gate RangeGate::gate_at(const Point& point, const Examples& setting) {

@@ -19,8 +19,9 @@ class RangeGate {
     /// Checked in any case, with those of the samples in `own_samples`.
     std::vector<InputShapes> wanted;
     accuracy::Samples own_samples;
-    bool typical_is_judged = false;  // By the main gate, with the first of the settings.
-    bool on_cpu = false;             // The engine then costs as much as the truth.
+    bool typical_is_judged = false;      // By the main gate, with the first of the settings.
+    bool metric_is_for_samples = false;  // The user set no range, so their metric may not expect other shapes.
+    bool on_cpu = false;                 // The engine then costs as much as the truth.
   };
   struct Result {
     accuracy::Verdict failure;  // Passed if there is none.

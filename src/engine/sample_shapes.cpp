@@ -77,7 +77,7 @@ std::vector<InputShapes> shapes_in_data(const Declarations& inputs, const accura
         sample_in(inputs, roles, arrays, all_are_stacks || is_stack(roles, arrays, is_alone) ? &ones : nullptr);
     if (std::ranges::equal(inputs, shapes, is_as_declared)) found.push_back(std::move(shapes));
   };
-  for (const std::vector<Tensor>& arrays : samples.given) add(shapes_of(arrays), samples.given.size() == 1);
+  for (const std::vector<Tensor>& arrays : samples.given) add(shapes_of(arrays), samples.given_is_stack);
   if (samples.data.empty()) return found;
   const bool takes_pictures = !inputs.empty() && inputs[0].dimensions.size() == 4;
   const std::vector<fs::path> files = accuracy::array_files(samples, takes_pictures);
