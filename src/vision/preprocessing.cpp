@@ -179,9 +179,11 @@ Placement Preprocessing::place(int source_width, int source_height) const {
     const double exact = std::min(side * scale, 1e9);
     return std::max(1, static_cast<int>(fit == Fit::TopLeft ? exact + 1e-9 : std::nearbyint(exact)));
   };
-  place.scale_x = place.scale_y = scale;
   place.width = scaled(source_width);
   place.height = scaled(source_height);
+  // Pixels are whole, so each axis has its own gain.
+  place.scale_x = static_cast<double>(place.width) / source_width;
+  place.scale_y = static_cast<double>(place.height) / source_height;
   if (fit != Fit::TopLeft) {
     place.left = (width - place.width) / 2;
     place.top = (height - place.height) / 2;

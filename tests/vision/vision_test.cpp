@@ -72,6 +72,14 @@ TEST(Preprocessing, CentresPadsAndScales) {
   EXPECT_EQ(input.real(4 * 8), 114);
 }
 
+TEST(Preprocessing, ABoxAroundAPanoramaComesBackWhole) {
+  const Placement place = Preprocessing{.width = 256, .height = 256}.place(4000, 330);
+  Detections boxes{{.x1 = 0, .y1 = 117, .x2 = 256, .y2 = 138}};
+  restore(boxes, place);
+  EXPECT_FLOAT_EQ(boxes[0].x2, 4000);
+  EXPECT_FLOAT_EQ(boxes[0].y2, 330);
+}
+
 TEST(Preprocessing, ItsTextReadsBackAndBadSettingsAreNamed) {
   Preprocessing first;
   first.apply("imagenet, order:bgr");
