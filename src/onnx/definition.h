@@ -11,6 +11,9 @@ inline constexpr int64_t kMaxNodes = 1'000'000;
 inline constexpr int64_t kMaxRank = 32;
 inline constexpr int64_t kNewestOpset = 29;
 
+/// An attribute that the reader gives to a node whose 4-bit weights it has widened to bytes.
+inline constexpr const char* kWidenedInputs = "_widened_inputs";
+
 struct GraphDef;
 
 /// A single value is a list of one.

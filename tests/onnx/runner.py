@@ -1,6 +1,7 @@
 """Runs ONNX models through Pacenote, many in one process (run_cases.cpp), and compares outputs."""
 
 import os
+import shutil
 import struct
 import subprocess
 import tempfile
@@ -64,8 +65,14 @@ class Runner:
             self.process.communicate()
         self.process = None
 
-    def run(self, model: onnx.ModelProto | Path, inputs: Sequence[np.ndarray], ranges: Sequence[Range] = ()) -> Result:
-        """With `ranges`, the model is lowered for those, and not for the inputs' shapes."""
+    def run(
+        self,
+        model: onnx.ModelProto | Path,
+        inputs: Sequence[np.ndarray],
+        ranges: Sequence[Range] = (),
+        beside: Sequence[Path] = (),
+    ) -> Result:
+        """With `ranges`, the model is lowered for those, and not for the inputs' shapes. `beside` is external data."""
         self.process = self.process or subprocess.Popen(
             [PROGRAM, self.backend], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
@@ -76,6 +83,8 @@ class Runner:
                 (folder / "model.onnx").symlink_to(model.resolve())
             else:
                 (folder / "model.onnx").write_bytes(model.SerializeToString())
+            for path in beside:
+                shutil.copy(path, folder)
             (folder / "inputs").write_bytes(pack(inputs))
             if ranges:
                 (folder / "ranges").write_bytes(pack([np.array(shape, "i8") for three in ranges for shape in three]))

@@ -82,6 +82,7 @@ void ExternalData::read(Hasher& hasher) {
     }
     hasher.add(target.bytes());
   }
+  for (const auto& step : later_steps_) step();
 }
 
 }  // namespace pn::importer

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 
 #include "base/hash.h"
@@ -18,6 +19,8 @@ class ExternalData {
   /// `entries` are the tensor's external_data. The result holds zeros until read().
   Tensor reserve(const std::string& name, DType type, const Shape& shape,
                  const std::map<std::string, std::string>& entries);
+  /// Runs once read() has filled the tensors.
+  void after_reading(std::function<void()> step) { later_steps_.push_back(std::move(step)); }
   void read(Hasher& hasher);
 
  private:
@@ -31,6 +34,7 @@ class ExternalData {
 
   std::filesystem::path folder_;
   std::vector<Part> parts_;
+  std::vector<std::function<void()>> later_steps_;
 };
 
 }  // namespace pn::importer

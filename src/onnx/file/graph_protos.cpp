@@ -1,4 +1,5 @@
 // Converts graphs and nodes, and inlines each call of a local function with its values renamed.
+#include <algorithm>
 #include <set>
 
 #include "base/log.h"
@@ -82,7 +83,9 @@ class GraphConverter {
   GraphDef convert(const onnx::GraphProto& proto, const Frame& frame, int depth) {
     GraphDef graph;
     for (const auto& tensor : proto.initializer()) {
-      graph.initializers.emplace_back(frame.rename(tensor.name()), tensors_.read(tensor));
+      if (is_four_bit(tensor)) widened_.insert(frame.rename(tensor.name()));
+      graph.initializers.emplace_back(frame.rename(tensor.name()),
+                                      is_four_bit(tensor) ? tensors_.read_widened(tensor) : tensors_.read(tensor));
     }
     for (const auto& sparse : proto.sparse_initializer()) {
       graph.initializers.emplace_back(frame.rename(sparse.values().name()), tensors_.read(sparse));
@@ -144,7 +147,19 @@ class GraphConverter {
       fail("The model names no opset: the file is truncated or was not written completely. Copy or export it again.");
     }
     node.opset = opset == frame.opsets.end() ? 1 : opset->second;
+    note_widened_inputs(node);
     nodes.push_back(std::move(node));
+  }
+
+  /// Only an operator that turns 4-bit numbers into others gives the same for bytes.
+  void note_widened_inputs(NodeDef& node) const {
+    if (std::ranges::none_of(node.inputs, [&](const std::string& name) { return widened_.contains(name); })) return;
+    if (node.type != "Cast" && !node.type.ends_with("DequantizeLinear") &&
+        !node.type.ends_with("GatherBlockQuantized")) {
+      fail("The {} reads a 4-bit tensor, which is not supported: only weights that are dequantised may have 4 bits.",
+           node.label());
+    }
+    node.attributes.push_back({.name = kWidenedInputs});
   }
 
   void inline_call(const onnx::FunctionProto& function, const NodeDef& call, const Frame& caller, int depth,
@@ -192,6 +207,7 @@ class GraphConverter {
   }
 
   TensorReader tensors_;
+  std::set<std::string> widened_;
   std::map<std::string, const onnx::FunctionProto*> functions_;
   std::map<const onnx::FunctionProto*, int64_t> inlined_sizes_;
   int64_t node_count_ = 0;

@@ -10,6 +10,8 @@
 
 namespace pn::importer {
 
+bool is_four_bit(const onnx::TensorProto& proto);
+
 /// Takes the messages' bytes instead of copying them, and remembers the result: a function may be inlined many times.
 class TensorReader {
  public:
@@ -17,6 +19,8 @@ class TensorReader {
 
   Tensor read(const onnx::TensorProto& proto);
   Tensor read(const onnx::SparseTensorProto& proto);
+  /// Of an initializer for which is_four_bit(). Each number gets a byte.
+  Tensor read_widened(const onnx::TensorProto& proto);
 
  private:
   Tensor decode(onnx::TensorProto& proto);

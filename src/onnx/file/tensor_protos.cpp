@@ -5,6 +5,9 @@ namespace pn::importer {
 namespace {
 
 constexpr int64_t kMaxSparseElements = int64_t{1} << 28;
+// Older schemas have no names for these.
+constexpr int32_t kOnnxUint4 = 21;
+constexpr int32_t kOnnxInt4 = 22;
 
 Shape stored_shape(const std::string& name, const google::protobuf::RepeatedField<int64_t>& dims) {
   if (dims.size() > kMaxRank) fail("The tensor '{}' has {} dimensions; the limit is {}.", name, dims.size(), kMaxRank);
@@ -68,6 +71,30 @@ Tensor TensorReader::decode(onnx::TensorProto& proto) {
 Tensor TensorReader::read(const onnx::TensorProto& proto) {
   if (const auto known = decoded_.find(&proto); known != decoded_.end()) return known->second;
   return decoded_[&proto] = decode(const_cast<onnx::TensorProto&>(proto));
+}
+
+bool is_four_bit(const onnx::TensorProto& proto) {
+  return proto.data_type() == kOnnxUint4 || proto.data_type() == kOnnxInt4;
+}
+
+Tensor TensorReader::read_widened(const onnx::TensorProto& proto) {
+  if (const auto known = decoded_.find(&proto); known != decoded_.end()) return known->second;
+  const Shape shape = stored_shape(proto.name(), proto.dims());
+  onnx::TensorProto as_bytes = proto;
+  as_bytes.set_data_type(onnx::TensorProto::UINT8);
+  as_bytes.clear_dims();
+  as_bytes.add_dims(ceil_div(element_count(shape), 2));
+  const Tensor packed = decode(as_bytes);
+  Tensor wide(proto.data_type() == kOnnxInt4 ? DType::I8 : DType::U8, shape);
+  external_.after_reading([packed, wide]() mutable {
+    const int sign = wide.type() == DType::I8 ? 8 : 0;
+    const std::span<const uint8_t> pairs = packed.as<uint8_t>();
+    const std::span<int8_t> numbers = wide.as<int8_t>();
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      numbers[i] = static_cast<int8_t>((((pairs[i / 2] >> (i % 2 * 4)) & 15) ^ sign) - sign);
+    }
+  });
+  return decoded_[&proto] = wide;
 }
 
 Tensor TensorReader::read(const onnx::SparseTensorProto& proto) {

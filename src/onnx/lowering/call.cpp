@@ -76,4 +76,10 @@ Vals Call::run(const GraphDef& subgraph, const Vals& arguments) const {
   return Scope(subgraph, arguments, &scope_).lower_all();
 }
 
+Val Call::lower_as(std::string_view type, Vals inputs, std::vector<Attribute> attributes) const {
+  const NodeDef part{
+      .name = name(), .type = std::string(type), .opset = kNewestOpset, .attributes = std::move(attributes)};
+  return operator_for(part).one(Call(part, std::move(inputs), scope_));
+}
+
 }  // namespace pn::importer

@@ -24,6 +24,7 @@ class Call {
     return output < node_.outputs.size() && !node_.outputs[output].empty();
   }
 
+  [[nodiscard]] const std::vector<Attribute>& attributes() const { return node_.attributes; }
   /// Null if the node does not have it.
   [[nodiscard]] const Attribute* find(std::string_view name) const;
   [[nodiscard]] bool has(std::string_view name) const { return find(name) != nullptr; }
@@ -47,6 +48,8 @@ class Call {
   [[nodiscard]] const GraphDef& graph(std::string_view name) const;
   /// Lowers a subgraph, which sees the values around this node.
   [[nodiscard]] Vals run(const GraphDef& subgraph, const Vals& arguments) const;
+  /// Lowers another operator, which has one output, as a part of this node.
+  [[nodiscard]] Val lower_as(std::string_view type, Vals inputs, std::vector<Attribute> attributes) const;
 
  private:
   const NodeDef& node_;

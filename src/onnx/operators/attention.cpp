@@ -1,34 +1,12 @@
+#include "onnx/operators/attention.h"
+
 #include <algorithm>
 #include <cmath>
 
-#include "onnx/lowering/operator.h"
 #include "onnx/lowering/region.h"
 
 namespace pn::importer {
 namespace {
-
-/// [B, S, H * D] to [B, H, S, D]. What has four axes is already so.
-Val split_heads(const Val& x, const Size& heads) {
-  if (x.rank() == 4) return x;
-  constexpr std::string_view kWhat = "a head count that divides its inputs' last axis";
-  require(x.rank() == 3 && heads.high() > 0, kWhat);
-  require_equal(x.dim(2) % heads, 0, kWhat);
-  return move_axis(reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2) / heads}), 2, 1);
-}
-
-Val merge_heads(const Val& x) { return reshape(move_axis(x, 1, 2), {x.dim(0), x.dim(2), x.dim(1) * x.dim(3)}); }
-
-/// Each head serves a run of `heads`.
-Val shared_heads(const Val& x, const Size& heads) {
-  require_equal(heads % x.dim(1), 0, "a count of query heads that its key heads divide");
-  if (x.dim(1) == heads) return x;
-  const Val lifted = unsqueeze(x, 2);
-  return reshape(broadcast(lifted, with_dim(lifted, 2, heads / x.dim(1))), with_dim(x, 1, heads));
-}
-
-double default_scale(const Val& heads) {
-  return 1 / std::sqrt(static_cast<double>(fixed(heads.dim(3), "the width of a head")));
-}
 
 double score_scale(const Call& call, const Val& query) {
   return call.has("scale") ? call.real("scale", 0) : default_scale(query);
@@ -158,15 +136,8 @@ Vals lower_linear_attention(const Call& call) {
 Val lower_rotary_embedding(const Call& call) {
   const Val x = split_heads(call[0], call.integer("num_heads", 0));
   const Size turned = call.integer("rotary_embedding_dim", 0) != 0 ? call.size("rotary_embedding_dim", 0) : x.dim(3);
-  const auto cache = [&](const Val& all) { return unsqueeze(call[3] ? gather(all, 0, call[3]) : all, 1); };
-  const Val cosine = cache(call[1]);
-  const Val sine = cache(call[2]);
-  const bool interleaved = call.flag("interleaved");
-  const Val a = slice(x, 3, 0, turned / 2, interleaved ? 2 : 1);
-  const Val b = slice(x, 3, interleaved ? 1 : turned / 2, turned / 2, interleaved ? 2 : 1);
-  const Vals halves{a * cosine - b * sine, a * sine + b * cosine};
-  const Val rotated = interleaved ? reshape(stack(halves, 4), with_dim(x, 3, turned)) : concat(halves, 3);
-  const Val y = concat({rotated, slice(x, 3, turned, x.dim(3) - turned)}, 3);
+  const auto cache = [&](const Val& all) { return call[3] ? gather(all, 0, call[3]) : all; };
+  const Val y = rotate_heads(x, turned, cache(call[1]), cache(call[2]), call.flag("interleaved"));
   return call[0].rank() == 3 ? merge_heads(y) : y;
 }
 
@@ -184,4 +155,36 @@ const Family kAttention{
     }};
 
 }  // namespace
+
+Val split_heads(const Val& x, const Size& heads) {
+  if (x.rank() == 4) return x;
+  constexpr std::string_view kWhat = "a head count that divides its inputs' last axis";
+  require(x.rank() == 3 && heads.high() > 0, kWhat);
+  require_equal(x.dim(2) % heads, 0, kWhat);
+  return move_axis(reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2) / heads}), 2, 1);
+}
+
+Val merge_heads(const Val& x) { return reshape(move_axis(x, 1, 2), {x.dim(0), x.dim(2), x.dim(1) * x.dim(3)}); }
+
+Val shared_heads(const Val& x, const Size& heads) {
+  require_equal(heads % x.dim(1), 0, "a count of query heads that its key heads divide");
+  if (x.dim(1) == heads) return x;
+  const Val lifted = unsqueeze(x, 2);
+  return reshape(broadcast(lifted, with_dim(lifted, 2, heads / x.dim(1))), with_dim(x, 1, heads));
+}
+
+double default_scale(const Val& heads) {
+  return 1 / std::sqrt(static_cast<double>(fixed(heads.dim(3), "the width of a head")));
+}
+
+Val rotate_heads(const Val& x, const Size& turned, const Val& cosines, const Val& sines, bool interleaved) {
+  const Val cosine = unsqueeze(cosines, 1);
+  const Val sine = unsqueeze(sines, 1);
+  const Val a = slice(x, 3, 0, turned / 2, interleaved ? 2 : 1);
+  const Val b = slice(x, 3, interleaved ? 1 : turned / 2, turned / 2, interleaved ? 2 : 1);
+  const Vals halves{a * cosine - b * sine, a * sine + b * cosine};
+  const Val rotated = interleaved ? reshape(stack(halves, 4), with_dim(x, 3, turned)) : concat(halves, 3);
+  return concat({rotated, slice(x, 3, turned, x.dim(3) - turned)}, 3);
+}
+
 }  // namespace pn::importer

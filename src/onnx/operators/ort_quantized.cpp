@@ -90,10 +90,38 @@ Val lower_mat_mul_n_bits(const Call& call) {
   return call[5] ? y + call[5] : y;
 }
 
+/// Gathers the codes, scales and zero points, so that the table stays as small as it is.
+Val lower_gather_block_quantized(const Call& call) {
+  const Val& stored = call[0];
+  const int64_t axis = stored.axis(call.integer("gather_axis", 0));
+  const int64_t blocked = stored.axis(call.integer("quantize_axis", 1));
+  const int64_t block = call.size("block_size", 128);
+  const bool is_packed = !call.has(kWidenedInputs);
+  const int64_t bits = is_packed ? call.integer("bits", 4) : 8;
+  if (axis == blocked || (is_packed && (stored.type() != DType::U8 || blocked != stored.rank() - 1 ||
+                                        (bits != 2 && bits != 4 && bits != 8)))) {
+    unsupported("GatherBlockQuantized with these axes, or with this many bits,");
+  }
+  const auto codes_of = [&](const Val& all) {
+    Val some = gather(all, axis, call[1]);
+    if (bits == 8) return some;
+    const Val fields = apply(Fn::ShiftRight, {unsqueeze(some, -1), arange(8 / bits, DType::U8) * amount(bits)});
+    return reshape(fields & ((1 << bits) - 1), with_dim(some, -1, some.dim(-1) * (8 / bits)));
+  };
+  const Val codes = cast(codes_of(stored), call[2].type());
+  const int64_t place = blocked < axis ? blocked : blocked + call[1].rank() - 1;
+  const auto spread = [&](const Val& x) { return slice(repeat(x, place, block), place, 0, codes.dim(place)); };
+  const Val zeros =
+      call[3] ? spread(cast(codes_of(call[3]), codes.type())) : scalar(is_packed ? 1 << (bits - 1) : 0, codes.type());
+  return (codes - zeros) * spread(gather(call[2], axis, call[1]));
+}
+
 const Family kOrtQuantized{
     "Quantisation",
     {
         {"com.microsoft::DynamicQuantizeMatMul", "", lower_dynamic_quantize_mat_mul},
+        {"com.microsoft::GatherBlockQuantized", "bits block_size gather_axis quantize_axis",
+         lower_gather_block_quantized},
         {"com.microsoft::MatMulIntegerToFloat", "", lower_mat_mul_integer_to_float},
         {"com.microsoft::MatMulNBits", "K N accuracy_level bits block_size", lower_mat_mul_n_bits,
          "The weights are expanded to floats."},
