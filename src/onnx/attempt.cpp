@@ -1,8 +1,10 @@
 #include "onnx/attempt.h"
 
 #include <algorithm>
+#include <map>
 
 #include "graph/symbols.h"
+#include "onnx/accepted_values.h"
 #include "onnx/conditions.h"
 #include "onnx/lowering/branches.h"
 #include "onnx/lowering/emitter.h"
@@ -14,6 +16,29 @@ namespace {
 bool mentions_measured_size(const Condition& condition, int32_t input_symbols) {
   const std::vector<Symbol> symbols = symbols_in(condition);
   return !symbols.empty() && symbols.back().index >= input_symbols;
+}
+
+/// Turns "at least 1" and the like into the bounds of the measured size, which a run checks without waiting for it.
+Graph with_least_sizes_as_bounds(Graph graph) {
+  if (graph.conditions.empty()) return graph;
+  std::map<int32_t, int64_t> raised;
+  const std::vector<int64_t> typical = typical_values(symbols_of(graph));
+  for (const Node& node : graph.nodes) {
+    const auto* measure = node.as<op::Measure>();
+    const std::optional<Symbol> symbol = measure ? measure->symbol.symbol() : std::nullopt;
+    if (!symbol) continue;
+    std::vector<Condition> own = graph.conditions;
+    std::erase_if(own, [&](const Condition& condition) {
+      return condition.relation != Condition::Relation::AtMost || symbols_in(condition) != std::vector{*symbol};
+    });
+    const int64_t least = own.empty() ? symbol->low : accepted_values(own, *symbol, typical, {symbol->typical}).first;
+    if (least > symbol->low && least < symbol->high) raised[symbol->index] = least;
+  }
+  if (raised.empty()) return graph;
+  return substituted(std::move(graph), [&](Symbol symbol) {
+    if (raised.contains(symbol.index)) symbol.low = raised[symbol.index];
+    return Size(symbol);
+  });
 }
 
 }  // namespace
@@ -76,16 +101,16 @@ Graph Attempt::graph() && {
   if (!graph_) throw Error(error_);
   std::vector<Condition> on_measured = graph_->conditions;
   std::erase_if(on_measured, [&](const Condition& one) { return !mentions_measured_size(one, input_symbols_); });
-  if (std::ranges::all_of(on_measured, &Condition::holds_typically)) return std::move(*graph_);
+  if (std::ranges::all_of(on_measured, &Condition::holds_typically)) return with_least_sizes_as_bounds(std::move(*graph_));
   std::vector<int64_t> values = typical_values(symbols_of(*graph_));
   const Condition* broken = satisfy(on_measured, values, input_symbols_);
   if (broken != nullptr && satisfy(graph_->conditions, values) != nullptr) {
     fail("No sizes were found at which the model runs: {}.", broken->reason);
   }
-  return substituted(std::move(*graph_), [&](Symbol symbol) {
+  return with_least_sizes_as_bounds(substituted(std::move(*graph_), [&](Symbol symbol) {
     symbol.typical = values[symbol.index];
     return Size(symbol);
-  });
+  }));
 }
 
 }  // namespace pn::importer

@@ -106,7 +106,9 @@ def test_gather_block_quantized(runner, kind, bits, has_zeros):
 @pytest.mark.parametrize("kind", [ml_dtypes.int4, ml_dtypes.uint4])
 def test_four_bit_weights_inside_and_beside_the_file(runner, tmp_path, kind):
     model = model_of(
-        "(float[2, 33] x) => (float[2, 5] y) { w = DequantizeLinear <axis = 0, block_size = 16> (codes, scales) y = MatMul (x, w) }",
+        """(float[2, 33] x) => (float[2, 5] y) {
+            w = DequantizeLinear <axis = 0, block_size = 16> (codes, scales) y = MatMul (x, w)
+        }""",
         opset=21,
         codes=np.random.default_rng(0).integers(0, 16, (33, 5)).astype(kind),
         scales=normal(3, 5),

@@ -184,3 +184,37 @@ def test_a_recurrent_layer_is_one_product_and_one_primitive(importer, lengths):
     )
     result = assert_matches(importer, model, [normal(9, 2, 3)], ranges=[[(length, 2, 3) for length in lengths]])
     assert [name for name in primitives(result) if name in ("MatMul", "Map", "Recurrent")] == ["MatMul", "Recurrent"]
+
+
+@pytest.mark.parametrize(
+    "lookup",
+    [
+        "flat = Reshape (mask, all) scaled = Mul (rows, width) places = Add (scaled, columns) m = Gather (flat, places)",
+        """a = Expand (rows, shape) b = Expand (columns, shape) c = Unsqueeze (a, all) d = Unsqueeze (b, all)
+        pairs = Concat <axis = -1> (c, d) m = GatherND (mask, pairs)""",
+    ],
+)
+def test_a_mask_that_is_indexed_by_row_and_column_is_a_view(importer, lookup):
+    model = model_of(
+        f"""(float[A, B] x, float[C, D] mask) => (float[A, B] y) {{
+            shape = Shape (x) batch = Gather (shape, zero) other = Shape (mask) width = Gather (other, one)
+            r = Range (zero, batch, one) rows = Unsqueeze (r, all) columns = Range (zero, width, one)
+            {lookup} y = Mul (x, m)
+        }}""",
+        **{"zero": 0, "one": 1, "all": [-1]},
+    )
+    result = assert_matches(importer, model, [normal(3, 5), normal(3, 5)], ranges=[[(1, 1), (2, 8), (4, 9)]] * 2)
+    assert set(primitives(result)) == {"Reshape", "Slice", "Map"} and primitives(result).count("Map") == 1
+    assert "long enough for its indices" in lines(result, "condition")[0]
+
+
+def test_the_least_that_a_layer_takes_of_a_measured_size_needs_no_condition(importer):
+    model = model_of(
+        """(float[1, 1, L] x, bool[L] keep) => (float[1, 1, ?] y) {
+            kept = Compress <axis = 2> (x, keep) y = Conv (kept, w)
+        }""",
+        w=normal(1, 1, 3),
+    )
+    ranges = [[(1, 1, 9)] * 3, [(9,)] * 3]
+    assert lines(assert_matches(importer, model, [normal(1, 1, 9), np.arange(9) < 3], ranges=ranges), "condition") == []
+    assert importer.run(model, [normal(1, 1, 9), np.arange(9) < 2], ranges).status == "stopped"

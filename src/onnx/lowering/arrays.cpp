@@ -43,8 +43,10 @@ op::Slice range_on(const Val& x, int64_t axis, const Size& start, const Size& co
 
 /// Where the indices are known to form a range: that range.
 std::optional<op::Count> range_of(const Val& indices, const Size& extent) {
-  if (const std::optional<op::Count>& range = indices.progression()) {
-    return range->first.low() >= 0 && range->step.is_number() && range->step.number() > 0 ? range : std::nullopt;
+  if (const std::optional<View>& lattice = indices.lattice()) {
+    const std::optional<View> list = apply_view(op::Reshape{{indices.count()}}, *lattice);
+    if (!list || !highest_index(*list) || !list->strides[0].is_number() || list->strides[0] == 0) return std::nullopt;
+    return op::Count{list->offset, list->strides[0], indices.count()};
   }
   const std::optional<Size> only = indices.count() == 1 ? indices.known_size() : std::nullopt;
   if (!only || (only->low() < 0 && only->high() >= 0)) return std::nullopt;
@@ -257,6 +259,24 @@ Val take(const Val& x, int64_t axis, const Shape& positions) {
   return concat(parts, axis);
 }
 
+std::optional<Size> highest_index(const View& lattice) {
+  Size highest = lattice.offset;
+  for (size_t axis = 0; axis < lattice.shape.size(); ++axis) {
+    if (lattice.shape[axis] != 1 && lattice.strides[axis].low() < 0) return std::nullopt;
+    highest += (lattice.shape[axis] - 1) * lattice.strides[axis];
+  }
+  return lattice.offset.low() >= 0 ? std::optional(highest) : std::nullopt;
+}
+
+bool require_inside(const Val& indices, const Size& extent) {
+  const std::optional<View>& lattice = indices.lattice();
+  const std::optional<Size> highest = lattice ? highest_index(*lattice) : std::nullopt;
+  if (!highest) return false;
+  const Size are_any = least(indices.count(), 1);
+  if (!surely_less(*highest, extent)) require_at_most((*highest + 1) * are_any, extent, "an axis that is long enough for its indices");
+  return true;
+}
+
 Val gather(const Val& x, int64_t axis, const Val& indices) {
   axis = x.axis(axis);
   require(!is_float(indices.type()), "integer indices");
@@ -275,8 +295,9 @@ Val gather(const Val& x, int64_t axis, const Val& indices) {
     return broadcast(gather(x, axis, reshape(source, lifted)), shape_for(indices.shape()));
   }
   const std::optional<op::Count> range = range_of(indices, extent);
+  const bool is_checked = require_inside(indices, extent);
   if (!range) return emit(op::Gather{axis}, {x, indices});
-  return reshape(slice(x, axis, range->first, range->count, range->step.number()), shape_for(indices.shape()));
+  return reshape((is_checked ? slice_inside : slice)(x, axis, range->first, range->count, range->step.number()), shape_for(indices.shape()));
 }
 
 Val guarded(const Val& x, const Val& allowed) {
@@ -297,7 +318,9 @@ Val sum(const Val& x, int64_t axis) { return reduce(op::Combine::Sum, x, {axis})
 Val matmul(const Val& a, const Val& b) {
   if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), -1);
   if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b), -2);
-  return emit(op::MatMul{}, {a, b});
+  // With fixed sizes, the angles of rotary positions fold. As a layer, they would be multiplied in 16 bits.
+  const bool is_outer = a.dim(-1) == 1 && b.dim(-2) == 1 && !joined(a.shape(), b.shape()).are_numbers();
+  return is_outer ? a * b : emit(op::MatMul{}, {a, b});
 }
 
 }  // namespace pn::importer

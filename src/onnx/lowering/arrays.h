@@ -52,6 +52,10 @@ Val repeat(const Val& x, int64_t axis, int64_t times);
 /// Picks known positions along an axis, the negative ones from its end: with views where they are regular, else with a
 /// Gather.
 Val take(const Val& x, int64_t axis, const Shape& positions);
+/// The last element of a lattice that starts at 0 or above and never falls. Nothing for any other.
+std::optional<Size> highest_index(const View& lattice);
+/// If the indices are such a lattice, requires them to be below `extent`, and gives true.
+bool require_inside(const Val& indices, const Size& extent);
 Val gather(const Val& x, int64_t axis, const Val& indices);
 /// Passes `x` on, or stops the run with an index out of range where the bool scalar `allowed` is false.
 Val guarded(const Val& x, const Val& allowed);

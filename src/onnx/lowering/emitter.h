@@ -23,8 +23,10 @@ struct Val::State {
   Elements elements;  // Of a small tensor that is not constant, once they are asked for.
   Bounds bounds;
   std::string identity;                  // Equal for tensors that nodes compute alike.
-  std::optional<op::Count> progression;  // Its elements in row-major order, where its shape is open.
-  Val repeated;                          // What it is a Broadcast of, where its shape is open.
+  // What it is made from, where its shape is open (shortcuts.cpp).
+  std::optional<View> lattice;
+  Val repeated;
+  Vals index_parts;  // Stacked on its last axis.
 };
 
 /// While one exists, the functions of val.h on its thread work on it.
@@ -88,7 +90,7 @@ class Emitter {
   Vals add_node(const Op& op, const Vals& operands, const Sizes& shape);
   op::Map merged_map(const op::Map& map, const Vals& operands, const Sizes& shape, std::vector<ValueId>& inputs);
   // shortcuts.cpp
-  Val shortcut(const Op& op, const Vals& operands, const Sizes& shape);
+  static Val shortcut(const Op& op, const Vals& operands, const Sizes& shape);
   static void note_structure(const Op& op, const Vals& operands, Val::State& result);
 
   std::shared_ptr<Shared> shared_;

@@ -119,7 +119,7 @@ Sizes Val::sizes(const std::optional<Size>& limit, const Shape& typical) const {
   return all;
 }
 
-const std::optional<op::Count>& Val::progression() const { return state().progression; }
+const std::optional<View>& Val::lattice() const { return state().lattice; }
 
 const Val& Val::repeated() const { return state().repeated; }
 

@@ -5,6 +5,7 @@
 
 #include "graph/ops.h"
 #include "graph/tensor.h"
+#include "graph/view.h"
 
 namespace pn::importer {
 
@@ -60,9 +61,9 @@ class Val {
   [[nodiscard]] Size size(const std::optional<Size>& limit = {}, std::optional<int64_t> typical = {}) const;
   /// Every element, likewise.
   [[nodiscard]] Sizes sizes(const std::optional<Size>& limit = {}, const Shape& typical = {}) const;
-  /// Where the shape is open: the elements in row-major order if they are evenly spaced, and the tensor that this one
-  /// is a Broadcast of, if any.
-  [[nodiscard]] const std::optional<op::Count>& progression() const;
+  /// Where the shape is open: for integers that are offset + dot(index, strides), those.
+  [[nodiscard]] const std::optional<View>& lattice() const;
+  /// Where the shape is open: the tensor that this one is a Broadcast of, if any.
   [[nodiscard]] const Val& repeated() const;
 
  private:

@@ -1,4 +1,6 @@
 // Operators that read or write at positions which a tensor gives.
+#include <algorithm>
+
 #include "onnx/lowering/operator.h"
 
 namespace pn::importer {
@@ -32,6 +34,11 @@ Val flat_positions(const Val& indices, const Sizes& extents) {
   if (extents.size() == 1) return squeeze(indices, -1);
   Vals parts;
   for (int64_t i = 0; i < std::ssize(extents); ++i) parts.push_back(cast(element(indices, -1, i), DType::I64));
+  const auto is_inside = [](const Val& part, const Size& extent) { return require_inside(part, extent); };
+  if (!parts.empty() && std::ranges::equal(parts, extents, is_inside)) {
+    for (size_t i = 1; i < parts.size(); ++i) parts[0] = parts[0] * amount(extents[i]) + parts[i];
+    return parts[0];
+  }
   Val position = full(part_of(indices.shape(), 0, -1), 0, DType::I64);
   Val valid = scalar(1, DType::Bool);
   for (size_t i = 0; i < extents.size(); ++i) {
