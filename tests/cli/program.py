@@ -16,7 +16,8 @@ PROGRAM = os.environ.get("PACENOTE", str(ROOT / "build" / "pacenote"))
 BRIEFLY = ("--warmUp=0", "--duration=0", "--iterations=3")
 EMULATE = Path(PROGRAM).parent / "emulate"
 LAUNCHER = [] if Path("/dev/nvidiactl").exists() else [EMULATE]
-HAS_VNNI = "vnni" in Path("/proc/cpuinfo").read_text()
+CPU_FLAGS = Path("/proc/cpuinfo").read_text()
+CPU_HAS_INT8 = "vnni" in CPU_FLAGS or ("avx2" in CPU_FLAGS and "avx512" not in CPU_FLAGS)
 
 needs_cuda = pytest.mark.skipif(bool(LAUNCHER) and not EMULATE.exists(), reason="needs a GPU or the emulator")
 
@@ -34,11 +35,11 @@ def on_cuda(*words, environment=()):
 
 
 def with_int8(*words, status=0):
-    """On a back end that multiplies in INT8, which a CPU without VNNI does not."""
-    if HAS_VNNI:
+    """On a back end that multiplies in INT8, which not every CPU does."""
+    if CPU_HAS_INT8:
         return pacenote(*words, status=status)
     if LAUNCHER and not EMULATE.exists():
-        pytest.skip("needs VNNI, a GPU or the emulator")
+        pytest.skip("needs a CPU with INT8, a GPU or the emulator")
     result = on_cuda(*words)
     assert result.returncode == status, result.stdout + result.stderr
     return result

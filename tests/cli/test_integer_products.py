@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import helper
-from program import BRIEFLY, HAS_VNNI, needs_cuda, on_cuda, pacenote, strict_json, write_model
+from program import BRIEFLY, CPU_HAS_INT8, needs_cuda, on_cuda, pacenote, strict_json, write_model
 
 # The input's type, its zero point's shape, the weights' type, their zero points, and the length of the sum.
 FORMS = {
@@ -47,6 +47,6 @@ def test_it_is_exact(form, precision, backend):
     result = on_cuda(*flags) if backend == "cuda" else pacenote(*flags)
     assert result.returncode == 0, result.stdout + result.stderr
     assert strict_json("y.json")[0]["values"] == expected.ravel().tolist()
-    if precision == "auto" and (backend == "cuda" or HAS_VNNI):
+    if precision == "auto" and (backend == "cuda" or CPU_HAS_INT8):
         layers = strict_json("layers.json")["Layers"]
         assert {layer["Precision"] for layer in layers if layer["MultiplyAdds"]} == {"int8"}

@@ -83,7 +83,7 @@ PN_INLINE FinishLoop finish_loop(const Finish& finish) {
 #if defined(__AVX512F__)
   if (type == Storage::BF16) return kFinishLoops<Storage::BF16>[int(finish.activation)];
 #endif
-#if defined(__AVX512F__) || defined(__AVXVNNI__)
+#if defined(__AVX2__)
   if (type == Storage::U8) return kFinishLoops<Storage::U8>[int(finish.activation)];
 #endif
   return finish_in_stages;

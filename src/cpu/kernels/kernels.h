@@ -189,6 +189,8 @@ struct Kernels {
   Tiles tiles;
   Multiply multiply[3];  // By Arithmetic; null where the instruction set lacks it.
 
+  /// Set where an Int8 product reads each byte of its rows as 16 bits, at twice its offset. Takes whole cache lines.
+  void (*spread_bytes)(const std::byte* from, int64_t count, std::byte* to);
   /// Writes `row` times `factors`, scaled to about 1, as the row `slot` of a tile.
   void (*stage_paired_row)(const float* row, int64_t depth, const float* factors, int64_t slot, float* tile);
   void (*multiply_paired)(const PairedProduct& product);
@@ -223,6 +225,8 @@ struct Kernels {
 
 Kernels portable_kernels();
 Kernels avx2_kernels();
+/// With Int8 in 16-bit steps, on panels of at most two vectors.
+Kernels avx2_spreading_kernels();
 Kernels avx512_kernels();
 Kernels avx512_bf16_kernels();
 Multiply avx2_int8_multiply();

@@ -9,6 +9,14 @@ namespace {
 
 constexpr Tiles kTiles = kLanes == 16 ? kWideTiles : kNarrowTiles<kLanes>;
 
+// AVX2's own product of bytes saturates. Its product of 16-bit numbers is exact, and still does twice the work of
+// FP32's.
+#if defined(__AVX2__) && !defined(__AVXVNNI__) && !defined(__AVX512F__)
+constexpr bool kSpreadsBytes = true;
+#else
+constexpr bool kSpreadsBytes = false;
+#endif
+
 // In assembly because GCC copies the sums between registers around these instructions' intrinsics.
 template <Arithmetic Type>
 PN_INLINE void accumulate(Floats& sum, Floats row, Floats weights) {
@@ -16,6 +24,9 @@ PN_INLINE void accumulate(Floats& sum, Floats row, Floats weights) {
     sum += row * weights;
   } else if constexpr (Type == Arithmetic::BF16) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(row), "v"(weights));
+  } else if constexpr (kSpreadsBytes) {
+    Floats pairs;
+    asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(pairs) : "x"(row), "x"(weights));
   } else if constexpr (kLanes == 16) {
     asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(row), "v"(weights));
   } else {
@@ -23,14 +34,21 @@ PN_INLINE void accumulate(Floats& sum, Floats row, Floats weights) {
   }
 }
 
+/// The even or the odd bytes, as 16-bit numbers.
+PN_INLINE Floats signed_bytes(Floats bytes, bool odd) {
+  using Halves = int16_t __attribute__((vector_size(kLanes * 4)));
+  return Floats((odd ? Halves(bytes) : Halves(bytes) << 8) >> 8);
+}
+
 /// `upcoming` advances by one cache line a step.
 template <Arithmetic Type, int Vectors, int Rows>
 void multiply_tile(const PanelProduct& product, int64_t first_row, float* out, int64_t out_stride,
                    const std::byte* upcoming) {
   Floats sums[Rows][Vectors];
+  constexpr int64_t kSpread = Type == Arithmetic::Int8 && kSpreadsBytes ? 2 : 1;
   const std::byte* rows[Rows];
   PN_UNROLL for (int r = 0; r < Rows; ++r) {
-    rows[r] = product.source + product.row_offsets[first_row + r];
+    rows[r] = product.source + kSpread * product.row_offsets[first_row + r];
     asm("" : "+r"(rows[r]));  // Keeps each row's address whole, so that a step needs no address arithmetic.
   }
   const float* start = product.start + first_row * product.start_stride;
@@ -41,13 +59,20 @@ void multiply_tile(const PanelProduct& product, int64_t first_row, float* out, i
   const int32_t* step = product.depth_offsets;
   const int32_t* const end = step + product.depth;
   do {
-    const int64_t offset = *step;
-    Floats weights[Vectors];
-    PN_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = load(panel + v * sizeof(Floats));
+    const int64_t offset = kSpread * *step;
     if (Rows <= 8) __builtin_prefetch(upcoming, 0, 2);
-    PN_UNROLL for (int r = 0; r < Rows; ++r) {
-      const Floats row = splat(load<float>(rows[r] + offset));
-      PN_UNROLL for (int v = 0; v < Vectors; ++v) accumulate<Type>(sums[r][v], row, weights[v]);
+    PN_UNROLL for (int64_t half = 0; half < kSpread; ++half) {
+      Floats weights[Vectors];
+      PN_UNROLL for (int v = 0; v < Vectors; ++v) {
+        weights[v] = load(panel + v * sizeof(Floats));
+        if constexpr (kSpread == 2) weights[v] = signed_bytes(weights[v], half);
+      }
+      PN_UNROLL for (int r = 0; r < Rows; ++r) {
+        const Floats row = splat(load<float>(rows[r] + offset + 4 * half));
+        PN_UNROLL for (int v = 0; v < Vectors; ++v) accumulate<Type>(sums[r][v], row, weights[v]);
+      }
+      if constexpr (kSpread == 2)
+        asm volatile("" ::: "memory");  // Loads the weights again: no register is free for them.
     }
     panel += Vectors * sizeof(Floats);
     upcoming += kLanes * 4;
@@ -155,9 +180,11 @@ void multiply(const PanelProduct& given) {
   PanelProduct product = given;
   if (!product.start) product.start = kZeros;
   if (product.columns <= kLanes) return multiply_panel<Type, 1>(product);
-  if (product.columns <= 2 * kLanes) return multiply_panel<Type, 2>(product);
-  if (product.columns <= 3 * kLanes) return multiply_panel<Type, 3>(product);
-  multiply_panel<Type, kTiles.widest_panel>(product);
+  if constexpr (Type != Arithmetic::Int8 || !kSpreadsBytes) {
+    if (product.columns > 3 * kLanes) return multiply_panel<Type, kTiles.widest_panel>(product);
+    if (product.columns > 2 * kLanes) return multiply_panel<Type, 3>(product);
+  }
+  multiply_panel<Type, 2>(product);
 }
 
 }  // namespace

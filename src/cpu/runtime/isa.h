@@ -11,8 +11,9 @@ struct InstructionSet {
   std::string_view name;
   bool supported = false;  // By this processor, and not switched off by $PACENOTE_MAX_ISA.
   bool bf16 = false, int8 = false;
-  Kernels kernels{};          // Only the sizes are set unless it is supported.
-  bool spare_adders = false;  // Whether to expect paired products to be faster. Set only for a build for this machine.
+  Kernels kernels{};           // Only the sizes are set unless it is supported.
+  bool spreads_bytes = false;  // Whether it has Kernels::spread_bytes.
+  bool spare_adders = false;   // Whether to expect paired products to be faster. Set only for a build for this machine.
 };
 
 /// The best one for an empty name. Throws Error for an unknown name.

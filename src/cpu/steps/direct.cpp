@@ -20,6 +20,7 @@ class DirectStep : public CopyableStep<DirectStep> {
         numbers_(numbers_per_step(conv_.arithmetic)),
         block_pixels_(block_pixels),
         tile_rows_(lowering.isa.kernels.tiles.rows[panel_width / lowering.lanes()]),
+        spreads_(conv_.arithmetic == Arithmetic::Int8 && lowering.isa.spreads_bytes),
         allowed_fetches_(Fetches::allowed(lowering)),
         panels_{.width = panel_width, .lanes = lowering.lanes()} {
     const Operand& x = convolution.x;
@@ -49,7 +50,7 @@ class DirectStep : public CopyableStep<DirectStep> {
     choose_blocks(fit.threads);
     int64_t reach = 0;
     for (size_t axis = 0; axis < 4; ++axis) reach += x.extent(axis) * std::abs(x.stride(axis));
-    staged_ = planar_ || x.format != format_ || x.stride(0) != 1 || x.extent(0) % numbers_ != 0 ||
+    staged_ = spreads_ || planar_ || x.format != format_ || x.stride(0) != 1 || x.extent(0) % numbers_ != 0 ||
               conv_.reads_padding() || reach > INT32_MAX / 4;
     staged_ = staged_ && panels_.depth > 0;
     const int64_t pitch = planar_ ? x.extent(0) : round_up(x.extent(0), numbers_);
@@ -62,13 +63,13 @@ class DirectStep : public CopyableStep<DirectStep> {
   }
 
   [[nodiscard]] int64_t scratch_bytes() const override {
-    return stage_.bytes() + (chunk_depth_ < panels_.depth ? height_ * width_ * panels_.width * 4 : 0);
+    return staged_bytes() + (chunk_depth_ < panels_.depth ? height_ * width_ * panels_.width * 4 : 0);
   }
 
   [[nodiscard]] Packing packing() const override {
     if (workspace_) return {};
     Writer recipe;
-    recipe(std::string("direct"), conv_.arithmetic, panels_.width, panels_.lanes, planar_, format_.scale,
+    recipe(std::string("direct"), conv_.arithmetic, panels_.width, panels_.lanes, planar_, spreads_, format_.scale,
            format_.zero_point, conv_.weight_scales);
     for (int64_t i = 0; i < conv_.sets(); ++i) {
       const BoundConvolution::WeightSet set = conv_.set(i);
@@ -91,7 +92,9 @@ class DirectStep : public CopyableStep<DirectStep> {
     frame.parallel(blocks() * shares, [&](int64_t task, Worker& worker) {
       const Block block = block_at(task / shares);
       if (staged_ && std::exchange(worker.holds, task / shares) != task / shares) {
-        stage_.fill(frame, conv_, block.item.x, conv_.x.extent(0), block.at, block.height, block.width, worker.scratch);
+        std::byte* bytes = worker.scratch + staged_bytes() - stage_.bytes();
+        stage_.fill(frame, conv_, block.item.x, conv_.x.extent(0), block.at, block.height, block.width, bytes);
+        if (spreads_) frame.kernels.spread_bytes(bytes, stage_.bytes(), worker.scratch);
       }
       const int64_t first = task % shares * task_panels_;
       const Region next =
@@ -114,6 +117,7 @@ class DirectStep : public CopyableStep<DirectStep> {
   [[nodiscard]] int64_t set_bytes() const {
     return round_up(panels_.bytes() + panels_.padded_columns() * (conv_.arithmetic == Arithmetic::Int8 ? 12 : 4), 64);
   }
+  [[nodiscard]] int64_t staged_bytes() const { return stage_.bytes() * (spreads_ ? 3 : 1); }
   [[nodiscard]] int64_t images() const { return conv_.items() * conv_.out.extent(kDepth); }
   [[nodiscard]] int64_t blocks() const { return images() * blocks_down_ * blocks_across_; }
 
@@ -267,7 +271,7 @@ class DirectStep : public CopyableStep<DirectStep> {
                          .columns = panels_.columns_of(panel),
                          .panel = packed + panels_.offset(panel),
                          .start = start,
-                         .sums = reinterpret_cast<float*>(scratch + stage_.bytes()),
+                         .sums = reinterpret_cast<float*>(scratch + staged_bytes()),
                          .sums_stride = panels_.width};
     if (!staged_) {
       product.source = frame.address(conv_.x, block.item.x) + source_bytes(block.at, conv_.strides) -
@@ -296,6 +300,7 @@ class DirectStep : public CopyableStep<DirectStep> {
 
   BoundConvolution conv_;
   int64_t numbers_, block_pixels_, tile_rows_;
+  bool spreads_;   // The pixels are staged as bytes, and spread to 16 bits before them in the scratch memory.
   Format format_;  // Of the pixels as they are multiplied.
   bool planar_ = false, staged_ = false;
   Fetches allowed_fetches_, fetches_;
@@ -309,8 +314,8 @@ class DirectStep : public CopyableStep<DirectStep> {
 };
 
 /// Small blocks stay in the first-level cache, but each block reads all the weights.
-int64_t usual_block_pixels(const Convolution& convolution) {
-  const int64_t size = 4 / numbers_per_step(convolution.arithmetic);
+int64_t usual_block_pixels(const Convolution& convolution, bool spreads) {
+  const int64_t size = spreads ? 2 : 4 / numbers_per_step(convolution.arithmetic);
   const int64_t pixel_bytes = std::max<int64_t>(convolution.x.extent(0).typical(), 1) * size *
                               (convolution.taps() > 1 ? convolution.strides[1] * convolution.strides[2] : 1);
   const bool cached = convolution.weights.count().typical() * size <= kCachedWeights;
@@ -321,10 +326,12 @@ int64_t usual_block_pixels(const Convolution& convolution) {
 }  // namespace
 
 std::vector<Tactic> direct_tactics(const Lowering& lowering, const Convolution& convolution) {
-  const int64_t usual = usual_block_pixels(convolution);
+  const bool spreads = convolution.arithmetic == Arithmetic::Int8 && lowering.isa.spreads_bytes;
+  Tiles tiles = lowering.isa.kernels.tiles;
+  if (spreads) tiles.widest_panel = 2;
+  const int64_t usual = usual_block_pixels(convolution, spreads);
   const Size& columns = convolution.out.extent(0);
-  const std::vector<int64_t> widths =
-      panel_widths(lowering.isa.kernels.tiles, columns.is_number() ? columns.number() : kManyColumns);
+  const std::vector<int64_t> widths = panel_widths(tiles, columns.is_number() ? columns.number() : kManyColumns);
   std::vector<Tactic> tactics;
   for (const int64_t pixels : {usual, usual / 4, usual * 4}) {
     if (pixels < 32 || (pixels != usual && std::min(pixels, usual) >= convolution.pixels().high())) continue;
