@@ -5,13 +5,16 @@
 
 MiniLM embeds real sentences, one at a time and in padded batches; recurrent layers run at several lengths. Each
 contender has a process of its own, on all the cores that this one may use, and they take turns. A call's time is its
-least over the rounds. Needs `pip install onnxruntime onnx tokenizers huggingface_hub`.
+least over the rounds. Needs `pip install onnxruntime onnx huggingface_hub`.
 """
 
 import argparse
+import contextlib
+import json
 import multiprocessing
 import os
 import re
+import runpy
 import tempfile
 import time
 from collections.abc import Callable
@@ -71,6 +74,10 @@ class Contender:
         times, results, self.peak_mib = self.pipe.recv()
         return times, results
 
+    def __del__(self) -> None:
+        with contextlib.suppress(OSError):
+            self.pipe.send([])
+
 
 class Match:
     """One model, as an engine for a range of shapes and as an ONNX Runtime session."""
@@ -111,13 +118,12 @@ def sentences(count: int) -> list[list[int]]:
     from pydoc_data.topics import topics
 
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
-    tokenizer.no_padding()
+    tokenize = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "fetch_minilm.py"))["tokenize"]
+    vocabulary = json.loads(Path(hf_hub_download(MINILM, "tokenizer.json")).read_bytes())["model"]["vocab"]
     prose = " ".join(" ".join(topics.values()).split())
     found = sorted(set(re.findall(r"(?<=\. )[A-Z][a-z][A-Za-z ,;'-]+\.(?= )", prose)))
-    return [tokenizer.encode(found[i]).ids for i in np.random.default_rng(0).permutation(len(found))[:count]]
+    return [tokenize(found[i], vocabulary) for i in np.random.default_rng(0).permutation(len(found))[:count]]
 
 
 def padded(batch: list[list[int]]) -> Feeds:
@@ -150,7 +156,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, under `taskset` with one core")
     arguments = parser.parse_args()
-    texts = sentences(96)
+    texts = sentences(64)
     print(
         f"{len(os.sched_getaffinity(0))} threads; sentences of {min(map(len, texts))} to {max(map(len, texts))} tokens."
     )

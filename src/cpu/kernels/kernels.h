@@ -165,7 +165,8 @@ enum class VectorFn : uint8_t {
   Less,
   LessEqual,
   Select,
-  Quantize,    // (x, scale, zero) -> round(x / scale) + zero
+  QuantizeU8,  // (x, scale, zero) -> round(x / scale) + zero, saturated; NaN becomes 0.
+  QuantizeI8,
   Dequantize,  // (q, scale, zero)
   Saturate,    // (x, low, high) -> x between them, without its fraction; NaN becomes 0.
   Count

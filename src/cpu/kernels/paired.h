@@ -3,6 +3,7 @@
 // is built in the register of the one before, and five rows fit in sixteen registers.
 #pragma once
 
+#include "cpu/kernels/lines.h"
 #include "cpu/kernels/multiply.h"
 
 namespace pn::cpu {
@@ -13,26 +14,22 @@ constexpr int kPairedRows = paired_tile_rows(kLanes);
 void stage_paired_row(const float* row, int64_t depth, const float* factors, int64_t slot, float* tile) {
   using Pairs = uint64_t __attribute__((vector_size(kLanes * 4)));
   float* const staged = tile + kPairedHeader + slot * kLanes;
-  Floats total{};
   Floats largest{};
-  for_vectors(depth, [&](int64_t first, int64_t count) PN_LAMBDA {
+  const float total = fold_terms<Fold::Sum>(depth, [&](int64_t first, int64_t count) PN_LAMBDA {
     const Floats x = load(row + first, count) * load(factors + first);
     store(staged + first * kPairedRows, x);
-    total += magnitude(x);
     largest = at_least(largest, magnitude(x));
+    return magnitude(x);
   });
   // Near the root mean square, both of even rows and of those with one outlier, but with no square to overflow.
-  const float size =
-      __builtin_sqrtf(fold_lanes<Fold::Sum>(total) / depth) * __builtin_sqrtf(fold_lanes<Fold::Max>(largest));
+  const float size = __builtin_sqrtf(total / depth) * __builtin_sqrtf(fold_lanes<Fold::Max>(largest));
   const float scale = size < 0x1p-120F ? 0x1p-120F : size;
   const float inverse = 1 / scale;
-  Floats products{};
-  for (int64_t first = 0; first < depth; first += kLanes) {
+  tile[2 * slot] = fold_terms<Fold::Sum>(depth, [&](int64_t first, int64_t) PN_LAMBDA {
     const Floats x = load(staged + first * kPairedRows) * inverse;
     store(staged + first * kPairedRows, x);
-    products += x * Floats(Pairs(x) >> 32);
-  }
-  tile[2 * slot] = fold_lanes<Fold::Sum>((lane_numbers() & 3) == 0 ? products : Floats{});
+    return x * Floats(Ints(Pairs(x) >> 32) & ((lane_numbers() & 3) == 0));
+  });
   tile[2 * slot + 1] = size == 0 ? 0 : scale;
 }
 

@@ -43,13 +43,19 @@ void advance_cells_of(const CellRow& given) {
     if constexpr (Kind == Cell::Lstm) {
       const Floats memory = share(2) * load(row.memory + first) + share(0) * tanh(sum(3));
       store(row.memory + first, memory);
-      result = share(1) * tanh(memory);
+      result = share(1);
     } else if constexpr (Kind == Cell::Gru) {
       const Floats candidate = tanh(input(2) + share(1) * product(2));
       result = candidate + share(0) * (load(row.before + first) - candidate);
     } else {
       result = Kind == Cell::Tanh ? tanh(sum(0)) : at_least(sum(0), Floats{});
     }
+    store(row.after + first, result);
+    if constexpr (Kind != Cell::Lstm) store(row.result + first, result, count);
+  });
+  // In a loop of its own, since the processor cannot look far enough ahead to overlap chains as long as both.
+  for_vectors(Kind == Cell::Lstm ? row.count : 0, [&](int64_t first, int64_t count) PN_LAMBDA {
+    const Floats result = load(row.after + first) * tanh(load(row.memory + first));
     store(row.after + first, result);
     store(row.result + first, result, count);
   });

@@ -12,6 +12,11 @@
 namespace pn::cpu {
 namespace {
 
+PN_INLINE Floats quantized(Floats x, Floats scale, Floats zero, float lowest) {
+  const Floats steps = round_even(x / scale) + zero;
+  return replace_nan(clamp(steps, lowest, lowest + 255), steps, Floats{});
+}
+
 Kernels kernel_table() {
   Kernels table{.tiles = kTiles,
                 .multiply = {multiply<Arithmetic::F32>},
@@ -66,7 +71,8 @@ Kernels kernel_table() {
   PN_LOOP(Less, a < b ? splat(1) : Floats{});
   PN_LOOP(LessEqual, a <= b ? splat(1) : Floats{});
   PN_LOOP(Select, a != 0 ? b : c);
-  PN_LOOP(Quantize, round_even(a / b) + c);
+  PN_LOOP(QuantizeU8, quantized(a, b, c, 0));
+  PN_LOOP(QuantizeI8, quantized(a, b, c, -128));
   PN_LOOP(Dequantize, ((a - c) * b));
   PN_LOOP(Saturate,
           replace_nan(at_most(at_least(with_sign_of(round_down(magnitude(a)), a) + 0.0F, b), c), a, Floats{}));

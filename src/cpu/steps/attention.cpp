@@ -113,6 +113,16 @@ class AttentionStep : public CopyableStep<AttentionStep> {
     return share_of({data, keys_, operand.extent(3) * size, operand.stride(2) * size}, panel, queries_.count());
   }
 
+  /// Starts to fetch the rows of a panel of queries, or of results.
+  void fetch_panel(const Frame& frame, const Array& operand, int64_t head, int64_t panel) const {
+    if (operand.stride(3) != 1 || head == at_.q.extent(0) * at_.q.extent(1)) return;
+    const int64_t size = operand.format.bytes();
+    const auto* row = static_cast<const std::byte*>(transposed(frame, operand, head, panel * queries_.width).data);
+    for (int64_t left = queries_.columns_of(panel); left > 0; --left, row += operand.stride(2) * size) {
+      for (int64_t at = 0; at < operand.extent(3) * size; at += 64) __builtin_prefetch(row + at, 0, 2);
+    }
+  }
+
   void attend(const Frame& frame, int64_t head, int64_t panel, std::byte* scratch) const {
     const Kernels& kernels = frame.kernels;
     const int64_t first = panel * queries_.width;
@@ -132,11 +142,13 @@ class AttentionStep : public CopyableStep<AttentionStep> {
       keys = visible_keys(kernels, mask, mask_by_row ? 1 : width, mask_by_row ? 1 : columns, factors);
     }
 
+    fetch_panel(frame, at_.out, head, panel);
     PanelProduct product{scratch, key_rows_.data(), key_depth_.data(), keys, queries_.depth, columns, queries};
     product.sums = scores;
     product.next_source = upcoming(frame, at_.k, head, panel);
     product.sums_stride = width;
     kernels.multiply[int(arithmetic_)](product);
+    fetch_panel(frame, at_.q, head + (panel + 1) / queries_.count(), (panel + 1) % queries_.count());
     kernels.column_softmax({scores, keys, width, scale_, mask, mask_by_row, numbers_ == 2, factors});
 
     product = {scratch + key_bytes(),

@@ -123,7 +123,7 @@ class MapCompiler {
 
   int32_t quantize(const Instruction& step) {
     if (step.type != DType::U8 && step.type != DType::I8) return kNone;
-    return saturated(vector_of(VectorFn::Quantize, step), step.type);
+    return vector_of(step.type == DType::U8 ? VectorFn::QuantizeU8 : VectorFn::QuantizeI8, step);
   }
 
   int32_t arithmetic(const Instruction& step) {

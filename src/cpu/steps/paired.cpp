@@ -186,8 +186,7 @@ std::vector<Tactic> paired_tactics(const Lowering& lowering, const Convolution& 
   }
   const int64_t depth = x.extent(0).number();
   // Scaling the input must be a small part of the work, and the weights' traffic must not be all of it.
-  promising =
-      lowering.isa.spare_adders && depth >= 256 && out.extent(0).number() >= 256 && convolution.pixels().high() >= 16;
+  promising = lowering.isa.spare_adders && out.extent(0).number() >= 256 && convolution.pixels().high() >= 16;
   const int64_t usual = std::clamp<int64_t>((192 << 10) / (depth * 4) / 30 * 30, 60, 240);
   std::vector<Tactic> tactics;
   for (const int64_t rows : {usual, usual / 2, usual * 2}) {
