@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Path = str | PathLike[str]
+ClassNames = Path | Sequence[str] | Mapping[int, str]
 Shapes = Mapping[str, Sequence[int]]
 Arrays = dict[str, NDArray[Any]]
 
@@ -53,7 +54,7 @@ class BuildOptions(TypedDict, total=False):
     data: Path | Iterable[Any]
     preprocess: str
     head: str
-    class_names: str | Sequence[str]
+    class_names: ClassNames
     max_map_drop: float
     labels: Path
     min_top1_agreement: float
@@ -67,8 +68,12 @@ class BuildOptions(TypedDict, total=False):
     metric: Callable[[Arrays, Arrays], float]
 
 
-def class_names_text(names: str | Sequence[str]) -> str:
-    return names if isinstance(names, str) else "".join(f"{name.replace(',', ' ')}," for name in names)
+def class_names_text(names: ClassNames) -> str:
+    if isinstance(names, str | PathLike):
+        return str(names)
+    if isinstance(names, Mapping):  # As Ultralytics' `model.names`.
+        names = [names.get(label, str(label)) for label in range(max(names, default=-1) + 1)]
+    return "".join(f"{name.replace(',', ' ')}," for name in names)
 
 
 def _samples(data: Any) -> list[Arrays]:

@@ -1,7 +1,7 @@
 """Pictures in, detections out."""
 
 import pathlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._background import Job
-from ._building import Path, class_names_text
+from ._building import ClassNames, Path, class_names_text
 from ._engine import Engine, load
 
 _ORIENTATION_TAG = 0x0112
@@ -72,7 +72,7 @@ class Detector:
         max_detections: int = 300,
         preprocess: str = "",
         head: str = "",
-        class_names: str | Sequence[str] = "",
+        class_names: ClassNames = "",
     ) -> None:
         core = (engine if isinstance(engine, Engine) else load(engine))._core
         names = class_names_text(class_names)

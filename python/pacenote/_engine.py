@@ -8,6 +8,7 @@ import numpy as np
 
 from . import _core
 from ._frameworks import Framework, dtype_name, framework_of
+from ._narrow_floats import BITS
 
 
 class TensorInfo(NamedTuple):
@@ -39,6 +40,7 @@ class Engine:
         self.backend = core.backend()
         self.inputs = [TensorInfo(name, dtype_name(dtype), shape) for name, dtype, shape in core.inputs()]
         self.outputs = [TensorInfo(name, dtype_name(dtype), shape) for name, dtype, shape in core.outputs()]
+        self._narrow = [(i, info.dtype) for i, info in enumerate(self.outputs) if info.dtype in BITS]
 
     @property
     def build_route(self) -> str:
@@ -83,6 +85,12 @@ class Engine:
         return [*arrays, *(named[name] for name in names[len(arrays) :])]
 
     def _run(self, arrays: Sequence[Any]) -> list[Any]:
+        outputs = self._run_anywhere(arrays)
+        for i, dtype in self._narrow:
+            outputs[i] = framework_of(outputs[i]).finish_narrow(outputs[i], dtype)
+        return outputs
+
+    def _run_anywhere(self, arrays: Sequence[Any]) -> list[Any]:
         foreign = None
         for array in arrays:
             if type(array) is not np.ndarray:

@@ -4,9 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from ._narrow_floats import BITS, every_value
+
 LEGACY_STREAM = 1  # CUDA's default stream, as the driver and DLPack both spell it.
 _CUDA_DEVICE_TYPES = (2, 13)  # DLPack's device and managed memory.
-_FLOAT_NAMES = {"fp16": "float16", "fp32": "float32", "fp64": "float64", "bf16": "bfloat16"}
+_FLOAT_NAMES = {
+    "fp16": "float16",
+    "fp32": "float32",
+    "fp64": "float64",
+    "bf16": "bfloat16",
+    "fp8e4m3": "float8_e4m3fn",
+    "fp8e5m2": "float8_e5m2",
+}
 
 
 def dtype_name(name: str) -> str:
@@ -29,10 +38,14 @@ class Framework:
         return array.__dlpack__(stream=stream) if self.on_gpu(array) else array
 
     def empty(self, shape: tuple[int, ...], dtype: str, like: Any) -> Any:
-        return np.empty(shape, dtype)
+        return np.empty(shape, BITS.get(dtype, dtype))
 
     def from_numpy(self, array: Any) -> Any:
         return array
+
+    def finish_narrow(self, output: Any, dtype: str) -> Any:
+        """An output of BF16 or FP8 as numbers. It holds bits, unless the library has already widened it."""
+        return output if output.dtype == np.float32 else np.asarray(every_value(dtype)[output])
 
 
 class _CuPy(Framework):
@@ -51,7 +64,13 @@ class _CuPy(Framework):
 
     def empty(self, shape: tuple[int, ...], dtype: str, like: Any) -> Any:
         with like.device:
-            return self._cupy.empty(shape, dtype)
+            return self._cupy.empty(shape, BITS.get(dtype, dtype))
+
+    def finish_narrow(self, output: Any, dtype: str) -> Any:
+        with output.device:
+            if dtype == "bfloat16":
+                return (output.astype("uint32") << 16).view("float32")
+            return self._cupy.asarray(every_value(dtype))[output]
 
 
 class _Torch(Framework):
@@ -81,6 +100,10 @@ class _Torch(Framework):
 
     def from_numpy(self, array: Any) -> Any:
         return self._torch.from_numpy(array)
+
+    def finish_narrow(self, output: Any, dtype: str) -> Any:
+        wanted = getattr(self._torch, dtype)
+        return output.view(wanted) if output.dtype == self._torch.uint8 else output.to(wanted)
 
 
 _known: dict[type, Framework] = {}

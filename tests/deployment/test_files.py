@@ -104,6 +104,10 @@ def test_class_names_are_read(toy_engine, name, text):
         raise
 
 
+def test_class_names_may_be_a_table_by_number(toy_engine):
+    assert pacenote.Detector(toy_engine, class_names={2: "c", 0: "a"}).class_names == ["a", "1", "c"]
+
+
 @pytest.mark.parametrize(
     "name, content", [("a.yaml", b"train: x\n"), ("a.json", b'["cat", '), ("a.txt", b"caf\xe9\n"), ("a.json", b"{}")]
 )
