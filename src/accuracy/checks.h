@@ -54,7 +54,7 @@ std::unique_ptr<Check> metric_check(const GateOptions& options);
 struct DetectionOutputs {
   vision::Head head;
   std::string name;
-  /// The one output that `head` describes, or three: boxes, scores and classes.
+  /// The one output that `head` describes; boxes and class scores; or boxes, scores and classes.
   std::vector<size_t> indices;
 
   static std::optional<DetectionOutputs> find(const vision::Interface& model, const std::vector<Tensor>& example);
@@ -66,6 +66,12 @@ struct DetectionOutputs {
   [[nodiscard]] std::vector<vision::Detections> decode(const std::vector<Tensor>& outputs,
                                                        const std::vector<Picture>& pictures) const;
 };
+
+// anchored_outputs.cpp
+std::optional<DetectionOutputs> find_anchored_outputs(const vision::Interface& model,
+                                                      const std::vector<Tensor>& example,
+                                                      const vision::Preprocessing& input);
+std::pair<vision::Head, Tensor> anchored_rows(vision::Head head, const Tensor& boxes, const Tensor& scores);
 
 /// `leeway` multiplies the limits. Without it, only the size of the scores is judged.
 std::unique_ptr<Check> matching_check(const DetectionOutputs& outputs, std::optional<double> leeway);

@@ -351,7 +351,7 @@ std::optional<DetectionOutputs> DetectionOutputs::find(const vision::Interface& 
   }
   std::optional<DetectionOutputs> split = find_split_outputs(model, example);
   if (split) split->head = {.width = input->width, .height = input->height};
-  return split;
+  return split ? split : find_anchored_outputs(model, example, *input);
 }
 
 bool DetectionOutputs::differ_only_in_rows(const Shape& a, const Shape& b) const {
@@ -360,6 +360,7 @@ bool DetectionOutputs::differ_only_in_rows(const Shape& a, const Shape& b) const
 }
 
 std::pair<Head, Tensor> DetectionOutputs::rows(const std::vector<Tensor>& outputs) const {
+  if (indices.size() == 2) return anchored_rows(head, outputs[indices[0]], outputs[indices[1]]);
   Head layout = head;
   const Tensor& first = outputs[indices[0]];
   if (indices.size() == 1) {

@@ -120,6 +120,8 @@ struct Gate::State {
     return options.threshold && (options.expected.empty() || !expected[output].empty());
   }
   [[nodiscard]] bool holds_detections(size_t output) const {
+    // Anchored boxes and scores keep their places, so they can be judged as numbers too.
+    if (detections && detections->indices.size() == 2 && !options.max_map_drop) return false;
     return detections && std::ranges::count(detections->indices, output) > 0;
   }
   [[nodiscard]] bool holds_vectors(size_t output) const;

@@ -164,6 +164,26 @@ TEST(SplitDetectorGate, MatchesRowsOfAnyNumberAndOrder) {
   EXPECT_FALSE(gate.judge(runner({})).passed());
 }
 
+TEST(AnchoredDetectorGate, SeesOneBoxMoveAmongThousands) {
+  const vision::Interface model{{{"x", DType::F32, {1, 3, 320, 320}}}, {{"scores"}, {"boxes"}}};
+  const auto runner = [](float shift) -> Runner {
+    std::vector<float> boxes;
+    std::vector<float> scores;
+    for (int row = 0; row < 2000; ++row) {
+      const float x = static_cast<float>(row) / 2500 + (row == 1500 ? shift / 320 : 0);
+      const float score = row == 1500 ? 0.9F : 0.01F;
+      boxes.insert(boxes.end(), {x, 0.5F, x + 0.05F, 0.55F});
+      scores.insert(scores.end(), {1 - score, score});
+    }
+    return [=](auto&) {
+      return std::vector{Tensor::from_floats({1, 2000, 2}, scores), Tensor::from_floats({1, 2000, 4}, boxes)};
+    };
+  };
+  const Gate gate(model, Samples::seeded(model.inputs), runner(0));
+  EXPECT_EQ(gate.judge(runner(0.2F)).reason, "");
+  EXPECT_THAT(gate.judge(runner(4)).reason, HasSubstr("box shift"));
+}
+
 /// A model that gives its input back, changed element by element.
 Verdict judge_change(const Shape& shape, const std::function<double(int64_t, double)>& change,
                      const GateOptions& options = {}) {
