@@ -1,4 +1,5 @@
 import json
+import runpy
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from built import PACKAGE, needs_provider
+from built import PACKAGE, ROOT, needs_provider
 
 import pacenote
 
@@ -141,6 +142,18 @@ def test_a_bad_input_is_an_error_and_the_session_goes_on():
 def test_bad_options_are_named(options, message):
     with pytest.raises(Exception, match=message):
         pacenote.onnxruntime.session(dense(), **options)
+
+
+def test_fastembed_runs_on_it_as_in_the_example(capsys, cached_engines):
+    pytest.importorskip("fastembed")
+    try:
+        example = runpy.run_path(str(ROOT / "examples" / "embed_sentences.py"), run_name="__main__")
+    except FileNotFoundError as error:  # What huggingface_hub raises without a network.
+        pytest.skip(f"the model cannot be downloaded: {error}")
+    printed = capsys.readouterr().out
+    assert "Knead the dough" in printed and "Falling back" not in printed and cached_engines()
+    (expected,) = example["embedder"](THEIRS).embed(["How do I make bread?"])
+    np.testing.assert_allclose(example["question"], expected, atol=2e-3)
 
 
 def test_it_runs_on_a_gpu():

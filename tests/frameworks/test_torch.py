@@ -1,6 +1,8 @@
+import runpy
 import warnings
 
 import pytest
+from built import ROOT
 
 import pacenote
 
@@ -206,6 +208,11 @@ def test_profiles_give_one_engine_for_a_range(engine_calls):
         x = random(rows, 8)
         assert_same(compiled(x), module(x))
     assert len(engine_calls) == 4 and len(compiled.engines) == 1
+
+
+def test_the_example_runs(engine_calls):
+    runpy.run_path(str(ROOT / "examples" / "compile_torch.py"))
+    assert len(engine_calls) == 3
 
 
 def test_a_bad_index_raises_what_pytorch_does():

@@ -1,5 +1,7 @@
 """No trained weights are at hand for most tasks, so seeded models are scored against their own predictions."""
 
+import runpy
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +67,14 @@ def write_dataset(model):
     return str(Path("set/data.yaml").resolve())
 
 
+def write_video():
+    video = cv2.VideoWriter("clip.avi", cv2.VideoWriter_fourcc(*"MJPG"), 10, (120, 90))
+    for shift in range(3):
+        video.write(np.roll(scene(20), shift, 1))
+    video.release()
+    return "clip.avi"
+
+
 def assert_same_results(ours, theirs):
     for one, other in zip(ours, theirs, strict=True):
         assert one.names == other.names and one.orig_shape == other.orig_shape and len(other) > 0
@@ -95,12 +105,8 @@ def test_an_exported_model_predicts_tracks_and_validates_as_its_onnx_does(task):
     expected = scores(theirs, data, imgsz=SIZE, device="cpu")
     assert scores(ours, data) == pytest.approx(expected, abs=0.005) and expected["fitness"] > 0.1
     if task != "classify":
-        video = cv2.VideoWriter("clip.avi", cv2.VideoWriter_fourcc(*"MJPG"), 10, (120, 90))
-        for shift in range(3):
-            video.write(np.roll(scene(20), shift, 1))
-        video.release()
         tracked = [
-            list(m.track("clip.avi", stream=True, conf=0.25, max_det=5, tracker="bytetrack.yaml"))
+            list(m.track(write_video(), stream=True, conf=0.25, max_det=5, tracker="bytetrack.yaml"))
             for m in (ours, theirs)
         ]
         assert_same_results(*tracked)
@@ -118,6 +124,14 @@ def test_a_dynamic_engine_takes_rectangles_and_larger_batches_than_its_own():
         pacenote.ultralytics.load("tiny.plan", task="pose")
     with pytest.raises(pacenote.Error, match="already exported"):
         pacenote.ultralytics.export(ours)
+
+
+def test_the_example_runs(monkeypatch, capsys):
+    data = write_dataset(seeded_model("detect"))
+    monkeypatch.setattr(sys, "argv", ["", "tiny.pt", data, write_video(), f"--imgsz={SIZE}", "--seconds=0.5"])
+    runpy.run_path(str(ROOT / "examples" / "track_with_yolo.py"))
+    printed = capsys.readouterr().out
+    assert "mAP50-95: 0." in printed and printed.count("Tracks: [1") == 3
 
 
 @pytest.mark.skipif(not (SHARED / "models" / "yolo26n.onnx").exists(), reason="needs ../shared")
