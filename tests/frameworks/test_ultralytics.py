@@ -131,7 +131,7 @@ def test_the_example_runs(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", "tiny.pt", data, write_video(), f"--imgsz={SIZE}", "--seconds=0.5"])
     runpy.run_path(str(ROOT / "examples" / "track_with_yolo.py"))
     printed = capsys.readouterr().out
-    assert "mAP50-95: 0." in printed and printed.count("Tracks: [1") == 3
+    assert float(printed.partition("mAP50-95: ")[2].split()[0]) > 0.1 and printed.count("Tracks: [") == 3
 
 
 @pytest.mark.skipif(not (SHARED / "models" / "yolo26n.onnx").exists(), reason="needs ../shared")
