@@ -48,8 +48,8 @@ std::string_view spreading_hint(const std::vector<Tensor>& inputs) {
   const auto has_stray = [](const Tensor& input) {
     return first_stray(input, Tensor(input.type(), input.shape())) >= 0;
   };
-  return std::ranges::any_of(inputs, has_stray) ? ". The sample holds NaN or infinity, which Winograd's convolutions "
-                                                  "spread; the route -cpu:tactic=direct has none"
+  return std::ranges::any_of(inputs, has_stray) ? ". The sample holds NaN or infinity, which fast convolutions spread; "
+                                                  "the route -confine_nan=on has none of those"
                                                 : "";
 }
 

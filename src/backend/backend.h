@@ -134,6 +134,8 @@ class Backend {
   /// "cuda" or "cpu".
   [[nodiscard]] virtual std::string_view name() const = 0;
   [[nodiscard]] virtual const Target& target() const = 0;
+  /// False when building for a device that this machine lacks.
+  [[nodiscard]] virtual bool can_run() const { return true; }
   /// Those of the target's types that this particular device multiplies in more slowly than in FP32.
   [[nodiscard]] virtual std::vector<DType> slow_types() const { return {}; }
 
@@ -163,11 +165,13 @@ class Backend {
 /// What a back end registers, as a constant in one of its files.
 struct BackendEntry {
   std::string_view name;
-  /// Empty if this machine can run it, else the reason why not.
+  /// Empty if this machine can run it, else the reason why not and the remedy.
   std::string (*unavailable)();
   std::unique_ptr<Backend> (*create)(const BackendOptions& options);
   /// Needs no device.
   std::shared_ptr<const Plan> (*read_plan)(Reader& reader);
+  /// Whether this machine has such a device, usable or not.
+  bool (*has_device)() = [] { return true; };
 };
 
 struct RegisterBackend {

@@ -62,10 +62,10 @@ void log_engine(const engine::Engine& built) {
   const Plan& plan = built.plan();
   log::info("It has {} steps, {:.1f} MiB of weights and {:.1f} MiB of activations.", plan.steps().size(),
             plan.weight_bytes() / kMebibyte, plan.activation_bytes() / kMebibyte);
-  if (std::ranges::any_of(plan.steps(), [](const StepInfo& step) { return step.tactic.starts_with("winograd"); })) {
+  if (built.route.find("-confine_nan=off") != std::string::npos) {
     log::info(
-        "Its Winograd convolutions spread a NaN or infinity to up to 4x4 neighbours. If inputs hold those, add "
-        "--setBuildRoute=-cpu:tactic=direct.");
+        "It may spread a NaN or an infinity to nearby pixels and channels. If inputs hold those, add "
+        "--setBuildRoute=-confine_nan=on.");
   }
   log::verbose("Build route: {}", built.route);
 }

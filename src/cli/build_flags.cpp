@@ -14,7 +14,13 @@ const RegisterFlags kModelFlags(
         {.name = "loadEngine", .value = "FILE", .help = "An engine to use, in place of a model."},
         {.name = "backend", .value = "cpu|cuda", .help = "Default: cuda where there is a GPU, else cpu."},
         {.name = "device", .value = "N", .fallback = "0", .help = "Which GPU."},
-        {.name = "arch", .value = "NAME", .help = "Build for this GPU, such as sm_90, even on a machine without it."},
+        {.name = "arch",
+         .value = "NAME",
+         .help = "Build for this GPU, such as sm_90, even on a machine without it. compute_86 gives PTX."},
+        {.name = "hardwareCompatibilityLevel",
+         .value = "LEVEL",
+         .fallback = "none",
+         .help = "ampere+ gives one engine for every GPU from Ampere on."},
         {.name = "precision",
          .value = "TYPE",
          .fallback = "fp32",
@@ -207,7 +213,7 @@ engine::BuildOptions build_options(const Arguments& arguments) {
   engine::BuildOptions options{
       .model = arguments.text("onnx"),
       .backend = arguments.has("backend") ? arguments.choice("backend", {"cpu", "cuda"}) : "",
-      .target = {device_number(arguments), arguments.text("arch"), !arguments.has("noTF32")},
+      .target = {device_number(arguments), architecture(arguments), !arguments.has("noTF32")},
       .precision = precision_mode(arguments),
       .profiles = named_profiles(arguments),
       .shapes = engine::parse_named_shapes(arguments.text("shapes"), "shapes"),
@@ -228,6 +234,15 @@ engine::BuildOptions build_options(const Arguments& arguments) {
       options.wanted_shapes.push_back(engine::parse_named_shapes(flag.value, flag.name));
   }
   return options;
+}
+
+std::string architecture(const Arguments& arguments) {
+  // An engine already runs on every GPU of its compute capability.
+  if (arguments.choice("hardwareCompatibilityLevel", {"none", "ampere+", "sameComputeCapability"}) != "ampere+") {
+    return arguments.text("arch");
+  }
+  if (arguments.has("arch")) fail("--arch and --hardwareCompatibilityLevel=ampere+ exclude each other. Keep one.");
+  return "ampere+";
 }
 
 accuracy::SampleOptions sample_options(const Arguments& arguments) {

@@ -9,6 +9,7 @@ namespace pn::cli {
 
 /// These throw Error for a bad value, or for flags that exclude each other. They read no file.
 engine::BuildOptions build_options(const Arguments& arguments);
+std::string architecture(const Arguments& arguments);
 accuracy::SampleOptions sample_options(const Arguments& arguments);
 accuracy::GateOptions gate_options(const Arguments& arguments);
 fs::path labels_path(const Arguments& arguments);

@@ -8,7 +8,9 @@
 #include "cuda/lower/schedule.h"
 #include "cuda/lower/survey.h"
 #include "cuda/rewrites/rewrites.h"
+#include "cuda/runtime/driver.h"
 #include "cuda/runtime/plan.h"
+#include "cuda/runtime/target.h"
 #include "passes/passes.h"
 #include "precision/precision.h"
 
@@ -31,19 +33,21 @@ struct ClassBuild {
 
 class CudaBackend : public Backend {
  public:
-  explicit CudaBackend(const BackendOptions& options)
+  CudaBackend(const BackendOptions& options, const BuildTarget& gpu)
       : allow_tf32_(options.allow_tf32),
-        device_(options.architecture.empty() ? device_facts(options.device) : facts_for(options.architecture)),
-        can_time_(options.architecture.empty() && device_.name != "Emulated GPU"),
+        device_(gpu.facts),
+        can_run_(gpu.runs_here),
+        can_time_(gpu.is_this_gpu && device_.name != "Emulated GPU"),
         target_{device_.architecture, device_.name, {DType::F16}},
         survey_(options.device) {
-    if (device_.capability >= 80) target_.fast_types.push_back(DType::BF16);
+    if (device_.multiplies_bf16) target_.fast_types.push_back(DType::BF16);
     target_.fast_types.insert(target_.fast_types.end(), {DType::I8, DType::U8});
-    if (device_.capability == 90) target_.fast_types.push_back(DType::F8E4M3);
+    if (device_.has_warpgroups) target_.fast_types.push_back(DType::F8E4M3);
   }
 
   [[nodiscard]] std::string_view name() const override { return "cuda"; }
   [[nodiscard]] const Target& target() const override { return target_; }
+  [[nodiscard]] bool can_run() const override { return can_run_; }
 
   void optimize(Graph& graph, Choices& choices) override { passes::optimize(graph, choices); }
 
@@ -136,7 +140,7 @@ class CudaBackend : public Backend {
 
   bool allow_tf32_;
   DeviceFacts device_;
-  bool can_time_;
+  bool can_run_, can_time_;
   Target target_;
   std::optional<KernelCompiler> compiler_;
   std::vector<Kernel> general_kernels_;
@@ -148,9 +152,10 @@ const RegisterBackend kCudaBackend({
     .name = "cuda",
     .unavailable = unavailable_reason,
     .create = [](const BackendOptions& options) -> std::unique_ptr<Backend> {
-      return std::make_unique<CudaBackend>(options);
+      return std::make_unique<CudaBackend>(options, build_target(options.device, options.architecture));
     },
     .read_plan = read_plan,
+    .has_device = has_gpu,
 });
 
 }  // namespace

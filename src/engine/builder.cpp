@@ -1,6 +1,7 @@
 #include "engine/builder.h"
 
 #include <future>
+#include <mutex>
 
 #include "base/hash.h"
 #include "base/log.h"
@@ -49,9 +50,19 @@ void log_range(const Solver& range, const std::string& source) {
 
 std::string choose_backend(const std::string& wanted, const std::string& architecture) {
   if (!wanted.empty()) return std::string(find_backend(wanted).name);
-  if (architecture.starts_with("sm_")) return "cuda";
+  if (!architecture.empty()) {
+    return architecture.starts_with("sm_") || architecture.starts_with("compute_") || architecture == "ampere+" ? "cuda"
+                                                                                                                : "cpu";
+  }
   const auto cuda = std::ranges::find(registered_backends(), "cuda", &BackendEntry::name);
-  return architecture.empty() && cuda != registered_backends().end() && cuda->unavailable().empty() ? "cuda" : "cpu";
+  if (cuda == registered_backends().end()) return "cpu";
+  const std::string obstacle = cuda->unavailable();
+  if (obstacle.empty()) return "cuda";
+  static std::once_flag once;
+  std::call_once(once, [&] {
+    if (cuda->has_device()) log::warning("This machine has a GPU, but the CPU is used, because {}.", obstacle);
+  });
+  return "cpu";
 }
 
 void Builder::choose_backend_and_target() {
@@ -62,9 +73,7 @@ void Builder::choose_backend_and_target() {
          entry.name, obstacle.ends_with('.') ? obstacle : obstacle + ".");
   }
   backend_ = entry.create(options_.target);
-  can_run_ = obstacle.empty() && (options_.target.architecture.empty() || entry.name == "cpu" ||
-                                  entry.create({.device = options_.target.device})->target().architecture ==
-                                      backend_->target().architecture);
+  can_run_ = backend_->can_run();
   const bool fell_back = options_.backend.empty() && options_.target.architecture.empty() && entry.name == "cpu";
   log::info("Back end: {} ({}, {}){}", entry.name, backend_->target().device_name, backend_->target().architecture,
             fell_back ? ", because there is no usable GPU" : "");

@@ -3,6 +3,7 @@
 // r].
 #include <algorithm>
 
+#include "passes/confine_nan.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
@@ -64,6 +65,13 @@ bool can_lower(const Rewriter& graph, const Node& node) {
          });
 }
 
+bool needs_zero_taps(const Rewriter& graph, const Node& node) {
+  const Shape& strides = node.as<op::ConvTranspose>()->window.strides;
+  const Shape& weights = graph.constant(node.inputs[1])->shape();
+  return !std::equal(strides.begin(), strides.end(), weights.begin() + 2,
+                     [](int64_t stride, int64_t taps) { return taps % stride == 0; });
+}
+
 ValueId lower_to_conv(Rewriter& graph, const Node& node) {
   const op::Window& window = node.as<op::ConvTranspose>()->window;
   const Sizes& shape = graph.shape(node.outputs[0]);
@@ -93,8 +101,8 @@ ValueId lower_to_conv(Rewriter& graph, const Node& node) {
 
 bool lower_conv_transpose(Graph& graph, Choices& choices) {
   return Rewriter::sweep(graph, "phased", [&](Rewriter& rewriter, const Node& node) {
-    return can_lower(rewriter, node) && choices.on(kLowerConvTranspose, node.name) ? lower_to_conv(rewriter, node)
-                                                                                   : kNone;
+    if (!can_lower(rewriter, node) || (needs_zero_taps(rewriter, node) && choices.on(kConfineNan))) return kNone;
+    return choices.on(kLowerConvTranspose, node.name) ? lower_to_conv(rewriter, node) : kNone;
   });
 }
 

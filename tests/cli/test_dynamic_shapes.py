@@ -31,6 +31,7 @@ def test_a_range_needs_no_model_file_and_no_more_room(model):
     for shape in [(1, 4, 4, 4), (4, 4, 32, 32), (3, 4, 17, 5)]:
         assert_runs(model, shape, "run", "a.plan")
     assert "x:0: 1x4x4x4 to 4x4x32x32" in refusal("run", "a.plan", "--shapes=x:0:5x4x8x8")
+    pacenote("build", model, "--saveEngine=a.plan", "--backend=cpu", *WIDE)  # Kernels would outweigh so small a model.
     assert Path("a.plan").stat().st_size < 3 * model.stat().st_size
 
 

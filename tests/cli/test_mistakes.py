@@ -81,7 +81,7 @@ def test_bad_engines(engine, change, message):
 
 
 def test_a_model_or_a_huge_file_given_as_an_engine(model):
-    assert "is an ONNX model" in refusal("inspect", model)
+    assert "is an ONNX model" in refusal("run", model)
     with Path("huge.plan").open("wb") as file:
         file.truncate(1 << 40)
     assert "not a Pacenote engine" in refusal("run", "huge.plan")

@@ -37,7 +37,8 @@ extern "C" __global__ void every(float* x, u32* w) {
 })";
 
 TEST(Headers, CompileForEveryArchitecture) {
-  for (const char* architecture : {"sm_75", "sm_80", "sm_87", "sm_89", "sm_90", "sm_120"}) {
+  for (const char* architecture :
+       {"sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_100", "sm_120", "ampere+"}) {
     std::vector<Kernel> kernels{{.entry = "every", .source = kEveryInstruction}};
     KernelCompiler(architecture).compile(kernels);
     EXPECT_NE(kernels[0].cubin->find("every"), std::string::npos) << architecture;

@@ -7,10 +7,10 @@
 
 #include "base/log.h"
 #include "cuda/runtime/compiler.h"
-#include "cuda/runtime/device.h"
 #include "cuda/runtime/host_copier.h"
 #include "cuda/runtime/launches.h"
 #include "cuda/runtime/plan.h"
+#include "cuda/runtime/target.h"
 
 namespace pn::cuda {
 namespace {
@@ -50,7 +50,7 @@ class Runtime : public ::testing::Test {
     if (const std::string reason = unavailable_reason(); !reason.empty()) GTEST_SKIP() << reason;
     log::set_sink([this](log::Level, std::string_view line) { logged_ += line; });
     // A diamond: (x + 3) + x * 3.
-    const DeviceFacts facts = device_facts(0);
+    const DeviceFacts facts = build_target(0).facts;
     const SizedPort port{"x", DType::F32, {kElements}};
     program_ = {.architecture = facts.architecture,
                 .inputs = {port},
@@ -64,7 +64,7 @@ class Runtime : public ::testing::Test {
                             .threads = kElements,
                             .arguments = {a, b, out, Pointer{Space::Report}},
                             .after = after,
-                            .starts_early = facts.capability >= 90 && !after.empty()});
+                            .starts_early = facts.has_dependent_launch && !after.empty()});
       program_.schedules[0].steps.emplace_back();
     };
     add(0, {Space::Input}, {Space::Constant}, {Space::Arena}, {});

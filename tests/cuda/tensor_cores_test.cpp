@@ -2,8 +2,8 @@
 // which is slow to compile, a few; PACENOTE_TEST_TILES sets how many.
 #include <cstdlib>
 
-#include "cuda/runtime/device.h"
 #include "cuda/runtime/plan.h"
+#include "cuda/runtime/target.h"
 #include "reference/evaluate.h"
 #include "support/net.h"
 
@@ -91,9 +91,9 @@ std::vector<Tensor> run_plan(const Plan& plan, Session* session, const std::vect
 
 void StoredNet::check(std::string_view family, double tolerance) {
   if (const std::string reason = unavailable_reason(); !reason.empty()) GTEST_SKIP() << reason;
-  const DeviceFacts device = device_facts(0);
-  if ((family.starts_with("wgmma") || family == "flashgroup") && device.capability != 90) GTEST_SKIP() << "needs sm_90";
-  if ((type_ == DType::BF16 || type_ == DType::F32) && device.capability < 80) GTEST_SKIP() << "needs sm_80";
+  const DeviceFacts device = build_target(0).facts;
+  if ((family.starts_with("wgmma") || family == "flashgroup") && !device.has_warpgroups) GTEST_SKIP() << "needs sm_90";
+  if ((type_ == DType::BF16 || type_ == DType::F32) && !device.multiplies_bf16) GTEST_SKIP() << "needs sm_80";
   for (const auto& [value, range] : labels_) {
     values[value].type = type_;
     if (size_of(type_) == 1) values[value].quantization = {{range / 120}, 0, type_ == DType::U8 ? 125 : 0};

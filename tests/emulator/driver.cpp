@@ -15,6 +15,9 @@
 
 #include "emulator/threads.h"
 
+// Pacenote asks for the oldest version.
+#undef cuEventElapsedTime
+
 struct CUctx_st {};
 struct CUstream_st {};
 struct CUevent_st {
@@ -133,6 +136,12 @@ void run(CUgraphNode_st node) {
 }  // namespace
 
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+
+CUresult cuDriverGetVersion(int* version) {
+  const char* chosen = std::getenv("PACENOTE_EMULATED_CUDA");
+  *version = chosen != nullptr ? std::atoi(chosen) : CUDA_VERSION;
+  return CUDA_SUCCESS;
+}
 
 CUresult cuGetErrorString(CUresult result, const char** text) {
   *text = result == CUDA_ERROR_LAUNCH_FAILED ? device.failure.c_str() : "the emulator refused the call";
@@ -314,7 +323,7 @@ CUresult cuEventRecord(CUevent event, CUstream) {
   event->time = std::chrono::steady_clock::now();
   return succeed_if(true);
 }
-CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent stop) {
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent stop) {
   *milliseconds = std::chrono::duration<float, std::milli>(stop->time - start->time).count();
   return CUDA_SUCCESS;
 }
@@ -324,7 +333,7 @@ CUresult cuGraphDestroy(CUgraph graph) { return destroy(graph); }
 CUresult cuGraphExecDestroy(CUgraphExec graph) { return destroy(graph); }
 CUresult cuGraphUpload(CUgraphExec, CUstream) { return succeed_if(true); }
 
-CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count,
                               const CUDA_KERNEL_NODE_PARAMS* launch) {
   *node = &graph->nodes.emplace_back(node_of(launch->func,
                                              {.blocks = {launch->gridDimX, launch->gridDimY, launch->gridDimZ},
@@ -332,6 +341,7 @@ CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNod
                                               .shared_bytes = launch->sharedMemBytes},
                                              launch->kernelParams));
   (*node)->number = graph->nodes.size() - 1;
+  for (const CUgraphNode earlier : std::span(after, count)) (*node)->after.push_back(earlier->number);
   return succeed_if(is_launchable(**node));
 }
 
@@ -342,12 +352,14 @@ CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID attr
   return succeed_if(is_launchable(*node));
 }
 
+#if CUDA_VERSION >= 12030
 CUresult cuGraphAddDependencies_v2(CUgraph, const CUgraphNode* from, const CUgraphNode* to, const CUgraphEdgeData* edge,
                                    size_t count) {
   (*to)->after.push_back((*from)->number);
   (*to)->starts_early |= edge->type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
   return succeed_if(count == 1 && is_launchable(**to));
 }
+#endif
 
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode*, size_t* count) {
   *count = graph->nodes.size();

@@ -40,7 +40,7 @@ const RegisterVerb kWorkerVerb({.selected_by = {"tuningWorker"}, .banners = fals
 
 std::string backend_in(const Arguments& arguments) {
   return engine::choose_backend(arguments.has("backend") ? arguments.choice("backend", {"cpu", "cuda"}) : "",
-                                arguments.text("arch"));
+                                architecture(arguments));
 }
 
 }  // namespace

@@ -17,6 +17,14 @@
 
 enum class Feed { Rows, Windows, Patch };
 
+/// Rows from `first` on of a matrix that has `rows` of them, through a map that does not know how many. The second
+/// axis ends at 2^30, and the copy starts so far along it that the last row is its end. The third axis steps forward by
+/// `rows` and the fourth, whose stride is 2^34 less a row, back by 2^30 rows, since addresses wrap at 2^64.
+PN_DEVICE void copy_open_rows(void* shared, const TensorMap& map, int channel, int first, int rows, Barrier* barrier) {
+  constexpr int kEnd = 1 << 30;
+  copy_box(shared, map, channel, kEnd - rows + first, rows, kEnd, barrier);
+}
+
 /// A position in a ring of stages.
 template <int kStages>
 struct Ring {
@@ -127,7 +135,6 @@ struct WarpgroupProduct {
       const int items = (kItems - split + Spec::kSplits - 1) / Spec::kSplits;
       arrive_expecting(&shared.partial_full, items * Spec::kSplits * kQuads * 32 * 16);
     }
-    if (warp == 3 && elect_one()) spec.prepare_maps();
     publish_barriers();
     sync_block();
     if constexpr (Spec::kSplits > 1) {
@@ -177,6 +184,7 @@ struct WarpgroupProduct {
   PN_DEVICE void copy_inputs() const {
     constexpr int kAcross = kPatch ? 1 : Spec::kFilterWidth, kDown = kPatch ? 1 : Spec::kFilterHeight;
     Ring<Spec::kInputStages> ring;
+    if (!spec.block.is_repeat) spec.prepare_maps();
     for_each_tile([&](int tile, bool first_tile) {
       const Pixel first = first_pixel(tile);
       const int x = first.x * Spec::kStrideX - Spec::kPadX, y = first.y * Spec::kStrideY - Spec::kPadY;
@@ -210,6 +218,8 @@ struct WarpgroupProduct {
               copy_box(part, map, channel, x + plane, y, image, full);
             }
           }
+        } else if constexpr (Spec::kOpenRows) {
+          copy_open_rows(to, map, channel, tile * kTileRows, spec.rows(), full);
         } else if constexpr (Spec::kFeed == Feed::Rows) {
           copy_box(to, map, channel, tile * kTileRows, full);
         } else if constexpr (Spec::kVolume) {

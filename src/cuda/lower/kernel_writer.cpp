@@ -204,8 +204,8 @@ void KernelWriter::launch(const Geometry& geometry, StepInfo info) {
     initialisers.push_back((by_value ? "&" : "") + member.name);
     step.launch.arguments.push_back(member.argument);
   }
-  std::string trigger = context.device.capability < 90 ? "exit"
-                        : info.nodes.empty()           ? context.choices.get(kLaunchTrigger)
+  std::string trigger = !context.device.has_dependent_launch ? "exit"
+                        : info.nodes.empty()                 ? context.choices.get(kLaunchTrigger)
                                              : context.choices.get(kLaunchTrigger, context.site(info.nodes[0]));
   // Blocks that start early crowd onto the multiprocessors that are free first, which costs large layers dearly.
   if (trigger == "auto") trigger = info.multiply_adds > 800'000'000 || info.bytes > 12'000'000 ? "exit" : "wait";

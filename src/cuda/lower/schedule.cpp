@@ -202,7 +202,7 @@ Launch& ProgramBuilder::add_launch(const Lowering& lowering, const Step& step,
 void ProgramBuilder::add_schedule(const Lowering& lowering) {
   const Context& context = lowering.context();
   const Dependencies graph(lowering, context.choices.on(kConcurrency));
-  const bool early = context.device.capability >= 90 && context.choices.on(kDependentLaunch);
+  const bool early = context.device.has_dependent_launch && context.choices.on(kDependentLaunch);
   program.schedules.push_back({.most_work = context.sizes.most_work, .counts = lowering.counts});
   words_at_.clear();
   const std::vector<Pointer> places =
@@ -231,7 +231,7 @@ void ProgramBuilder::add_trial(const Lowering& lowering, const Step& step) {
     if (same == program.constants.end()) program.constants.push_back(buffer.constant);
     return Pointer{Pointer::Space::Constant, index};
   });
-  launch.starts_early = lowering.context().device.capability >= 90;
+  launch.starts_early = lowering.context().device.has_dependent_launch;
   Size& arena_bytes = program.schedules[0].buffers[0].bytes;
   arena_bytes = greatest(arena_bytes, used);
 }

@@ -29,7 +29,7 @@ void rank_libraries_behind(std::vector<Candidate>& candidates) {
 
 RegisterTactic::RegisterTactic(Tactic tactic) { registered_tactics().push_back(tactic); }
 
-bool has_clusters(const Context& context) { return context.device.capability == 90 && context.choices.on(kClusters); }
+bool has_clusters(const Context& context) { return context.device.has_clusters && context.choices.on(kClusters); }
 
 double streaming_microseconds(const DeviceFacts& device, double bytes, double instructions) {
   constexpr double kBytesPerMicrosecond = 22e3;  // For each multiprocessor, between the L2 cache and memory.

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/log.h"
+#include "cuda/runtime/driver.h"
 #include "cuda/runtime/embedded.h"
 #include "cuda/runtime/nvrtc_search.h"
 #include "cuda/runtime/worker/nvrtc.h"
@@ -25,23 +26,32 @@ struct FoundNvrtc {
   Nvrtc library;
 };
 
-FoundNvrtc find_nvrtc() {
-  if (const char* chosen = std::getenv("PACENOTE_NVRTC")) {
-    if (const auto library = Nvrtc::open(chosen)) return {chosen, *library};
-    fail("PACENOTE_NVRTC is '{}', which is not NVRTC. Name libnvrtc.so.13 or unset it.", chosen);
+/// A driver loads machine code only from its own major version of CUDA or an older one.
+int newest_usable_major() { return driver_problem().empty() && driver().version.first == 12 ? 12 : 13; }
+
+std::optional<FoundNvrtc> find_nvrtc() {
+  const char* chosen = std::getenv("PACENOTE_NVRTC");
+  for (const std::string& path : chosen ? std::vector<std::string>{chosen} : nvrtc_candidates(newest_usable_major())) {
+    if (const auto library = Nvrtc::open(path)) return FoundNvrtc{path, *library};
   }
-  for (const std::string& path : nvrtc_candidates()) {
-    if (const auto library = Nvrtc::open(path)) return {path, *library};
-  }
-  fail(
-      "Building for a GPU needs NVRTC, and libnvrtc.so.13 was not found. Run `pip install 'pacenote[cuda]'`, install "
-      "the CUDA toolkit, or set "
-      "PACENOTE_NVRTC to the library's path.");
+  return std::nullopt;
+}
+
+const std::optional<FoundNvrtc>& installed_nvrtc() {
+  static const std::optional<FoundNvrtc> found = find_nvrtc();
+  return found;
 }
 
 const FoundNvrtc& found_nvrtc() {
-  static const FoundNvrtc found = find_nvrtc();
-  return found;
+  if (const std::optional<FoundNvrtc>& found = installed_nvrtc()) return *found;
+  const int major = newest_usable_major();
+  if (const char* chosen = std::getenv("PACENOTE_NVRTC")) {
+    fail("PACENOTE_NVRTC is '{}', which is not NVRTC. Name libnvrtc.so.{} or unset it.", chosen, major);
+  }
+  fail(
+      "Building for a GPU needs NVRTC, and libnvrtc.so.{}{} was not found. Run `pip install 'pacenote[{}]'`, install "
+      "the CUDA toolkit, or set PACENOTE_NVRTC to the library's path.",
+      major, major == 12 ? ", the newest that this driver takes," : "", major == 12 ? "cuda12" : "cuda");
 }
 
 /// A path that runs the embedded worker, or an empty one.
@@ -114,6 +124,8 @@ struct IdleWorkers {
 };
 
 }  // namespace
+
+bool has_nvrtc() { return installed_nvrtc().has_value(); }
 
 std::pair<int, int> nvrtc_version() { return found_nvrtc().library.version(); }
 

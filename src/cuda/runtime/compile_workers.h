@@ -7,6 +7,7 @@
 
 namespace pn::cuda {
 
+bool has_nvrtc();
 /// Major and minor. Throws Error if NVRTC ($PACENOTE_NVRTC, else the toolkit's) is missing.
 std::pair<int, int> nvrtc_version();
 

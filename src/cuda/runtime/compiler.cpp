@@ -72,6 +72,11 @@ class CubinCache {
   std::unordered_map<std::string, Cubin> cubins_;
 };
 
+std::string nvrtc_name(std::string_view architecture) {
+  if (architecture == "ampere+") return "compute_80";
+  return architecture == "sm_90" ? "sm_90a" : std::string(architecture);
+}
+
 std::string compile_kernel(const Kernel& kernel, const std::vector<std::string>& options) {
   std::vector<std::string> request{kernel.source, ""};
   for (const std::string& option : options) request[1].append(option).push_back('\0');
@@ -80,6 +85,10 @@ std::string compile_kernel(const Kernel& kernel, const std::vector<std::string>&
     request.emplace_back(kernel_headers().at(name).text);
   }
   std::vector<std::string> reply = run_nvrtc(request);
+  if (reply[0].empty() && reply[1].find("--gpu-architecture") != std::string::npos) {
+    fail("NVRTC {}.{} is too old for {}. Install a newer one, or build with --arch=ampere+.", nvrtc_version().first,
+         nvrtc_version().second, options[0]);
+  }
   if (reply[0].empty()) PN_BUG("kernel {} does not compile:\n{}\n{}", kernel.entry, reply[1].c_str(), kernel.source);
   if (reply[1].size() > 1) log::verbose("Compiling {}: {}", kernel.entry, reply[1].c_str());
   return std::move(reply[0]);
@@ -88,8 +97,8 @@ std::string compile_kernel(const Kernel& kernel, const std::vector<std::string>&
 }  // namespace
 
 KernelCompiler::KernelCompiler(std::string_view architecture)
-    : options_{fmt::format("--gpu-architecture={}{}", architecture, architecture == "sm_90" ? "a" : ""), "--std=c++20",
-               "--device-as-default-execution-space", "--diag-suppress=177,550,186"} {
+    : options_{"--gpu-architecture=" + nvrtc_name(architecture), "--std=c++20", "--device-as-default-execution-space",
+               "--diag-suppress=177,550,186"} {
   const auto version = nvrtc_version();
   if (version >= std::pair(12, 4)) options_.emplace_back("--minimal");
   // NVRTC's own cache would start the driver in every worker.

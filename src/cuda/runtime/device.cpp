@@ -29,6 +29,16 @@ constexpr std::array<TypicalDevice, 11> kTypicalDevices{{
     {121, "DGX Spark", 48, 99},
 }};
 
+DeviceFacts facts_of(const TypicalDevice& typical, std::string_view architecture) {
+  const int64_t shared_bytes = typical.shared_kilobytes * int64_t{1024};
+  return {.name = typical.name,
+          .architecture = std::string(architecture),
+          .capability = typical.capability,
+          .multiprocessors = typical.multiprocessors,
+          .shared_bytes_per_block = shared_bytes,
+          .shared_bytes_per_multiprocessor = shared_bytes + (typical.capability >= 80 ? 1024 : 0)};
+}
+
 int device_count() {
   int count = 0;
   return driver().cuDeviceGetCount(&count) == CUDA_SUCCESS ? count : 0;
@@ -36,9 +46,14 @@ int device_count() {
 
 }  // namespace
 
+bool DeviceFacts::runs(const DeviceFacts& target) const {
+  if (!target.is_portable()) return architecture == target.architecture;
+  return capability >= target.capability && shared_bytes_per_block >= target.shared_bytes_per_block;
+}
+
 std::string unavailable_reason() {
   if (!driver_problem().empty()) return driver_problem();
-  return device_count() == 0 ? "the NVIDIA driver sees no GPU" : "";
+  return device_count() == 0 ? "the NVIDIA driver sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES" : "";
 }
 
 DeviceFacts device_facts(int device) {
@@ -69,21 +84,16 @@ DeviceFacts device_facts(int device) {
 }
 
 DeviceFacts facts_for(std::string_view architecture) {
+  if (architecture == "ampere+") return facts_of({80, "any GPU from Ampere on", 72, 99}, architecture);
   std::string known;
   for (const TypicalDevice& typical : kTypicalDevices) {
-    const std::string name = fmt::format("sm_{}", typical.capability);
-    if (name == architecture) {
-      const int64_t reserved = typical.capability >= 80 ? 1024 : 0;
-      return {.name = typical.name,
-              .architecture = name,
-              .capability = typical.capability,
-              .multiprocessors = typical.multiprocessors,
-              .shared_bytes_per_block = typical.shared_kilobytes * int64_t{1024},
-              .shared_bytes_per_multiprocessor = typical.shared_kilobytes * int64_t{1024} + reserved};
+    for (const std::string_view kind : {"sm", "compute"}) {
+      if (architecture == fmt::format("{}_{}", kind, typical.capability)) return facts_of(typical, architecture);
     }
-    known += (known.empty() ? "" : ", ") + name;
+    known += fmt::format("sm_{}, ", typical.capability);
   }
-  fail("There is no GPU architecture '{}'. Choose one of {}.", architecture, known);
+  fail("There is no GPU architecture '{}'. Choose one of {}the same with compute_ for sm_, or ampere+.", architecture,
+       known);
 }
 
 }  // namespace pn::cuda

@@ -9,14 +9,24 @@ namespace pn::cuda {
 
 struct DeviceFacts {
   std::string name;
-  std::string architecture;  // "sm_90"
-  int capability = 0;        // 90
+  /// "sm_90" is machine code for one kind of GPU. "compute_80" and "ampere+" are PTX, which later ones run too.
+  std::string architecture;
+  int capability = 0;  // Of the instructions that kernels may use: 90.
   int multiprocessors = 0;
   int64_t shared_bytes_per_block = 0;  // The most that a kernel may ask for.
   int64_t shared_bytes_per_multiprocessor = 0;
+
+  bool multiplies_bf16 = capability >= 80;  // And TF32.
+  bool has_clusters = capability >= 90;
+  bool has_dependent_launch = capability >= 90;
+  bool has_warpgroups = architecture == "sm_90";  // No later GPU has these instructions.
+
+  [[nodiscard]] bool is_portable() const { return !architecture.starts_with("sm_"); }
+  /// Whether this GPU runs what was compiled for `target`.
+  [[nodiscard]] bool runs(const DeviceFacts& target) const;
 };
 
-/// Empty if there is a driver and at least one GPU, else the reason why not.
+/// Empty if there is a driver and at least one GPU, else the reason why not and the remedy.
 std::string unavailable_reason();
 
 /// Throws Error if there is no such device, or if it is older than sm_75.

@@ -3,22 +3,28 @@
 
 #include <cuda.h>
 
+#include <array>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <type_traits>
 
+// Newer headers rename this to a version that drivers have only from 12.8 on.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent stop);
+
+// Every driver from CUDA 12.0 on has these.
 // clang-format off
 #define PN_DRIVER_FUNCTIONS(X)                                                                                        \
   X(cuInit) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute)         \
-  X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) X(cuCtxSetCurrent)                                                   \
+  X(cuDriverGetVersion) X(cuDevicePrimaryCtxRetain) X(cuCtxGetCurrent) X(cuCtxSetCurrent)                             \
   X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemsetD32Async)                                   \
   X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync)                                                      \
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernelEx)              \
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamIsCapturing)                                  \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize) X(cuEventElapsedTime)                     \
   X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode) X(cuGraphKernelNodeSetAttribute)                         \
-  X(cuGraphAddDependencies_v2) X(cuGraphGetNodes) X(cuGraphInstantiateWithFlags) X(cuGraphExecDestroy)                \
+  X(cuGraphGetNodes) X(cuGraphInstantiateWithFlags) X(cuGraphExecDestroy)                                             \
   X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphAddChildGraphNode)                                           \
   X(cuGraphExecKernelNodeSetParams) X(cuPointerGetAttributes) X(cuEventQuery) X(cuThreadExchangeStreamCaptureMode)    \
   X(cuGraphUpload) X(cuGraphLaunch) X(cuTensorMapEncodeTiled) X(cuTensorMapEncodeIm2col)
@@ -26,14 +32,28 @@
 
 namespace pn::cuda {
 
+/// A CUgraphEdgeData, which headers before 12.3 lack, for an edge whose target may start before its source ends.
+struct OverlappingEdge {
+  uint8_t from_port = 1, to_port = 0, type = 1;
+  std::array<uint8_t, 5> reserved{};
+};
+
 struct Driver {
 #define PN_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
   PN_DRIVER_FUNCTIONS(PN_DECLARE)
 #undef PN_DECLARE
+  /// cuGraphAddDependencies_v2. Null before CUDA 12.3.
+  CUresult (*add_edges)(CUgraph, const CUgraphNode* from, const CUgraphNode* to, const OverlappingEdge*,
+                        size_t) = nullptr;
+  std::pair<int, int> version;  // The newest CUDA that it serves.
 };
 
-/// Empty if the driver ($PACENOTE_CUDA_DRIVER, else libcuda.so.1) loaded and started, else the reason why not.
+/// Empty if the driver ($PACENOTE_CUDA_DRIVER, else libcuda.so.1) loaded and started, else why not and the remedy.
 const std::string& driver_problem();
+/// Whether this machine has a GPU that the user has not hidden, even if the driver cannot use it.
+bool has_gpu();
+/// True in the child of a process that had started the driver. Any call of it may then crash.
+bool is_driver_inherited();
 /// Throws Error if there is a problem. Tests replace single functions to force failures.
 Driver& driver();
 
@@ -68,6 +88,7 @@ Owned<Handle> own(Handle handle, Release release) {
   CUcontext context = nullptr;
   driver().cuCtxGetCurrent(&context);
   return {handle, [context, release](Handle dying) {
+            if (is_driver_inherited()) return;
             const DeviceScope scope(context);
             release(dying);
           }};

@@ -76,7 +76,7 @@ void BoundLaunch::start(CUstream stream) const {
         "start a kernel");
 }
 
-CUgraphNode BoundLaunch::capture_into(CUgraph graph) const {
+CUgraphNode BoundLaunch::capture_into(CUgraph graph, std::span<const CUgraphNode> after) const {
   const Driver& cuda = driver();
   const Owned<CUstream> stream = create_stream();
   check(cuda.cuStreamBeginCapture(stream.get(), CU_STREAM_CAPTURE_MODE_RELAXED), "capture a library call");
@@ -93,7 +93,8 @@ CUgraphNode BoundLaunch::capture_into(CUgraph graph) const {
   check(cuda.cuGraphGetNodes(captured, nullptr, &count), "count a graph's kernels");
   if (count == 0) fail("The capture of a library call is empty.");
   CUgraphNode node = nullptr;
-  check(cuda.cuGraphAddChildGraphNode(&node, graph, nullptr, 0, captured), "add a library call to a graph");
+  check(cuda.cuGraphAddChildGraphNode(&node, graph, after.data(), after.size(), captured),
+        "add a library call to a graph");
   return node;
 }
 
@@ -107,11 +108,12 @@ CUresult BoundLaunch::update(CUgraphExec graph, CUgraphNode node) const {
   return driver().cuGraphExecKernelNodeSetParams(graph, node, &parameters);
 }
 
-CUgraphNode BoundLaunch::add_to(CUgraph graph) const {
-  if (call_) return capture_into(graph);
+CUgraphNode BoundLaunch::add_to(CUgraph graph, std::span<const CUgraphNode> after) const {
+  if (call_) return capture_into(graph, after);
   const CUDA_KERNEL_NODE_PARAMS parameters = node_parameters();
   CUgraphNode node = nullptr;
-  check(driver().cuGraphAddKernelNode(&node, graph, nullptr, 0, &parameters), "add a kernel to a graph");
+  check(driver().cuGraphAddKernelNode(&node, graph, after.data(), after.size(), &parameters),
+        "add a kernel to a graph");
   if (has_clusters()) {
     CUkernelNodeAttrValue value{};
     value.clusterDim = {launch_.cluster[0], launch_.cluster[1], launch_.cluster[2]};
@@ -155,15 +157,17 @@ Replay instantiate_graph(const std::vector<GraphNode>& nodes, CUstream stream) {
   std::vector<CUgraphNode>& handles = replay.nodes;
   handles.reserve(nodes.size());
   for (const GraphNode& node : nodes) {
-    handles.push_back(node.launch->add_to(graph));
-    CUgraphEdgeData edge{};
-    if (std::ranges::all_of(node.after,
-                            [&](int32_t earlier) { return node.launch->overlaps(*nodes[earlier].launch); })) {
-      edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
-      edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
-    }
+    std::vector<CUgraphNode> after;
+    bool overlaps = cuda.add_edges != nullptr;
     for (const int32_t earlier : node.after) {
-      check(cuda.cuGraphAddDependencies_v2(graph, &handles[earlier], &handles.back(), &edge, 1), "order a graph");
+      after.push_back(handles[earlier]);
+      overlaps = overlaps && node.launch->overlaps(*nodes[earlier].launch);
+    }
+    handles.push_back(node.launch->add_to(graph, overlaps ? std::span<CUgraphNode>() : after));
+    if (!overlaps) continue;
+    constexpr OverlappingEdge kEdge;
+    for (const CUgraphNode& earlier : after) {
+      check(cuda.add_edges(graph, &earlier, &handles.back(), &kEdge, 1), "order a graph");
     }
   }
   size_t count = 0;

@@ -33,7 +33,7 @@ class BoundLaunch {
   void start(CUstream stream) const;
   /// Gives its present arguments to the node that add_to() made. Replays that have begun keep the old ones.
   [[nodiscard]] CUresult update(CUgraphExec graph, CUgraphNode node) const;
-  [[nodiscard]] CUgraphNode add_to(CUgraph graph) const;
+  [[nodiscard]] CUgraphNode add_to(CUgraph graph, std::span<const CUgraphNode> after) const;
   /// Only two kernels of our own can overlap.
   [[nodiscard]] bool overlaps(const BoundLaunch& earlier) const {
     return launch_.starts_early && !call_ && !earlier.call_;
@@ -41,7 +41,7 @@ class BoundLaunch {
 
  private:
   [[nodiscard]] CUDA_KERNEL_NODE_PARAMS node_parameters() const;
-  [[nodiscard]] CUgraphNode capture_into(CUgraph graph) const;
+  [[nodiscard]] CUgraphNode capture_into(CUgraph graph, std::span<const CUgraphNode> after) const;
   [[nodiscard]] bool has_clusters() const { return launch_.cluster != std::array<uint32_t, 3>{1, 1, 1}; }
 
   const Launch& launch_;

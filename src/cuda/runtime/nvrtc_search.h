@@ -34,7 +34,7 @@ inline std::vector<std::filesystem::path> wheel_folders() {
 }
 
 /// What to give dlopen, the best first. The toolkit comes before a wheel that some other package may have brought.
-inline std::vector<std::string> nvrtc_candidates() {
+inline std::vector<std::string> nvrtc_candidates(int newest_major) {
   std::vector<std::filesystem::path> folders{""};
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
     if (const char* home = std::getenv(variable)) folders.push_back(std::filesystem::path(home) / "lib64");
@@ -42,7 +42,8 @@ inline std::vector<std::string> nvrtc_candidates() {
   folders.emplace_back("/usr/local/cuda/lib64");
   for (const std::filesystem::path& folder : wheel_folders()) folders.push_back(folder);
   std::vector<std::string> candidates;
-  for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
+  for (int major = newest_major; major >= 12; --major) {
+    const std::string name = "libnvrtc.so." + std::to_string(major);
     for (const std::filesystem::path& folder : folders) candidates.push_back(folder / name);
   }
   return candidates;

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/parallel.h"
 #include "cuda/runtime/device.h"
 
 namespace pn::cuda {
@@ -41,8 +42,12 @@ DeviceCaches& device_caches() {
 Owned<CUfunction> load_function(const Kernel& kernel, const DeviceFacts& facts, bool most_shared_memory) {
   const Driver& cuda = driver();
   CUmodule module = nullptr;
-  check(cuda.cuModuleLoadData(&module, kernel.cubin->data()),
-        "load a kernel (its driver must be as new as the CUDA that built the engine)");
+  if (const CUresult result = cuda.cuModuleLoadData(&module, kernel.cubin->data()); result != CUDA_SUCCESS) {
+    fail(
+        "The GPU could not load a kernel: {}. Its driver serves CUDA {}.{}: update it, or build with that CUDA's "
+        "NVRTC.",
+        describe(result), cuda.version.first, cuda.version.second);
+  }
   const Owned<CUmodule> owner = own(module, cuda.cuModuleUnload);
   CUfunction function = nullptr;
   check(cuda.cuModuleGetFunction(&function, module, kernel.entry.c_str()), "find a kernel");
@@ -87,9 +92,13 @@ Residents make_resident(const Program& program, int device) {
   const std::scoped_lock lock(caches.mutex);
   DeviceCache& cache = caches.by_device[device];
   if (cache.facts.capability == 0) cache.facts = device_facts(device);
-  if (cache.facts.architecture != program.architecture) {
-    fail("This engine was built for {}, and GPU {} ({}) is {}. Build it again for this GPU.", program.architecture,
-         device, cache.facts.name, cache.facts.architecture);
+  const bool is_portable = !program.architecture.starts_with("sm_");
+  if (is_portable ? !cache.facts.runs(facts_for(program.architecture))
+                  : cache.facts.architecture != program.architecture) {
+    fail(
+        "This engine was built for {}, and GPU {} ({}) is {}. Build it again for this GPU, or with "
+        "--hardwareCompatibilityLevel=ampere+ for all from Ampere on.",
+        program.architecture, device, cache.facts.name, cache.facts.architecture);
   }
   Residents residents{.device = device, .context = primary_context(device)};
   const DeviceScope scope(residents.context);
@@ -97,10 +106,18 @@ Residents make_resident(const Program& program, int device) {
   if (cache.functions.size() > kMostModules) {
     std::erase_if(cache.functions, [](const auto& entry) { return entry.second.use_count() == 1; });
   }
-  for (const Kernel& kernel : program.kernels) {
-    Owned<CUfunction>& function = cache.functions[{kernel.key, program.most_shared_memory}];
-    if (!function && !kernel.call) function = load_function(kernel, cache.facts, program.most_shared_memory);
-    residents.functions.push_back(function);
+  const auto key_of = [&](const Kernel& kernel) { return std::pair(kernel.key, program.most_shared_memory); };
+  for (const Kernel& kernel : program.kernels) residents.functions.push_back(cache.functions[key_of(kernel)]);
+  const auto load = [&](int64_t index) {
+    if (residents.functions[index] || program.kernels[index].call) return;
+    const DeviceScope on_this_thread(residents.context);
+    residents.functions[index] = load_function(program.kernels[index], cache.facts, program.most_shared_memory);
+  };
+  // The driver compiles PTX as it loads it.
+  if (is_portable) parallel_for(std::ssize(program.kernels), load);
+  for (int64_t index = 0; index < std::ssize(program.kernels); ++index) {
+    load(index);
+    cache.functions[key_of(program.kernels[index])] = residents.functions[index];
   }
   for (const Schedule& schedule : program.schedules) {
     for (const Launch& launch : schedule.launches) {

@@ -36,7 +36,7 @@ std::optional<AttentionLayer> AttentionLayer::of(const Context& context, const U
   if (!unit.anchor->as<op::Attention>()) return std::nullopt;
   const Value& keys = context.graph[unit.anchor->inputs[1]];
   const Sizes& result = context.graph[unit.result].shape;
-  if (keys.type != DType::F16 && (keys.type != DType::BF16 || context.device.capability < 80)) return std::nullopt;
+  if (keys.type != DType::F16 && (keys.type != DType::BF16 || !context.device.multiplies_bf16)) return std::nullopt;
   if (keys.count() == 0 || (result[0] * result[1]).low() > 65535) return std::nullopt;
   if (!keys.shape[3].is_number() || !result[3].is_number()) return std::nullopt;
   AttentionLayer layer{&unit,     keys.type,     result[0] * result[1],  result[1],

@@ -18,9 +18,8 @@ class BatchedProduct {
         right_(context.graph[unit.anchor->inputs[1]].shape),
         result_(context.graph[unit.result].shape),
         type_(context.graph[unit.anchor->inputs[1]].type) {
-    const int capability = context.device.capability;
-    tensor_cores_ = type_ == DType::F16 ||
-                    (capability >= 80 && (type_ == DType::BF16 || (type_ == DType::F32 && context.allow_tf32)));
+    tensor_cores_ = type_ == DType::F16 || (context.device.multiplies_bf16 &&
+                                            (type_ == DType::BF16 || (type_ == DType::F32 && context.allow_tf32)));
     if (!tensor_cores_) type_ = DType::F32;
     if (conv_ != nullptr) {
       matrices_ = conv_->groups;

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/hash.h"
+#include "passes/confine_nan.h"
 
 namespace pn::cuda {
 namespace {
@@ -28,11 +29,10 @@ std::vector<ValueId> other_inputs(const Unit& unit) {
 /// The type that the input is multiplied in, if the tensor cores can.
 std::optional<DType> multiplied_type(const Context& context, const Value& input, const Value& weights,
                                      int64_t weight_axis) {
-  const int capability = context.device.capability;
   if (!weights.quantization) {
-    const bool able =
-        weights.type == DType::F16 ||
-        (capability >= 80 && (weights.type == DType::BF16 || (weights.type == DType::F32 && context.allow_tf32)));
+    const bool able = weights.type == DType::F16 ||
+                      (context.device.multiplies_bf16 &&
+                       (weights.type == DType::BF16 || (weights.type == DType::F32 && context.allow_tf32)));
     return able && input.type != DType::F64 ? std::optional(weights.type) : std::nullopt;
   }
   const Quantization& grid = *weights.quantization;
@@ -40,7 +40,7 @@ std::optional<DType> multiplied_type(const Context& context, const Value& input,
   if (grid.scales.size() > 1 && grid.axis != weight_axis) return std::nullopt;
   const bool able = weights.type == DType::I8
                         ? input.type == DType::I8 || input.type == DType::U8
-                        : weights.type == DType::F8E4M3 && input.type == weights.type && capability == 90;
+                        : weights.type == DType::F8E4M3 && input.type == weights.type && context.device.has_warpgroups;
   return able ? std::optional(input.type) : std::nullopt;
 }
 
@@ -228,6 +228,8 @@ std::optional<Product> Product::of(const Context& context, const Unit& unit) {
     product.depth /= product.groups;
     if (product.groups > 1 && product.depth < kLeastGroupDepth) return std::nullopt;
     if (product.groups > 1) product.bundled = groups_in_bundle(product);
+    // A stage of inputs is wider than a narrow group, and its other channels meet zeros.
+    if (product.groups > 1 && context.choices.on(passes::kConfineNan)) return std::nullopt;
   } else {
     if (weights.count() != product.depth * product.channels) return std::nullopt;
     product.x.input = product.x.output = input.count() / product.depth;

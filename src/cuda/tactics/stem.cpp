@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/tactics/product.h"
+#include "passes/confine_nan.h"
 
 namespace pn::cuda {
 namespace {
@@ -228,7 +229,7 @@ void offer_stem(const Context& context, int64_t position, std::vector<Candidate>
     return;
   StemPlan plan{*product, nullptr, {.output = product->y.output}, {.output = product->x.output}};
   plan.product.zero_point = 0;  // The patch holds the input without it.
-  if (plan.registers() > 200) return;
+  if (plan.registers() > 200 || context.choices.on(passes::kConfineNan)) return;
   offer_stem_tiles(context, plan, candidates);
   if (add_pooling(context, position, plan)) offer_stem_tiles(context, plan, candidates);
 }

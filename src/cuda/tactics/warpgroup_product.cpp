@@ -30,6 +30,14 @@ Placement place_part(Lowering& lowering, const Product& product, const Part& par
   return place;
 }
 
+/// As in kernels/warpgroup_product.cuh.
+constexpr int64_t kOpenRowsEnd = int64_t{1} << 30;
+
+/// Whether the kernel itself says where the rows end, with copy_open_rows(). That keeps the map fixed.
+bool has_open_rows(const Product& product) {
+  return product.is_pointwise() && !product.rows().is_number() && product.rows().high() <= kOpenRowsEnd;
+}
+
 /// Where the run measures the rows or the images, it spans the most that there can be.
 TensorMap map_of_part(const Context& context, const Product& product, const WarpgroupTile& tile, const Part& part,
                       const View& view, const Shape& order) {
@@ -40,8 +48,14 @@ TensorMap map_of_part(const Context& context, const Product& product, const Warp
                 .box = {tile.row_bytes / size, tile.rows()},
                 .swizzle_bytes = static_cast<int32_t>(tile.row_bytes)};
   if (product.is_pointwise()) {
+    const Size stride = row_stride(view, order).value_or(0) * size;
     map.extents = {part.count, context.host_bound(product.rows())};
-    map.byte_strides = {row_stride(view, order).value_or(0) * size};
+    map.byte_strides = {stride};
+    if (has_open_rows(product)) {
+      map.extents = {part.count, kOpenRowsEnd, kOpenRowsEnd + 1, kOpenRowsEnd + 1};
+      map.byte_strides = {stride, stride, (int64_t{1} << 34) - stride};
+      map.box.resize(4, 1);
+    }
     return map;
   }
   std::vector axes{x, y};
@@ -143,6 +157,7 @@ void emit_warpgroup_product(Lowering& lowering, const Product& product, const Wa
                                                               {"kWeightStages", tile.weight_stages},
                                                               {"kTapsPerStage", tile.taps_per_stage},
                                                               {"kOneTile", tile.one_tile},
+                                                              {"kOpenRows", has_open_rows(product)},
                                                               {"kWorkers", tile.workers},
                                                               {"kSharedBytes", tile.shared_bytes},
                                                               {"kFetchAhead", tile.fetch_ahead},

@@ -176,9 +176,7 @@ Shape tile_widths(const Product& product) {
 
 }  // namespace
 
-bool has_warpgroups(const Context& context) {
-  return context.device.capability == 90 && context.choices.on(kWarpgroups);
-}
+bool has_warpgroups(const Context& context) { return context.device.has_warpgroups && context.choices.on(kWarpgroups); }
 
 std::string WarpgroupTile::name() const {
   return fmt::format("wgmma.{}{}x{}.g{}b{}{}", patch ? "patch." : "", rows(), columns, groups, blocks,

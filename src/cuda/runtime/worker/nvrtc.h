@@ -15,7 +15,8 @@ namespace pn::cuda {
 using Message = std::vector<std::string>;
 
 /// A request is {source, options, header name, header text, ...}, with each option ended by a zero byte.
-/// The reply is {machine code, log}; the code is empty if the source did not compile.
+/// The reply is {machine code or, for a virtual architecture, PTX; log}. The code is empty if the source did not
+/// compile.
 class Nvrtc {
  public:
   /// Nothing if `path` is not such a library.
@@ -49,6 +50,7 @@ class Nvrtc {
     const bool compiled = call("nvrtcCompileProgram", program, static_cast<int>(options.size()), options.data()) == 0;
     Message reply{compiled ? fetch(program, "nvrtcGetCUBINSize", "nvrtcGetCUBIN") : "",
                   fetch(program, "nvrtcGetProgramLogSize", "nvrtcGetProgramLog")};
+    if (compiled && reply[0].empty()) reply[0] = fetch(program, "nvrtcGetPTXSize", "nvrtcGetPTX");
     call("nvrtcDestroyProgram", &program);
     return reply;
   }

@@ -98,7 +98,7 @@ class ChainBuilder {
     const Value& input = graph_[node.inputs[0]];
     const Value& weights = graph_[node.inputs[1]];
     const bool multiplies =
-        weights.type == DType::F16 || (weights.type == DType::BF16 && context_.device.capability >= 80);
+        weights.type == DType::F16 || (weights.type == DType::BF16 && context_.device.multiplies_bf16);
     if (!weights.constant || !multiplies || input.count() == 0) return std::nullopt;
     if (conv ? input.rank() > 4 || !graph_[node.inputs[2]].constant : weights.rank() != 2) return std::nullopt;
     if (chain_.stages.empty()) chain_ = {weights.type, conv == nullptr, true, conv ? input.shape[0] : 1};

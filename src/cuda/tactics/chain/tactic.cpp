@@ -6,6 +6,7 @@
 #include "cuda/lower/selection.h"
 #include "cuda/tactics/chain/emit.h"
 #include "cuda/tactics/chain/estimate.h"
+#include "passes/confine_nan.h"
 
 namespace pn::cuda::chain {
 namespace {
@@ -29,7 +30,7 @@ std::optional<RatedTiling> named_tiling(const Chain& chain, const std::string& n
   const Tiling tiling{{numbers[0], numbers[1]}, numbers[2], kind == 'c', numbers[3]};
   if (std::ranges::min(numbers) < 1 || name != name_of(chain, tiling)) return std::nullopt;
   if (tiling.warps != 4 && tiling.warps != 8 && tiling.warps != 16) return std::nullopt;
-  if (tiling.clustered && (device.capability != 90 || tiling.shares > 8)) return std::nullopt;
+  if (tiling.clustered && (!device.has_clusters || tiling.shares > 8)) return std::nullopt;
   const auto layout = lay_out(chain, tiling, device);
   return layout ? std::optional(RatedTiling{tiling, 1e3, name}) : std::nullopt;
 }
@@ -149,6 +150,7 @@ void remember_tilings_from(const Context& context, int64_t start, bool clusters)
 
 const RegisterTactic kChain([](const Context& context, int64_t position, std::vector<Candidate>& candidates) {
   for (Chain& found : chains_from(context, position)) {
+    if (context.choices.on(passes::kConfineNan)) return;
     const auto chain = std::make_shared<const Chain>(std::move(found));
     const bool clusters = has_clusters(context);
     const std::string key = key_of(*chain, context, clusters);

@@ -1,0 +1,46 @@
+#include "cuda/runtime/target.h"
+
+#include <cstdlib>
+#include <mutex>
+
+#include "base/log.h"
+#include "cuda/runtime/compile_workers.h"
+#include "cuda/runtime/driver.h"
+
+namespace pn::cuda {
+namespace {
+
+BuildTarget named_target(int device, const std::string& architecture) {
+  BuildTarget target{facts_for(architecture)};
+  if (!unavailable_reason().empty()) return target;
+  const DeviceFacts present = device_facts(device);
+  target.runs_here = present.runs(target.facts);
+  // Machine code for a named GPU is the same wherever it is built. Portable code has no one GPU, so it suits this one.
+  target.is_this_gpu = target.runs_here && target.facts.is_portable();
+  if (target.is_this_gpu) {
+    target.facts.name = present.name;
+    target.facts.multiprocessors = present.multiprocessors;
+  }
+  return target;
+}
+
+}  // namespace
+
+BuildTarget build_target(int device, std::string architecture) {
+  if (const char* usual = std::getenv("PACENOTE_CUDA_ARCH"); usual != nullptr && architecture.empty())
+    architecture = usual;
+  BuildTarget target =
+      architecture.empty() ? BuildTarget{device_facts(device), true, true} : named_target(device, architecture);
+  if (!has_nvrtc()) return target;
+  const auto [major, minor] = nvrtc_version();
+  if (target.facts.has_warpgroups && major == 12 && minor < 3) {
+    target.facts.has_warpgroups = false;
+    static std::once_flag once;
+    std::call_once(once, [] {
+      log::warning("The fastest kernels for this GPU need NVRTC 12.3 or later. Run `pip install 'pacenote[cuda12]'`.");
+    });
+  }
+  return target;
+}
+
+}  // namespace pn::cuda
