@@ -29,6 +29,13 @@ bool is_quantized(const Graph& graph) {
   });
 }
 
+float rounding_of(const BuildOptions& options, const Backend& backend) {
+  if (options.precision == precision::Mode::Bf16) return 0x1p-8F;
+  const bool is_exact =
+      options.precision == precision::Mode::Fp32 && (backend.name() == "cpu" || !options.target.allow_tf32);
+  return is_exact ? 0 : 0x1p-11F;
+}
+
 template <class Keep>
 accuracy::Samples samples_where(const accuracy::Samples& samples, const Keep& keep) {
   std::vector<size_t> positions;
@@ -206,7 +213,8 @@ Builder::Builder(BuildOptions options)
                                                                    .own_samples = others,
                                                                    .typical_is_judged = i == 0 && typical_is_judged,
                                                                    .metric_is_for_samples = options_.profiles.empty(),
-                                                                   .on_cpu = backend_->name() == "cpu"});
+                                                                   .on_cpu = backend_->name() == "cpu",
+                                                                   .rounding = rounding_of(options_, *backend_)});
     ranges_[i].pipeline =
         std::make_unique<Pipeline>(std::move(graphs[i]), *backend_, options_.precision, calibration_.get());
   }

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "engine/controls.h"
 #include "engine/points.h"
+#include "engine/truth.h"
 #include "engine/work.h"
 #include "flow/flow.h"
 
@@ -21,6 +22,8 @@ constexpr int64_t kMostShapesCheckedWhole = 16;
 constexpr int kRandomChecks = 3;
 constexpr int kRandomCandidates = 256;
 constexpr int kTriesForAClass = 4;
+constexpr size_t kOtherInputs = 3;
+constexpr float kShakenRoundings = 4;
 
 std::vector<Point> cheapest_first(std::vector<Point> points, const std::function<double(const Point&)>& cost) {
   std::multimap<double, Point> by_cost;
@@ -114,12 +117,13 @@ accuracy::Gate RangeGate::gate_for(const Point& point, const accuracy::Samples& 
   return {model, samples, truth, limits};
 }
 
-accuracy::Gate RangeGate::gate_at(const Point& point, const Examples& setting) {
+RangeGate::MadeUp RangeGate::made_up(const Point& point, const Examples& setting, size_t attempt) {
   const RepeatedBatch* repetition = repetition_for(point);
   const InputShapes shapes = range_.shapes_at(repetition != nullptr ? repetition->distinct(point) : point);
   // Where there are few values, one sample says little.
-  const bool is_small = cost(point) <= kTrivialRun;
-  std::vector<std::vector<Tensor>> sets = setup_.stand_ins->at(shapes, is_small ? 2 : 1);
+  const size_t at_first = cost(point) <= kTrivialRun ? 2 : 1;
+  std::vector<std::vector<Tensor>> sets = setup_.stand_ins->at(shapes, at_first + attempt);
+  if (attempt > 0) sets.erase(sets.begin(), sets.end() - 1);
   std::vector<accuracy::Samples::Entry> entries;
   for (std::vector<Tensor>& inputs : sets) {
     inputs = with_examples(std::move(inputs), setting);
@@ -127,11 +131,38 @@ accuracy::Gate RangeGate::gate_at(const Point& point, const Examples& setting) {
                          return accuracy::Sample{whole};
                        }});
   }
-  const accuracy::Samples samples(accuracy::Samples::Origin::Seeded, "made-up inputs", std::move(entries));
-  if (repetition == nullptr) return gate_for(point, samples, setup_.truth);
-  return gate_for(point, samples, [&](const std::vector<Tensor>& /*whole*/) {
-    return repetition->repeat_outputs(setup_.truth(sets[0]), point);
-  });
+  return {accuracy::Samples(accuracy::Samples::Origin::Seeded, "made-up inputs", std::move(entries)),
+          [repetition, point, distinct = sets[0]](const accuracy::Runner& model) -> accuracy::Runner {
+            if (repetition == nullptr) return model;
+            return [=](const std::vector<Tensor>& /*whole*/) {
+              return repetition->repeat_outputs(model(distinct), point);
+            };
+          }};
+}
+
+// Near a tie or a threshold, rounding alone changes a model's answer, and among many made-up inputs some lie there.
+// Such an input is one on which the FP32 model fails too when its numbers move by a few of the engine's roundings. It
+// proves nothing, so another takes its place. The engine must pass on one, and fail on no steady one.
+bool RangeGate::is_excused(const Point& point, const Probe& probe, const accuracy::Runner& candidate) {
+  if (setup_.rounding == 0 || probe.setting == nullptr) return false;
+  const float by = kShakenRoundings * setup_.rounding;
+  if (!shaken_model_) shaken_model_ = nudged_runner(*setup_.model, kOtherInputs, by)();
+  accuracy::Gate gate = probe.gate;
+  MadeUp inputs = made_up(point, *probe.setting, 0);
+  for (size_t attempt = 1; attempt <= kOtherInputs; ++attempt) {
+    const auto withstands = [&](bool upwards) {
+      const auto shaken = [&](std::vector<Tensor> tensors) {
+        for (Tensor& tensor : tensors) tensor = accuracy::nudged(tensor, upwards, by);
+        return shaken_model_(tensors);
+      };
+      return gate.screen(inputs.cheaply(shaken)).passed();
+    };
+    if (withstands(true) && withstands(false)) return false;
+    inputs = made_up(point, *probe.setting, attempt);
+    gate = gate_for(point, inputs.samples, inputs.cheaply(setup_.truth));
+    if (gate.screen(candidate).passed()) return true;
+  }
+  return false;
 }
 
 const RangeGate::Station& RangeGate::station(const Point& point) {
@@ -143,7 +174,7 @@ const RangeGate::Station& RangeGate::station(const Point& point) {
     if (setup_.own_samples.shapes(i) == shapes) own.push_back(i);
   }
   for (const size_t position : own)
-    made.gates.push_back(gate_for(point, setup_.own_samples.select({position}), setup_.truth));
+    made.probes.push_back({gate_for(point, setup_.own_samples.select({position}), setup_.truth)});
 
   // Settings that come to the same inputs are run once.
   std::vector<std::vector<Tensor>> tried;
@@ -157,7 +188,8 @@ const RangeGate::Station& RangeGate::station(const Point& point) {
     if (tried.size() == 1 && (!own.empty() || (setup_.typical_is_judged && point == range_.typical()))) continue;
     try {
       log::verbose("Running the FP32 model at ({})", shapes_text(setup_.stand_ins->model().inputs, shapes));
-      made.gates.push_back(gate_at(point, setting));
+      const MadeUp stand_in = made_up(point, setting, 0);
+      made.probes.push_back({gate_for(point, stand_in.samples, stand_in.cheaply(setup_.truth)), &setting});
     } catch (const Error& error) {
       if (made.objection.empty()) made.objection = error.what();
     }
@@ -191,18 +223,23 @@ RangeGate::Result RangeGate::judge(const Plan& plan, const accuracy::Runner& can
   std::set<Point> visited;
   std::set<int> checked_classes;
   std::vector<Point> refused;
+  std::vector<Point> unsteady;
   const auto passes = [&](const Point& point) {
     if (!visited.insert(point).second) return true;
     const Station& here = station(point);
     const bool is_judged = setup_.typical_is_judged && point == range_.typical();
-    for (const accuracy::Gate& gate : here.gates) {
-      if (accuracy::Verdict verdict = gate.screen(candidate); !verdict.passed()) {
+    for (const Probe& probe : here.probes) {
+      if (accuracy::Verdict verdict = probe.gate.screen(candidate); !verdict.passed()) {
+        if (is_excused(point, probe, candidate)) {
+          unsteady.push_back(point);
+          continue;
+        }
         result.failure = std::move(verdict);
         result.failure.reason = fmt::format("At ({}): {}", text_of(point), result.failure.reason);
         return false;
       }
     }
-    if (here.gates.empty() && !is_judged) {
+    if (here.probes.empty() && !is_judged) {
       refused.push_back(point);
     } else {
       checked_classes.insert(class_of(point));
@@ -225,6 +262,12 @@ RangeGate::Result RangeGate::judge(const Plan& plan, const accuracy::Runner& can
     if (checked_classes.contains(size_class) || visited.contains(point) || ++tries[size_class] > kTriesForAClass)
       continue;
     if (!passes(point)) return result;
+  }
+  if (!unsteady.empty()) {
+    result.warnings.push_back(fmt::format(
+        "At {} of the shapes tried, such as ({}), rounding alone changes the model's answer to a made-up input, so "
+        "others were used. Real inputs may be as sensitive: give some with --data.",
+        unsteady.size(), text_of(unsteady[0])));
   }
   if (!refused.empty()) {
     const bool all_classes =

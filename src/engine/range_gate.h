@@ -22,6 +22,8 @@ class RangeGate {
     bool typical_is_judged = false;      // By the main gate, with the first of the settings.
     bool metric_is_for_samples = false;  // The user set no range, so their metric may not expect other shapes.
     bool on_cpu = false;                 // The engine then costs as much as the truth.
+    /// The relative error of the engine's coarsest type, or 0 for FP32. See is_excused().
+    float rounding = 0;
   };
   struct Result {
     accuracy::Verdict failure;  // Passed if there is none.
@@ -41,10 +43,20 @@ class RangeGate {
   Result judge(const Plan& plan, const accuracy::Runner& candidate);
 
  private:
-  /// A gate for each setting that the model takes at one shape.
+  struct Probe {
+    accuracy::Gate gate;
+    const Examples* setting = nullptr;  // Null for a sample of the user's.
+  };
+  /// A probe for each setting that the model takes at one shape.
   struct Station {
-    std::vector<accuracy::Gate> gates;
+    std::vector<Probe> probes;
     std::string objection;  // The model's, to the first setting that it does not take.
+  };
+
+  struct MadeUp {
+    accuracy::Samples samples;
+    /// A model that answers them, by running only the distinct entries of a repeated batch.
+    std::function<accuracy::Runner(const accuracy::Runner& model)> cheaply;
   };
 
   [[nodiscard]] double cost(const Point& point) const;
@@ -52,12 +64,14 @@ class RangeGate {
   const RepeatedBatch* repetition_for(const Point& point);
   const std::vector<Point>& usual_points();
   const Station& station(const Point& point);
-  accuracy::Gate gate_at(const Point& point, const Examples& setting);
+  MadeUp made_up(const Point& point, const Examples& setting, size_t attempt);
+  bool is_excused(const Point& point, const Probe& probe, const accuracy::Runner& candidate);
   [[nodiscard]] accuracy::Gate gate_for(const Point& point, const accuracy::Samples& samples,
                                         const accuracy::Runner& truth) const;
 
   Setup setup_;
   Solver range_;
+  accuracy::Runner shaken_model_;
   std::optional<std::optional<RepeatedBatch>> repetition_;
   std::optional<std::vector<Point>> usual_points_;
   std::map<Point, Station> stations_;

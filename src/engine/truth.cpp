@@ -66,9 +66,9 @@ accuracy::Runner exact_runner(const Graph& graph, size_t runs) {
   return [truth](const std::vector<Tensor>& inputs) { return truth->run(inputs, {}, true); };
 }
 
-std::function<accuracy::Runner()> nudged_runner(const Graph& graph, size_t runs) {
-  const auto made = std::async(std::launch::deferred, [model = graph, runs]() mutable {
-                      accuracy::nudge_weights(model);
+std::function<accuracy::Runner()> nudged_runner(const Graph& graph, size_t runs, float by) {
+  const auto made = std::async(std::launch::deferred, [model = graph, runs, by]() mutable {
+                      accuracy::nudge_weights(model, by);
                       return exact_runner(model, runs);
                     }).share();
   return [made] { return made.get(); };

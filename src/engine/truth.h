@@ -2,6 +2,7 @@
 #pragma once
 
 #include "accuracy/gate.h"
+#include "accuracy/nudge.h"
 #include "precision/calibration.h"
 
 namespace pn::engine {
@@ -10,7 +11,7 @@ namespace pn::engine {
 /// one FP32 plan on the CPU back end runs all others. Not thread-safe.
 accuracy::Runner exact_runner(const Graph& graph, size_t runs);
 /// Makes, on its first call, the same for a copy with nudged weights: see accuracy/nudge.h.
-std::function<accuracy::Runner()> nudged_runner(const Graph& graph, size_t runs);
+std::function<accuracy::Runner()> nudged_runner(const Graph& graph, size_t runs, float by = accuracy::kNudge);
 /// Like exact_runner(), but the results are not copied, so the next run overwrites them. For reading every value of a
 /// model.
 precision::Runner lending_runner(const Graph& graph, size_t runs);

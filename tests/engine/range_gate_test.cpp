@@ -32,7 +32,9 @@ class ClassesOnly final : public Plan {
   [[nodiscard]] const std::vector<StepInfo>& steps() const override { PN_BUG("unused"); }
   [[nodiscard]] int64_t weight_bytes() const override { return 0; }
   [[nodiscard]] int64_t activation_bytes() const override { return 0; }
-  [[nodiscard]] int size_class(SymbolValues values) const override { return class_by_rows({values[0], values[1]}); }
+  [[nodiscard]] int size_class(SymbolValues values) const override {
+    return class_by_rows({values.front(), values.back()});
+  }
   [[nodiscard]] std::string fingerprint() const override { return {}; }
   void write(Writer& /*writer*/) const override {}
   [[nodiscard]] std::shared_ptr<Executable> load(int /*device*/) const override { return nullptr; }
@@ -58,6 +60,44 @@ TEST(RangeGate, CatchesAFaultInAnyClassOrAtEitherEnd) {
   for (const Shape& end : {Shape{1, 1, 2}, Shape{32, 200, 2}}) {
     EXPECT_THAT(judge([&](const Shape& shape) { return shape == end; }).failure.reason, HasSubstr(shape_text(end)));
   }
+}
+
+TEST(RangeGate, SetsAsideOnlyAMadeUpInputOnWhichRoundingChangesTheAnswer) {
+  // Whether the first element of x exceeds a bar, as a factor of all of x.
+  const auto judge = [](bool bar_at_first_input, bool always_wrong) {
+    const Sizes shape{1, Size(Symbol{0, 400, 401, 400})};
+    const vision::Interface interface {
+      {{"x", DType::F32, {1, 400}}}, {
+        {
+          "y", DType::F32, { 1, 400 }
+        }
+      }
+    };
+    const auto stand_ins =
+        std::make_shared<StandIns>(interface, accuracy::Samples::seeded(interface.inputs), accuracy::SampleOptions{});
+    const double first = stand_ins->at({{1, 401}}, 1)[0][0].real(0);
+    const auto model = std::make_shared<test::Net>();
+    const ValueId x = model->input(shape);
+    const ValueId bar =
+        model->add_constant(Tensor::filled(DType::F32, {}, bar_at_first_input ? first * (1 + 0x1p-12) : 9));
+    const ValueId is_over = model->apply(Fn::Less, {bar, model->slice(x, 1, 0, 1)});
+    model->output(model->apply(Fn::Select, {is_over, x, model->apply(Fn::Neg, {x})}));
+    RangeGate gate({.model = model,
+                    .stand_ins = stand_ins,
+                    .truth = exact_runner(*model, 1),
+                    .settings = {{}},
+                    .rounding = 0x1p-11F});
+    return gate.judge(ClassesOnly(), [&](const std::vector<Tensor>& inputs) {
+      std::vector<Tensor> outputs = reference::evaluate(*model, inputs);
+      if (inputs[0].count() != 401 || (inputs[0].real(0) != first && !always_wrong)) return outputs;
+      for (float& value : outputs[0].as<float>()) value = -value;
+      return outputs;
+    });
+  };
+  EXPECT_EQ(judge(true, false).failure.reason, "");
+  EXPECT_THAT(judge(true, false).warnings, testing::Contains(HasSubstr("rounding alone")));
+  EXPECT_FALSE(judge(false, false).failure.passed());
+  EXPECT_FALSE(judge(true, true).failure.passed());
 }
 
 TEST(Points, EdgesAreNeighboursThatTheModelTakes) {

@@ -358,7 +358,8 @@ struct WarpgroupProduct {
 
 template <class Spec>
 PN_DEVICE void warpgroup_product(const Spec& spec) {
-  if (!Spec::RowTiles::kFixed && spec.block.y >= spec.row_tiles()) return leave_idle<Spec>();
+  constexpr bool kMayIdle = !Spec::kOneTile && Spec::RowTiles::kLeast < Spec::kWorkers;
+  if (kMayIdle && spec.block.y >= spec.row_tiles()) return leave_idle<Spec>();
   const WarpgroupProduct<Spec> block{spec};
   block.init_barriers();
   if (block.warp < block.kWarps) {

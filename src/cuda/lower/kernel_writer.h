@@ -50,8 +50,8 @@ class KernelWriter {
 
   /// Adds a member that points `offset` elements into a buffer, and returns its name; an empty name is made up.
   std::string pointer(std::string_view name, BufferId buffer, DType type, Access access, int64_t offset = 0);
-  /// Adds a member `const TensorMap* name`. Of map.base, only the offset counts. It may hold no measured size. Before
-  /// any is used, one thread calls Spec::prepare_maps() and the block synchronises.
+  /// Adds a member `const TensorMap* name`. Of map.base, only the offset counts. It may hold no measured size. The
+  /// thread that uses any calls Spec::prepare_maps() first, or another does and the block synchronises.
   void tensor_map(std::string_view name, BufferId buffer, TensorMap map, Access access);
 
   /// Writes the code that loads or computes these elements, which must exist. Neighbours share vector loads.

@@ -1,5 +1,5 @@
 // A range of shapes is cut into classes by the work that a run does, since few tokens and many want different tiles and
-// fusions. A class decides only speed: its kernels are right at every size in the range.
+// fusions. Its kernels are right at every size whose work lies within its bounds.
 #pragma once
 
 #include <functional>
@@ -15,7 +15,11 @@ struct SizeClass {
   std::string suffix;
   /// Symbol values spread over the class. Its kernels are planned for the first.
   std::vector<std::vector<int64_t>> samples{{}};
+  Size work;  // Of the centred graph.
+  int64_t least_work = 0;
 
+  /// The same number wherever this class runs, with what the class knows of its bounds.
+  [[nodiscard]] Size bounded(const Size& size) const;
   /// Over the samples. Shapes outside them may give less or more.
   [[nodiscard]] int64_t fewest(const Size& size) const;
   [[nodiscard]] int64_t most(const Size& size) const;
@@ -28,7 +32,8 @@ struct SizeClass {
   [[nodiscard]] Graph centred(const Graph& graph) const;
 };
 
-/// What a run moves and multiplies, as bytes that would take as long. Measured sizes count as typical.
+/// What picks the class. Where products with one number of rows do most of the work, as in a transformer, it is that
+/// number. Otherwise it is what a run moves and multiplies, as bytes that would take as long.
 Size work_of(const Graph& graph);
 
 /// By rising work. A graph of fixed sizes has one.

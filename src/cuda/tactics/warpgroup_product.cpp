@@ -130,6 +130,16 @@ bool was_written_forwards(const Lowering& lowering, BufferId buffer) {
   return writer != lowering.steps.rend() && writer->kernel.source.find("kBackwards = 1") == std::string::npos;
 }
 
+/// Each block must learn whether it has a tile before it fetches weights, unless that is known when it is compiled. So
+/// where the class has few tiles, they all run: one past the last row reads zeros and stores nothing.
+Size row_tiles_to_run(const Product& product, const WarpgroupTile& tile, const SizeClass& sizes) {
+  if (!has_open_rows(product)) return tile.row_tiles(product);
+  const Size tiles = ceil_div(sizes.bounded(product.rows()), tile.rows());
+  const bool checks_rows = !product.rows().is_multiple_of(tile.rows());
+  return tile.one_tile && tiles.high() <= tile.workers && (checks_rows || tiles.low() == tiles.high()) ? tiles.high()
+                                                                                                       : tiles;
+}
+
 void emit_warpgroup_product(Lowering& lowering, const Product& product, const WarpgroupTile& tile) {
   std::vector<Placement> places;
   places.reserve(product.parts.size());
@@ -164,7 +174,7 @@ void emit_warpgroup_product(Lowering& lowering, const Product& product, const Wa
                                                               {"kBackwards", backwards}}) {
     writer.constant(name, value);
   }
-  const Size row_tiles = tile.row_tiles(product);
+  const Size row_tiles = row_tiles_to_run(product, tile, context.sizes);
   writer.extent("row_tiles", row_tiles);
   if (tile.patch || !product.is_pointwise()) {
     const Size along = ceil_div(product.x.output, tile.width());

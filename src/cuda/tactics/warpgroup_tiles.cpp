@@ -20,6 +20,9 @@ int64_t row_tiles_at(const Product& product, const WarpgroupTile& tile, SymbolVa
 
 int64_t most_row_tiles(const Product& product, const WarpgroupTile& tile, const SizeClass& sizes) {
   int64_t most = 0;
+  if (const Size rows = sizes.bounded(product.rows()); product.is_pointwise() && rows.high() < product.rows().high()) {
+    most = ceil_div(rows.high(), tile.rows());
+  }
   for (const auto& sample : sizes.samples) most = std::max(most, row_tiles_at(product, tile, sample));
   return most;
 }
