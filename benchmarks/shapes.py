@@ -187,7 +187,8 @@ def compare_flow(work: Path) -> None:
         "Alone": (f"({x}) => {y} {{ {layers('x', 'y')} }}", {}),
         "Inside an If": (f"({x}, bool taken) => {y} {{ y = If(taken) <{branches}> }}", {"taken": np.array(True)}),
         "After NonZero": (
-            f"({x}, bool[16] kept) => {y} {{ n = NonZero(kept) i = Squeeze(n, zero) k = Gather(x, i) {layers('k', 'y')} }}",
+            f"({x}, bool[16] kept) => {y} "
+            f"{{ n = NonZero(kept) i = Squeeze(n, zero) k = Gather(x, i) {layers('k', 'y')} }}",
             {"kept": np.ones(16, bool)},
         ),
         "After a fed size": (

@@ -81,7 +81,7 @@ class Ruler {
     errors[kWhole] =
         over(error, std::max({own_.rms, usual.rms, faint_ / std::sqrt(std::min(count, kElementsPerProbability))}));
     if (const double spread = std::max(own_.spread, usual.spread * std::max(1.0, over(own_.rms, usual.rms)));
-        spread > 0 && count * survey_.samples() >= kEnoughValues / 2) {
+        spread > 0 && 2 * count * survey_.samples() >= kEnoughValues) {
       // Faint probabilities, or certain ones, differ widely among themselves and mean the same.
       const bool saturated =
           faint_ > 0 && std::min(own_.mean, 1 - own_.mean) * std::min(count, kElementsPerProbability) < 2 * faint_;

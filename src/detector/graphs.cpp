@@ -37,7 +37,7 @@ class Formulas {
     part.shape[axis] = count;
     return graph.add(part, {value});
   }
-  ValueId reshape(ValueId value, Shape shape) { return graph.add(op::Reshape{std::move(shape)}, {value}); }
+  ValueId reshape(ValueId value, const Shape& shape) { return graph.add(op::Reshape{shape}, {value}); }
 
   Graph finish(const std::string& name, ValueId result) {
     graph.add_output(name, result);

@@ -101,7 +101,8 @@ Graph Attempt::graph() && {
   if (!graph_) throw Error(error_);
   std::vector<Condition> on_measured = graph_->conditions;
   std::erase_if(on_measured, [&](const Condition& one) { return !mentions_measured_size(one, input_symbols_); });
-  if (std::ranges::all_of(on_measured, &Condition::holds_typically)) return with_least_sizes_as_bounds(std::move(*graph_));
+  if (std::ranges::all_of(on_measured, &Condition::holds_typically))
+    return with_least_sizes_as_bounds(std::move(*graph_));
   std::vector<int64_t> values = typical_values(symbols_of(*graph_));
   const Condition* broken = satisfy(on_measured, values, input_symbols_);
   if (broken != nullptr && satisfy(graph_->conditions, values) != nullptr) {

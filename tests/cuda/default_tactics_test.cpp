@@ -17,7 +17,7 @@ class DefaultTactics : public ::testing::Test, public test::Net {
   /// As an earlier layer leaves it.
   ValueId features(Shape shape) {
     const int64_t channels = std::exchange(shape[1], 16);
-    return relu(conv(input(std::move(shape)), {.channels = channels}));
+    return relu(conv(input(shape), {.channels = channels}));
   }
 
   ValueId attention(const Shape& shape) {

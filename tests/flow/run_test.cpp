@@ -233,7 +233,7 @@ TEST(Precision, IsChosenForEachBlockOnWhatItMeets) {
     std::string text;
     for (const auto& [node, reason] :
          flow::assign_precision(program, choices, {mode, {DType::F16, DType::I8}, &calibration}).reasons) {
-      text += node + ": " + reason + "\n";
+      text += fmt::format("{}: {}\n", node, reason);
     }
     return text;
   };

@@ -3,21 +3,24 @@
 
 #include "base/log.h"
 #include "onnx/import.h"
+#include "reference/evaluate.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   using namespace pn;
   log::set_level(log::Level::Off);
   try {
-    const importer::Lowered lowered = importer::Model::parse({data, size}).lower();
+    const Graph graph = importer::Model::parse({data, size}).lower();
     try {
-      lowered.graph.validate();
+      graph.validate();
     } catch (const Error& error) {
       PN_BUG("the importer made an invalid graph: {}", error.what());
     }
-    if (std::ranges::any_of(lowered.graph.values, [](const Value& value) { return value.count() > 4096; })) return 0;
+    if (std::ranges::any_of(graph.nodes, [](const Node& node) { return node.as<op::Loop>(); }))
+      return 0;  // It may not end.
+    if (std::ranges::any_of(graph.values, [](const Value& value) { return value.count().high() > 4096; })) return 0;
     std::vector<Tensor> inputs;
-    for (const Port& port : lowered.graph.input_ports()) inputs.push_back(Tensor::filled(port.type, port.shape, 1));
-    importer::evaluate(lowered, inputs);
+    for (const Port& port : graph.input_ports()) inputs.push_back(Tensor::filled(port.type, port.shape, 1));
+    reference::evaluate(graph, inputs);
   } catch (const Error&) {
     return 0;
   }

@@ -189,7 +189,8 @@ def test_a_recurrent_layer_is_one_product_and_one_primitive(importer, lengths):
 @pytest.mark.parametrize(
     "lookup",
     [
-        "flat = Reshape (mask, all) scaled = Mul (rows, width) places = Add (scaled, columns) m = Gather (flat, places)",
+        """flat = Reshape (mask, all) scaled = Mul (rows, width) places = Add (scaled, columns)
+        m = Gather (flat, places)""",
         """a = Expand (rows, shape) b = Expand (columns, shape) c = Unsqueeze (a, all) d = Unsqueeze (b, all)
         pairs = Concat <axis = -1> (c, d) m = GatherND (mask, pairs)""",
     ],

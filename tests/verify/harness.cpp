@@ -78,6 +78,7 @@ std::vector<precision::Sample> samples_of(const Case& model) {
   std::vector<std::vector<int64_t>> all = telling_sizes(model);
   if (all.size() == 1) all.push_back(all[0]);
   std::vector<precision::Sample> samples;
+  samples.reserve(all.size());
   for (const std::vector<int64_t>& sizes : all) samples.push_back({model.sample(samples.size() + 1, sizes), sizes});
   return samples;
 }

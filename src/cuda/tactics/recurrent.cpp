@@ -53,7 +53,7 @@ struct RecurrentTile {
       writer.code.line(fmt::format("return {{float({})}};", joined(values, "), float(")));
       writer.code.close();
     };
-    const auto gates = [&](ValueId value, Coords coords) {
+    const auto gates = [&](ValueId value, const Coords& coords) {
       Lanes lanes(layer().gates(), coords);
       for (int64_t gate = 0; gate < layer().gates(); ++gate) lanes[gate].push_back(cell + gate * cells());
       return writer.read(value, lanes);

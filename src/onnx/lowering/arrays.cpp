@@ -273,7 +273,8 @@ bool require_inside(const Val& indices, const Size& extent) {
   const std::optional<Size> highest = lattice ? highest_index(*lattice) : std::nullopt;
   if (!highest) return false;
   const Size are_any = least(indices.count(), 1);
-  if (!surely_less(*highest, extent)) require_at_most((*highest + 1) * are_any, extent, "an axis that is long enough for its indices");
+  if (!surely_less(*highest, extent))
+    require_at_most((*highest + 1) * are_any, extent, "an axis that is long enough for its indices");
   return true;
 }
 
@@ -297,7 +298,8 @@ Val gather(const Val& x, int64_t axis, const Val& indices) {
   const std::optional<op::Count> range = range_of(indices, extent);
   const bool is_checked = require_inside(indices, extent);
   if (!range) return emit(op::Gather{axis}, {x, indices});
-  return reshape((is_checked ? slice_inside : slice)(x, axis, range->first, range->count, range->step.number()), shape_for(indices.shape()));
+  return reshape((is_checked ? slice_inside : slice)(x, axis, range->first, range->count, range->step.number()),
+                 shape_for(indices.shape()));
 }
 
 Val guarded(const Val& x, const Val& allowed) {

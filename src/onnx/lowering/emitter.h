@@ -22,7 +22,7 @@ struct Val::State {
   std::optional<Vals> items;
   Elements elements;  // Of a small tensor that is not constant, once they are asked for.
   Bounds bounds;
-  std::string identity;                  // Equal for tensors that nodes compute alike.
+  std::string identity;  // Equal for tensors that nodes compute alike.
   // What it is made from, where its shape is open (shortcuts.cpp).
   std::optional<View> lattice;
   Val repeated;

@@ -128,7 +128,8 @@ void Emitter::note_structure(const Op& op, const Vals& operands, Val::State& res
   if (std::holds_alternative<op::Broadcast>(op) && operands[0].count() != 0) result.repeated = operands[0];
   if (!is_index_type(result.type)) return;
   if (const auto* count = std::get_if<op::Count>(&op)) result.lattice = View{result.shape, {count->step}, count->first};
-  if (const auto* map = std::get_if<op::Map>(&op)) result.lattice = lattices_of(map->expr, operands, result.shape).back();
+  if (const auto* map = std::get_if<op::Map>(&op))
+    result.lattice = lattices_of(map->expr, operands, result.shape).back();
   if (is_view(op)) {
     if (const Lattice source = lattice_in(operands[0], operands[0].shape())) result.lattice = apply_view(op, *source);
   }
