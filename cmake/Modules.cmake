@@ -9,13 +9,16 @@ target_compile_options(pacenote_options INTERFACE
   # A unity build makes every source look like a header.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 
-# pacenote_module(<name> [USES <module>...] [LIBRARIES <target>...] [EXCLUDE <regex>])
+# pacenote_module(<name> [USES <module>...] [LIBRARIES <target>...] [ONLY <regex>] [EXCLUDE <regex>])
 #
 # Compiles every .cpp below the current folder into pn_<name>. Link against pn::<name>, which brings every object
 # file of the module and of those it uses: a static archive would drop files that only register a knob or an operator.
 function(pacenote_module name)
-  cmake_parse_arguments(ARG "" "EXCLUDE" "USES;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(ARG "" "ONLY;EXCLUDE" "USES;LIBRARIES" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  if(ARG_ONLY)
+    list(FILTER sources INCLUDE REGEX "${ARG_ONLY}")
+  endif()
   if(ARG_EXCLUDE)
     list(FILTER sources EXCLUDE REGEX "${ARG_EXCLUDE}")
   endif()

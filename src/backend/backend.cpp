@@ -1,11 +1,21 @@
 #include "backend/backend.h"
 
+#include <algorithm>
+
+#include "backend/registration.h"
+
 namespace pn {
 namespace {
 
 std::vector<BackendEntry>& backend_registry() {
   static std::vector<BackendEntry> entries;
   return entries;
+}
+
+BackendEntry& entry_named(std::string_view name) {
+  auto& entries = backend_registry();
+  const auto found = std::ranges::find(entries, name, &BackendEntry::name);
+  return found == entries.end() ? entries.emplace_back(BackendEntry{.name = name}) : *found;
 }
 
 }  // namespace
@@ -18,7 +28,16 @@ void Session::enqueue_bound(std::span<const Binding> inputs, std::span<const Bin
   }
 }
 
-RegisterBackend::RegisterBackend(const BackendEntry& entry) { backend_registry().push_back(entry); }
+RegisterBackend::RegisterBackend(const BackendEntry& entry) {
+  BackendEntry& known = entry_named(entry.name);
+  const BackendFactory compiler = known.create;
+  known = entry;
+  if (compiler != nullptr) known.create = compiler;
+}
+
+RegisterCompiler::RegisterCompiler(std::string_view backend, BackendFactory create) {
+  entry_named(backend).create = create;
+}
 
 const std::vector<BackendEntry>& registered_backends() { return backend_registry(); }
 

@@ -7,8 +7,9 @@
 #include <fstream>
 #include <mutex>
 #include <thread>
-#include <vector>
+
 #include "base/progress.h"
+#include "base/team.h"
 
 namespace pn {
 namespace {
@@ -61,11 +62,9 @@ void parallel_for(int64_t count, const std::function<void(int64_t)>& body) {
     }
     nested = false;
   };
-  {
-    std::vector<std::jthread> threads(std::min<int64_t>(count, usable_cores()) - 1);
-    for (auto& thread : threads) thread = std::jthread(work);
-    work();
-  }
+  const BorrowedTeam team(usable_cores());
+  (*team).set_patience(0);
+  (*team).run_each(std::min<int64_t>(count, (*team).size()), [&](int /*member*/) { work(); });
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -1,4 +1,4 @@
-// Threads for build-time work. The CPU back end has its own pool for inference.
+// Loops that may throw or be stopped, on a borrowed Team.
 #pragma once
 
 #include <cstdint>

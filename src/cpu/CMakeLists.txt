@@ -1,9 +1,12 @@
-pacenote_module(cpu USES backend passes reference LIBRARIES ${CMAKE_DL_LIBS} EXCLUDE "/cpu/(kernels/isa|onednn)/")
+# A plan is lowered to steps when it is loaded, so running needs all but the passes and the advice.
+set(building "(backend|advise)\\.cpp$")
+pacenote_module(cpu_runtime USES backend reference LIBRARIES ${CMAKE_DL_LIBS} EXCLUDE "/cpu/(kernels/isa/|onednn/|${building})")
+pacenote_module(cpu USES cpu_runtime passes ONLY "/cpu/${building}")
 
 # One file for each instruction set. They are optimised in every build type, since all tests run through them.
 function(pacenote_cpu_kernels name)
   set(file kernels/isa/${name}.cpp)
-  target_sources(pn_cpu PRIVATE ${file})
+  target_sources(pn_cpu_runtime PRIVATE ${file})
   set_source_files_properties(${file} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON
     COMPILE_OPTIONS "-O2;-ffp-contract=fast;-fno-math-errno;-falign-loops=32;-Wno-uninitialized;${ARGN}")
 endfunction()
@@ -27,10 +30,10 @@ option(PACENOTE_ONEDNN "Offer oneDNN as a CPU tactic, if it is found" ON)
 if(PACENOTE_ONEDNN AND PACENOTE_ONEDNN_LIBRARY AND PACENOTE_ONEDNN_HEADERS)
   message(STATUS "oneDNN: ${PACENOTE_ONEDNN_LIBRARY}")
   set(onednn_sources onednn/library.cpp onednn/convolution.cpp)
-  target_sources(pn_cpu PRIVATE ${onednn_sources})
+  target_sources(pn_cpu_runtime PRIVATE ${onednn_sources})
   set_source_files_properties(${onednn_sources} PROPERTIES COMPILE_OPTIONS "-isystem;${PACENOTE_ONEDNN_HEADERS}"
     COMPILE_DEFINITIONS PACENOTE_ONEDNN_LIBRARY="${PACENOTE_ONEDNN_LIBRARY}")
 else()
   message(STATUS "oneDNN: not used (scripts/install-onednn adds it)")
-  target_sources(pn_cpu PRIVATE onednn/absent.cpp)
+  target_sources(pn_cpu_runtime PRIVATE onednn/absent.cpp)
 endif()

@@ -1,6 +1,7 @@
-// Registers the CPU back end.
+// The CPU's compiler.
 #include <fstream>
 
+#include "backend/registration.h"
 #include "cpu/advise.h"
 #include "cpu/plan.h"
 #include "passes/passes.h"
@@ -48,13 +49,8 @@ class CpuBackend : public Backend {
   std::vector<DType> slow_types_;
 };
 
-const RegisterBackend kCpuBackend({
-    .name = "cpu",
-    .unavailable = [] { return std::string(); },
-    .create = [](const BackendOptions& options) -> std::unique_ptr<Backend> {
-      return std::make_unique<CpuBackend>(options);
-    },
-    .read_plan = read_plan,
+const RegisterCompiler kCpuCompiler("cpu", [](const BackendOptions& options) -> std::unique_ptr<Backend> {
+  return std::make_unique<CpuBackend>(options);
 });
 
 }  // namespace

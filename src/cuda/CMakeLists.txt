@@ -6,10 +6,11 @@ if(NOT PACENOTE_CUDA_INCLUDE)
   return()
 endif()
 
-pacenote_module(cuda USES backend passes precision EXCLUDE "/(absent|worker)/")
-target_include_directories(pn_cuda SYSTEM PUBLIC ${PACENOTE_CUDA_INCLUDE})
+pacenote_module(cuda_runtime USES backend ONLY "/cuda/runtime/")
+pacenote_module(cuda USES cuda_runtime passes precision EXCLUDE "/cuda/(absent|runtime|compiler/worker)/")
+target_include_directories(pn_cuda_runtime SYSTEM PUBLIC ${PACENOTE_CUDA_INCLUDE})
 
-add_executable(pacenote_nvrtc_worker runtime/worker/main.cpp)
+add_executable(pacenote_nvrtc_worker compiler/worker/main.cpp)
 target_link_libraries(pacenote_nvrtc_worker PRIVATE pacenote_options ${CMAKE_DL_LIBS})
 set_target_properties(pacenote_nvrtc_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 

@@ -1,4 +1,4 @@
-# Writes OUTPUT, which defines what runtime/embedded.h declares from the files HEADERS and WORKER.
+# Writes OUTPUT, which defines what compiler/embedded.h declares from the files HEADERS and WORKER.
 
 include(${CMAKE_CURRENT_LIST_DIR}/../../cmake/StringViewOf.cmake)
 
@@ -10,7 +10,7 @@ foreach(header ${HEADERS})
 endforeach()
 string_view_of(${WORKER} worker)
 
-file(WRITE ${OUTPUT} "#include \"cuda/runtime/embedded.h\"
+file(WRITE ${OUTPUT} "#include \"cuda/compiler/embedded.h\"
 namespace pn::cuda {
 std::vector<EmbeddedFile> embedded_kernel_headers() {
   return {

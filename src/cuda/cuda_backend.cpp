@@ -3,14 +3,14 @@
 #include <deque>
 #include <unordered_set>
 
+#include "backend/registration.h"
+#include "cuda/compiler/target.h"
 #include "cuda/general/kernels.h"
 #include "cuda/general/lower.h"
 #include "cuda/lower/schedule.h"
 #include "cuda/lower/survey.h"
 #include "cuda/rewrites/rewrites.h"
-#include "cuda/runtime/driver.h"
 #include "cuda/runtime/plan.h"
-#include "cuda/runtime/target.h"
 #include "passes/passes.h"
 #include "precision/precision.h"
 
@@ -37,7 +37,7 @@ class CudaBackend : public Backend {
       : allow_tf32_(options.allow_tf32),
         device_(gpu.facts),
         can_run_(gpu.runs_here),
-        can_time_(gpu.is_this_gpu && device_.name != "Emulated GPU"),
+        can_time_(gpu.is_this_gpu && device_.has_nvidia_driver),
         target_{device_.architecture, device_.name, {DType::F16}},
         survey_(options.device) {
     if (device_.multiplies_bf16) target_.fast_types.push_back(DType::BF16);
@@ -148,14 +148,8 @@ class CudaBackend : public Backend {
   BuildCache cache_;
 };
 
-const RegisterBackend kCudaBackend({
-    .name = "cuda",
-    .unavailable = unavailable_reason,
-    .create = [](const BackendOptions& options) -> std::unique_ptr<Backend> {
-      return std::make_unique<CudaBackend>(options, build_target(options.device, options.architecture));
-    },
-    .read_plan = read_plan,
-    .has_device = has_gpu,
+const RegisterCompiler kCudaCompiler("cuda", [](const BackendOptions& options) -> std::unique_ptr<Backend> {
+  return std::make_unique<CudaBackend>(options, build_target(options.device, options.architecture));
 });
 
 }  // namespace

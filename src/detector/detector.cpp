@@ -9,7 +9,7 @@
 namespace pn::detector {
 namespace {
 
-constexpr int kDeviceLanes = 4;  // Enough to keep copies and kernels overlapping.
+constexpr int kDeviceContexts = 4;  // Enough to keep copies and kernels overlapping.
 
 void check_frame(const vision::Frame& frame) {
   if (!frame.pixels || frame.width < 1 || frame.height < 1) fail("The frame is empty.");
@@ -49,48 +49,48 @@ Detector::Detector(std::shared_ptr<const engine::Runtime> runtime, const Detecto
   recipe_ = {std::move(runtime), *preprocessing, *head, options.decode, options.session};
   class_names_ = vision::class_names_of(model);
   model_ = std::move(model);
-  make_lane_ = device_lanes(recipe_);
-  on_device_ = make_lane_ != nullptr;
-  if (!on_device_) make_lane_ = host_lanes(recipe_);
+  make_context_ = device_contexts(recipe_);
+  on_device_ = make_context_ != nullptr;
+  if (!on_device_) make_context_ = host_contexts(recipe_);
   // On the CPU, one inference already takes every core.
-  most_lanes_ = recipe_.runtime->memory() == Memory::Device ? kDeviceLanes : 1;
-  idle_.reserve(most_lanes_);
-  take_lane();
+  most_contexts_ = recipe_.runtime->memory() == Memory::Device ? kDeviceContexts : 1;
+  idle_.reserve(most_contexts_);
+  take_context();
 }
 
-std::shared_ptr<Lane> Detector::take_lane() {
+std::shared_ptr<FrameContext> Detector::take_context() {
   std::unique_lock lock(mutex_);
-  if (std::exchange(generation_, fork_generation()) != fork_generation()) lanes_in_use_ = 0;
-  while (lanes_in_use_ == most_lanes_) {
+  if (std::exchange(generation_, fork_generation()) != fork_generation()) contexts_in_use_ = 0;
+  while (contexts_in_use_ == most_contexts_) {
     const int seen = returns_;
     lock.unlock();
     returns_.wait(seen);
     lock.lock();
   }
-  if (idle_.empty()) idle_.push_back(make_lane_());
-  Lane* lane = idle_.back().release();
+  if (idle_.empty()) idle_.push_back(make_context_());
+  FrameContext* context = idle_.back().release();
   idle_.pop_back();
-  ++lanes_in_use_;
+  ++contexts_in_use_;
   lock.unlock();
-  return {lane, [this](Lane* returned) {
+  return {context, [this](FrameContext* returned) {
             const std::lock_guard returning(mutex_);
             idle_.emplace_back(returned);
-            --lanes_in_use_;
+            --contexts_in_use_;
             ++returns_;
             returns_.notify_all();
           }};
 }
 
-std::vector<vision::Detections> Detector::detect(Frames frames) { return detect(frames, crew_); }
+std::vector<vision::Detections> Detector::detect(Frames frames) { return detect(frames, copier_); }
 
-std::vector<vision::Detections> Detector::detect(Frames frames, CopyCrew& crew) {
+std::vector<vision::Detections> Detector::detect(Frames frames, ParallelCopier& copier) {
   std::ranges::for_each(frames, check_frame);
   const size_t batch = recipe_.preprocessing.batch;
   std::vector<vision::Detections> all;
   all.reserve(frames.size());
   while (all.size() < frames.size()) {
     const Frames next = frames.subspan(all.size(), std::min(batch, frames.size() - all.size()));
-    for (vision::Detections& found : take_lane()->run(next, crew)) {
+    for (vision::Detections& found : take_context()->run(next, copier)) {
       const vision::Frame& frame = frames[all.size()];
       vision::restore(found, recipe_.preprocessing.place(frame.width, frame.height));
       all.push_back(std::move(found));
@@ -103,7 +103,7 @@ void Detector::detect_files(const std::vector<fs::path>& files, const std::funct
   std::atomic<size_t> next_file = 0;
   Activity activity("Detecting", std::ssize(files));
   const auto work = [&] {
-    CopyCrew alone(0);
+    ParallelCopier alone(0);
     std::vector<vision::Image> images(recipe_.preprocessing.batch);
     while (next_file < files.size()) {
       std::vector<vision::Frame> frames;
@@ -139,7 +139,7 @@ void Detector::detect_files(const std::vector<fs::path>& files, const std::funct
 StageTimes Detector::time_stages(Frames frames) {
   PN_CHECK(frames.size() <= recipe_.preprocessing.batch);
   std::ranges::for_each(frames, check_frame);
-  return take_lane()->time_stages(frames, crew_);
+  return take_context()->time_stages(frames, copier_);
 }
 
 std::string Detector::class_name(int32_t label) const {

@@ -1,8 +1,8 @@
 // Pictures in, detections out.
 #pragma once
 
-#include "base/copy_crew.h"
-#include "detector/lane.h"
+#include "base/parallel_copy.h"
+#include "detector/frame_context.h"
 
 namespace pn::detector {
 
@@ -20,7 +20,7 @@ struct FileResult {
   std::string error;
 };
 
-/// Thread-safe: on a GPU, a few calls run at once, each in a lane of its own.
+/// Thread-safe: on a GPU, a few calls run at once, each in a context of its own.
 class Detector {
  public:
   /// Throws Error if the engine is no detector.
@@ -42,21 +42,21 @@ class Detector {
 
  private:
   /// Returns to the pool when it is dropped.
-  std::shared_ptr<Lane> take_lane();
-  std::vector<vision::Detections> detect(Frames frames, CopyCrew& crew);
+  std::shared_ptr<FrameContext> take_context();
+  std::vector<vision::Detections> detect(Frames frames, ParallelCopier& copier);
 
   vision::Interface model_;
   Recipe recipe_;
   std::vector<std::string> class_names_;
-  LaneMaker make_lane_;
+  ContextFactory make_context_;
   bool on_device_ = false;
-  CopyCrew crew_;
+  ParallelCopier copier_;
 
   ForkSafeMutex mutex_;
-  std::atomic<int> returns_ = 0;  // Counts returned lanes, for those who wait for one.
-  std::vector<std::unique_ptr<Lane>> idle_;
-  int most_lanes_ = 0;
-  int lanes_in_use_ = 0;
+  std::atomic<int> returns_ = 0;  // Counts returned contexts, for those who wait for one.
+  std::vector<std::unique_ptr<FrameContext>> idle_;
+  int most_contexts_ = 0;
+  int contexts_in_use_ = 0;
   int generation_ = fork_generation();
 };
 

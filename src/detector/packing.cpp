@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/copy_crew.h"
+#include "base/parallel_copy.h"
 
 namespace pn::detector {
 namespace {

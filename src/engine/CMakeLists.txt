@@ -1,1 +1,1 @@
-pacenote_module(engine USES runtime onnx passes precision accuracy vision)
+pacenote_module(engine USES runtime flow cpu cuda onnx passes precision accuracy vision)

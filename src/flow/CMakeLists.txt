@@ -1,1 +1,3 @@
-pacenote_module(flow USES backend precision reference)
+set(building "/flow/(cut|runners|stages)\\.cpp$")
+pacenote_module(flow_runtime USES backend reference EXCLUDE ${building})
+pacenote_module(flow USES flow_runtime precision ONLY ${building})

@@ -3,9 +3,9 @@
 // r].
 #include <algorithm>
 
-#include "passes/confine_nan.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
+#include "route/confine_nan.h"
 
 namespace pn::passes {
 namespace {

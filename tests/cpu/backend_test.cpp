@@ -5,8 +5,8 @@
 
 #include <thread>
 
+#include "base/team.h"
 #include "cpu/harness.h"
-#include "cpu/runtime/team.h"
 
 namespace pn::test {
 namespace {
@@ -198,7 +198,7 @@ TEST(CpuSession, RunsInAForkedChild) {
 }
 
 TEST(CpuTeam, RunsEachTaskOnceWithMoreThreadsThanCores) {
-  cpu::Team team(7);
+  Team team(7);
   for (int tasks = 0; tasks < 300; ++tasks) {
     team.set_patience(tasks % 2 == 0 ? 0 : 20);
     std::vector<std::atomic<int>> counts(tasks);

@@ -1,7 +1,7 @@
 // Templates are checked only when used, so this uses each instruction once, with NVRTC, for each architecture.
 #include <gtest/gtest.h>
 
-#include "cuda/runtime/compiler.h"
+#include "cuda/compiler/compiler.h"
 
 namespace pn::cuda {
 namespace {

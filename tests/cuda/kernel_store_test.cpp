@@ -1,4 +1,4 @@
-#include "cuda/runtime/kernel_store.h"
+#include "cuda/compiler/kernel_store.h"
 
 #include "base/hash.h"
 #include "support/scratch.h"

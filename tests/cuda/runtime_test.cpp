@@ -6,11 +6,11 @@
 #include <thread>
 
 #include "base/log.h"
-#include "cuda/runtime/compiler.h"
+#include "cuda/compiler/compiler.h"
+#include "cuda/compiler/target.h"
 #include "cuda/runtime/host_copier.h"
 #include "cuda/runtime/launches.h"
 #include "cuda/runtime/plan.h"
-#include "cuda/runtime/target.h"
 
 namespace pn::cuda {
 namespace {

@@ -2,8 +2,8 @@
 // which is slow to compile, a few; PACENOTE_TEST_TILES sets how many.
 #include <cstdlib>
 
+#include "cuda/compiler/target.h"
 #include "cuda/runtime/plan.h"
-#include "cuda/runtime/target.h"
 #include "reference/evaluate.h"
 #include "support/net.h"
 

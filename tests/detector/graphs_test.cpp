@@ -1,7 +1,7 @@
 // The device's pre- and post-processing must equal the host's.
 #include "detector/graphs.h"
 
-#include "base/copy_crew.h"
+#include "base/parallel_copy.h"
 #include "detector/packing.h"
 #include "reference/evaluate.h"
 #include "support/tensors.h"
@@ -72,17 +72,17 @@ TEST(DecodingGraph, EqualsTheHostForEveryHead) {
   }
 }
 
-TEST(CopyCrew, SendsOnlyFinishedRowsAndSurvivesAFailure) {
+TEST(ParallelCopier, SendsOnlyFinishedRowsAndSurvivesAFailure) {
   constexpr int64_t kRowBytes = 50'000;
-  CopyCrew crew(2);
-  EXPECT_THROW(crew.run(
+  ParallelCopier copier(2);
+  EXPECT_THROW(copier.run(
                    90, kRowBytes, [](int64_t, int64_t) {}, [](int64_t, int64_t) { fail("refused"); }),
                Error);
   for (int rows = 0; rows < 300; ++rows) {
     if (rows % 10 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(3));  // The helpers doze off.
     std::vector<int> copies(rows);
     int64_t sent = 0;
-    crew.run(
+    copier.run(
         rows, kRowBytes,
         [&](int64_t first, int64_t end) {
           while (first < end) ++copies[first++];

@@ -1,1 +1,1 @@
-pacenote_test(runtime USES runtime)
+pacenote_test(runtime USES runtime cpu)

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "backend/backend.h"
+#include "base/team.h"
 #include "cpu/runtime/arena.h"
-#include "cpu/runtime/team.h"
 
 namespace pn::cpu {
 

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "cpu/steps/convolution.h"
-#include "passes/confine_nan.h"
+#include "route/confine_nan.h"
 
 namespace pn::cpu {
 namespace {
@@ -265,7 +265,7 @@ class ProductLowering {
       };
       bool promising = false;
       const std::vector<Tactic> winograd = winograd_tactics(lowering_, convolution, promising);
-      if (!winograd.empty() && !has_whole_weights() && !lowering_.decisions.on(passes::kConfineNan)) {
+      if (!winograd.empty() && !has_whole_weights() && !lowering_.decisions.on(kConfineNan)) {
         offer(winograd, preferred == "winograd" || (promising && preferred != "direct"));
       }
       const std::vector<Tactic> paired = paired_tactics(lowering_, convolution, promising);

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/hash.h"
-#include "cuda/tactics/elementwise.h"
+#include "cuda/lower/copy.h"
 
 namespace pn::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "cuda/lower/code.h"
-#include "cuda/tactics/rows.h"
+#include "cuda/lower/lowering.h"
 
 namespace pn::cuda {
 namespace {
@@ -69,6 +69,15 @@ std::optional<GroupNorm> as_group_norm(const Graph& graph, const Uses& uses, con
 }
 
 }  // namespace
+
+Shape row_axes(const Node& node, int64_t rank) {
+  if (const auto* reduce = node.as<op::Reduce>()) return reduce->axes;
+  if (const auto* extreme = node.as<op::ArgExtreme>()) return {extreme->axis};
+  if (const auto* softmax = node.as<op::Softmax>()) return {softmax->axis};
+  Shape axes = dense_order(rank);
+  axes.erase(axes.begin(), axes.begin() + node.as<op::Normalize>()->first_axis);
+  return axes;
+}
 
 int64_t PixelRows::vector() const { return std::gcd<int64_t>(channels, 8); }
 int64_t PixelRows::least_tile() const { return std::lcm(group, vector()); }

@@ -6,6 +6,9 @@
 
 namespace pn::cuda {
 
+/// The axes of the node's input that one result depends on.
+Shape row_axes(const Node& node, int64_t rank);
+
 /// A row is every pixel of `group` neighbouring channels of one image.
 struct PixelRows {
   Size images;

@@ -1,8 +1,8 @@
 // Times candidates alone on the GPU, the most promising first, to propose routes. The tuner judges them whole.
 #pragma once
 
+#include "cuda/compiler/compiler.h"
 #include "cuda/lower/selection.h"
-#include "cuda/runtime/compiler.h"
 
 namespace pn::cuda {
 

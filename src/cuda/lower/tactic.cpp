@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cuda/lower/rates.h"
+
 namespace pn::cuda {
 namespace {
 
@@ -32,9 +34,8 @@ RegisterTactic::RegisterTactic(Tactic tactic) { registered_tactics().push_back(t
 bool has_clusters(const Context& context) { return context.device.has_clusters && context.choices.on(kClusters); }
 
 double streaming_microseconds(const DeviceFacts& device, double bytes, double instructions) {
-  constexpr double kBytesPerMicrosecond = 22e3;  // For each multiprocessor, between the L2 cache and memory.
-  constexpr double kInstructionsPerMicrosecond = 140e3;
-  return kLaunchMicroseconds + 0.3 +
+  using namespace rates::streaming;
+  return kLaunchMicroseconds + kStartMicroseconds +
          std::max(bytes / kBytesPerMicrosecond, instructions / kInstructionsPerMicrosecond) / device.multiprocessors;
 }
 

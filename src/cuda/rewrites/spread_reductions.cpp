@@ -2,9 +2,9 @@
 #include <cmath>
 
 #include "cuda/lower/code.h"
+#include "cuda/lower/kernel_writer.h"
 #include "cuda/rewrites/editing.h"
 #include "cuda/rewrites/rewrites.h"
-#include "cuda/tactics/rows.h"
 
 namespace pn::cuda {
 namespace {

@@ -1,6 +1,9 @@
 #include "cuda/runtime/device.h"
 
+#include <dlfcn.h>
+
 #include <array>
+#include <cstdlib>
 
 #include "base/error.h"
 #include "cuda/runtime/driver.h"
@@ -44,6 +47,13 @@ int device_count() {
   return driver().cuDeviceGetCount(&count) == CUDA_SUCCESS ? count : 0;
 }
 
+/// cuBLAS and cuDNN load the driver by this name, whatever PACENOTE_CUDA_DRIVER says.
+bool driver_is_libcuda() {
+  const char* chosen = std::getenv("PACENOTE_CUDA_DRIVER");
+  return chosen == nullptr ||
+         dlopen(chosen, RTLD_LAZY | RTLD_NOLOAD) == dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+}
+
 }  // namespace
 
 bool DeviceFacts::runs(const DeviceFacts& target) const {
@@ -80,7 +90,8 @@ DeviceFacts device_facts(int device) {
           .capability = capability,
           .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
           .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
-          .shared_bytes_per_multiprocessor = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)};
+          .shared_bytes_per_multiprocessor = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+          .has_nvidia_driver = driver_is_libcuda()};
 }
 
 DeviceFacts facts_for(std::string_view architecture) {

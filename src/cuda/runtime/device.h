@@ -20,6 +20,8 @@ struct DeviceFacts {
   bool has_clusters = capability >= 90;
   bool has_dependent_launch = capability >= 90;
   bool has_warpgroups = architecture == "sm_90";  // No later GPU has these instructions.
+  /// False under a stand-in for libcuda. NVIDIA's libraries cannot use its contexts, and its times are not a GPU's.
+  bool has_nvidia_driver = true;
 
   [[nodiscard]] bool is_portable() const { return !architecture.starts_with("sm_"); }
   /// Whether this GPU runs what was compiled for `target`.

@@ -59,7 +59,7 @@ void HostCopier::upload(std::byte* device, const std::byte* host, int64_t bytes,
     const std::shared_ptr<Stage> stage = take_stage();
     if (!stage) return send(host + start, start, bytes - start);
     std::byte* pinned = stage->pinned.get();
-    crew_.run(
+    copier_.run(
         std::min(kStageBytes, bytes - start), 1,
         [&](int64_t first, int64_t end) { copy_past_cache(pinned + first, host + start + first, end - first); },
         [&](int64_t first, int64_t end) { send(pinned + first, start + first, end - first); });
@@ -78,7 +78,7 @@ void HostCopier::download(std::byte* host, const std::byte* device, int64_t byte
     const int64_t count = std::min(kStageBytes, bytes - start);
     fetch(pinned, start, count);
     check(driver().cuStreamSynchronize(stream), "run the engine");
-    crew_.run(
+    copier_.run(
         count, 1, [&](int64_t first, int64_t end) { std::memcpy(host + start + first, pinned + first, end - first); },
         [](int64_t /*first*/, int64_t /*end*/) {});
   }

@@ -2,7 +2,7 @@
 // fraction of the link's speed; this does the same on several.
 #pragma once
 
-#include "base/copy_crew.h"
+#include "base/parallel_copy.h"
 #include "cuda/runtime/driver.h"
 
 namespace pn::cuda {
@@ -28,7 +28,7 @@ class HostCopier {
   std::mutex mutex_;
   std::vector<Stage> stages_;  // Those that no thread holds.
   int made_ = 0;
-  CopyCrew crew_;
+  ParallelCopier copier_;
 };
 
 }  // namespace pn::cuda

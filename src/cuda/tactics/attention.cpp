@@ -1,6 +1,7 @@
 // Attention on kernels/attention.cuh, for every GPU with tensor cores.
 #include <algorithm>
 
+#include "cuda/lower/rates.h"
 #include "cuda/tactics/attention_layer.h"
 
 namespace pn::cuda {
@@ -23,6 +24,7 @@ struct AttentionTile {
   }
 
   [[nodiscard]] double microseconds(const AttentionLayer& shape, const DeviceFacts& device, SymbolValues values) const {
+    using namespace rates::attention;
     const AttentionLayer fixed = shape.at(values);
     const Geometry launch = geometry(shape, fixed);
     const int64_t keys = fixed.keys.number();
@@ -32,11 +34,14 @@ struct AttentionTile {
         std::min(device.shared_bytes_per_multiprocessor / (launch.shared_bytes + 1024), 512 / launch.threads), 1,
         blocks);
     const int64_t chunks = ceil_div(keys, chunk());
-    const double load = 2.0 * keys * (shape.depth + slice) / 40;
-    const double one_warp = chunks * keys_per_warp * (0.14 * (shape.depth + slice) + 5) + 4.0 * slice;
-    const double latency = 900 + 300.0 * chunks + 25.0 * key_warps + 1.5 * one_warp;
-    const double cycles = ceil_div(blocks, resident) * latency + blocks * (load + one_warp * launch.threads / 128 / 2);
-    return kLaunchMicroseconds + cycles / 2150;
+    const double load = 2.0 * keys * (shape.depth + slice) / kLoadedBytesPerCycle;
+    const double one_key = (shape.depth + slice) * kProductCyclesPerKeyElement + kSoftmaxCyclesPerKey;
+    const double one_warp = chunks * keys_per_warp * one_key + slice * kCyclesPerResultColumn;
+    const double latency =
+        kStartCycles + chunks * kCyclesPerChunk + key_warps * kCyclesPerJoinedWarp + kLoneWarpSlowdown * one_warp;
+    const double cycles =
+        ceil_div(blocks, resident) * latency + blocks * (load + one_warp * launch.threads / kThreadsAtOnce);
+    return kLaunchMicroseconds + cycles / kCyclesPerMicrosecond;
   }
 };
 

@@ -1,5 +1,6 @@
 // Attention on kernels/attention_plain.cuh, for the types and head sizes that the tensor-core kernel does not take.
-#include "cuda/tactics/sweep.h"
+#include "cuda/lower/rates.h"
+#include "cuda/lower/sweep.h"
 
 namespace pn::cuda {
 namespace {
@@ -48,8 +49,11 @@ const RegisterTactic kPlainAttention([](const Context& context, int64_t position
   const Unit& unit = context.units.all()[position];
   if (!unit.anchor->as<op::Attention>()) return;
   const auto products = static_cast<double>(describe(context, {&unit, 1}).multiply_adds);
-  offer_streaming(context, position, "attention.plain", products * 12, emit_plain_attention, candidates);
-  candidates.back().microseconds += 0.1 * static_cast<double>(context.graph[unit.anchor->inputs[1]].shape[2].typical());
+  const auto keys = static_cast<double>(context.graph[unit.anchor->inputs[1]].shape[2].typical());
+  using namespace rates::plain_attention;
+  offer_streaming(context, position, "attention.plain", products * kInstructionsPerMultiplyAdd, emit_plain_attention,
+                  candidates);
+  candidates.back().microseconds += keys * kMicrosecondsPerKey;
 });
 
 }  // namespace

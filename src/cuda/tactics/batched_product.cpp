@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cuda/lower/rates.h"
 #include "cuda/lower/tactic.h"
 
 namespace pn::cuda {
@@ -37,11 +38,15 @@ class BatchedProduct {
   [[nodiscard]] bool is_worth_tiling() const { return std::min({depth_.high(), rows_.high(), columns_.high()}) >= 8; }
 
   [[nodiscard]] double microseconds(const DeviceFacts& device, int64_t tile, SymbolValues values) const {
+    using namespace rates::batched_product;
     const double blocks = ceil_div(element_count(tiles(tile).at(values)), device.multiprocessors);
     const double steps = ceil_div(depth_.at(values), step_depth());
-    const double work = tile * step_depth() * (0.16 + tile / (tensor_cores_ ? 500.0 : 70.0));
-    return kLaunchMicroseconds +
-           (700 + steps * std::max(600 + work, blocks * work * 1.3) + blocks * tile * tile * 0.15) / 1700;
+    const double multiply_adds_per_cycle = tensor_cores_ ? kTensorCoreMultiplyAddsPerCycle : kPlainMultiplyAddsPerCycle;
+    const double step = tile * step_depth() * (kCyclesPerLoadedPair + tile / multiply_adds_per_cycle);
+    const double results = blocks * tile * tile;
+    const double cycles = kStartCycles + steps * std::max(kLoadLatencyCycles + step, blocks * step * kContention) +
+                          results * kCyclesPerResult;
+    return kLaunchMicroseconds + cycles / kCyclesPerMicrosecond;
   }
 
   void emit(Lowering& lowering, int64_t tile, const std::string& name) const {

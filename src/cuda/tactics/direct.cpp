@@ -2,8 +2,9 @@
 // for depthwise convolutions, and the way of last resort for the rest.
 #include <algorithm>
 
+#include "cuda/lower/rates.h"
+#include "cuda/lower/sweep.h"
 #include "cuda/tactics/combine.h"
-#include "cuda/tactics/sweep.h"
 
 namespace pn::cuda {
 namespace {
@@ -205,8 +206,12 @@ const RegisterTactic kDirect([](const Context& context, int64_t position, std::v
   const double bytes = growth * double(describe(context, {&unit, 1}).bytes);
   for (const int64_t width : {1, 2, 4, 8}) {
     if (channels % width != 0 || (width < 4 && channels % (width * 4) == 0)) continue;
-    const double per_thread = steps * (8 + double(width) * (node.as<op::Pool>() ? 3 : 4)) + 12.0 * double(width) + 40;
-    const double latency = per_thread * 1e-3 + (steps > 27 ? steps * 0.03 : 0);
+    using namespace rates::direct;
+    const double per_element = node.as<op::Pool>() ? kInstructionsPerPooledElement : kInstructionsPerMultiplyAdd;
+    const double per_thread = steps * (kInstructionsPerStep + double(width) * per_element) +
+                              double(width) * kInstructionsPerResult + kInstructionsPerThread;
+    const double latency = per_thread * kMicrosecondsPerInstruction +
+                           (steps > kMostUnrolledSteps ? steps * kMicrosecondsPerLoopedStep : 0);
     const double time = streaming_microseconds(context.device, bytes,
                                                per_thread * growth * double(result.count().typical()) / double(width)) +
                         latency;

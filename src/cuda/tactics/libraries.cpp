@@ -3,9 +3,10 @@
 #include <algorithm>
 
 #include "base/hash.h"
-#include "cuda/tactics/elementwise.h"
+#include "cuda/lower/copy.h"
+#include "cuda/lower/rates.h"
+#include "cuda/lower/sweep.h"
 #include "cuda/tactics/product.h"
-#include "cuda/tactics/sweep.h"
 
 namespace pn::cuda {
 namespace {
@@ -184,8 +185,8 @@ class LibraryStep {
 void offer_libraries(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
   const Unit& unit = context.units.all()[position];
   const auto found = Product::of(context, unit);
-  // The libraries need a real GPU, and store their sums in the type that they multiply in.
-  if (!found || !found->is_plain() || found->element_size() == 1 || context.device.name == "Emulated GPU") return;
+  // The libraries need NVIDIA's driver, and store their sums in the type that they multiply in.
+  if (!found || !found->is_plain() || found->element_size() == 1 || !context.device.has_nvidia_driver) return;
   if (!context.graph[found->input].shape.are_numbers()) return;  // A call is captured with its sizes.
   if (context.graph[unit.anchor->outputs[0]].type != found->input_type || found->depth % 8 != 0 ||
       found->channels % 8 != 0)
@@ -196,11 +197,11 @@ void offer_libraries(const Context& context, int64_t position, std::vector<Candi
 
   const auto product = std::make_shared<const Product>(*found);
   const double results = double(product->rows().number()) * product->channels;
-  const double rate = (context.device.capability == 90 || context.device.capability / 10 == 10 ? 2.4e6 : 0.9e6) * 2 /
-                      product->element_size();
-  double microseconds =
-      3 + std::max(streaming_microseconds(context.device, product->bytes({})),
-                   results * product->depth * product->taps() / (rate * context.device.multiprocessors));
+  const double rate =
+      rates::library::multiply_adds_per_microsecond(context.device.capability) * 2 / product->element_size();
+  double microseconds = rates::library::kCallMicroseconds +
+                        std::max(streaming_microseconds(context.device, product->bytes({})),
+                                 results * product->depth * product->taps() / (rate * context.device.multiprocessors));
   if (!as_library_epilogue(context.graph, *product))
     microseconds += streaming_microseconds(context.device, 2 * results * product->element_size());
   for (int32_t choice = 0; choice < (product->is_pointwise() ? 3 : 1); ++choice) {

@@ -1,7 +1,7 @@
 // Accumulate and Scatter, whose order along one axis matters: a thread walks each line of that axis.
+#include "cuda/lower/copy.h"
+#include "cuda/lower/sweep.h"
 #include "cuda/tactics/combine.h"
-#include "cuda/tactics/elementwise.h"
-#include "cuda/tactics/sweep.h"
 
 namespace pn::cuda {
 namespace {

@@ -1,5 +1,5 @@
 // Sizes that depend on data: finding what is to be kept, and making its count a size.
-#include "cuda/tactics/sweep.h"
+#include "cuda/lower/sweep.h"
 
 namespace pn::cuda {
 namespace {

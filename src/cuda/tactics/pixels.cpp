@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cuda/lower/rates.h"
 #include "cuda/lower/tactic.h"
 #include "cuda/tactics/combine.h"
 #include "cuda/tactics/rows.h"
@@ -28,16 +29,19 @@ struct PixelTile {
   }
   [[nodiscard]] std::string name() const { return fmt::format("pixels.{}x{}", chunk(), channels); }
 
-  /// The constants are fitted to layers timed alone on an H100 (benchmarks/cuda_layers.cpp).
   [[nodiscard]] double microseconds(const DeviceFacts& device, int64_t element_size) const {
+    using namespace rates::pixels;
     const auto together = static_cast<double>(ceil_div(blocks(), device.multiprocessors));
     const double row = double(channels * element_size);
-    const double bytes = together * double(chunk()) * std::max(row, 32 + row * 0.75);
+    const double bytes = together * double(chunk()) * std::max(row, kShortRowBytes + row * kShortRowShare);
     const auto turns = static_cast<double>(ceil_div(chunk(), 4 * (threads() / lanes())));
-    const double pass = std::max(bytes / 40e3, turns * 0.35) + together * double(threads()) * 4e-4;
+    const double pass = std::max(bytes / kBytesPerMicrosecond, turns * kMicrosecondsPerTurn) +
+                        together * double(threads()) * kMicrosecondsPerThread;
     const int64_t partials = chunks > 1 ? chunks * channels / rows.group : 0;
-    const double joining = double(partials) * (normalizes() ? together * 8e-4 : 2e-4);
-    return (chunks > 1 ? 2.4 : 1.2) + (normalizes() ? 1 + 2.6 * pass : pass) + joining;
+    const double joining =
+        double(partials) * (normalizes() ? together * kMicrosecondsPerPartialMoment : kMicrosecondsPerPartialSum);
+    return (chunks > 1 ? kTwoKernelsMicroseconds : kOneKernelMicroseconds) +
+           (normalizes() ? kNormalizeMicroseconds + kPassesToNormalize * pass : pass) + joining;
   }
 
   /// The vector of channels `vector` at one pixel of `image`.

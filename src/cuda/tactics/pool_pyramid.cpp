@@ -1,7 +1,8 @@
 // Runs of max poolings that keep the image's size, on kernels/pool_pyramid.cuh.
 #include <algorithm>
 
-#include "cuda/tactics/sweep.h"
+#include "cuda/lower/rates.h"
+#include "cuda/lower/sweep.h"
 
 namespace pn::cuda {
 namespace {
@@ -85,13 +86,16 @@ const RegisterTactic kPoolPyramid([](const Context& context, int64_t position, s
       if (!result.shape[1].is_multiple_of(channels) ||
           most_pixels * double((std::ssize(planes) + 1) * bytes) > double(context.device.shared_bytes_per_block))
         continue;
+      using namespace rates::pyramid;
       const int64_t blocks = (result.shape[0] * result.shape[1]).typical() / channels;
       const auto waves = double(ceil_div(blocks, context.device.multiprocessors));
       // Each access to memory costs a whole sector, however few channels it moves.
-      const double accesses = double(pixels * std::ssize(planes)) * (waves + double(blocks) / 36);
-      const double cycles = waves * double(pixels) * taps * double(bytes + 4) / 128 + accesses;
+      const double accesses = double(pixels * std::ssize(planes)) * (waves + double(blocks) / kSectorsPerCycle);
+      const double cycles = waves * double(pixels) * taps * double(bytes + 4) / kSharedBytesPerCycle + accesses;
       const std::string name = fmt::format("pyramid{}.{}", run.size(), channels);
-      candidates.push_back({name, kLaunchMicroseconds + 0.3 + cycles * context.sizes.growth(result.count()) / 2200,
+      candidates.push_back({name,
+                            kLaunchMicroseconds + kStartMicroseconds +
+                                cycles * context.sizes.growth(result.count()) / kCyclesPerMicrosecond,
                             [=](Lowering& lowering) { emit_pyramid(lowering, run, planes, channels, name); },
                             std::ssize(run)});
     }

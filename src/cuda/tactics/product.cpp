@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/hash.h"
-#include "passes/confine_nan.h"
+#include "route/confine_nan.h"
 
 namespace pn::cuda {
 namespace {
@@ -229,7 +229,7 @@ std::optional<Product> Product::of(const Context& context, const Unit& unit) {
     if (product.groups > 1 && product.depth < kLeastGroupDepth) return std::nullopt;
     if (product.groups > 1) product.bundled = groups_in_bundle(product);
     // A stage of inputs is wider than a narrow group, and its other channels meet zeros.
-    if (product.groups > 1 && context.choices.on(passes::kConfineNan)) return std::nullopt;
+    if (product.groups > 1 && context.choices.on(kConfineNan)) return std::nullopt;
   } else {
     if (weights.count() != product.depth * product.channels) return std::nullopt;
     product.x.input = product.x.output = input.count() / product.depth;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "cuda/lower/rates.h"
 #include "cuda/lower/tactic.h"
 
 namespace pn::cuda {
@@ -28,8 +29,7 @@ struct RecurrentTile {
   [[nodiscard]] std::string name() const { return fmt::format("recurrent.{}x{}", tile, own_cells()); }
 
   [[nodiscard]] double microseconds(const DeviceFacts& device, SymbolValues values) const {
-    constexpr double kCyclesPerMicrosecond = 1750, kCellCycles = 350, kClusterBarrierCycles = 450;
-    constexpr double kMultiplyAddsPerCycle = 80, kLoadedWeightsPerCycle = 16;
+    using namespace rates::recurrent;
     const auto weights = double(thread_weights() * kSharers * own_cells());
     const double step = kCellCycles + (shares > 1 ? kClusterBarrierCycles : 0) +
                         weights * double(tile) / kMultiplyAddsPerCycle +

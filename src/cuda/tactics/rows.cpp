@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "cuda/lower/rates.h"
+#include "cuda/lower/sweep.h"
 #include "cuda/tactics/combine.h"
-#include "cuda/tactics/sweep.h"
 
 namespace pn::cuda {
 namespace {
@@ -121,14 +122,16 @@ const RegisterTactic kRows([](const Context& context, int64_t position, std::vec
   const Node& node = *unit.anchor;
   if (!node.as<op::Reduce>() && !node.as<op::ArgExtreme>() && !node.as<op::Softmax>() && !node.as<op::Normalize>())
     return;
+  using namespace rates::rows;
   double time = streaming_microseconds(context.device, static_cast<double>(describe(context, {&unit, 1}).bytes));
   // A thread here takes such a row one scattered element at a time.
   if (const auto rows = context.pixel_rows.find(node.outputs[0]); rows != context.pixel_rows.end()) {
-    time += double(rows->second.pixels.typical() * rows->second.group) * (node.as<op::Normalize>() ? 0.02 : 0.002);
+    time += double(rows->second.pixels.typical() * rows->second.group) *
+            (node.as<op::Normalize>() ? kMicrosecondsPerScatteredNormalized : kMicrosecondsPerScatteredElement);
   }
   for (const auto& [name, spread] : {std::pair{"rows", 0}, {"rows.narrow", -1}, {"rows.wide", 1}, {"rows.wider", 2}}) {
     candidates.push_back(
-        {name, time + 0.3 + 0.05 * std::abs(spread),
+        {name, time + kJoinMicroseconds + kMicrosecondsPerUnusualWidth * std::abs(spread),
          [&unit, spread = spread, name = name](Lowering& lowering) { emit_rows(lowering, unit, spread, name); }});
   }
 });
@@ -158,15 +161,6 @@ void write_row_finish(KernelWriter& writer, const Graph& graph, const Unit& unit
   writer.function(fmt::format("void finish({}, const Vec<Element, kWidth>& values, const Constants& early)", place));
   writer.write(unit.result, lanes, writer.apply_epilogue(unit, lanes, elements_of("values", std::ssize(lanes)), known));
   writer.code.close();
-}
-
-Shape row_axes(const Node& node, int64_t rank) {
-  if (const auto* reduce = node.as<op::Reduce>()) return reduce->axes;
-  if (const auto* extreme = node.as<op::ArgExtreme>()) return {extreme->axis};
-  if (const auto* softmax = node.as<op::Softmax>()) return {softmax->axis};
-  Shape axes = dense_order(rank);
-  axes.erase(axes.begin(), axes.begin() + node.as<op::Normalize>()->first_axis);
-  return axes;
 }
 
 }  // namespace pn::cuda

@@ -5,9 +5,6 @@
 
 namespace pn::cuda {
 
-/// The axes of the node's input that one result depends on.
-Shape row_axes(const Node& node, int64_t rank);
-
 /// Writes finish(place, values, constants) for a unit whose result has its input's shape. The epilogue's inputs that
 /// `is_early` picks get constants(early_place), so that the kernel can load them ahead of time, or only once.
 void write_row_finish(KernelWriter& writer, const Graph& graph, const Unit& unit, const Lanes& lanes,

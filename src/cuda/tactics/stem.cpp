@@ -2,8 +2,9 @@
 // in FP16, which holds bytes exactly.
 #include <algorithm>
 
+#include "cuda/lower/rates.h"
 #include "cuda/tactics/product.h"
-#include "passes/confine_nan.h"
+#include "route/confine_nan.h"
 
 namespace pn::cuda {
 namespace {
@@ -45,19 +46,24 @@ struct StemPlan {
   }
 
   [[nodiscard]] double microseconds(const DeviceFacts& device, SymbolValues values) const {
+    using namespace rates::stem;
     const double tiles_each = ceil_div(std::max<int64_t>(element_count(tiles().at(values)), 1), device.multiprocessors);
     const double together = std::min<double>(resident(device), tiles_each);
     const double tasks = ceil_div(tile_height() * tile_width(), 16) * ceil_div(columns(), warp_columns());
-    const double task = steps() * warp_columns() / 8.0 * 1.7 + warp_columns() / 8.0 * product.epilogue_work + 8;
+    const double mmas = steps() * warp_columns() / 8.0;
+    const double task = mmas * kCyclesPerMma + warp_columns() / 8.0 * product.epilogue_work + kCyclesPerTask;
+    const int64_t loaded_pixels = patch_height() * patch_width();
+    const int64_t pooled_elements = pooling ? height * width * columns() : 0;
+    const int64_t load_rounds = ceil_div(loaded_pixels, 6 * threads);
     const double work =
-        tasks * task + patch_height() * patch_width() * 0.3 + (pooling ? height * width * columns() * 0.17 : 0);
-    const double latency =
-        800 * ceil_div(patch_height() * patch_width(), 6 * threads) + work * std::max(1.0, 256.0 / threads);
-    const double cycles = 900 + tiles_each * std::max(work * 1.15, latency / together);
+        tasks * task + loaded_pixels * kCyclesPerLoadedPixel + pooled_elements * kCyclesPerPooledElement;
+    const double latency = load_rounds * kCyclesPerLoadRound + work * std::max(1.0, kSaturatingThreads / threads);
+    const double cycles = kStartCycles + tiles_each * std::max(work * kContention, latency / together);
     const double bytes =
         4.0 * product.depth * (product.images * product.y.input * product.x.input).at(values) +
         (product.images * pool_y.output * pool_x.output).at(values) * product.channels * product.result_size;
-    return std::max(kLaunchMicroseconds + cycles / 1700, streaming_microseconds(device, bytes) + 0.4 * cycles / 1700);
+    return std::max(kLaunchMicroseconds + cycles / kCyclesPerMicrosecond,
+                    streaming_microseconds(device, bytes) + kExposedBesideMemory * cycles / kCyclesPerMicrosecond);
   }
 };
 
@@ -229,7 +235,7 @@ void offer_stem(const Context& context, int64_t position, std::vector<Candidate>
     return;
   StemPlan plan{*product, nullptr, {.output = product->y.output}, {.output = product->x.output}};
   plan.product.zero_point = 0;  // The patch holds the input without it.
-  if (plan.registers() > 200 || context.choices.on(passes::kConfineNan)) return;
+  if (plan.registers() > 200 || context.choices.on(kConfineNan)) return;
   offer_stem_tiles(context, plan, candidates);
   if (add_pooling(context, position, plan)) offer_stem_tiles(context, plan, candidates);
 }

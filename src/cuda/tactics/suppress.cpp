@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cuda/tactics/sweep.h"
+#include "cuda/lower/sweep.h"
 
 namespace pn::cuda {
 namespace {

@@ -4,7 +4,8 @@
 #include <bit>
 
 #include "cuda/kernels/general_descriptors.cuh"
-#include "cuda/tactics/sweep.h"
+#include "cuda/lower/rates.h"
+#include "cuda/lower/sweep.h"
 
 namespace pn::cuda {
 namespace {
@@ -68,7 +69,9 @@ const RegisterTactic kTopK([](const Context& context, int64_t position, std::vec
     for (const bool store_input : {true, false}) {
       if (!store_input && lazy == nullptr) continue;
       // One block reads the whole row, so a long lazy input is better computed once.
-      const double time = 4 + (threads < 1024 ? 0.2 : 0) + (store_input ? kLaunchMicroseconds : double(count) * 2e-4);
+      using namespace rates::top_k;
+      const double time = kMicroseconds + (threads < 1024 ? kSmallBlockMicroseconds : 0) +
+                          (store_input ? kLaunchMicroseconds : double(count) * kMicrosecondsPerInlinedElement);
       const std::string name = fmt::format("topk.{}{}", threads, store_input ? "" : ".inline");
       candidates.push_back(
           {name, time, [=, &unit](Lowering& lowering) { emit_top_k(lowering, unit, threads, store_input, name); }});

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "cuda/lower/rates.h"
 #include "cuda/tactics/product.h"
 
 namespace pn::cuda {
@@ -39,6 +40,7 @@ int64_t units_per_tap(const Product& product) {
 
 double estimate_warp_tile(const Product& product, const DeviceFacts& device, const WarpTile& tile,
                           SymbolValues values) {
+  using namespace rates::warp_product;
   const int64_t all_blocks = tile.blocks(product, std::max<int64_t>(product.rows().at(values), 1)).number();
   const double blocks = ceil_div(all_blocks, device.multiprocessors);
   const double resident =
@@ -48,16 +50,20 @@ double estimate_warp_tile(const Product& product, const DeviceFacts& device, con
   const double depth = tile.steps * tile.depth_warps * tile.row_bytes;  // In bytes.
   const double elements = tile.rows * tile.columns;
   // Cycles of one multiprocessor, for one block.
-  const double products = elements * depth / (device.capability == 90 ? 2400 : device.capability == 80 ? 2000 : 1000);
-  const double shared = depth * (tile.rows * (tile.column_warps + 1) + tile.columns * (tile.row_warps + 1)) / 110;
-  const double loads = depth * (tile.rows + tile.columns) / 36;
-  const double epilogue =
-      elements * std::max(product.epilogue_work / 100.0, (product.result_size + product.operand_size) / 22.0);
-  const double work = std::max({products, shared, loads}) + 0.25 * products + epilogue;
-  const double latency = 900 + tile.steps * (tile.stages < tile.steps ? 70 + 500.0 / (tile.stages - 1) : 70) +
-                         (tile.depth_warps > 1 ? 100 + 2.0 * tile.sums() * tile.depth_warps : 0);
+  const double products = elements * depth / product_bytes_per_cycle(device.capability);
+  const double shared =
+      depth * (tile.rows * (tile.column_warps + 1) + tile.columns * (tile.row_warps + 1)) / kSharedBytesPerCycle;
+  const double loads = depth * (tile.rows + tile.columns) / kLoadedBytesPerCycle;
+  const double epilogue = elements * std::max(product.epilogue_work / kEpilogueInstructionsPerCycle,
+                                              (product.result_size + product.operand_size) / kStoredBytesPerCycle);
+  const double work = std::max({products, shared, loads}) + kExposedProducts * products + epilogue;
+  const double exposed_load = tile.stages < tile.steps ? kLoadLatencyCycles / (tile.stages - 1) : 0;
+  const double latency =
+      kStartCycles + tile.steps * (kCyclesPerStep + exposed_load) +
+      (tile.depth_warps > 1 ? kJoinCycles + tile.sums() * tile.depth_warps * kCyclesPerJoinedSum : 0);
   const double cycles = blocks * work + latency * (1 + (blocks / resident - 1) / resident);
-  return kLaunchMicroseconds + std::max(cycles / 1700, product.bytes(values) / (18e3 * device.multiprocessors));
+  return kLaunchMicroseconds + std::max(cycles / kCyclesPerMicrosecond,
+                                        product.bytes(values) / (kMemoryBytesPerMicrosecond * device.multiprocessors));
 }
 
 std::vector<WarpTile> warp_tiles(const Product& product, const Context& context) {

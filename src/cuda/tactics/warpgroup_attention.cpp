@@ -1,6 +1,7 @@
 // Attention on kernels/warpgroup_attention.cuh, for Hopper.
 #include <algorithm>
 
+#include "cuda/lower/rates.h"
 #include "cuda/tactics/attention_layer.h"
 #include "cuda/tactics/warpgroup_tiles.h"
 
@@ -34,25 +35,30 @@ struct StreamedAttention {
     return std::min(512 / registers / groups, device.shared_bytes_per_multiprocessor / (shared_bytes() + 1024));
   }
 
-  /// The constants are fitted to layers timed alone on an H100 (benchmarks/cuda_layers.cpp).
   [[nodiscard]] double microseconds(const DeviceFacts& device, SymbolValues values) const {
+    using namespace rates::warpgroup_attention;
     const AttentionLayer fixed = layer.at(values);
     const auto [tiles, slices, heads] = grid(fixed);
     const int64_t blocks = ceil_div((tiles * slices * heads).number(), device.multiprocessors);
     const int64_t chunks = ceil_div(fixed.keys.number(), chunk);
     // Cycles of one multiprocessor, for one chunk of one warpgroup.
-    const double products = double(round_up(layer.depth, 16) * std::max(chunk, 32 + chunk / 2) + chunk * slice) / 38;
-    const double softmax = double(chunk) * (3.2 + (layer.mask_rows.high() > 1 ? 7.5
-                                                   : layer.is_masked()        ? 3.1
-                                                                              : 0)) +
-                           97;
+    const int64_t key_elements = round_up(layer.depth, 16) * std::max(chunk, 32 + chunk / 2) + chunk * slice;
+    const double products = double(key_elements) / kKeyElementsPerCycle;
+    const double masking = layer.mask_rows.high() > 1 ? kFullMaskCyclesPerKey
+                           : layer.is_masked()        ? kRowMaskCyclesPerKey
+                                                      : 0;
+    const double softmax = double(chunk) * (kSoftmaxCyclesPerKey + masking) + kSoftmaxCyclesPerChunk;
     // Rows that straddle sectors load slowly.
-    const double busy = std::max(groups * (std::max(products, softmax) + 0.74 * std::min(products, softmax)),
-                                 double(stage_bytes()) / (layer.depth % 16 == 0 ? 39 : 16));
-    const double work = double(blocks) * (double(chunks) * busy + 6.5 * double(groups * slice));
+    const double loads =
+        double(stage_bytes()) / (layer.depth % 16 == 0 ? kLoadedBytesPerCycle : kStraddlingBytesPerCycle);
+    const double busy =
+        std::max(groups * (std::max(products, softmax) + kExposedInChunk * std::min(products, softmax)), loads);
+    const double work = double(blocks) * (double(chunks) * busy + double(groups * slice) * kCyclesPerResultColumn);
+    const auto waves = double(ceil_div(blocks, resident(device)));
     const double latency =
-        double(ceil_div(blocks, resident(device))) * (150 + double(chunks) * (products + 0.93 * softmax + 364));
-    return kLaunchMicroseconds + (std::max(work, latency) + 0.54 * std::min(work, latency)) / 1750;
+        waves * (kStartCycles + double(chunks) * (products + kExposedSoftmax * softmax + kLatencyCyclesPerChunk));
+    return kLaunchMicroseconds +
+           (std::max(work, latency) + kExposedLatency * std::min(work, latency)) / kCyclesPerMicrosecond;
   }
 
   void emit(Lowering& lowering) const {

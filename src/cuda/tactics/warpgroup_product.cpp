@@ -1,7 +1,7 @@
 // Convolutions and matrix products on Hopper's warpgroup instructions and bulk copies.
 #include <algorithm>
 
-#include "cuda/tactics/elementwise.h"
+#include "cuda/lower/copy.h"
 #include "cuda/tactics/warpgroup_tiles.h"
 
 namespace pn::cuda {

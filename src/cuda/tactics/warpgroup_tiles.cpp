@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "cuda/lower/rates.h"
+
 namespace pn::cuda {
 namespace {
 
@@ -83,9 +85,8 @@ int64_t usable_multiprocessors(const DeviceFacts& device, const WarpgroupTile& t
   return tile.splits > 2 ? device.multiprocessors * 10 / 11 : device.multiprocessors;
 }
 
-/// The constants are fitted to layers timed alone on an H100 (benchmarks/cuda_layers.cpp).
 double estimate(const Product& product, const DeviceFacts& device, const WarpgroupTile& tile, SymbolValues values) {
-  constexpr double kTurnCycles = 1500;  // To drain the pipeline and fill it again.
+  using namespace rates::warpgroup_product;
   const int64_t row_tiles = row_tiles_at(product, tile, values);
   const double bytes = product.bytes(values);
   const int64_t grid = tile.column_tiles * std::min(tile.workers, row_tiles) * tile.splits;
@@ -95,27 +96,32 @@ double estimate(const Product& product, const DeviceFacts& device, const Warpgro
   const double lines = tile.input_steps * (tile.patch ? product.plane_taps() : 1);
   const double elements = tile.rows() * tile.columns;
   // Cycles of one multiprocessor, for one tile.
-  const double products =
-      lines * tile.row_bytes / 32.0 * tile.groups * tile.slabs * std::max(tile.columns / 2.0, 18 + tile.columns / 4.0);
+  const double wgmmas = lines * tile.row_bytes / 32.0 * tile.groups * tile.slabs;
+  const double products = wgmmas * std::max(tile.columns / kWgmmaColumnsPerCycle,
+                                            kNarrowWgmmaCycles + tile.columns / kNarrowWgmmaColumnsPerCycle);
   const double weights = lines * tile.columns * tile.row_bytes;
-  const double inputs = tile.input_steps * tile.copied_bytes * std::max(1.0, 140.0 / tile.row_bytes);
-  const double rate = std::min(70.0, 52 / busy);
+  const double inputs = tile.input_steps * tile.copied_bytes * std::max(1.0, kLeastBytesPerCopiedRow / tile.row_bytes);
+  const double rate = std::min(kLoadedBytesPerCycle, kLoadedBytesPerCycleOnFullGpu / busy);
   const double loads = (inputs + (tile.weights_stay && (tiles == 1 || !tile.one_tile) ? 0 : weights)) / rate;
-  const double stores =
-      elements / tile.splits * (product.result_size + product.operand_size) / std::min(34.0, 25 / busy);
-  const double epilogue =
-      std::max(stores, elements / tile.splits * product.epilogue_work / (tile.groups * together > 1 ? 60 : 52)) +
-      (tile.splits > 1 ? 400 + elements / 3 : 0);
-  const double main = std::max(products, loads) + 0.1 * std::min(products, loads);
-  const double alone = std::max(main, lines * 50) + epilogue + 200;
-  const double shared = together * std::max({main, epilogue, loads + stores}) + 0.28 * std::min(main, epilogue);
-  const double cycles = 600 + tiles * std::max(alone, shared) + (together > 1 ? std::min(main, epilogue) : 0) +
-                        (tile.one_tile ? (tiles - 1) * kTurnCycles : 0);
-  const double memory = bytes / std::clamp(7.2e6 - 0.07 * bytes, 2.9e6, 5.5e6);
+  const double stores = elements / tile.splits * (product.result_size + product.operand_size) /
+                        std::min(kStoredBytesPerCycle, kStoredBytesPerCycleOnFullGpu / busy);
+  const double instructions_per_cycle =
+      tile.groups * together > 1 ? kEpilogueInstructionsPerCycle : kEpilogueInstructionsPerCycleAlone;
+  const double epilogue = std::max(stores, elements / tile.splits * product.epilogue_work / instructions_per_cycle) +
+                          (tile.splits > 1 ? kSplitCycles + elements / kSplitElementsPerCycle : 0);
+  const double main = std::max(products, loads) + kExposedInMainLoop * std::min(products, loads);
+  const double alone = std::max(main, lines * kLeastCyclesPerLine) + epilogue + kCyclesPerTile;
+  const double shared =
+      together * std::max({main, epilogue, loads + stores}) + kExposedEpilogue * std::min(main, epilogue);
+  const double cycles = kStartCycles + tiles * std::max(alone, shared) + (together > 1 ? std::min(main, epilogue) : 0) +
+                        (tile.one_tile ? (tiles - 1) * kCyclesPerTurn : 0);
+  const double memory = bytes / std::clamp(kBytesPerMicrosecondAtNoSize - kRateLostPerByte * bytes,
+                                           kMemoryBytesPerMicrosecond, kCacheBytesPerMicrosecond);
   // A kernel that fills the multiprocessor cannot fetch its weights while its neighbours run.
   const bool crowds = together * (tile.shared_bytes + 1024) > device.shared_bytes_per_multiprocessor / 2.0;
-  return kLaunchMicroseconds + (crowds ? 0.5 : 0) + std::max(cycles / 1850, memory) +
-         0.15 * std::min(cycles / 1850, memory);
+  const double compute = cycles / kCyclesPerMicrosecond;
+  return kLaunchMicroseconds + (crowds ? kCrowdingMicroseconds : 0) + std::max(compute, memory) +
+         kExposedBesideMemory * std::min(compute, memory);
 }
 
 bool complete(const Product& product, const Context& context, WarpgroupTile& tile) {

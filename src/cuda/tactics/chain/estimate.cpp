@@ -11,19 +11,19 @@ namespace {
 
 enum Term : uint8_t {
   kLaunch,
-  kTurns,
-  kStages,
-  kClusterLaunch,
-  kClusterBarriers,
-  kExchangedBytes,
-  kCopiedBytes,
-  kComputedBytes,
-  kLoadTurns,
-  kStoredBytes,
-  kWeightBytes,
-  kUnhiddenWeightBytes,
-  kAllBytes,
-  kProducts,
+  kTurns,                // Tiles that a block takes one after another.
+  kStages,               // Layers, over all turns.
+  kClusterLaunch,        // 1 for a launch in clusters.
+  kClusterBarriers,      // Between layers.
+  kExchangedBytes,       // Between the blocks of a cluster.
+  kCopiedBytes,          // Of inputs that go straight to shared memory.
+  kComputedBytes,        // Of inputs that are lazy values.
+  kLoadTurns,            // Rounds in which each thread loads 16 bytes.
+  kStoredBytes,          // Of results.
+  kWeightBytes,          // Fetched while the previous kernel runs.
+  kUnhiddenWeightBytes,  // Where there is no room for that.
+  kAllBytes,             // Its share of the whole GPU's traffic.
+  kProducts,             // These four are StageLayout::cost.
   kEpilogues,
   kProductLatency,
   kEpilogueLatency,

@@ -6,7 +6,7 @@
 #include "cuda/lower/selection.h"
 #include "cuda/tactics/chain/emit.h"
 #include "cuda/tactics/chain/estimate.h"
-#include "passes/confine_nan.h"
+#include "route/confine_nan.h"
 
 namespace pn::cuda::chain {
 namespace {
@@ -150,7 +150,7 @@ void remember_tilings_from(const Context& context, int64_t start, bool clusters)
 
 const RegisterTactic kChain([](const Context& context, int64_t position, std::vector<Candidate>& candidates) {
   for (Chain& found : chains_from(context, position)) {
-    if (context.choices.on(passes::kConfineNan)) return;
+    if (context.choices.on(kConfineNan)) return;
     const auto chain = std::make_shared<const Chain>(std::move(found));
     const bool clusters = has_clusters(context);
     const std::string key = key_of(*chain, context, clusters);

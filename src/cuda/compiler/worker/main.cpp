@@ -4,7 +4,7 @@
 
 #include <csignal>
 
-#include "cuda/runtime/worker/nvrtc.h"
+#include "cuda/compiler/worker/nvrtc.h"
 
 int main(int argc, char** argv) {
   using namespace pn::cuda;

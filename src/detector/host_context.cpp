@@ -1,23 +1,23 @@
-#include "detector/lane.h"
+#include "detector/frame_context.h"
 
 namespace pn::detector {
 namespace {
 
-class HostLane final : public Lane {
+class HostContext final : public FrameContext {
  public:
-  explicit HostLane(const Recipe& recipe) : recipe_(recipe), context_(recipe.runtime, recipe.session) {
+  explicit HostContext(const Recipe& recipe) : recipe_(recipe), context_(recipe.runtime, recipe.session) {
     const Port& port = context_.inputs()[0];
     auto* buffer = static_cast<std::byte*>(context_.session().input_buffer(0));
     input_ =
         in_place() ? Tensor(port.type, port.shape, {std::shared_ptr<void>(), buffer}) : Tensor(port.type, port.shape);
   }
 
-  std::vector<vision::Detections> run(Frames frames, CopyCrew& /*crew*/) override {
+  std::vector<vision::Detections> run(Frames frames, ParallelCopier& /*copier*/) override {
     StageTimes unused;
     return process(frames, unused);
   }
 
-  StageTimes time_stages(Frames frames, CopyCrew& /*crew*/) override {
+  StageTimes time_stages(Frames frames, ParallelCopier& /*copier*/) override {
     StageTimes times;
     process(frames, times);
     return times;
@@ -53,8 +53,8 @@ class HostLane final : public Lane {
 
 }  // namespace
 
-LaneMaker host_lanes(const Recipe& recipe) {
-  return [&recipe] { return std::make_unique<HostLane>(recipe); };
+ContextFactory host_contexts(const Recipe& recipe) {
+  return [&recipe] { return std::make_unique<HostContext>(recipe); };
 }
 
 }  // namespace pn::detector

@@ -1,4 +1,4 @@
-#include "cuda/tactics/sweep.h"
+#include "cuda/lower/sweep.h"
 
 #include <numeric>
 

@@ -4,8 +4,8 @@
 
 #include "route/knob.h"
 
-namespace pn::passes {
+namespace pn {
 
 extern const Knob kConfineNan;
 
-}  // namespace pn::passes
+}  // namespace pn

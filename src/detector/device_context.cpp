@@ -1,8 +1,8 @@
 #include "backend/accelerator.h"
-#include "base/copy_crew.h"
 #include "base/log.h"
+#include "base/parallel_copy.h"
+#include "detector/frame_context.h"
 #include "detector/graphs.h"
-#include "detector/lane.h"
 #include "detector/packing.h"
 #include "flow/flow.h"
 
@@ -19,9 +19,9 @@ struct DevicePipeline {
   vision::Head result_head;
 };
 
-class DeviceLane final : public Lane {
+class DeviceContext final : public FrameContext {
  public:
-  DeviceLane(const Recipe& recipe, std::shared_ptr<const DevicePipeline> pipeline)
+  DeviceContext(const Recipe& recipe, std::shared_ptr<const DevicePipeline> pipeline)
       : recipe_(recipe),
         input_(recipe.preprocessing),
         pipeline_(std::move(pipeline)),
@@ -32,25 +32,25 @@ class DeviceLane final : public Lane {
                 transfers_->allocate_pinned(pipeline_->result.bytes())),
         whole_{pipeline_->whole->create_session(recipe.session)} {}
 
-  std::vector<vision::Detections> run(Frames frames, CopyCrew& crew) override {
-    upload(frames, whole_, crew);
+  std::vector<vision::Detections> run(Frames frames, ParallelCopier& copier) override {
+    upload(frames, whole_, copier);
     whole_.session->enqueue(transfers_->stream());
     download(*whole_.session);
     std::vector<vision::Detections> found = read_result(frames.size());
     for (int slot = 0; slot < found.size(); ++slot) {
       if (is_cut_short(recipe_.head, result_, slot, found[slot].size(), recipe_.decode))
-        return run_crowded(frames, crew);
+        return run_crowded(frames, copier);
     }
     return found;
   }
 
-  StageTimes time_stages(Frames frames, CopyCrew& crew) override {
+  StageTimes time_stages(Frames frames, ParallelCopier& copier) override {
     for (size_t i = apart_.size(); i < pipeline_->stages.size(); ++i) {
       apart_.push_back({pipeline_->stages[i]->load(recipe_.runtime->device())->create_session(recipe_.session)});
     }
     StageTimes times;
     LapTimer timer;
-    upload(frames, apart_[0], crew);
+    upload(frames, apart_[0], copier);
     apart_[0].session->synchronize(transfers_->stream());
     times.copy = timer.lap();
     times.preprocess = apart_[0].session->timed_run().compute;
@@ -76,7 +76,7 @@ class DeviceLane final : public Lane {
     return Packing::kFields * Packing::table_length(input_) * int64_t{sizeof(int32_t)};
   }
 
-  void upload(Frames frames, Receiver& to, CopyCrew& crew) {
+  void upload(Frames frames, Receiver& to, ParallelCopier& copier) {
     const auto send = [&](size_t input, const std::byte* pinned, int64_t start, int64_t bytes) {
       transfers_->upload(static_cast<std::byte*>(to.session->input_buffer(input)) + start, pinned + start, bytes);
     };
@@ -91,7 +91,7 @@ class DeviceLane final : public Lane {
       const Packing& packing = to.packings.at(slot);
       const int64_t start = slot * Packing::capacity(input_);
       const int64_t row_bytes = packing.row_bytes();
-      crew.run(
+      copier.run(
           packing.rows(), row_bytes,
           [&](int64_t first, int64_t end) { packing.pack(frame, first, end, pixels_.get() + start); },
           [&](int64_t first, int64_t end) {
@@ -112,13 +112,13 @@ class DeviceLane final : public Lane {
   }
 
   /// The host decodes every row.
-  std::vector<vision::Detections> run_crowded(Frames frames, CopyCrew& crew) {
+  std::vector<vision::Detections> run_crowded(Frames frames, ParallelCopier& copier) {
     if (!undecoded_.session) {
       const Port port = recipe_.runtime->engine().outputs()[0];
       all_rows_ = Tensor(port.type, port.shape, transfers_->allocate_pinned(port.bytes()));
       undecoded_.session = pipeline_->undecoded->load(recipe_.runtime->device())->create_session(recipe_.session);
     }
-    upload(frames, undecoded_, crew);
+    upload(frames, undecoded_, copier);
     undecoded_.session->enqueue(transfers_->stream());
     undecoded_.session->read_output(0, all_rows_.data(), Memory::Host, transfers_->stream());
     undecoded_.session->synchronize(transfers_->stream());
@@ -170,7 +170,7 @@ DevicePipeline compile_pipeline(const Recipe& recipe, const Accelerator& acceler
 
 }  // namespace
 
-LaneMaker device_lanes(const Recipe& recipe) {
+ContextFactory device_contexts(const Recipe& recipe) {
   const engine::Engine& engine = recipe.runtime->engine();
   const Accelerator* accelerator = find_accelerator(engine.backend);
   const bool offsets_fit = recipe.preprocessing.batch * Packing::capacity(recipe.preprocessing) <= INT32_MAX;
@@ -180,7 +180,7 @@ LaneMaker device_lanes(const Recipe& recipe) {
   if (!accelerator || !is_one_graph || !offsets_fit) return {};
   try {
     const auto pipeline = std::make_shared<const DevicePipeline>(compile_pipeline(recipe, *accelerator));
-    return [&recipe, pipeline] { return std::make_unique<DeviceLane>(recipe, pipeline); };
+    return [&recipe, pipeline] { return std::make_unique<DeviceContext>(recipe, pipeline); };
   } catch (const Error& error) {
     log::warning("Pictures are resized and boxes decoded on the host, which is slower. {}", error.what());
     return {};

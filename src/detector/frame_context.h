@@ -5,13 +5,13 @@
 #include <functional>
 #include <span>
 
-#include "base/copy_crew.h"
+#include "base/parallel_copy.h"
 #include "runtime/runtime.h"
 #include "vision/head.h"
 
 namespace pn::detector {
 
-/// All that lanes share.
+/// All that contexts share.
 struct Recipe {
   std::shared_ptr<const engine::Runtime> runtime;
   vision::Preprocessing preprocessing;
@@ -30,21 +30,21 @@ struct StageTimes {
 
 using Frames = std::span<const vision::Frame>;
 
-class Lane {
+class FrameContext {
  public:
-  virtual ~Lane() = default;
+  virtual ~FrameContext() = default;
   /// At most one batch. The boxes are in the pixels of the model's input.
-  virtual std::vector<vision::Detections> run(Frames frames, CopyCrew& crew) = 0;
+  virtual std::vector<vision::Detections> run(Frames frames, ParallelCopier& copier) = 0;
   /// The same work, with a wait after each stage.
-  virtual StageTimes time_stages(Frames frames, CopyCrew& crew) = 0;
+  virtual StageTimes time_stages(Frames frames, ParallelCopier& copier) = 0;
 };
 
-using LaneMaker = std::function<std::unique_ptr<Lane>()>;
+using ContextFactory = std::function<std::unique_ptr<FrameContext>()>;
 
-/// Pre- and post-processing on the host. `recipe` must outlive the lanes of both kinds.
-LaneMaker host_lanes(const Recipe& recipe);
+/// Pre- and post-processing on the host. `recipe` must outlive the contexts of both kinds.
+ContextFactory host_contexts(const Recipe& recipe);
 /// Everything in one replayed graph. Empty if the engine is not on a GPU, or that graph cannot be made.
-LaneMaker device_lanes(const Recipe& recipe);
+ContextFactory device_contexts(const Recipe& recipe);
 
 class LapTimer {
  public:

@@ -1,10 +1,10 @@
-#include "cuda/runtime/target.h"
+#include "cuda/compiler/target.h"
 
 #include <cstdlib>
 #include <mutex>
 
 #include "base/log.h"
-#include "cuda/runtime/compile_workers.h"
+#include "cuda/compiler/compile_workers.h"
 #include "cuda/runtime/driver.h"
 
 namespace pn::cuda {
@@ -19,6 +19,7 @@ BuildTarget named_target(int device, const std::string& architecture) {
   target.is_this_gpu = target.runs_here && target.facts.is_portable();
   if (target.is_this_gpu) {
     target.facts.name = present.name;
+    target.facts.has_nvidia_driver = present.has_nvidia_driver;
     target.facts.multiprocessors = present.multiprocessors;
   }
   return target;

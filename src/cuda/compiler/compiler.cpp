@@ -1,4 +1,4 @@
-#include "cuda/runtime/compiler.h"
+#include "cuda/compiler/compiler.h"
 
 #include <algorithm>
 #include <map>
@@ -12,9 +12,9 @@
 #include "base/log.h"
 #include "base/parallel.h"
 #include "base/progress.h"
-#include "cuda/runtime/compile_workers.h"
-#include "cuda/runtime/embedded.h"
-#include "cuda/runtime/kernel_store.h"
+#include "cuda/compiler/compile_workers.h"
+#include "cuda/compiler/embedded.h"
+#include "cuda/compiler/kernel_store.h"
 
 namespace pn::cuda {
 namespace {

@@ -1,4 +1,4 @@
-#include "cuda/runtime/compile_workers.h"
+#include "cuda/compiler/compile_workers.h"
 
 #include <spawn.h>
 #include <sys/mman.h>
@@ -13,10 +13,10 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/log.h"
+#include "cuda/compiler/embedded.h"
+#include "cuda/compiler/nvrtc_search.h"
+#include "cuda/compiler/worker/nvrtc.h"
 #include "cuda/runtime/driver.h"
-#include "cuda/runtime/embedded.h"
-#include "cuda/runtime/nvrtc_search.h"
-#include "cuda/runtime/worker/nvrtc.h"
 
 namespace pn::cuda {
 namespace {

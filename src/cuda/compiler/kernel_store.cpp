@@ -1,5 +1,5 @@
 // An entry is a checksum and then the code. Its time of modification is that of its last use.
-#include "cuda/runtime/kernel_store.h"
+#include "cuda/compiler/kernel_store.h"
 
 #include <algorithm>
 #include <vector>

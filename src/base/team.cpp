@@ -1,4 +1,4 @@
-#include "cpu/runtime/team.h"
+#include "base/team.h"
 
 #include <linux/futex.h>
 #include <pthread.h>
@@ -12,19 +12,11 @@
 
 #include "base/error.h"
 
-namespace pn::cpu {
+namespace pn {
 namespace {
 
-void spin_pause() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
-
-void futex(std::atomic<uint32_t>& word, int operation, uint32_t value) {
-  syscall(SYS_futex, &word, operation, value, nullptr, nullptr, 0);
+void futex(std::atomic<uint32_t>& word, int operation, uint32_t value, const timespec* limit = nullptr) {
+  syscall(SYS_futex, &word, operation, value, limit, nullptr, 0);
 }
 
 /// Never destroyed: at exit, another thread may still be running an inference.
@@ -43,7 +35,7 @@ IdleTeams& idle_teams() {
 
 }  // namespace
 
-Team::Team(int size) : shares_(size) {
+Team::Team(int size, Wake wake) : shares_(size), wake_(wake) {
   helpers_.reserve(size - 1);
   try {
     for (int member = 1; member < size; ++member) helpers_.emplace_back([this, member] { help(member); });
@@ -72,7 +64,7 @@ void Team::run(int64_t tasks, Task task, const void* context) {
     shares_[member].range.store(boundary(member) | boundary(member + 1) << 32, std::memory_order_release);
   }
   ++jobs_;
-  if (sleepers_ > 0) futex(jobs_, FUTEX_WAKE_PRIVATE, INT_MAX);
+  if (sleepers_ > 0) futex(jobs_, FUTEX_WAKE_PRIVATE, wake_ == Wake::InTurn ? 1 : INT_MAX);
   work(0);
   for (int spins = 0; unfinished_.load(std::memory_order_acquire) != 0; spins = std::min(spins + 1, 1 << 20)) {
     spins < 2000 ? spin_pause() : std::this_thread::yield();  // The helper may be waiting for this very core.
@@ -95,18 +87,26 @@ void Team::work(int member) {
   if (done > 0) unfinished_.fetch_sub(done, std::memory_order_release);
 }
 
+void Team::rest(uint32_t seen, Clock::time_point idle_since) {
+  const std::chrono::microseconds patience(patience_.load(std::memory_order_relaxed));
+  const Clock::time_point now = Clock::now();
+  const std::chrono::nanoseconds until_due = due_.load(std::memory_order_relaxed) - now;
+  if (now - idle_since < patience || std::chrono::abs(until_due) < patience) return;
+  const std::chrono::nanoseconds nap = until_due - patience;
+  const timespec limit{nap / std::chrono::seconds(1), (nap % std::chrono::seconds(1)).count()};
+  ++sleepers_;
+  futex(jobs_, FUTEX_WAIT_PRIVATE, seen, nap.count() >= 0 ? &limit : nullptr);
+  if (--sleepers_ > 0 && wake_ == Wake::InTurn && jobs_ != seen) futex(jobs_, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
+
 void Team::help(int member) {
-  using Clock = std::chrono::steady_clock;
   for (uint32_t seen = 0; !stopping_; work(member)) {
     Clock::time_point idle_since;
     for (int64_t spins = 1; jobs_.load(std::memory_order_acquire) == seen; ++spins) {
       spin_pause();
       if (spins % 256 != 0) continue;
       if (spins == 256) idle_since = Clock::now();
-      if (Clock::now() - idle_since < std::chrono::microseconds(patience_.load(std::memory_order_relaxed))) continue;
-      ++sleepers_;
-      futex(jobs_, FUTEX_WAIT_PRIVATE, seen);
-      --sleepers_;
+      rest(seen, idle_since);
     }
     seen = jobs_;
   }
@@ -131,4 +131,4 @@ BorrowedTeam::~BorrowedTeam() {
   idle.teams.push_back(team_);
 }
 
-}  // namespace pn::cpu
+}  // namespace pn

@@ -1,0 +1,152 @@
+// The fitted half of the cost models. Each tactic counts its own work, and multiplies the counts by these, which are
+// fitted to layers timed alone on an H100 (benchmarks/cuda_layers.cpp). Another GPU needs only other numbers here.
+//
+// Cycles are one multiprocessor's. Each fit has its own cycles per microsecond, which also absorbs what it leaves out:
+// misses in the caches, bank conflicts, and kernels that run beside it. Where two kinds of work overlap, the longer
+// counts in full and an "exposed" share of the shorter is added. The chain's rates are in tactics/chain/estimate.cpp,
+// in the order in which its script fits them.
+#pragma once
+
+namespace pn::cuda::rates {
+
+namespace streaming {
+inline constexpr double kStartMicroseconds = 0.3;
+inline constexpr double kBytesPerMicrosecond = 22e3;  // For each multiprocessor, between the L2 cache and memory.
+inline constexpr double kInstructionsPerMicrosecond = 140e3;
+}  // namespace streaming
+
+namespace stem {
+inline constexpr double kCyclesPerMicrosecond = 1700;
+inline constexpr double kStartCycles = 900;
+inline constexpr double kCyclesPerMma = 1.7;
+inline constexpr double kCyclesPerTask = 8;
+inline constexpr double kCyclesPerLoadedPixel = 0.3;
+inline constexpr double kCyclesPerPooledElement = 0.17;
+inline constexpr double kCyclesPerLoadRound = 800;
+inline constexpr double kSaturatingThreads = 256;
+inline constexpr double kContention = 1.15;
+inline constexpr double kExposedBesideMemory = 0.4;
+}  // namespace stem
+
+namespace warp_product {
+inline constexpr double kCyclesPerMicrosecond = 1700;
+/// Results times bytes of depth. Only Hopper's is fitted.
+constexpr double product_bytes_per_cycle(int capability) {
+  return capability == 90 ? 2400 : capability == 80 ? 2000 : 1000;
+}
+inline constexpr double kSharedBytesPerCycle = 110;
+inline constexpr double kLoadedBytesPerCycle = 36;
+inline constexpr double kStoredBytesPerCycle = 22;
+inline constexpr double kEpilogueInstructionsPerCycle = 100;
+inline constexpr double kExposedProducts = 0.25;
+inline constexpr double kStartCycles = 900;
+inline constexpr double kCyclesPerStep = 70;
+inline constexpr double kLoadLatencyCycles = 500;
+inline constexpr double kJoinCycles = 100, kCyclesPerJoinedSum = 2;
+inline constexpr double kMemoryBytesPerMicrosecond = 18e3;  // For each multiprocessor.
+}  // namespace warp_product
+
+namespace warpgroup_product {
+inline constexpr double kCyclesPerMicrosecond = 1850;
+inline constexpr double kStartCycles = 600;
+inline constexpr double kCyclesPerTile = 200;
+inline constexpr double kCyclesPerTurn = 1500;  // To drain the pipeline and fill it again.
+inline constexpr double kLeastCyclesPerLine = 50;
+inline constexpr double kWgmmaColumnsPerCycle = 2;
+inline constexpr double kNarrowWgmmaCycles = 18, kNarrowWgmmaColumnsPerCycle = 4;  // Shared memory is then the limit.
+inline constexpr double kLeastBytesPerCopiedRow = 140;                             // A shorter row costs as much.
+inline constexpr double kLoadedBytesPerCycle = 70, kLoadedBytesPerCycleOnFullGpu = 52;
+inline constexpr double kStoredBytesPerCycle = 34, kStoredBytesPerCycleOnFullGpu = 25;
+inline constexpr double kEpilogueInstructionsPerCycle = 60, kEpilogueInstructionsPerCycleAlone = 52;
+inline constexpr double kSplitCycles = 400, kSplitElementsPerCycle = 3;
+inline constexpr double kExposedInMainLoop = 0.1, kExposedEpilogue = 0.28, kExposedBesideMemory = 0.15;
+inline constexpr double kCrowdingMicroseconds = 0.5;
+/// Of the whole GPU. The rate falls from the L2 cache's to the memory's as the tensors grow.
+inline constexpr double kCacheBytesPerMicrosecond = 5.5e6, kMemoryBytesPerMicrosecond = 2.9e6;
+inline constexpr double kBytesPerMicrosecondAtNoSize = 7.2e6, kRateLostPerByte = 0.07;
+}  // namespace warpgroup_product
+
+namespace batched_product {
+inline constexpr double kCyclesPerMicrosecond = 1700;
+inline constexpr double kStartCycles = 700;
+inline constexpr double kLoadLatencyCycles = 600;
+inline constexpr double kCyclesPerLoadedPair = 0.16;  // An element of each operand.
+inline constexpr double kTensorCoreMultiplyAddsPerCycle = 500, kPlainMultiplyAddsPerCycle = 70;
+inline constexpr double kCyclesPerResult = 0.15;
+inline constexpr double kContention = 1.3;
+}  // namespace batched_product
+
+namespace library {
+inline constexpr double kCallMicroseconds = 3;
+/// In 16 bits, for each multiprocessor.
+constexpr double multiply_adds_per_microsecond(int capability) {
+  return capability == 90 || capability / 10 == 10 ? 2.4e6 : 0.9e6;
+}
+}  // namespace library
+
+namespace direct {
+inline constexpr double kInstructionsPerThread = 40, kInstructionsPerResult = 12, kInstructionsPerStep = 8;
+inline constexpr double kInstructionsPerPooledElement = 3, kInstructionsPerMultiplyAdd = 4;
+inline constexpr double kMicrosecondsPerInstruction = 1e-3;  // Of one thread.
+inline constexpr double kMostUnrolledSteps = 27, kMicrosecondsPerLoopedStep = 0.03;
+}  // namespace direct
+
+namespace attention {
+inline constexpr double kCyclesPerMicrosecond = 2150;
+inline constexpr double kStartCycles = 900, kCyclesPerChunk = 300, kCyclesPerJoinedWarp = 25;
+inline constexpr double kLoadedBytesPerCycle = 40;
+inline constexpr double kProductCyclesPerKeyElement = 0.14, kSoftmaxCyclesPerKey = 5, kCyclesPerResultColumn = 4;
+inline constexpr double kLoneWarpSlowdown = 1.5;
+inline constexpr double kThreadsAtOnce = 256;
+}  // namespace attention
+
+namespace warpgroup_attention {
+inline constexpr double kCyclesPerMicrosecond = 1750;
+inline constexpr double kKeyElementsPerCycle = 38;  // Each is multiplied by 64 queries.
+inline constexpr double kSoftmaxCyclesPerChunk = 97, kSoftmaxCyclesPerKey = 3.2;
+inline constexpr double kFullMaskCyclesPerKey = 7.5, kRowMaskCyclesPerKey = 3.1;
+inline constexpr double kLoadedBytesPerCycle = 39, kStraddlingBytesPerCycle = 16;
+inline constexpr double kCyclesPerResultColumn = 6.5;
+inline constexpr double kStartCycles = 150, kLatencyCyclesPerChunk = 364;
+inline constexpr double kExposedInChunk = 0.74, kExposedSoftmax = 0.93, kExposedLatency = 0.54;
+}  // namespace warpgroup_attention
+
+namespace plain_attention {
+inline constexpr double kInstructionsPerMultiplyAdd = 12;
+inline constexpr double kMicrosecondsPerKey = 0.1;
+}  // namespace plain_attention
+
+namespace recurrent {
+inline constexpr double kCyclesPerMicrosecond = 1750;
+inline constexpr double kCellCycles = 350, kClusterBarrierCycles = 450;
+inline constexpr double kMultiplyAddsPerCycle = 80, kLoadedWeightsPerCycle = 16;
+}  // namespace recurrent
+
+namespace pixels {
+inline constexpr double kOneKernelMicroseconds = 1.2, kTwoKernelsMicroseconds = 2.4;
+inline constexpr double kBytesPerMicrosecond = 40e3;                 // For each multiprocessor.
+inline constexpr double kShortRowBytes = 32, kShortRowShare = 0.75;  // What a row that fills no cache line costs.
+inline constexpr double kMicrosecondsPerTurn = 0.35, kMicrosecondsPerThread = 4e-4;
+inline constexpr double kMicrosecondsPerPartialSum = 2e-4, kMicrosecondsPerPartialMoment = 8e-4;
+inline constexpr double kNormalizeMicroseconds = 1, kPassesToNormalize = 2.6;
+}  // namespace pixels
+
+namespace rows {
+inline constexpr double kJoinMicroseconds = 0.3;
+inline constexpr double kMicrosecondsPerUnusualWidth = 0.05;
+inline constexpr double kMicrosecondsPerScatteredElement = 0.002, kMicrosecondsPerScatteredNormalized = 0.02;
+}  // namespace rows
+
+namespace top_k {
+inline constexpr double kMicroseconds = 4, kSmallBlockMicroseconds = 0.2;
+inline constexpr double kMicrosecondsPerInlinedElement = 2e-4;
+}  // namespace top_k
+
+namespace pyramid {
+inline constexpr double kCyclesPerMicrosecond = 2200;
+inline constexpr double kStartMicroseconds = 0.3;
+inline constexpr double kSharedBytesPerCycle = 128;
+inline constexpr double kSectorsPerCycle = 36;  // Of the whole GPU. One multiprocessor moves one.
+}  // namespace pyramid
+
+}  // namespace pn::cuda::rates
