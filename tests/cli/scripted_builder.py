@@ -31,8 +31,10 @@ def print_knobs():
 
 
 def wait_at_gate(flags):
+    # By its own place in the log, to which a build on another worker may have added since.
     with open(flags["--log"]) as log:
-        held = len(log.readlines()) >= int(flags["--gateAt"])
+        place = max(number for number, line in enumerate(log, 1) if line.startswith(f'{{"pid": {os.getpid()},'))
+    held = place >= int(flags["--gateAt"])
     while held and not os.path.exists(flags["--gate"]):
         time.sleep(0.02)
 
