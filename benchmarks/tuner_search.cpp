@@ -12,7 +12,7 @@ using namespace pn::tune;
 using namespace pn::tune::scripted;
 
 double percent_over(const Landscape& landscape, const SweepResult& result, double best_ms) {
-  return result.winner ? 100 * (landscape.true_ms(result.winner->route) / best_ms - 1) : INFINITY;
+  return result.winner ? 100 * (landscape.true_ms(result.winner->route.text()) / best_ms - 1) : INFINITY;
 }
 
 void compare_searches(int seeds) {
@@ -39,7 +39,7 @@ void compare_searches(int seeds) {
 }
 
 void count_false_gains(int seeds) {
-  const auto claims = [](const SweepResult& result) { return !result.changes.empty(); };
+  const auto claims = [](const SweepResult& result) { return !result.changes.text().empty(); };
   int fast = 0;
   int screened = 0;
   int paired = 0;
@@ -66,8 +66,7 @@ void descend_over_sites(int seeds) {
     const double best_ms = script_sites(script, 100, seed);
     const SweepResult result = sweep_script(script, {.seed = seed});
     start_gaps.push_back(100 * (script.time({}) / best_ms - 1));
-    gaps.push_back(result.winner ? 100 * (script.time(pn::Route::parse(result.winner->route)) / best_ms - 1)
-                                 : INFINITY);
+    gaps.push_back(result.winner ? 100 * (script.time(result.winner->route.expanded()) / best_ms - 1) : INFINITY);
     trials.push_back(static_cast<double>(result.trials.size()));
     runs.push_back(static_cast<double>(script.runs) / trials.back());
   }

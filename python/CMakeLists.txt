@@ -17,6 +17,7 @@ set(CMAKE_UNITY_BUILD OFF)  # nanobind's own sources do not allow it.
 file(GLOB sources CONFIGURE_DEPENDS extension/*.cpp)
 nanobind_add_module(pacenote_python NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(pacenote_python PRIVATE pn::on_demand pn::provider)
+add_dependencies(pacenote_python pacenote_cli)  # Its tuning workers.
 target_compile_definitions(pacenote_python PRIVATE PACENOTE_VERSION="${PROJECT_VERSION}")
 set_target_properties(pacenote_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH_USE_LINK_PATH ON
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/pacenote)

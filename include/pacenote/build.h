@@ -47,6 +47,11 @@ class PACENOTE_API BuilderConfig {
 
   std::stop_token stop;  // A request, from any thread, makes build() or tune() throw Error promptly.
 
+  std::string
+      state;  // "INPUT:OUTPUT,...", or "none": outputs that feed inputs of the next call. Empty: the usual names.
+  int optimization_level = 3;          // At 4 and 5, build() tunes for about 5 and 20 seconds.
+  std::filesystem::path timing_cache;  // Keeps the routes that tuning finds, for later builds. May be empty.
+
   /// The knobs of the back end, as the JSON that --helpBuildRoute prints. TensorRT's getAllBuildRoutes.
   [[nodiscard]] std::string all_build_routes() const;
   /// Throws Error for an unknown knob or value. tune() leaves these knobs as they are set. TensorRT's setBuildRoute.
@@ -83,6 +88,20 @@ struct TuneOptions {
 
   /// Called between trials. Returning false ends the search with the best engine so far.
   std::function<bool(const TuneProgress&)> on_progress;
+
+  std::filesystem::path warm_start;  // The cache of a similar model, whose best routes are tried first.
+  int64_t seed = 0;
+  double trial_seconds = 1800;  // A worker's trial that takes longer is killed. 0: no limit.
+
+  /// Trials run in the calling process, so one that crashes takes the caller with it. An accuracy metric implies this.
+  bool in_process = false;
+  std::vector<int> devices;  // One worker on each of these GPUs. Empty: one on the configuration's device.
+  std::string ray;           // The address of a Ray cluster to run the workers on, or "local".
+  int ray_workers = 0;       // 0: one for each GPU, else one for each node.
+  double ray_cpus = 0;       // That each worker holds. 0: its share of its node.
+  std::string ray_accelerator;
+  double ray_wait = 300;             // The seconds that a worker waits for its share of a busy cluster.
+  std::filesystem::path ray_python;  // The interpreter that has Ray. Empty: the one beside the program, or python3.
 };
 
 struct TuneResult {
@@ -95,7 +114,8 @@ struct TuneResult {
   std::string summary;   // All of this, as the program prints it.
 };
 
-/// Searches for the fastest accurate engine, in this process. Throws Error, with the closest miss, if none passes.
+/// Searches for the fastest accurate engine. Its trials run in processes of the `pacenote` program that was installed
+/// with the library. Throws Error, with the closest miss, if none passes.
 PACENOTE_API TuneResult tune(const std::filesystem::path& model, const BuilderConfig& config = {},
                              const TuneOptions& options = {});
 

@@ -3,30 +3,36 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
-#include <array>
 #include <cstring>
 
-#include "pacenote/build.h"
+#include "api/options.h"
 #include "shared_engine.h"
 
 namespace pacenote::python {
 namespace {
 
-/// Leaves `field` alone if the option is absent or None.
-template <class Field>
-void read_option(const nb::dict& options, const char* name, Field& field) {
-  if (!options.contains(name) || options[name].is_none() || nb::try_cast(options[name], field)) return;
-  throw nb::type_error((std::string(name) + " cannot be " + nb::repr(options[name]).c_str() + ".").c_str());
-}
+using pn::api::Option;
+using pn::api::Settings;
 
-Precision precision_named(const std::string& name) {
-  constexpr std::array<std::string_view, 5> kNames{"fp32", "fp16", "bf16", "int8", "auto"};
-  const auto* found = std::ranges::find(kNames, name);
-  if (found == kNames.end()) throw Error("Unknown precision '" + name + "'. Use fp32, fp16, bf16, int8 or auto.");
-  return static_cast<Precision>(found - kNames.begin());
+template <class Value>
+void convert(const Option& option, nb::handle given, Value& value) {
+  if constexpr (std::is_same_v<Value, std::optional<Precision>>) {
+    std::string name;
+    convert(option, given, name);
+    if (!name.empty()) value = static_cast<Precision>(pn::api::parse_choice(option.keyword, name, option.choices));
+  } else if constexpr (std::is_same_v<Value, std::vector<Profile>>) {
+    std::vector<std::vector<Shapes>> ranges;
+    convert(option, given, ranges);
+    for (const std::vector<Shapes>& range : ranges) {
+      if (range.size() != 3) throw Error("A profile is three dicts of shapes: min, opt and max.");
+      value.push_back({range[0], range[1], range[2]});
+    }
+  } else if (!nb::try_cast(given, value)) {
+    throw nb::type_error((std::string(option.keyword) + " cannot be " + nb::repr(given).c_str() + ".").c_str());
+  }
 }
 
 Tensor copy_of(const Tensor& tensor) {
@@ -43,42 +49,18 @@ nb::dict numpy_copies(const Tensors& tensors) {
 }
 
 /// `options` must outlive the result, which borrows its metric.
-BuilderConfig config_from(const nb::dict& options) {
-  BuilderConfig config;
-  std::string precision;
-  std::string route;
-  std::vector<std::vector<Shapes>> profiles;
-  read_option(options, "backend", config.backend);
-  read_option(options, "device", config.device);
-  read_option(options, "precision", precision);
-  read_option(options, "allow_tf32", config.allow_tf32);
-  read_option(options, "route", route);
-  read_option(options, "shapes", config.shapes);
-  read_option(options, "profiles", profiles);
-  read_option(options, "prebuilt_shapes", config.prebuilt_shapes);
-  read_option(options, "compile_new_shapes", config.compile_new_shapes);
-  read_option(options, "data", config.data);
-  read_option(options, "preprocess", config.preprocess);
-  read_option(options, "head", config.head);
-  read_option(options, "class_names", config.class_names);
-  AccuracyBudget& budget = config.accuracy;
-  read_option(options, "max_map_drop", budget.max_map_drop);
-  read_option(options, "labels", budget.labels);
-  read_option(options, "min_top1_agreement", budget.min_top1_agreement);
-  read_option(options, "min_cosine", budget.min_cosine);
-  read_option(options, "max_relative_error", budget.max_relative_error);
-  read_option(options, "threshold", budget.threshold);
-  read_option(options, "loss", budget.loss);
-  read_option(options, "atol", budget.atol);
-  read_option(options, "rtol", budget.rtol);
-
-  config.stop = nb::cast<const std::stop_source&>(options["stop"]).get_token();
-  if (!precision.empty()) config.precision = precision_named(precision);
-  config.set_build_route(route);
-  for (const std::vector<Shapes>& range : profiles) {
-    if (range.size() != 3) throw Error("A profile is three dicts of shapes: min, opt and max.");
-    config.profiles.push_back({range[0], range[1], range[2]});
+Settings settings_from(const nb::dict& options) {
+  Settings settings;
+  for (const pn::api::OptionGroup& group : pn::api::option_groups()) {
+    for (const Option& option : group.options) {
+      const nb::str keyword(option.keyword.data(), option.keyword.size());
+      if (!options.contains(keyword) || options[keyword].is_none()) continue;
+      pn::api::visit_value(option, settings,
+                           [&](auto& value) { convert(option, nb::object(options[keyword]), value); });
+    }
   }
+  BuilderConfig& config = settings.config;
+  config.stop = nb::cast<const std::stop_source&>(options["stop"]).get_token();
   for (const nb::handle sample : options["samples"]) {
     Tensors& tensors = config.samples.emplace_back();
     for (const auto [key, array] : nb::cast<nb::dict>(sample)) {
@@ -87,33 +69,24 @@ BuilderConfig config_from(const nb::dict& options) {
     }
   }
   if (const nb::handle metric = nb::object(options["metric"]); !metric.is_none()) {
-    budget.metric = [metric](const Tensors& outputs, const Tensors& reference) {
+    config.accuracy.metric = [metric](const Tensors& outputs, const Tensors& reference) {
       const nb::gil_scoped_acquire acquired;
       return nb::cast<double>(metric(numpy_copies(outputs), numpy_copies(reference)));
     };
   }
-  return config;
+  return settings;
 }
 
 SharedEngine* build_engine(const std::filesystem::path& model, const nb::dict& options) {
-  const BuilderConfig config = config_from(options);
+  const BuilderConfig config = settings_from(options).config;
   const nb::gil_scoped_release released;
   return new SharedEngine(build(model, config), config.device);
 }
 
 nb::tuple tune_engine(const std::filesystem::path& model, const nb::dict& options, const nb::callable& on_progress) {
-  const BuilderConfig config = config_from(options);
-  TuneOptions search;
-  read_option(options, "routes", search.routes);
-  read_option(options, "search", search.search);
-  read_option(options, "objective", search.objective);
-  read_option(options, "seconds", search.seconds);
-  read_option(options, "max_trials", search.max_trials);
-  read_option(options, "max_device_bytes", search.max_device_bytes);
-  read_option(options, "save_engine", search.save_engine);
-  read_option(options, "cache", search.cache);
-  read_option(options, "report", search.report);
-  read_option(options, "resume", search.resume);
+  Settings settings = settings_from(options);
+  const BuilderConfig& config = settings.config;
+  TuneOptions& search = settings.search;
   search.on_progress = [&](const TuneProgress& progress) {
     const nb::gil_scoped_acquire acquired;
     return nb::cast<bool>(on_progress(progress.trials, progress.default_ms, progress.best_ms, progress.seconds));
@@ -127,12 +100,22 @@ nb::tuple tune_engine(const std::filesystem::path& model, const nb::dict& option
                                        result.changes, result.accuracy, result.summary));
 }
 
+nb::list described_options() {
+  nb::list rows;
+  for (const auto& [title, options] : pn::api::option_groups()) {
+    for (const Option& option : options)
+      rows.append(nb::make_tuple(title, option.keyword, option.flag, option.value, option.help, option.choices));
+  }
+  return rows;
+}
+
 }  // namespace
 
 void bind_building(nb::module_& module) {
   nb::class_<std::stop_source>(module, "Stop").def(nb::init<>()).def("request", [](std::stop_source& self) {
     self.request_stop();
   });
+  module.def("options", described_options);
   module.def("build", build_engine).def("tune", tune_engine).def("build_routes", [](const std::string& backend) {
     BuilderConfig config;
     config.backend = backend;

@@ -3,6 +3,7 @@
 import difflib
 import json
 import math
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
@@ -30,13 +31,16 @@ class Progress(NamedTuple):
 
 
 class BuildOptions(TypedDict, total=False):
-    """The keywords of `build` and `tune`. Each means what the program's flag of the same name does."""
+    """The keywords of `build` and `tune`. docs/options.md gives the flag and the meaning of each."""
 
     backend: Literal["cpu", "cuda"]
     device: int
     precision: Literal["fp32", "fp16", "bf16", "int8", "auto"]
     allow_tf32: bool
     route: str
+    optimization_level: int
+    timing_cache: Path
+    state: str
     shapes: Shapes
     profiles: Sequence[Profile]
     prebuilt_shapes: Sequence[Shapes]
@@ -113,26 +117,27 @@ def tune(
     resume: bool = False,
     report: Path | None = None,
     on_progress: Callable[[Progress], bool | None] | None = None,
+    warm_start: Path | None = None,
+    seed: int | None = None,
+    trial_seconds: float | None = None,
+    in_process: bool = False,
+    devices: Sequence[int] | None = None,
+    ray: str | None = None,
+    ray_workers: int | None = None,
+    ray_cpus: float | None = None,
+    ray_accelerator: str | None = None,
+    ray_wait: float | None = None,
+    ray_python: Path = sys.executable,
     **options: "Unpack[BuildOptions]",
 ) -> Engine:
     """Searches for the fastest accurate engine; its `tuning` says what was gained.
 
     `on_progress` is called between trials, and ends the search by returning False. After Ctrl-C, the best engine so
-    far is in `save_engine`.
+    far is in `save_engine`. Trials run in worker processes, unless there is a `metric` or `in_process` is set.
     """
+    arguments = dict(locals())
     job = Job()
-    prepared = _prepare(options, job) | {
-        "save_engine": save_engine,
-        "seconds": seconds,
-        "max_trials": max_trials,
-        "routes": routes,
-        "search": search,
-        "objective": objective,
-        "max_device_bytes": max_device_bytes,
-        "cache": cache,
-        "resume": resume,
-        "report": report,
-    }
+    prepared = _prepare(options, job) | {name: arguments[name] for _, name, *_ in _core.options() if name in arguments}
 
     def carry_on(trials: int, default_ms: float, best_ms: float, elapsed: float) -> bool:
         answer = on_progress(Progress(trials, default_ms, best_ms, elapsed)) if on_progress else None

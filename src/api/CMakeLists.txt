@@ -1,5 +1,6 @@
 add_subdirectory(running)
 pacenote_module(api USES api_running engine format1 detector tune EXCLUDE "/(running/|version\\.cpp$)")
+target_compile_definitions(pn_api PRIVATE PACENOTE_VERSION="${PROJECT_VERSION}")
 
 # A shared library of a module's objects, with only include/pacenote visible.
 function(pacenote_shared_library target export_name file_name module)

@@ -1,9 +1,9 @@
 #include "pacenote/build.h"
 
 #include "api/bridge.h"
+#include "api/single_build.h"
 #include "base/log.h"
 #include "base/progress.h"
-#include "engine/precision_search.h"
 #include "route/knob_database.h"
 
 namespace pn::api {
@@ -12,18 +12,6 @@ namespace {
 static_assert(static_cast<int>(pacenote::Precision::Auto) == static_cast<int>(precision::Mode::Auto));
 
 engine::NamedShapes named(const pacenote::Shapes& shapes) { return {shapes.begin(), shapes.end()}; }
-
-accuracy::GateOptions gate_of(const pacenote::AccuracyBudget& budget) {
-  if (budget.metric && !budget.threshold) fail("An accuracy metric needs a limit. Set the threshold too.");
-  return {.max_map_drop = budget.max_map_drop,
-          .labels = budget.labels,
-          .min_top1 = budget.min_top1_agreement,
-          .min_cosine = budget.min_cosine,
-          .max_relative_error = budget.max_relative_error,
-          .threshold = budget.threshold,
-          .loss = accuracy::parse_loss(budget.loss),
-          .tolerance = {static_cast<float>(budget.atol), static_cast<float>(budget.rtol)}};
-}
 
 /// Samples and metrics go by name in public, and by the model's order within.
 void add_named_parts(engine::BuildOptions& options, const pacenote::BuilderConfig& config) {
@@ -44,6 +32,18 @@ void add_named_parts(engine::BuildOptions& options, const pacenote::BuilderConfi
 
 }  // namespace
 
+accuracy::GateOptions gate_options(const pacenote::AccuracyBudget& budget) {
+  if (budget.metric && !budget.threshold) fail("An accuracy metric needs a limit. Set the threshold too.");
+  return {.max_map_drop = budget.max_map_drop,
+          .labels = budget.labels,
+          .min_top1 = budget.min_top1_agreement,
+          .min_cosine = budget.min_cosine,
+          .max_relative_error = budget.max_relative_error,
+          .threshold = budget.threshold,
+          .loss = accuracy::parse_loss(budget.loss),
+          .tolerance = {static_cast<float>(budget.atol), static_cast<float>(budget.rtol)}};
+}
+
 engine::BuildOptions build_options(const fs::path& model, const pacenote::BuilderConfig& config,
                                    pacenote::Precision fallback) {
   engine::BuildOptions options{.model = model,
@@ -53,7 +53,8 @@ engine::BuildOptions build_options(const fs::path& model, const pacenote::Builde
                                .shapes = named(config.shapes),
                                .image = {config.preprocess, config.head, config.class_names},
                                .samples = {.data = config.data},
-                               .gate = gate_of(config.accuracy)};
+                               .gate = gate_options(config.accuracy)};
+  options.state = config.state;
   for (const auto& [min, opt, max] : config.profiles) options.profiles.push_back({named(min), named(opt), named(max)});
   for (const pacenote::Shapes& shapes : config.prebuilt_shapes) options.wanted_shapes.push_back(named(shapes));
   if (!config.samples.empty() || config.accuracy.metric) add_named_parts(options, config);
@@ -75,10 +76,10 @@ void BuilderConfig::set_build_route(std::string_view route) {
 Engine build(const std::filesystem::path& model, const BuilderConfig& config) {
   return pn::until_stopped(config.stop, [&] {
     const pn::Activity activity("Building");
-    pn::engine::Builder builder(pn::api::build_options(model, config, Precision::Fp32));
-    auto [engine, verdict, warnings] = config.build_route().empty()
-                                           ? pn::engine::build_accurate(builder).checked
-                                           : builder.build(pn::Route::parse(config.build_route()));
+    const auto builder = std::make_shared<pn::engine::Builder>(pn::api::build_options(model, config, Precision::Fp32));
+    pn::api::RouteSource source{.timing_cache = config.timing_cache, .optimization_level = config.optimization_level};
+    if (!config.build_route().empty()) source.given = pn::Route::parse(config.build_route());
+    auto [engine, verdict, warnings] = pn::api::build_checked(builder, source);
     for (const std::string& warning : warnings) pn::log::warning("{}", warning);
     if (!verdict.passed())
       pn::fail("The accuracy check failed. {} tune() searches for a route that passes.", verdict.reason);

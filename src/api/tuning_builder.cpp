@@ -92,12 +92,14 @@ std::string settings_text(const engine::BuildOptions& options) {
   }
   if (!options.image.head.empty()) text += " head=" + options.image.head;
   if (!gate.labels.empty()) text += " labels=" + gate.labels.filename().string();
+  if (!options.state.empty()) text += " state=" + options.state;
   return text;
 }
 
 class EngineBuilder final : public tune::Builder {
  public:
-  explicit EngineBuilder(engine::BuildOptions options) : builder_(std::move(options)), cases_(builder_.timing_cases()) {
+  EngineBuilder(std::shared_ptr<engine::Builder> builder, Types types)
+      : types_(types), owner_(std::move(builder)), builder_(*owner_), cases_(builder_.timing_cases()) {
     if (!builder_.can_run()) fail("Tuning times engines, so it needs the device that --arch names. Remove --arch.");
   }
 
@@ -105,7 +107,7 @@ class EngineBuilder final : public tune::Builder {
     KnobDatabase database = KnobDatabase::declared(builder_.backend().name());
     // The lowest types seldom pass throughout. The search starts from what a plain build would settle for.
     const precision::Mode mode = builder_.options().precision;
-    if (mode != precision::Mode::Int8 && mode != precision::Mode::Bf16) return database;
+    if (types_ == Types::Settled || (mode != precision::Mode::Int8 && mode != precision::Mode::Bf16)) return database;
     const Route raised = engine::build_accurate(builder_).raised;
     for (KnobEntry& knob : database.knobs) {
       if (const std::string* value = raised.find(knob.option)) knob.default_value = *value;
@@ -140,6 +142,7 @@ class EngineBuilder final : public tune::Builder {
   void prefetch(const std::vector<Route>& routes) override { builder_.pipeline().prefetch(routes); }
 
   std::vector<Route> openings(const Route& route, double seconds) override {
+    if (types_ == Types::Settled) return {};
     const Route base = engine::shape_independent(route);
     const auto is_faster = [&](const Route& rung) {
       const auto lower = build(base.with(rung));
@@ -150,6 +153,7 @@ class EngineBuilder final : public tune::Builder {
   }
 
   std::vector<Route> remedies(const Route& route, double seconds) override {
+    if (types_ == Types::Settled) return {};
     return engine::higher_precisions(builder_, engine::shape_independent(route), seconds);
   }
 
@@ -167,14 +171,16 @@ class EngineBuilder final : public tune::Builder {
   }
 
  private:
-  engine::Builder builder_;
+  Types types_;
+  std::shared_ptr<engine::Builder> owner_;
+  engine::Builder& builder_;
   std::vector<engine::TimingCase> cases_;
 };
 
 }  // namespace
 
-std::unique_ptr<tune::Builder> tuning_builder(engine::BuildOptions options) {
-  return std::make_unique<EngineBuilder>(std::move(options));
+std::unique_ptr<tune::Builder> tuning_builder(std::shared_ptr<engine::Builder> builder, Types types) {
+  return std::make_unique<EngineBuilder>(std::move(builder), types);
 }
 
 }  // namespace pn::api

@@ -6,7 +6,10 @@
 
 namespace pn::api {
 
+/// Whether the builder proposes other precisions.
+enum class Types : uint8_t { Searched, Settled };
+
 /// Its candidates must not outlive it.
-std::unique_ptr<tune::Builder> tuning_builder(engine::BuildOptions options);
+std::unique_ptr<tune::Builder> tuning_builder(std::shared_ptr<engine::Builder> builder, Types types = Types::Searched);
 
 }  // namespace pn::api

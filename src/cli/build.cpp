@@ -2,67 +2,33 @@
 
 #include <algorithm>
 
+#include "api/single_build.h"
 #include "base/log.h"
 #include "base/progress.h"
 #include "cli/build_flags.h"
 #include "cli/reports.h"
+#include "cli/shared_flags.h"
 #include "cli/sweep/workers.h"
-#include "cli/timing_cache.h"
 #include "cli/verbs.h"
-#include "engine/precision_search.h"
 #include "route/knob_database.h"
 #include "runtime/stopwatch.h"
 
 namespace pn::cli {
 namespace {
 
-const RegisterFlags kRouteFlags(
-    "Model and engine",
-    {
-        {.name = "setBuildRoute", .value = "ROUTE", .help = "Build with these knobs, as in \"-merge_maps=off\"."},
-        {.name = "helpBuildRoute", .value = "[KNOB]", .help = "Print the knobs, or one of them, as JSON."},
-        {.name = "builderOptimizationLevel",
-         .value = "0..5",
-         .fallback = "3",
-         .help = "Up to 3, heuristics choose the tactics. 4 and 5 also time some, for about 5 and 20 seconds."},
-    });
-
-/// The median of `candidate`'s time over `incumbent`'s, run in turn.
-double time_ratio(engine::CaseTimer& candidate, engine::CaseTimer& incumbent) {
-  constexpr int kLeastRounds = 15;
-  constexpr double kLeastSeconds = 0.2;
-  std::vector<double> ratios;
-  for (const engine::Stopwatch clock; ratios.size() < kLeastRounds || clock.seconds() < kLeastSeconds;) {
-    ratios.push_back(candidate.one_run() / incumbent.one_run());
-  }
-  return engine::Distribution(std::move(ratios)).median();
-}
-
-/// The fastest of the back end's advised routes that stays accurate and keeps the user's settings.
-Route timed_route(engine::Builder& builder, const Route& pinned, double seconds) {
-  constexpr double kClearGain = 0.98;
-  const std::vector<engine::TimingCase> cases = builder.timing_cases();
-  const auto ready = [&](const Route& route) { return builder.timer(builder.pipeline().compile(route), cases); };
-  Route best = pinned;
-  engine::CaseTimer incumbent = ready(best);
-  for (const Route& advised : builder.pipeline().advise(pinned, seconds).routes) {
-    const Route route = advised.with(pinned);
-    engine::CaseTimer candidate = ready(route);
-    if (time_ratio(candidate, incumbent) < kClearGain &&
-        builder.gate().judge(engine::runner_of(candidate.borrow())).passed()) {
-      best = route;
-      incumbent = ready(best);
-    }
-  }
-  return best;
-}
+const RegisterFlags kRouteFlags(api::kModelOptions, {
+                                                        {.name = "helpBuildRoute",
+                                                         .value = "[KNOB]",
+                                                         .help = "Print the knobs, or one of them, as JSON."},
+                                                    });
 
 void log_engine(const engine::Engine& built) {
   constexpr double kMebibyte = 1 << 20;
   const Plan& plan = built.plan();
   log::info("It has {} steps, {:.1f} MiB of weights and {:.1f} MiB of activations.", plan.steps().size(),
             plan.weight_bytes() / kMebibyte, plan.activation_bytes() / kMebibyte);
-  if (built.route.find("-confine_nan=off") != std::string::npos) {
+  const Route route = Route::parse(built.route);
+  if (const std::string* confines = route.find("-confine_nan"); confines && *confines == "off") {
     log::info(
         "It may spread a NaN or an infinity to nearby pixels and channels. If inputs hold those, add "
         "--setBuildRoute=-confine_nan=on.");
@@ -114,26 +80,15 @@ void log_verdict(const accuracy::Verdict& verdict) {
 
 Built build_engine(const Arguments& arguments, engine::BuildOptions options) {
   const fs::path destination = arguments.text("saveEngine");
-  const fs::path cache = timing_cache_path(arguments);
-  const int64_t level = arguments.integer("builderOptimizationLevel", 0, 5);
-  Route route = Choices(Route::parse(arguments.text("setBuildRoute"))).route();
+  api::RouteSource source{.timing_cache = timing_cache_path(arguments),
+                          .optimization_level = settings_of(arguments, {api::kModelOptions}).config.optimization_level};
+  if (arguments.has("setBuildRoute")) source.given = Choices(Route::parse(arguments.text("setBuildRoute"))).route();
   if (arguments.has("saveEngine")) check_writable(destination);
-  if (!cache.empty()) check_timing_cache(cache);
 
   const engine::Stopwatch clock;
   const Activity activity("Building");
-  engine::Builder builder(std::move(options));
-  // A route from the user is built as given, so that a tuner's trials stay independent.
-  const bool may_recall = !cache.empty() && !arguments.has("setBuildRoute");
-  std::optional<engine::CheckedEngine> checked = may_recall ? build_recalled(cache, builder) : std::nullopt;
-  const bool times_tactics = !checked && level > 3 && builder.can_run();
-  if (times_tactics) {
-    if (!arguments.has("setBuildRoute")) route = engine::build_accurate(builder).raised;
-    route = timed_route(builder, route, level == 4 ? 5 : 20);
-  }
-  const bool is_default = !arguments.has("setBuildRoute") && route.settings().empty();
-  if (!checked) checked = is_default ? engine::build_accurate(builder).checked : builder.build(route);
-  Built built{*std::move(checked), builder.samples(), builder.can_run()};
+  const auto builder = std::make_shared<engine::Builder>(std::move(options));
+  Built built{api::build_checked(builder, source), builder->samples(), builder->can_run()};
   const auto& [engine, verdict, warnings] = built.checked;
   log::info("Engine built in {:g} sec.", clock.seconds());
   log_engine(engine);
@@ -148,7 +103,6 @@ Built build_engine(const Arguments& arguments, engine::BuildOptions options) {
     save_engine(engine, destination);
     log::info("Saved the engine to {}", destination.string());
   }
-  if (may_recall && times_tactics && verdict.passed()) remember_route(cache, engine);
   return built;
 }
 

@@ -1,19 +1,18 @@
 #include "cli/build_flags.h"
 
+#include "api/bridge.h"
 #include "base/log.h"
+#include "cli/shared_flags.h"
 #include "vision/dataset.h"
 
 namespace pn::cli {
 namespace {
 
 const RegisterFlags kModelFlags(
-    "Model and engine",
+    api::kModelOptions,
     {
         {.name = "onnx", .value = "FILE", .help = "The model to build."},
-        {.name = "saveEngine", .value = "FILE", .help = "Where to save the engine, if it passes its accuracy check."},
         {.name = "loadEngine", .value = "FILE", .help = "An engine to use, in place of a model."},
-        {.name = "backend", .value = "cpu|cuda", .help = "Default: cuda where there is a GPU, else cpu."},
-        {.name = "device", .value = "N", .fallback = "0", .help = "Which GPU."},
         {.name = "arch",
          .value = "NAME",
          .help = "Build for this GPU, such as sm_90, even on a machine without it. compute_86 gives PTX."},
@@ -21,15 +20,10 @@ const RegisterFlags kModelFlags(
          .value = "LEVEL",
          .fallback = "none",
          .help = "ampere+ gives one engine for every GPU from Ampere on."},
-        {.name = "precision",
-         .value = "TYPE",
-         .fallback = "fp32",
-         .help = "The lowest type allowed: fp32, fp16, bf16, int8 or auto."},
         {.name = "fp16", .help = "The same as --precision=fp16."},
         {.name = "bf16", .help = "The same as --precision=bf16."},
         {.name = "int8", .help = "The same as --precision=int8."},
         {.name = "best", .help = "The same as --precision=auto."},
-        {.name = "noTF32", .help = "Multiply FP32 matrices in full FP32."},
         {.name = "calib",
          .value = "FILE",
          .help = "With --int8: take the ranges from this TensorRT calibration cache."},
@@ -37,67 +31,37 @@ const RegisterFlags kModelFlags(
          .value = "TYPE:chw,...",
          .help = "fp32, fp16 or bf16 for each input, or one for all."},
         {.name = "outputIOFormats", .value = "TYPE:chw,...", .help = "The same for the outputs."},
+        {.name = "noBuilderCache", .help = "Ignore --timingCacheFile."},
     });
 
 const RegisterFlags kShapeFlags(
-    "Shapes",
+    api::kShapeOptions,
     {
-        {.name = "shapes",
-         .value = "NAME:1x3x8x8,...",
-         .help = "The shapes to run. With no range, the engine is built for exactly these."},
         {.name = "minShapes", .value = "SHAPES", .help = "The least of a range of shapes.", .repeatable = true},
         {.name = "optShapes", .value = "SHAPES", .help = "The typical shapes in the range.", .repeatable = true},
         {.name = "maxShapes", .value = "SHAPES", .help = "The most of the range.", .repeatable = true},
         {.name = "profile", .value = "N", .help = "Starts the range numbered N, from 0.", .repeatable = true},
         {.name = "useProfile", .value = "N", .fallback = "0", .help = "The range to run in."},
-        {.name = "prebuildShapes",
-         .value = "SHAPES",
-         .help = "Check and time these shapes of the range too. May be repeated.",
-         .repeatable = true},
         {.name = "noDefaultRange"},
-        {.name = "compileNewShapes", .help = "No effect: an engine holds the kernels for its whole range."},
     });
 
 const RegisterFlags kSampleFlags(
-    "Samples",
+    api::kSampleOptions,
     {
-        {.name = "data",
-         .value = "PATH",
-         .help = "Images, a data.yaml, or .npy and .npz files, for calibration and checks."},
         {.name = "loadInputs", .value = "NAME:FILE,...", .help = "One sample, as raw bytes.", .repeatable = true},
-        {.name = "preprocess",
-         .value = "SETTINGS",
-         .help = "How a picture becomes the input: ultralytics, yolox, imagenet, fit:letterbox|topleft|stretch|crop, "
-                 "order:rgb|bgr, pad:N, mean:A/B/C and std:A/B/C, separated by commas."},
-        {.name = "head",
-         .value = "KIND",
-         .help = "A detector's output: end2end, classic, yolov5, yolox, detr, detr_scores or none."},
-        {.name = "classNames",
-         .value = "NAMES",
-         .help = "A text, YAML or JSON file of class names, or the names separated by commas."},
     });
 
 const RegisterFlags kAccuracyFlags(
-    "Accuracy",
-    {
-        {.name = "maxMapDrop", .value = "X", .help = "A detector may lose this much mAP50-95."},
-        {.name = "labels", .value = "PATH", .help = "YOLO or COCO labels, if they are not beside the images."},
-        {.name = "minTop1Agreement", .value = "X", .help = "The share of a classifier's answers that must not change."},
-        {.name = "minCosine", .value = "X", .help = "The least cosine between an embedding and the FP32 model's."},
-        {.name = "maxRelativeError", .value = "X", .help = "The limit for any other output."},
-        {.name = "loadRefOutputs",
-         .value = "NAME:FILE,...",
-         .help = "The expected outputs for --loadInputs, as raw bytes.",
-         .repeatable = true},
-        {.name = "refPair",
-         .value = "N",
-         .help = "Numbers, from 0, the --loadInputs and --loadRefOutputs that follow it.",
-         .repeatable = true},
-        {.name = "accuracyAlgorithm", .value = "LOSS", .fallback = "l0", .help = "l0, l1, l2, lInf or cos."},
-        {.name = "accuracyThreshold", .value = "X", .help = "Each output's loss must stay below this."},
-        {.name = "atol", .value = "X", .fallback = "1e-5", .help = "The absolute tolerance of l0."},
-        {.name = "rtol", .value = "X", .fallback = "1e-5", .help = "The relative tolerance of l0."},
-    });
+    api::kAccuracyOptions, {
+                               {.name = "loadRefOutputs",
+                                .value = "NAME:FILE,...",
+                                .help = "The expected outputs for --loadInputs, as raw bytes.",
+                                .repeatable = true},
+                               {.name = "refPair",
+                                .value = "N",
+                                .help = "Numbers, from 0, the --loadInputs and --loadRefOutputs that follow it.",
+                                .repeatable = true},
+                           });
 
 const RegisterFlags kTimingFlags(
     "Timing", {
@@ -114,7 +78,7 @@ const RegisterFlags kTimingFlags(
                   {.name = "noSpinWait", .help = "Sleep while waiting for the device."},
               });
 
-precision::Mode precision_mode(const Arguments& arguments) {
+precision::Mode precision_mode(const Arguments& arguments, precision::Mode named) {
   // trtexec's switches add up, as in --fp16 --int8: the lowest type wins.
   constexpr std::pair<const char*, const char*> kSwitches[] = {
       {"best", "auto"}, {"int8", "int8"}, {"fp16", "fp16"}, {"bf16", "bf16"}};
@@ -123,7 +87,7 @@ precision::Mode precision_mode(const Arguments& arguments) {
     if (arguments.has("precision")) fail("--{} and --precision exclude each other. Keep --precision.", flag);
     return precision::parse_mode(mode);
   }
-  return precision::parse_mode(arguments.choice("precision", {"fp32", "fp16", "bf16", "int8", "auto"}));
+  return named;
 }
 
 std::vector<engine::NamedProfile> named_profiles(const Arguments& arguments) {
@@ -210,18 +174,15 @@ int device_number(const Arguments& arguments) { return static_cast<int>(argument
 engine::BuildOptions build_options(const Arguments& arguments) {
   if (arguments.text("onnx").empty()) fail("No model is given. Name one with --onnx=FILE.");
   if (arguments.has("loadEngine")) fail("--onnx and --loadEngine exclude each other. Keep one.");
-  engine::BuildOptions options{
-      .model = arguments.text("onnx"),
-      .backend = arguments.has("backend") ? arguments.choice("backend", {"cpu", "cuda"}) : "",
-      .target = {device_number(arguments), architecture(arguments), !arguments.has("noTF32")},
-      .precision = precision_mode(arguments),
-      .profiles = named_profiles(arguments),
-      .shapes = engine::parse_named_shapes(arguments.text("shapes"), "shapes"),
-      .image = image_options(arguments),
-      .samples = sample_options(arguments),
-      .gate = gate_options(arguments),
-      .session = session_options(arguments),
-  };
+  const api::Settings settings = settings_of(arguments, {api::kModelOptions, api::kSampleOptions});
+  engine::BuildOptions options = api::build_options(arguments.text("onnx"), settings.config, pacenote::Precision::Fp32);
+  options.target.architecture = architecture(arguments);
+  options.precision = precision_mode(arguments, options.precision);
+  options.profiles = named_profiles(arguments);
+  options.shapes = engine::parse_named_shapes(arguments.text("shapes"), "shapes");
+  options.samples = sample_options(arguments);
+  options.gate = gate_options(arguments);
+  options.session = session_options(arguments);
   options.default_range = !arguments.verb.empty() && !arguments.has("noDefaultRange");
   options.port_types = {port_types(arguments, "inputIOFormats"), port_types(arguments, "outputIOFormats")};
   if (options.precision == precision::Mode::Int8 || options.precision == precision::Mode::Auto) {
@@ -251,22 +212,9 @@ accuracy::SampleOptions sample_options(const Arguments& arguments) {
 }
 
 accuracy::GateOptions gate_options(const Arguments& arguments) {
-  const auto limit = [&](std::string_view flag, double least, double most) {
-    return arguments.has(flag) ? std::optional(arguments.number(flag, least, most)) : std::nullopt;
-  };
-  constexpr double kLargestFloat = 3e38;
-  accuracy::GateOptions options{
-      .max_map_drop = limit("maxMapDrop", 0, 1),
-      .labels = labels_path(arguments),
-      .min_top1 = limit("minTop1Agreement", 0, 1),
-      .min_cosine = limit("minCosine", -1, 1),
-      .max_relative_error = limit("maxRelativeError", 0, kLargestFloat),
-      .threshold = limit("accuracyThreshold", 0, kLargestFloat),
-      .loss = accuracy::parse_loss(arguments.choice("accuracyAlgorithm", {"l0", "l1", "l2", "lInf", "cos"})),
-      .tolerance = {static_cast<float>(arguments.number("atol", 0, kLargestFloat)),
-                    static_cast<float>(arguments.number("rtol", 0, kLargestFloat))},
-      .expected = paired_files(arguments, "loadRefOutputs"),
-  };
+  accuracy::GateOptions options = api::gate_options(settings_of(arguments, {api::kAccuracyOptions}).config.accuracy);
+  options.labels = labels_path(arguments);
+  options.expected = paired_files(arguments, "loadRefOutputs");
   if (options.threshold == 0) options.threshold.reset();  // trtexec's spelling of "unset".
   if (options.loss != accuracy::Loss::L0 && (arguments.has("atol") || arguments.has("rtol"))) {
     fail("--atol and --rtol apply only to --accuracyAlgorithm=l0. Remove them.");
@@ -276,6 +224,10 @@ accuracy::GateOptions gate_options(const Arguments& arguments) {
     if (!options.threshold) fail("--loadRefOutputs needs a limit. Add --accuracyThreshold=X, above 0.");
   }
   return options;
+}
+
+fs::path timing_cache_path(const Arguments& arguments) {
+  return arguments.has("noBuilderCache") ? "" : arguments.text("timingCacheFile");
 }
 
 fs::path labels_path(const Arguments& arguments) {

@@ -12,6 +12,8 @@ engine::BuildOptions build_options(const Arguments& arguments);
 std::string architecture(const Arguments& arguments);
 accuracy::SampleOptions sample_options(const Arguments& arguments);
 accuracy::GateOptions gate_options(const Arguments& arguments);
+/// Empty if the flags name no cache, or switch it off.
+fs::path timing_cache_path(const Arguments& arguments);
 fs::path labels_path(const Arguments& arguments);
 vision::ImageOptions image_options(const Arguments& arguments);
 SessionOptions session_options(const Arguments& arguments);

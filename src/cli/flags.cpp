@@ -3,9 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 
+#include "api/options.h"
 #include "base/error.h"
 
 namespace pn::cli {
@@ -25,19 +24,6 @@ const Flag& declared_flag(std::string_view name) {
   const Flag* flag = find_flag(name);
   if (!flag) PN_BUG("the flag --{} is not declared", name);
   return *flag;
-}
-
-template <class Number>
-Number parse_within(std::string_view flag, std::string_view text, Number least, Number most, const char* kind) {
-  const std::string_view digits = text.starts_with('+') ? text.substr(1) : text;
-  Number value{};
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-  if (error != std::errc() || end != digits.data() + digits.size() || !std::isfinite(static_cast<double>(value))) {
-    fail("--{} takes {}, not '{}'.", flag, kind, text);
-  }
-  if (value < least) fail("--{} must be at least {}, not {}.", flag, least, text);
-  if (value > most) fail("--{} must be at most {}, not {}.", flag, most, text);
-  return value;
 }
 
 }  // namespace
@@ -81,9 +67,7 @@ double Arguments::number(std::string_view name, double least, double most) const
 
 std::string Arguments::choice(std::string_view name, const std::vector<std::string_view>& allowed) const {
   std::string value = text(name);
-  if (std::ranges::find(allowed, value) == allowed.end()) {
-    fail("--{} cannot be '{}'. Choose one of: {}.", name, value, fmt::join(allowed, ", "));
-  }
+  api::parse_choice(fmt::format("--{}", name), value, allowed);
   return value;
 }
 
@@ -95,11 +79,11 @@ void Arguments::set(std::string_view name, std::string_view value) {
 }
 
 int64_t parse_integer(std::string_view flag, std::string_view text, int64_t least, int64_t most) {
-  return parse_within(flag, text, least, most, "a whole number");
+  return api::parse_integer(fmt::format("--{}", flag), text, least, most);
 }
 
 double parse_number(std::string_view flag, std::string_view text, double least, double most) {
-  return parse_within(flag, text, least, most, "a number");
+  return api::parse_number(fmt::format("--{}", flag), text, least, most);
 }
 
 std::vector<std::string> split_list(std::string_view text, char separator) {

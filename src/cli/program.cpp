@@ -66,9 +66,10 @@ void print_help() {
   }
 }
 
-/// Scripts match these lines, so they keep trtexec's shape and its name.
+/// Scripts match these lines, so they keep trtexec's shape, and without a verb its name.
 void print_banner(std::string_view state, const Arguments& arguments) {
-  fmt::print("&&&& {} TensorRT.trtexec [Pacenote v{}] # {}\n", state, PACENOTE_VERSION, fmt::join(arguments.argv, " "));
+  fmt::print("&&&& {} {} [Pacenote v{}] # {}\n", state, arguments.verb.empty() ? "TensorRT.trtexec" : "pacenote",
+             PACENOTE_VERSION, fmt::join(arguments.argv, " "));
   std::fflush(stdout);
 }
 

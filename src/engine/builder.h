@@ -26,6 +26,7 @@ struct BuildOptions {
   SessionOptions session;
   importer::PortTypes port_types;
   fs::path calibration_cache;  // TensorRT's.
+  std::string state;
 };
 
 /// `wanted` if it is not empty, else the best back end that this machine can run.

@@ -1,5 +1,6 @@
 #include "engine/precision_search.h"
 
+#include <cmath>
 #include <span>
 
 #include "base/log.h"
@@ -28,6 +29,19 @@ std::span<const Route> passing_rungs(Builder& builder, const Route& base, std::s
   return rungs.subspan(passing);
 }
 
+/// The one way to mend an inaccurate route, for builds and for the tuner: the lowest rung of the ladder that passes the
+/// gate on top of `base`, and that `holds` confirms.
+std::optional<Route> mend(Builder& builder, const Route& base, double seconds,
+                          const std::function<bool(const Route&)>& holds) {
+  const Stopwatch clock;
+  for (const precision::Rungs& rungs : precision::ladder(builder.pipeline().precision_options())) {
+    for (const Route& rung : passing_rungs(builder, base, rungs, [&] { return clock.seconds() < seconds; })) {
+      if (holds(rung)) return rung;
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::vector<Route> accurate_precisions(Builder& builder, const Route& base, double seconds,
@@ -44,35 +58,28 @@ std::vector<Route> accurate_precisions(Builder& builder, const Route& base, doub
 }
 
 std::vector<Route> higher_precisions(Builder& builder, const Route& base, double seconds) {
-  const Stopwatch clock;
-  const auto in_time = [&] { return clock.seconds() < seconds; };
-  const std::vector<precision::Rungs> ladder = precision::ladder(builder.pipeline().precision_options());
-  for (const precision::Rungs& rungs : ladder) {
-    const auto passing = passing_rungs(builder, base, rungs, in_time);
-    if (!passing.empty()) return {passing.front()};
-  }
-  return ladder.back();
+  if (const auto rung = mend(builder, base, seconds, [](const Route& /*rung*/) { return true; })) return {*rung};
+  return precision::ladder(builder.pipeline().precision_options()).back();
 }
 
 SettledEngine build_accurate(Builder& builder) {
   CheckedEngine plain = builder.build({});
   if (plain.verdict.passed()) return {std::move(plain)};
   log::info("The default route misses the accuracy budget, so higher precisions are tried. {}", plain.verdict.reason);
-  for (const precision::Rungs& rungs : precision::ladder(builder.pipeline().precision_options())) {
-    for (const Route& rung : passing_rungs(builder, {}, rungs, [] { return true; })) {
-      CheckedEngine raised = builder.build(rung);
-      if (!raised.verdict.passed()) continue;
-      raised.warnings.push_back(fmt::format(
-          "The default route of {} misses the accuracy budget, so the engine is built with '{}'. A wider budget, such "
-          "as --maxMapDrop or --maxRelativeError, lets more layers go lower.{}",
-          name_of(builder.options().precision), rung.text(),
-          builder.samples().origin() == accuracy::Samples::Origin::Seeded
-              ? " So may real samples from --data, since it was judged on noise."
-              : ""));
-      return {std::move(raised), rung};
-    }
-  }
-  return {std::move(plain)};
+  CheckedEngine raised;
+  const std::optional<Route> rung = mend(builder, {}, INFINITY, [&](const Route& route) {
+    raised = builder.build(route);
+    return raised.verdict.passed();
+  });
+  if (!rung) return {std::move(plain)};
+  raised.warnings.push_back(fmt::format(
+      "The default route of {} misses the accuracy budget, so the engine is built with '{}'. A wider budget, such "
+      "as --maxMapDrop or --maxRelativeError, lets more layers go lower.{}",
+      name_of(builder.options().precision), rung->text(),
+      builder.samples().origin() == accuracy::Samples::Origin::Seeded
+          ? " So may real samples from --data, since it was judged on noise."
+          : ""));
+  return {std::move(raised), *rung};
 }
 
 }  // namespace pn::engine

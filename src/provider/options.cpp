@@ -3,9 +3,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 
+#include "api/options.h"
 #include "base/error.h"
 
 namespace pn::provider {
@@ -13,59 +12,34 @@ namespace {
 
 constexpr std::string_view kOptionPrefix = "ep.pacenoteexecutionprovider.";
 
-struct Option {
-  std::string name, value;
-
-  template <class Number>
-  [[nodiscard]] Number number() const {
-    Number parsed{};
-    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), parsed);
-    if (error != std::errc() || end != value.data() + value.size() || parsed < 0 || !std::isfinite(parsed)) {
-      fail("The option {} is '{}'. Give a {}number of at least 0.", name, value,
-           std::is_integral_v<Number> ? "whole " : "");
+/// Those that say what to build and how to judge it, and the budget for tuning it.
+std::vector<const api::Option*> provider_options() {
+  std::vector<const api::Option*> taken;
+  for (const auto& [title, options] : api::option_groups()) {
+    const bool builds = title == api::kModelOptions || title == api::kSampleOptions || title == api::kAccuracyOptions;
+    for (const api::Option& option : options) {
+      if (builds ? option.keyword != "save_engine" : option.keyword == "seconds") taken.push_back(&option);
     }
-    return parsed;
   }
+  return taken;
+}
 
-  [[nodiscard]] size_t choice(const std::vector<std::string_view>& allowed) const {
-    const auto found = std::ranges::find(allowed, value);
-    if (found == allowed.end()) fail("The option {} is '{}'. Choose one of {}.", name, value, fmt::join(allowed, ", "));
-    return found - allowed.begin();
+void apply_option(const std::string& name, const std::string& value, api::Settings& settings, std::string& cache_key) {
+  std::vector<std::string_view> known;
+  const std::vector<const api::Option*> options = provider_options();
+  std::ranges::transform(options, std::back_inserter(known), &api::Option::keyword);
+  const auto found = std::ranges::find(known, name == "device_id" ? "device" : name);
+  if (found == known.end())
+    fail("{} has no option '{}'. Its options are {}.", kProviderName, name, fmt::join(known, ", "));
+  const bool names_samples = name == "data" || name == "labels";
+  if (names_samples) {
+    if (!fs::exists(value)) fail("The option {} is '{}', which does not exist. Check the path.", name, value);
+    cache_key +=
+        fmt::format("{} {}\n", fs::absolute(value).string(), fs::last_write_time(value).time_since_epoch().count());
   }
-};
-
-void apply_option(const Option& option, on_demand::Recipe& recipe) {
-  pacenote::BuilderConfig& config = recipe.config;
-  const auto& [name, value] = option;
-  if (name == "backend") {
-    config.backend = option.choice({"cpu", "cuda"}) == 0 ? "cpu" : "cuda";
-  } else if (name == "device" || name == "device_id") {
-    config.device = option.number<int>();
-  } else if (name == "precision") {
-    config.precision = static_cast<pacenote::Precision>(option.choice({"fp32", "fp16", "bf16", "int8", "auto"}));
-  } else if (name == "allow_tf32") {
-    config.allow_tf32 = option.choice({"0", "1", "False", "True", "false", "true"}) % 2 == 1;
-  } else if (name == "route") {
-    config.set_build_route(value);
-  } else if (name == "seconds") {
-    recipe.tuning_seconds = option.number<double>();
-  } else if (name == "data") {
-    if (!fs::exists(value)) fail("The option data is '{}', which does not exist. Check the path.", value);
-    config.data = fs::absolute(value);
-    recipe.text += fmt::format("{} {}\n", config.data.string(), fs::last_write_time(value).time_since_epoch().count());
-  } else if (name == "min_cosine") {
-    config.accuracy.min_cosine = option.number<double>();
-  } else if (name == "min_top1_agreement") {
-    config.accuracy.min_top1_agreement = option.number<double>();
-  } else if (name == "max_relative_error") {
-    config.accuracy.max_relative_error = option.number<double>();
-  } else {
-    fail(
-        "{} has no option '{}'. Its options are backend, device, precision, allow_tf32, route, seconds, data, "
-        "min_cosine, min_top1_agreement and max_relative_error.",
-        kProviderName, name);
-  }
-  recipe.text += fmt::format("{}={}\n", name, value);
+  api::set_from_text(*options[found - known.begin()], "The option " + name,
+                     names_samples ? fs::absolute(value).string() : value, settings);
+  cache_key += fmt::format("{}={}\n", name, value);
 }
 
 }  // namespace
@@ -75,10 +49,14 @@ on_demand::Recipe read_options(const OrtSessionOptions* session) {
   Ort::ThrowOnError(Ort::GetApi().GetSessionOptionsConfigEntries(session, &entries));
   const auto settings = Ort::KeyValuePairs(entries).GetKeyValuePairs();
   on_demand::Recipe recipe;
-  recipe.config.precision = pacenote::Precision::Fp32;
+  api::Settings chosen{.search = {.seconds = 0}};
+  chosen.config.precision = pacenote::Precision::Fp32;
   for (const auto& [key, value] : std::map(settings.begin(), settings.end())) {
-    if (key.starts_with(kOptionPrefix)) apply_option({key.substr(kOptionPrefix.size()), value}, recipe);
+    if (key.starts_with(kOptionPrefix)) apply_option(key.substr(kOptionPrefix.size()), value, chosen, recipe.text);
   }
+  if (chosen.search.seconds < 0) fail("The option seconds is {}. Give a number of at least 0.", chosen.search.seconds);
+  recipe.config = std::move(chosen.config);
+  recipe.tuning_seconds = chosen.search.seconds;
   return recipe;
 }
 

@@ -137,14 +137,14 @@ Expression Expression::everything(const KnobDatabase& database, const Route& pin
   return expression;
 }
 
-std::string Expression::route(const Point& point) const {
+CompactRoute Expression::route(const Point& point) const {
   std::string text;
   for (size_t i = 0; i < terms_.size(); ++i) {
     const std::string& value = terms_[i].values[point[i]];
     if (value.empty() && is_site_option(terms_[i].option)) continue;
     text.append(text.empty() ? "" : " ").append(terms_[i].option).append("=").append(value);
   }
-  return text;
+  return CompactRoute::as_written(std::move(text));
 }
 
 std::optional<Point> Expression::locate(const Route& route) const {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "route/compact_route.h"
 #include "route/knob_database.h"
 
 namespace pn {
@@ -42,7 +43,7 @@ class Expression {
 
   [[nodiscard]] const std::vector<Term>& terms() const { return terms_; }
   [[nodiscard]] const std::string& text() const { return text_; }
-  [[nodiscard]] std::string route(const Point& point) const;
+  [[nodiscard]] CompactRoute route(const Point& point) const;
   /// Nothing if `route` gives a term a value that it does not have. Options outside the expression are ignored.
   [[nodiscard]] std::optional<Point> locate(const Route& route) const;
 

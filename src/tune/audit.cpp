@@ -4,18 +4,18 @@
 
 #include "base/files.h"
 #include "base/hash.h"
-#include "tune/crew.h"
+#include "tune/dispatcher.h"
 #include "tune/plan.h"
 
 namespace pn::tune {
 namespace {
 
 /// The least of a few times: a busy machine only ever adds to them.
-double present_time(Crew& crew, const std::string& route, Objective objective) {
+double present_time(Dispatcher& dispatcher, const CompactRoute& route, Objective objective) {
   double least = INFINITY;
   std::string fault = "Its build or its check failed.";
   for (int round = 0; round < 3; ++round) {
-    const Reply reply = crew.call(CompareJob{{route}, objective, round, 0.3});
+    const Reply reply = dispatcher.call(CompareJob{{route}, objective, round, 0.3});
     if (const auto* failure = std::get_if<Failure>(&reply)) fault = failure->message;
     const auto* comparison = std::get_if<Comparison>(&reply);
     if (comparison && comparison->ms.front() > 0) least = std::min(least, comparison->ms.front());
@@ -36,8 +36,9 @@ std::optional<JournalContents> readable_journal(const fs::path& path) {
 
 Audit audit(Pool& pool, const SweepOptions& options, bool time_again) {
   std::optional<JournalContents> earlier = readable_journal(options.cache);
-  Crew crew(pool, options.trial_seconds, [&] { return !(options.cancelled && options.cancelled()); });
-  const std::optional<Description> builder = crew.muster(earlier ? earlier->header.identity["hardware"] : "");
+  Dispatcher dispatcher(pool, options.trial_seconds, [&] { return !(options.cancelled && options.cancelled()); });
+  const std::optional<Description> builder =
+      dispatcher.start_workers(earlier ? earlier->header.identity["hardware"] : "");
   if (!builder) return {.stale = "its check was interrupted"};
   const JournalHeader present = header_for(*builder, expression_for(builder->knobs, options), options);
   Audit found{.has_trials = earlier && !earlier->trials.empty(), .identity = present.identity};
@@ -59,11 +60,11 @@ Audit audit(Pool& pool, const SweepOptions& options, bool time_again) {
   } else if (sha256(read_file(options.engine)) != outcome->engine_hash) {
     found.stale = "its engine is not the one that was tuned";
   } else {
-    found.route = difference(Route::parse(winner->route), Route::parse(present.default_route)).text();
+    found.changes = difference(winner->route.expanded(), present.default_route.expanded());
     found.accuracy = winner->result.accuracy;
     found.default_ms = outcome->default_ms;
     found.winner_ms = outcome->winner_ms;
-    if (time_again) found.present_ms = present_time(crew, winner->route, options.objective);
+    if (time_again) found.present_ms = present_time(dispatcher, winner->route, options.objective);
   }
   return found;
 }

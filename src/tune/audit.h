@@ -12,7 +12,7 @@ struct Audit {
   Identity identity;        // As it is now, with the tuner's version.
 
   // Of the winner, if it is not stale.
-  std::string route;
+  Route changes;  // From the default route.
   std::string accuracy;
   double default_ms = 0;
   double winner_ms = 0;

@@ -86,7 +86,7 @@ class Contest {
 
 }  // namespace
 
-Confirmation confirm(Crew& crew, const std::vector<std::string>& routes, const ConfirmOptions& options) {
+Confirmation confirm(Dispatcher& dispatcher, const std::vector<CompactRoute>& routes, const ConfirmOptions& options) {
   const double start = options.now();
   const double seconds_a_turn =
       std::clamp(0.6 * options.seconds / (kUsualRounds * static_cast<double>(routes.size())), 0.01, 0.15);
@@ -94,7 +94,7 @@ Confirmation confirm(Crew& crew, const std::vector<std::string>& routes, const C
   for (int round = 0, failures = 0; round < kMostRounds && failures < 2 && contest.entrants().size() > 1; ++round) {
     CompareJob job{.objective = options.objective, .round = round, .seconds_a_turn = seconds_a_turn};
     for (const size_t route : contest.entrants()) job.routes.push_back(routes[route]);
-    const Reply reply = crew.call(std::move(job));
+    const Reply reply = dispatcher.call(std::move(job));
     const int before = contest.rounds();
     if (const auto* comparison = std::get_if<Comparison>(&reply)) contest.add_round(comparison->ms);
     failures += contest.rounds() == before;

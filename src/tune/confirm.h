@@ -2,7 +2,7 @@
 // fresh ones, taken in turn with the default route on one device, say what was gained.
 #pragma once
 
-#include "tune/crew.h"
+#include "tune/dispatcher.h"
 #include "tune/sweep.h"
 
 namespace pn::tune {
@@ -22,6 +22,6 @@ struct Confirmation {
 };
 
 /// routes[0] is the route to beat. The earlier of two finalists wins unless the later is visibly faster.
-Confirmation confirm(Crew& crew, const std::vector<std::string>& routes, const ConfirmOptions& options);
+Confirmation confirm(Dispatcher& dispatcher, const std::vector<CompactRoute>& routes, const ConfirmOptions& options);
 
 }  // namespace pn::tune

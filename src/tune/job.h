@@ -1,8 +1,9 @@
-// What the tuner asks of a worker, and what comes back. Routes are text here: an outside builder gets them as written.
+// What the tuner asks of a worker, and what comes back.
 #pragma once
 
 #include <variant>
 
+#include "route/compact_route.h"
 #include "tune/builder.h"
 
 namespace pn::tune {
@@ -25,18 +26,18 @@ struct Description {
 };
 
 struct TrialJob {
-  std::string route;
+  CompactRoute route;
   Check check = Check::Full;
   Objective objective = Objective::Latency;
   int64_t max_device_bytes = 0;
   bool fixed_timing = false;  // Otherwise it is timed until the result is precise enough.
   Timing timing;
   bool paired = false;  // Whether to time `anchor` in turn with it.
-  std::string anchor;
+  CompactRoute anchor;
   double ratio_to_beat = 0;  // Timing stops early once the ratio to the anchor is clearly above this. 0: never.
   bool timed = true;
-  std::string engine;                 // Where to save it if it passes. May be empty.
-  std::vector<std::string> upcoming;  // Routes that this worker will get next.
+  std::string engine;                  // Where to save it if it passes. May be empty.
+  std::vector<CompactRoute> upcoming;  // Routes that this worker will get next.
 };
 
 enum class Status : uint8_t { Passed, Rejected, Crashed };
@@ -60,7 +61,7 @@ struct Measurement {
 
 /// One round of timing routes in turn, on one device.
 struct CompareJob {
-  std::vector<std::string> routes;
+  std::vector<CompactRoute> routes;
   Objective objective = Objective::Latency;
   int round = 0;              // Rounds differ in their order.
   double seconds_a_turn = 0;  // Ignored where each turn is a new build.
@@ -71,13 +72,13 @@ struct Comparison {
 };
 
 struct AdviseJob {
-  std::string route;
+  CompactRoute route;
   double seconds = 0;
   bool openings = false;  // Builder::openings or Builder::remedies, in place of Builder::advise.
 };
 
 struct ProfileJob {
-  std::string route;
+  CompactRoute route;
 };
 
 struct Profile {

@@ -84,7 +84,7 @@ Line header_line(const JournalHeader& header) {
            {{"atol", widened(source.atol)}, {"rtol", widened(source.rtol)}, {"epsilon", widened(source.threshold)}}},
           {"searching_algorithm", header.search},
           {"command_line", shell_quoted(source.argv)},
-          {"default_build_route", header.default_route},
+          {"default_build_route", header.default_route.text()},
           {"tuning_expr", header.expression},
           {"files", files},
           {"argv", source.argv},
@@ -98,7 +98,7 @@ JournalHeader read_header(const Line& line) {
   }
   JournalHeader header{.tuner_version = line.at("tuner_version"),
                        .search = line.at("searching_algorithm"),
-                       .default_route = line.value("default_build_route", ""),
+                       .default_route = CompactRoute::as_written(line.value("default_build_route", "")),
                        .expression = line.at("tuning_expr"),
                        .expression_given = own.value("expression_given", true),
                        .provenance = {.argv = line.at("argv"), .directory = own.value("directory", "")},
@@ -111,7 +111,7 @@ Line trial_line(const Trial& trial) {
   const Measurement& result = trial.result;
   const bool crash = result.status == Status::Crashed;
   return {{"iter", trial.index},
-          {"build_route", trial.route},
+          {"build_route", trial.route.text()},
           {"crash", crash},
           {"error_message", result.message},
           {"accuracy_loss", crash || result.losses.empty() ? Line() : Line(result.losses)},
@@ -133,7 +133,7 @@ Line trial_line(const Trial& trial) {
 Trial read_trial(const Line& line) {
   const Line own = line.value("pacenote", Line::object());
   Trial trial{.index = line.at("iter"),
-              .route = line.at("build_route"),
+              .route = CompactRoute::as_written(line.at("build_route")),
               .result = {.message = line.at("error_message"),
                          .check = own.value("check", "full") == "full" ? Check::Full : Check::Quick,
                          .strain = number_or(own, "strain", INFINITY),

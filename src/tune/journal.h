@@ -20,7 +20,7 @@ struct Outcome {
 struct JournalHeader {
   std::string tuner_version;
   std::string search;
-  std::string default_route;
+  CompactRoute default_route;
   std::string expression;
   bool expression_given = false;  // Otherwise it lists every knob.
   std::string engine;

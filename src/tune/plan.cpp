@@ -70,7 +70,7 @@ Expression expression_for(const KnobDatabase& knobs, const SweepOptions& options
 JournalHeader header_for(const Description& builder, const Expression& expression, const SweepOptions& options) {
   JournalHeader header{.tuner_version = builder.knobs.version,
                        .search = std::string(name_of(options.search)),
-                       .default_route = builder.knobs.default_route().text(),
+                       .default_route = builder.knobs.default_route(),
                        .expression = expression.text(),
                        .expression_given = options.expression.has_value(),
                        .engine = options.engine.empty() ? "" : fs::absolute(options.engine).string(),
@@ -94,7 +94,7 @@ std::string changes_between(const JournalHeader& before, const JournalHeader& no
   for (const auto& [key, value] : now.identity) compare(key, earlier[key], value);
   compare("search", before.search, now.search);
   if (changes.empty()) compare("route expression", before.expression, now.expression);
-  if (changes.empty()) compare("default route", before.default_route, now.default_route);
+  if (changes.empty()) compare("default route", before.default_route.text(), now.default_route.text());
   return fmt::format("{}", fmt::join(changes, "; "));
 }
 
@@ -113,10 +113,10 @@ std::vector<Route> hints_from(const fs::path& cache) {
   std::erase_if(trials, [](const Trial& trial) { return !trial.result.passed(); });
   const int64_t winner = header.outcome ? header.outcome->winner : -1;
   std::ranges::sort(trials, {}, [&](const Trial& trial) { return std::pair(trial.index != winner, trial.result.ms); });
-  const Route defaults = Route::parse(header.default_route);
+  const Route defaults = header.default_route.expanded();
   std::vector<Route> hints;
   for (size_t i = 0; i < std::min(kHints, trials.size()); ++i) {
-    hints.push_back(difference(Route::parse(trials[i].route), defaults));
+    hints.push_back(difference(trials[i].route.expanded(), defaults));
   }
   if (hints.empty()) return hints;
   // Its sites may not suit other shapes, while its model-wide knobs still do.
@@ -143,7 +143,7 @@ void list_routes(const KnobDatabase& knobs, const SweepOptions& options) {
   const int64_t most = options.max_trials > 0 ? options.max_trials : kMostRoutesListed;
   for (int64_t index = 0; const auto request = search->ask({}); ++index) {
     if (index == most) return log::info("Only the first {} are listed; --tuningTrials=N sets how many.", most);
-    log::info("[{}]:{}", index, std::get<Proposal>(*request).route);
+    log::info("[{}]:{}", index, std::get<Proposal>(*request).route.text());
   }
 }
 

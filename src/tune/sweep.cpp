@@ -7,10 +7,10 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "tune/budget.h"
-#include "tune/certifier.h"
 #include "tune/confirm.h"
 #include "tune/plan.h"
 #include "tune/report/report.h"
+#include "tune/validator.h"
 
 namespace pn::tune {
 namespace {
@@ -26,20 +26,20 @@ class Sweep {
   Sweep(Pool& pool, const SweepOptions& options)
       : options_(options),
         budget_(pool, options),
-        ledger_(options),
-        shelf_(options.engine, options.save_all_engines),
-        certifier_(ledger_, shelf_, options),
-        crew_(pool, options.trial_seconds, [this] { return carry_on(); }) {}
+        trial_log_(options),
+        store_(options.engine, options.save_all_engines),
+        validator_(trial_log_, store_, options),
+        dispatcher_(pool, options.trial_seconds, [this] { return carry_on(); }) {}
 
   SweepResult run() {
     std::vector<Route> hints = hints_from(options_.warm_start);
-    if (std::optional<Description> builder = crew_.muster(ledger_.earlier_hardware())) {
+    if (std::optional<Description> builder = dispatcher_.start_workers(trial_log_.earlier_hardware())) {
       begin(*builder, std::move(hints));
       search_routes();
       conclude();
     }
-    result_.trials = ledger_.trials();
-    if (const Trial* baseline = ledger_.baseline()) result_.baseline = *baseline;
+    result_.trials = trial_log_.trials();
+    if (const Trial* baseline = trial_log_.baseline()) result_.baseline = *baseline;
     result_.seconds = elapsed();
     result_.objective = options_.objective;
     progress_.stage = "done";
@@ -58,32 +58,32 @@ class Sweep {
     if (!keeps_engines_ && (options_.objective != Objective::Latency || options_.max_device_bytes > 0)) {
       fail("An outside builder reports one time and no memory use. Remove --objective and --maxDeviceMemory.");
     }
-    budget_.describe_work(keeps_engines_, crew_.size());
+    budget_.describe_work(keeps_engines_, dispatcher_.size());
     result_.identity = builder.identity;
     expression_ = expression_for(builder.knobs, options_);
     default_route_ = expression_.route(expression_.baseline());
-    ledger_.open(header_for(builder, expression_, options_), default_route_);
+    trial_log_.open(header_for(builder, expression_, options_), default_route_);
     search_ = is_auto() ? auto_search(expression_, {paired_, paired_ && !options_.expression, options_.pinned,
-                                                    std::move(hints), options_.seed})
+                                                    std::move(hints), options_.seed, options_.advice_share})
                         : listed_search(options_.search, expression_);
-    search_->recall(ledger_.trials());
+    search_->recall(trial_log_.trials());
     const auto scaled = [](const Trial& trial) { return trial.result.anchor_ms > 0; };
-    if (!paired_ && (crew_.size() > 1 || std::ranges::any_of(ledger_.trials(), scaled))) {
-      crew_.calibrate_with(trial_job({.route = default_route_}));
+    if (!paired_ && (dispatcher_.size() > 1 || std::ranges::any_of(trial_log_.trials(), scaled))) {
+      dispatcher_.calibrate_with(trial_job({.route = default_route_}));
     }
     if (!is_auto()) {
       log::info("Expanded to {} build route configurations", options_.search == SearchKind::Full
                                                                  ? expression_.combination_count()
                                                                  : fmt::format("{:.0f}", search_->remaining()));
     }
-    if (options_.resume) log::info("Continuing after {} finished trials.", ledger_.trials().size());
-    for (const Trial& trial : ledger_.trials()) {
+    if (options_.resume) log::info("Continuing after {} finished trials.", trial_log_.trials().size());
+    for (const Trial& trial : trial_log_.trials()) {
       earlier_seconds_ = std::max(earlier_seconds_, trial.seconds);
       progress_.rejected += !trial.result.passed();
     }
   }
 
-  [[nodiscard]] int64_t started() const { return std::ssize(ledger_.trials()) + std::ssize(flying_); }
+  [[nodiscard]] int64_t started() const { return std::ssize(trial_log_.trials()) + std::ssize(flying_); }
 
   bool carry_on() {
     result_.cancelled = result_.cancelled || (options_.cancelled && options_.cancelled());
@@ -94,9 +94,9 @@ class Sweep {
   void report_progress() {
     progress_.seconds = elapsed();
     if (!options_.on_progress) return;
-    progress_.trials = std::ssize(ledger_.trials());
+    progress_.trials = std::ssize(trial_log_.trials());
     if (search_) {
-      if (const Trial* baseline = ledger_.baseline()) progress_.default_ms = baseline->result.ms;
+      if (const Trial* baseline = trial_log_.baseline()) progress_.default_ms = baseline->result.ms;
       if (const Trial* best = leader()) progress_.best_ms = best->result.ms;
       progress_.seconds_left = budget_.seconds_left(started(), search_->remaining() + 1);
     }
@@ -106,28 +106,28 @@ class Sweep {
   // The search
 
   void search_routes() {
-    const std::optional<Outcome> earlier = ledger_.outcome();
+    const std::optional<Outcome> earlier = trial_log_.outcome();
     exhausted_ = earlier && earlier->exhausted;
     if (exhausted_) return;
     while (carry_on()) {
       keep_best_on_disk();
-      while (crew_.has_room() && carry_on() && post_next()) {
+      while (dispatcher_.has_room() && carry_on() && post_next()) {
       }
       // A leader that fails its full check gives the search moves to try again.
       if (exhausted_) keep_best_on_disk();
-      if (!crew_.has_work() && (crew_.has_room() || !may_search())) break;
-      if (std::optional<Completed> completed = crew_.wait()) settle(std::move(*completed));
-      if (ledger_.baseline() && budget_.is_overrun()) break;
+      if (!dispatcher_.has_work() && (dispatcher_.has_room() || !may_search())) break;
+      if (std::optional<Completed> completed = dispatcher_.wait()) settle(std::move(*completed));
+      if (trial_log_.baseline() && budget_.is_overrun()) break;
     }
     exhausted_ = exhausted_ && flying_.empty() && !result_.cancelled;
-    crew_.abandon_all();
+    dispatcher_.abandon_all();
     for (const auto& [index, proposal] : std::exchange(flying_, {})) log_task("ABORT", index, proposal.route);
     // The default route always competes, whether or not the expression lists it.
-    if (!ledger_.baseline() && carry_on()) post_trial({.route = default_route_});
-    while (crew_.has_work() && carry_on()) {
-      if (std::optional<Completed> completed = crew_.wait()) record(std::move(*completed));
+    if (!trial_log_.baseline() && carry_on()) post_trial({.route = default_route_});
+    while (dispatcher_.has_work() && carry_on()) {
+      if (std::optional<Completed> completed = dispatcher_.wait()) record(std::move(*completed));
     }
-    crew_.abandon_all();
+    dispatcher_.abandon_all();
   }
 
   [[nodiscard]] bool may_search() const {
@@ -138,15 +138,15 @@ class Sweep {
   bool post_next() {
     if (!may_search()) return false;
     std::optional<Search::Request> request = search_->ask(budget_.left(started()));
-    exhausted_ = !request && !crew_.has_work();
+    exhausted_ = !request && !dispatcher_.has_work();
     if (!request) return false;
     if (auto* advise = std::get_if<AdviseJob>(&*request)) {
-      crew_.post(kAdviceTicket, std::move(*advise));
+      dispatcher_.post(kAdviceTicket, std::move(*advise));
       return true;
     }
     auto& proposal = std::get<Proposal>(*request);
     const auto same_route = [&](const auto& flight) { return flight.second.route == proposal.route; };
-    if (const Trial* known = ledger_.find(proposal.route)) {
+    if (const Trial* known = trial_log_.find(proposal.route)) {
       search_->tell(*known);
     } else if (std::ranges::any_of(flying_, same_route)) {
       ++echoes_[proposal.route];
@@ -157,7 +157,7 @@ class Sweep {
   }
 
   [[nodiscard]] TrialJob trial_job(const Proposal& proposal) const {
-    const Trial* anchor = proposal.anchor < 0 ? ledger_.baseline() : ledger_.find(proposal.anchor);
+    const Trial* anchor = proposal.anchor < 0 ? trial_log_.baseline() : trial_log_.find(proposal.anchor);
     TrialJob job{.route = proposal.route,
                  .check = options_.save_all_engines ? Check::Full : proposal.check,
                  .objective = options_.objective,
@@ -174,17 +174,17 @@ class Sweep {
   }
 
   void post_trial(Proposal proposal) {
-    const int64_t index = ledger_.reserve_index();
+    const int64_t index = trial_log_.reserve_index();
     TrialJob job = trial_job(proposal);
-    if (job.check == Check::Full || !keeps_engines_) job.engine = shelf_.place_for(index);
+    if (job.check == Check::Full || !keeps_engines_) job.engine = store_.place_for(index);
     log_task("BEGIN", index, proposal.route);
     flying_.emplace(index, std::move(proposal));
-    crew_.post(index, std::move(job));
+    dispatcher_.post(index, std::move(job));
   }
 
-  void log_task(std::string_view state, int64_t index, const std::string& route) const {
+  void log_task(std::string_view state, int64_t index, const CompactRoute& route) const {
     if (!options_.log_trials) return;
-    fmt::print("&&&& TASK_{} [iter={}] BuildRoute = '{}'\n", state, index, route);
+    fmt::print("&&&& TASK_{} [iter={}] BuildRoute = '{}'\n", state, index, route.text());
     std::fflush(stdout);
   }
 
@@ -196,9 +196,9 @@ class Sweep {
     } else if (completed.ticket == kCheckpointTicket) {
       budget_.count_checkpoint(completed.seconds);
       const int64_t index = std::exchange(checkpoint_, -1);
-      const bool passed = certify(index, std::move(completed.reply));
+      const bool passed = validate(index, std::move(completed.reply));
       // The search may have moved on meanwhile, but this is still better than what is on disk.
-      if (passed && shelf_.in_use()) shelf_.publish(*ledger_.find(index));
+      if (passed && store_.in_use()) store_.publish(*trial_log_.find(index));
       exhausted_ = exhausted_ && passed;
       next_checkpoint_ = passed ? elapsed() + completed.seconds / kCheckpointShare : 0;
     } else {
@@ -210,12 +210,12 @@ class Sweep {
 
   const Trial& record(Completed completed) {
     const Proposal proposal = std::move(flying_.extract(completed.ticket).mapped());
-    const Trial& trial = ledger_.add({.index = completed.ticket,
-                                      .route = proposal.route,
-                                      .result = measurement_in(std::move(completed.reply)),
-                                      .seconds = earlier_seconds_ + elapsed(),
-                                      .anchor = proposal.anchor,
-                                      .engine_hash = shelf_.accept(completed.ticket)});
+    const Trial& trial = trial_log_.add({.index = completed.ticket,
+                                         .route = proposal.route,
+                                         .result = measurement_in(std::move(completed.reply)),
+                                         .seconds = earlier_seconds_ + elapsed(),
+                                         .anchor = proposal.anchor,
+                                         .engine_hash = store_.accept(completed.ticket)});
     const Measurement& result = trial.result;
     if (result.status != Status::Crashed) budget_.count_trial(completed.seconds);
     progress_.rejected += !result.passed();
@@ -229,35 +229,36 @@ class Sweep {
   // The engine on disk
 
   [[nodiscard]] const Trial* leader() const {
-    const std::optional<std::string> incumbent = search_->incumbent();
-    if (const Trial* trial = incumbent ? ledger_.find(*incumbent) : nullptr; trial && trial->result.passed())
+    const std::optional<CompactRoute> incumbent = search_->incumbent();
+    if (const Trial* trial = incumbent ? trial_log_.find(*incumbent) : nullptr; trial && trial->result.passed())
       return trial;
-    const std::vector<const Trial*> best = ledger_.fastest(1);
+    const std::vector<const Trial*> best = trial_log_.fastest(1);
     return best.empty() ? nullptr : best.front();
   }
 
-  bool certify(int64_t index, Reply reply) {
-    const bool passed = certifier_.settle(index, std::move(reply));
+  bool validate(int64_t index, Reply reply) {
+    const bool passed = validator_.settle(index, std::move(reply));
     progress_.rejected += !passed;
-    search_->reconsider(*ledger_.find(index));
+    search_->reconsider(*trial_log_.find(index));
     return passed;
   }
 
   void keep_best_on_disk() {
     const Trial* best = leader();
     if (!best || checkpoint_ >= 0) return;
-    if (!certifier_.is_certified(*best)) {
-      const bool is_due = exhausted_ || elapsed() >= next_checkpoint_ || certifier_.is_doubtful(*best);
-      if (!is_due || !crew_.has_room() || !may_search()) return;
+    if (!validator_.is_validated(*best)) {
+      const bool is_due = exhausted_ || elapsed() >= next_checkpoint_ || validator_.is_doubtful(*best);
+      if (!is_due || !dispatcher_.has_room() || !may_search()) return;
       checkpoint_ = best->index;
-      return crew_.post(kCheckpointTicket, certifier_.job_for(*best));
+      return dispatcher_.post(kCheckpointTicket, validator_.job_for(*best));
     }
-    if (!shelf_.in_use() || std::exchange(trials_shelved_, ledger_.trials().size()) == ledger_.trials().size()) return;
-    shelf_.publish(*best);
+    if (!store_.in_use() || std::exchange(trials_stored_, trial_log_.trials().size()) == trial_log_.trials().size())
+      return;
+    store_.publish(*best);
     std::set<int64_t> contenders = {best->index};
     for (const Trial* trial : finalists()) contenders.insert(trial->index);
-    if (const Trial* baseline = ledger_.baseline()) contenders.insert(baseline->index);
-    shelf_.keep_only(contenders);
+    if (const Trial* baseline = trial_log_.baseline()) contenders.insert(baseline->index);
+    store_.keep_only(contenders);
   }
 
   // The end
@@ -265,7 +266,7 @@ class Sweep {
   /// Without the default route, or any engine equal to it.
   [[nodiscard]] std::vector<const Trial*> finalists() const {
     std::vector<const Trial*> chosen;
-    if (const Trial* baseline = ledger_.baseline()) chosen.push_back(baseline);
+    if (const Trial* baseline = trial_log_.baseline()) chosen.push_back(baseline);
     const size_t skipped = chosen.size();
     const auto consider = [&](const Trial* trial) {
       if (!trial || !trial->result.passed() || chosen.size() == skipped + kFinalists) return;
@@ -278,12 +279,12 @@ class Sweep {
       };
       if (std::ranges::none_of(chosen, same)) chosen.push_back(trial);
     };
-    for (const std::string& route : search_->favourites()) consider(ledger_.find(route));
+    for (const CompactRoute& route : search_->favourites()) consider(trial_log_.find(route));
     consider(leader());
-    const std::vector<const Trial*> best = ledger_.fastest(kFinalists + 1);
+    const std::vector<const Trial*> best = trial_log_.fastest(kFinalists + 1);
     for (const Trial* trial : best) {
       // Where one has been withdrawn, the fastest trials are mostly its descendants.
-      if (certifier_.has_withdrawn() && trial->result.check != Check::Full) continue;
+      if (validator_.has_withdrawn() && trial->result.check != Check::Full) continue;
       if (trial->result.ms <= kFinalistMargin * best.front()->result.ms) consider(trial);
     }
     chosen.erase(chosen.begin(), chosen.begin() + skipped);
@@ -294,7 +295,7 @@ class Sweep {
   const Trial* choose_winner() {
     result_.gain.reset();
     std::vector<const Trial*> entrants = finalists();
-    const Trial* baseline = ledger_.baseline();
+    const Trial* baseline = trial_log_.baseline();
     const bool default_passed = baseline && baseline->result.passed();
     if (default_passed) entrants.insert(entrants.begin(), baseline);
     if (entrants.empty()) return nullptr;
@@ -303,10 +304,10 @@ class Sweep {
     if (entrants.size() == 1) return entrants.front();
 
     progress_.stage = "confirming";
-    std::vector<std::string> routes(entrants.size());
+    std::vector<CompactRoute> routes(entrants.size());
     std::ranges::transform(entrants, routes.begin(), &Trial::route);
     const Confirmation found =
-        confirm(crew_, routes,
+        confirm(dispatcher_, routes,
                 {options_.objective, keeps_engines_, budget_.confirmation_seconds(), [this] { return elapsed(); }});
     if (!found.gain) return entrants.front();
     const bool beaten = found.gain->significant;
@@ -320,8 +321,8 @@ class Sweep {
 
   /// The winner of the sweep that this one resumes, if nothing has been tried since.
   const Trial* earlier_winner() {
-    const std::optional<Outcome> outcome = ledger_.outcome();
-    const Trial* winner = outcome ? ledger_.find(outcome->winner) : nullptr;
+    const std::optional<Outcome> outcome = trial_log_.outcome();
+    const Trial* winner = outcome ? trial_log_.find(outcome->winner) : nullptr;
     if (!outcome || !winner || !winner->result.passed()) return nullptr;
     std::tie(result_.gain, result_.default_ms, result_.winner_ms) =
         std::tie(outcome->gain, outcome->default_ms, outcome->winner_ms);
@@ -330,68 +331,68 @@ class Sweep {
 
   /// After Ctrl-C nothing more is measured: the fastest engine that has had its full check stands.
   const Trial* interrupted_winner() {
-    const Trial* best = certifier_.fastest();
+    const Trial* best = validator_.fastest();
     result_.gain.reset();
-    result_.default_ms = ledger_.baseline() ? ledger_.baseline()->result.ms : 0;
+    result_.default_ms = trial_log_.baseline() ? trial_log_.baseline()->result.ms : 0;
     result_.winner_ms = best ? best->result.ms : 0;
     return best;
   }
 
-  bool certify_now(const Trial& trial) {
-    if (certifier_.is_certified(trial)) return true;
-    Reply reply = crew_.call(certifier_.job_for(trial));
-    return !result_.cancelled && certify(trial.index, std::move(reply));
+  bool validate_now(const Trial& trial) {
+    if (validator_.is_validated(trial)) return true;
+    Reply reply = dispatcher_.call(validator_.job_for(trial));
+    return !result_.cancelled && validate(trial.index, std::move(reply));
   }
 
   void conclude() {
     const Trial* winner = earlier_winner();
-    while (carry_on() && !(winner && certify_now(*winner))) {
+    while (carry_on() && !(winner && validate_now(*winner))) {
       // The leader's check comes first, so that a comparison is not spent on an engine that cannot be saved.
-      while (carry_on() && leader() && leader()->result.check != Check::Full && !certify_now(*leader())) {
+      while (carry_on() && leader() && leader()->result.check != Check::Full && !validate_now(*leader())) {
       }
       winner = choose_winner();
       if (!winner) break;
     }
     if (result_.cancelled) winner = interrupted_winner();
     if (!winner) return;
-    if (shelf_.in_use()) shelf_.publish(*winner);
+    if (store_.in_use()) store_.publish(*winner);
     result_.winner = *winner;
     if (winner->route != default_route_) {
-      result_.changes = difference(Route::parse(winner->route), Route::parse(default_route_)).text();
+      result_.changes = difference(winner->route.expanded(), default_route_.expanded());
     }
     if (result_.cancelled) return;
-    ledger_.close(
+    trial_log_.close(
         {0, exhausted_, winner->index, winner->engine_hash, result_.gain, result_.default_ms, result_.winner_ms});
     if (options_.report.empty() || !keeps_engines_) return;
     result_.default_layers = layers_of(default_route_);
     result_.winner_layers = winner->route == default_route_ ? result_.default_layers : layers_of(winner->route);
   }
 
-  std::vector<LayerTime> layers_of(const std::string& route) {
-    Reply reply = crew_.call(ProfileJob{route});
+  std::vector<LayerTime> layers_of(const CompactRoute& route) {
+    Reply reply = dispatcher_.call(ProfileJob{route});
     auto* profile = std::get_if<Profile>(&reply);
     return profile ? std::move(profile->layers) : std::vector<LayerTime>();
   }
 
   const SweepOptions& options_;
   Budget budget_;
-  Ledger ledger_;
-  Shelf shelf_;
-  Certifier certifier_;
-  Crew crew_;
+  TrialLog trial_log_;
+  EngineStore store_;
+  Validator validator_;
+  Dispatcher dispatcher_;
 
   bool keeps_engines_ = false;
   bool paired_ = false;
   Expression expression_;
-  std::string default_route_;
+  CompactRoute default_route_;
   std::unique_ptr<Search> search_;
   bool exhausted_ = false;
   std::map<int64_t, Proposal> flying_;
-  std::map<std::string, int> echoes_;  // How often a route in flight was proposed again.
+  std::map<CompactRoute, int> echoes_;  // How often a route in flight was proposed again.
 
   int64_t checkpoint_ = -1;  // The trial whose full check is in flight.
   double next_checkpoint_ = 0;
-  size_t trials_shelved_ = 0;
+  size_t trials_stored_ = 0;
 
   double earlier_seconds_ = 0;
   Progress progress_{.stage = "searching"};

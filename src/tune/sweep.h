@@ -49,6 +49,7 @@ struct SweepOptions {
   double trial_seconds = 0;      // A trial that takes longer is killed. 0: no limit.
   std::optional<Timing> timing;  // Without it, each trial is timed beside the default route for as long as it needs.
   uint64_t seed = 0;
+  double advice_share = 0.45;  // Of the time left, which Auto lets the builder spend on timing layers alone.
 
   std::filesystem::path engine;  // Each of these four may be empty.
   std::filesystem::path cache;
@@ -67,7 +68,7 @@ struct SweepOptions {
 /// A finished trial, as the tuning cache keeps it.
 struct Trial {
   int64_t index = 0;
-  std::string route;
+  CompactRoute route;
   Measurement result;       // Both of its times are scaled to the sweep's first timing of the default route.
   double seconds = 0;       // Into the sweep.
   int64_t anchor = -1;      // The trial that it was timed beside. -1: the default route, if any.
@@ -88,7 +89,7 @@ struct SweepResult {
   std::optional<Gain> gain;       // Absent if there was nothing to compare, or no time to.
   double default_ms = 0;          // From the confirmation, if there was one.
   double winner_ms = 0;
-  std::string changes;  // The settings in which the winner differs from the default route.
+  Route changes;  // The settings in which the winner differs from the default route.
   Identity identity;
   std::vector<LayerTime> default_layers, winner_layers;  // Only for a report.
   double seconds = 0;

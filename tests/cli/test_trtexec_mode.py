@@ -161,3 +161,8 @@ def test_inspect_lists_every_layer(engine):
 def test_flags_without_effect_only_warn(model):
     result = pacenote(f"--onnx={model}", "--useCudaGraph", "--memPoolSize=workspace:1G", "--noSpinWait=false", *BRIEFLY)
     assert "[W] --useCudaGraph is ignored" in result.stderr and "[W] --memPoolSize is ignored" in result.stderr
+
+
+def test_a_verb_does_not_call_itself_trtexec(model):
+    lines = pacenote("build", model, "--saveEngine=b.plan").stdout.splitlines()
+    assert lines[0].startswith("&&&& RUNNING pacenote [") and lines[-1].startswith("&&&& PASSED pacenote [")

@@ -16,7 +16,7 @@ const KnobDatabase kKnobs{"1",
 std::vector<std::string> single_changes(std::string_view text) {
   const Expression expression = Expression::parse(text, kKnobs);
   std::vector<std::string> routes;
-  for (const Point& point : expression.single_changes()) routes.push_back(expression.route(point));
+  for (const Point& point : expression.single_changes()) routes.push_back(expression.route(point).text());
   return routes;
 }
 

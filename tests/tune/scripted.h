@@ -110,14 +110,14 @@ class OutsideWorker final : public Worker {
 
   Reply run(const Job& job) override {
     if (const auto* trial = std::get_if<TrialJob>(&job)) {
-      const double ms = build(trial->route);
+      const double ms = build(trial->route.text());
       if (ms == 0) return Failure{"scripted crash"};
-      if (!trial->engine.empty()) write_file(trial->engine, trial->route, Durability::Cached);
+      if (!trial->engine.empty()) write_file(trial->engine, trial->route.text(), Durability::Cached);
       return Measurement{.status = Status::Passed, .ms = ms};
     }
     if (const auto* compare = std::get_if<CompareJob>(&job)) {
       Comparison comparison;
-      for (const std::string& route : compare->routes) comparison.ms.push_back(build(route));
+      for (const CompactRoute& route : compare->routes) comparison.ms.push_back(build(route.text()));
       return comparison;
     }
     return Description{landscape_.knobs(), {{"hardware", hardware_}}};

@@ -10,7 +10,7 @@ using testing::HasSubstr;
 
 size_t distinct_routes(const SweepResult& result) {
   std::set<std::string> routes;
-  for (const Trial& trial : result.trials) routes.insert(trial.route);
+  for (const Trial& trial : result.trials) routes.insert(trial.route.text());
   return routes.size();
 }
 
@@ -44,20 +44,20 @@ TEST_F(Searches, SecondPhasesTakeOnlyTheStrongestKnobs) {
   const SweepResult mixed = run();
   EXPECT_EQ(mixed.trials.size(), 1024 + 2);
   EXPECT_EQ(distinct_routes(mixed), mixed.trials.size());
-  EXPECT_THAT(mixed.changes, testing::StartsWith("-k2=1 "));
+  EXPECT_THAT(mixed.changes.text(), testing::StartsWith("-k2=1 "));
 
   options.search = SearchKind::MixedFast;
   const SweepResult fast = run();
   ASSERT_EQ(fast.trials.size(), 13 + 128 - 1 - 7);
-  EXPECT_THAT(fast.trials[13].route, HasSubstr("-k4=0 -k5=1 -k6=1"));
-  EXPECT_THAT(fast.trials[14].route, HasSubstr("-k4=0 -k5=0 -k6=1"));
+  EXPECT_THAT(fast.trials[13].route.text(), HasSubstr("-k4=0 -k5=1 -k6=1"));
+  EXPECT_THAT(fast.trials[14].route.text(), HasSubstr("-k4=0 -k5=0 -k6=1"));
 }
 
 TEST_F(Searches, AutoNearsTheOptimumOf200KnobsInFewerBuildsThanOneScan) {
   for (uint64_t seed = 100; seed < 103; ++seed) {
     const Landscape landscape({}, seed);
     const auto [result, builds] = sweep_landscape(landscape, {.seed = seed});
-    EXPECT_LT(landscape.true_ms(result.winner.value().route), 1.02 * landscape.best_ms()) << seed;
+    EXPECT_LT(landscape.true_ms(result.winner.value().route.text()), 1.02 * landscape.best_ms()) << seed;
     EXPECT_LT(builds.size(), Expression::everything(landscape.knobs(), {}).single_changes().size()) << seed;
   }
 }
@@ -67,22 +67,22 @@ TEST_F(Searches, NoiseRarelyPassesForAGain) {
   for (uint64_t seed = 0; seed < 100; ++seed) {
     const Landscape flat({.knobs = 20, .that_matter = 0, .pairs = 0, .crashing_values = 0}, seed);
     const SweepResult result = sweep_landscape(flat, {.search = SearchKind::Fast, .seed = seed}).result;
-    claims += !result.changes.empty();
-    EXPECT_EQ(result.changes.empty(), summary(result).find("no significant gain") != std::string::npos);
+    claims += !result.changes.text().empty();
+    EXPECT_EQ(result.changes.text().empty(), summary(result).find("no significant gain") != std::string::npos);
   }
   EXPECT_LE(claims, 5);
 }
 
 TEST_F(Searches, AutoFindsAGainThatNeedsTwoKnobs) {
   script.time = [](const Route& route) { return has(route, "-a=1 -b=2") ? 0.7 : has(route, "-a=0 -b=0") ? 1 : 1.02; };
-  EXPECT_EQ(run().changes, "-a=1 -b=2");
+  EXPECT_EQ(run().changes.text(), "-a=1 -b=2");
 }
 
 TEST_F(Searches, AutoDescendsOverSitesWithGainsBelowTheNoise) {
   script.noise = 0.005;
   const double best_ms = script_sites(script, 30, 1);
   ASSERT_GT(script.time({}), 1.04 * best_ms);
-  EXPECT_LT(script.time(Route::parse(run().winner.value().route)), 1.005 * best_ms);
+  EXPECT_LT(script.time(run().winner.value().route.expanded()), 1.005 * best_ms);
   EXPECT_GE(std::ranges::max(script.prefetches), 30);
 }
 
@@ -91,21 +91,22 @@ TEST_F(Searches, AdviceComesFirstAndRespectsPins) {
   script.advice.routes = {Route::parse("-fuse=on -tile@conv1=2")};
   options.pinned = Route::parse("-fuse=off -tile@conv0=3");
   const SweepResult result = run();
-  EXPECT_EQ(result.trials.at(1).route, "-fuse=off -tile@conv0=3 -tile@conv1=2");
-  for (const Trial& trial : result.trials) EXPECT_THAT(trial.route, testing::StartsWith("-fuse=off -tile@conv0=3"));
+  EXPECT_EQ(result.trials.at(1).route.text(), "-fuse=off -tile@conv0=3 -tile@conv1=2");
+  for (const Trial& trial : result.trials)
+    EXPECT_THAT(trial.route.text(), testing::StartsWith("-fuse=off -tile@conv0=3"));
 }
 
 TEST_F(Searches, AdviceBuildsOnTheBestOpening) {
   script.openings = {Route::parse("-b=1"), Route::parse("-b=2")};
   script.advice.routes = {Route::parse("-a=1")};
-  EXPECT_EQ(run().trials.at(3).route, "-a=1 -b=1");
+  EXPECT_EQ(run().trials.at(3).route.text(), "-a=1 -b=1");
 }
 
 TEST_F(Searches, ANarrowMissOnAFewSamplesDoesNotCostAnAccurateOpening) {
   script.openings = {Route::parse("-b=1")};
   script.accurate = [](const Route& route, Check depth) { return depth == Check::Full || !has(route, "-b=1"); };
   script.miss = [](const Route& route) { return has(route, "-a=1") ? 1.02 : 1.01; };
-  EXPECT_EQ(run().changes, "-a=1 -b=1");
+  EXPECT_EQ(run().changes.text(), "-a=1 -b=1");
 }
 
 TEST_F(Searches, AnExcusedMissIsNotSavedIfTheFullCheckFailsIt) {
@@ -138,8 +139,8 @@ TEST_F(Searches, AnInaccurateDefaultGetsTheBuildersRemedyFirst) {
   for (const Check failing_from : {Check::Quick, Check::Full}) {
     script.accurate = [=](const Route& route, Check depth) { return depth < failing_from || has(route, "-a=1 -b=2"); };
     const SweepResult result = run();
-    EXPECT_EQ(result.trials.at(1).route, "-a=1 -b=2");
-    EXPECT_EQ(result.changes, "-a=1 -b=2");
+    EXPECT_EQ(result.trials.at(1).route.text(), "-a=1 -b=2");
+    EXPECT_EQ(result.changes.text(), "-a=1 -b=2");
   }
 }
 
@@ -150,7 +151,7 @@ TEST_F(Searches, AKnobThatOutlawsAnOverrideIsTriedWithoutIt) {
     if (has(route, "-a=1 -tile@stem=wide")) fail("The route gives -tile@stem the value 'wide'.");
     return has(route, "-a=1") ? 0.5 : has(route, "-tile@stem=wide") ? 0.9 : 1;
   };
-  EXPECT_EQ(run().changes, "-a=1");
+  EXPECT_EQ(run().changes.text(), "-a=1");
 }
 
 TEST_F(Searches, AWarmStartIsAHintAndNotAResult) {
@@ -158,12 +159,12 @@ TEST_F(Searches, AWarmStartIsAHintAndNotAResult) {
   options.warm_start = options.cache;
   script.identity["model"] = "retrained";
   options.max_trials = 2;
-  EXPECT_EQ(run().changes, "-a=1 -b=1");
+  EXPECT_EQ(run().changes.text(), "-a=1 -b=1");
 
   script.time = [](const Route& route) { return has(route, "-b=1") ? 2 : 1; };
   const SweepResult slower = run();
   EXPECT_EQ(slower.trials.at(1).result.ms, 2);
-  EXPECT_EQ(slower.changes, "");
+  EXPECT_EQ(slower.changes.text(), "");
 }
 
 TEST_F(Searches, AutoEndsInsideItsTimeBudget) {

@@ -46,7 +46,7 @@ TEST_F(SweepTest, AFastEngineThatFailsOnlyTheFullCheckIsNeverSaved) {
 TEST_F(SweepTest, OneHarmfulSiteDoesNotCostTheOtherGains) {
   const double best_ms = script_sites(script, 40, 2);
   const SweepResult free = run();
-  const Setting harmful = Route::parse(free.changes).settings().at(3);
+  const Setting harmful = free.changes.settings().at(3);
   // A slow check puts the next one off, until after the search has run out of moves.
   for (const auto delay : {std::chrono::milliseconds(0), std::chrono::milliseconds(100)}) {
     int full_checks = 0;
@@ -54,7 +54,7 @@ TEST_F(SweepTest, OneHarmfulSiteDoesNotCostTheOtherGains) {
       if (depth == Check::Full && ++full_checks == 1) std::this_thread::sleep_for(delay);
       return depth == Check::Quick || !has(route, harmful.option + "=" + harmful.value);
     };
-    const Route saved = Route::parse(run().winner.value().route);
+    const Route saved = run().winner.value().route.expanded();
     EXPECT_LT(full_checks, 100);
     EXPECT_TRUE(script.accurate(saved, Check::Full));
     EXPECT_LT(script.time(saved), 1.01 * best_ms) << delay.count();
@@ -64,7 +64,7 @@ TEST_F(SweepTest, OneHarmfulSiteDoesNotCostTheOtherGains) {
 TEST_F(SweepTest, AnInaccurateDefaultLosesToASlowerRoute) {
   script.accurate = [](const Route& route, Check) { return has(route, "-b=2"); };
   const SweepResult result = run();
-  EXPECT_EQ(result.changes, "-a=1 -b=2");
+  EXPECT_EQ(result.changes.text(), "-a=1 -b=2");
   EXPECT_THAT(summary(result), HasSubstr("Default route: failed: y is off."));
 }
 
@@ -78,17 +78,17 @@ TEST_F(SweepTest, ShowsTheClosestMissAndKeepsTheOldFileIfNothingPasses) {
 TEST_F(SweepTest, EachObjectiveHasItsOwnWinner) {
   script.spike = [](const Route& route) { return has(route, "-b=1") ? 3 : 1; };
   script.queued = [](const Route& route) { return has(route, "-b=2") ? 0.5 : 1; };
-  EXPECT_EQ(run().changes, "-a=1 -b=1");
+  EXPECT_EQ(run().changes.text(), "-a=1 -b=1");
   options.objective = Objective::P99;
-  EXPECT_EQ(run().changes, "-a=1");
+  EXPECT_EQ(run().changes.text(), "-a=1");
   options.objective = Objective::Throughput;
-  EXPECT_EQ(run().changes, "-a=1 -b=2");
+  EXPECT_EQ(run().changes.text(), "-a=1 -b=2");
 }
 
 TEST_F(SweepTest, TheMemoryCapRejectsLargeEngines) {
   script.bytes = [](const Route& route) { return has(route, "-b=1") ? 3 << 20 : 1 << 20; };
   options.max_device_bytes = 2 << 20;
-  EXPECT_EQ(run().changes, "-a=1");
+  EXPECT_EQ(run().changes.text(), "-a=1");
   EXPECT_THAT(read_file(options.cache), HasSubstr("3 MiB of device memory, over the cap of 2 MiB"));
 }
 
@@ -101,7 +101,7 @@ TEST_F(SweepTest, ResumesFromEveryPrefixOfItsCache) {
     options.resume = true;
     for (size_t length = whole.find('\n'); length <= whole.size(); length += 97) {
       write_file(options.cache, whole.substr(0, length), Durability::Cached);
-      EXPECT_EQ(run().changes, "-a=1 -b=1") << length;
+      EXPECT_EQ(run().changes.text(), "-a=1 -b=1") << length;
       EXPECT_EQ(read_journal(options.cache).trials.size(), trials) << length;
     }
   }
@@ -110,12 +110,12 @@ TEST_F(SweepTest, ResumesFromEveryPrefixOfItsCache) {
 TEST_F(SweepTest, AResumedDescentKeepsItsGains) {
   const double best_ms = script_sites(script, 12, 3);
   options.max_trials = 20;
-  const double halfway_ms = script.time(Route::parse(run().winner.value().route));
+  const double halfway_ms = script.time(run().winner.value().route.expanded());
   options.resume = true;
   options.max_trials = 21;
-  EXPECT_LE(script.time(Route::parse(run().winner.value().route)), halfway_ms);
+  EXPECT_LE(script.time(run().winner.value().route.expanded()), halfway_ms);
   options.max_trials = 0;
-  EXPECT_NEAR(script.time(Route::parse(run().winner.value().route)), best_ms, 1e-9);
+  EXPECT_NEAR(script.time(run().winner.value().route.expanded()), best_ms, 1e-9);
 }
 
 TEST_F(SweepTest, ResumingAFinishedSweepMeasuresNothingAndRestoresALostEngine) {
@@ -208,7 +208,7 @@ TEST_F(SweepTest, ContinuesACacheOfFormatOne) {
   options.resume = true;
   const SweepResult result = run();
   EXPECT_EQ(result.trials.at(1).result.message, "This route cannot be built.");
-  EXPECT_EQ(result.changes, "-b=1");
+  EXPECT_EQ(result.changes.text(), "-b=1");
   EXPECT_EQ(result.winner_ms, 0.8);
   EXPECT_TRUE(result.gain.value().significant);
   EXPECT_EQ(script.runs, 0);
@@ -231,8 +231,8 @@ TEST_F(ManyWorkers, SlowNodesAreScaledAndOtherHardwareIsLeftOut) {
   hire(0.001, "other");
   for (const double slowness : {1.0, 2.0, 3.0}) hire(slowness);
   const SweepResult result = run_full();
-  for (const Trial& trial : result.trials) EXPECT_NEAR(trial.result.ms, landscape.true_ms(trial.route), 1e-9);
-  EXPECT_DOUBLE_EQ(landscape.true_ms(result.winner.value().route), landscape.best_ms());
+  for (const Trial& trial : result.trials) EXPECT_NEAR(trial.result.ms, landscape.true_ms(trial.route.text()), 1e-9);
+  EXPECT_DOUBLE_EQ(landscape.true_ms(result.winner.value().route.text()), landscape.best_ms());
   EXPECT_EQ(pool.comparers.size(), 1);
 }
 
@@ -241,11 +241,12 @@ TEST_F(ManyWorkers, ALostTrialRunsAgainAndAKillerRouteIsACrash) {
   const std::string killer = "-k0=1 -k1=1 -k2=1 -k3=1";
   pool.loses = [&, jobs = 0](int, const Job& job) mutable {
     const auto* trial = std::get_if<TrialJob>(&job);
-    return trial && (trial->route == killer || ++jobs % 7 == 0);
+    return trial && (trial->route.text() == killer || ++jobs % 7 == 0);
   };
   const SweepResult result = run_full();
   EXPECT_EQ(std::to_string(result.trials.size()), Expression::everything(landscape.knobs(), {}).combination_count());
-  for (const Trial& trial : result.trials) EXPECT_EQ(trial.result.passed(), trial.route != killer) << trial.route;
+  for (const Trial& trial : result.trials)
+    EXPECT_EQ(trial.result.passed(), trial.route.text() != killer) << trial.route.text();
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace {
 
 std::vector<std::string> drain(Search& search) {
   std::vector<std::string> routes;
-  while (const auto request = search.ask({})) routes.push_back(std::get<Proposal>(*request).route);
+  while (const auto request = search.ask({})) routes.push_back(std::get<Proposal>(*request).route.text());
   return routes;
 }
 
@@ -23,8 +23,8 @@ void check_routes(const nlohmann::json& known, const Expression& expression) {
   if (!known.contains("phase1_times")) return;
   for (size_t i = 0; i < routes.size(); ++i) {
     const nlohmann::json& ms = known["phase1_times"][i];
-    search->tell(
-        {.route = routes[i], .result = ms.is_null() ? Measurement{} : Measurement{.status = Status::Passed, .ms = ms}});
+    search->tell({.route = CompactRoute::as_written(routes[i]),
+                  .result = ms.is_null() ? Measurement{} : Measurement{.status = Status::Passed, .ms = ms}});
   }
   EXPECT_EQ(drain(*search), known["phase2_routes"].get<std::vector<std::string>>());
 }
@@ -36,7 +36,7 @@ void check_count(const nlohmann::json& known, const Expression& expression) {
   for (const auto& entry : known["indexed"].items()) {
     std::optional<Point> point = full ? expression.combination(entry.key()) : std::nullopt;
     if (!full && std::stoul(entry.key()) < scan.size()) point = scan[std::stoul(entry.key())];
-    EXPECT_EQ(point ? nlohmann::json(expression.route(*point)) : nlohmann::json(), entry.value());
+    EXPECT_EQ(point ? nlohmann::json(expression.route(*point).text()) : nlohmann::json(), entry.value());
   }
 }
 

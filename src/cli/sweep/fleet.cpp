@@ -68,7 +68,7 @@ nlohmann::ordered_json summary_entry(const FleetEntry& entry, const FleetRow& ro
           {"default_ms", time(row.audit.default_ms)},
           {"winner_ms", time(row.audit.winner_ms)},
           {"present_ms", time(row.audit.present_ms)},
-          {"route", row.audit.route},
+          {"route", row.audit.changes.text()},
           {"accuracy", row.audit.accuracy},
           {"fingerprint", row.audit.identity}};
 }

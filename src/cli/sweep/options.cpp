@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 
+#include "api/bridge.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "cli/shared_flags.h"
 #include "cli/verbs.h"
 #include "route/expression.h"
 #include "runtime/shapes.h"
@@ -13,58 +15,23 @@
 namespace pn::cli {
 namespace {
 
-constexpr std::string_view kTuningTitle = "Tuning";
-constexpr std::string_view kScaleTitle = "Tuning at scale";
 constexpr double kUsualBudgetSeconds = 120;
 constexpr uintmax_t kLargestRouteFile = 16 << 20;
 
 const RegisterFlags kTuningFlags(
-    kTuningTitle,
-    {
-        {.name = "tuneBuildRoutes", .value = "EXPR", .help = "The routes to search, as in \"-a=[on|off] -b=4\"."},
-        {.name = "tuneBuildRouteFile", .value = "FILE", .help = "The same, from a file."},
-        {.name = "tuningSearch", .value = "NAME", .fallback = "fast", .help = "fast, full, mixed, mixed-fast or auto."},
-        {.name = "tuningTimeOut",
-         .value = "SECONDS",
-         .fallback = "-1",
-         .help = "The search's budget; 0 or less is none. With no limit given, tune's auto search takes up to 120."},
-        {.name = "tuningTrials", .value = "N", .help = "Stop after this many trials."},
-        {.name = "trialTimeOut",
-         .value = "SECONDS",
-         .fallback = "1800",
-         .help = "Kill a trial that takes longer; 0 never does."},
-        {.name = "objective", .value = "NAME", .fallback = "latency", .help = "latency, p99 or throughput."},
-        {.name = "maxDeviceMemory", .value = "SIZE", .help = "Reject larger engines. In MiB, or with B, K, M or G."},
-        {.name = "tuningCacheFile",
-         .value = "FILE",
-         .fallback = "best_config.json",
-         .help = "The record of trials; empty for none. For tune it is ENGINE.tuning.jsonl."},
-        {.name = "continue", .help = "Resume the sweep in the tuning cache. Other flags override that sweep's."},
-        {.name = "warmStart", .value = "FILE", .help = "First try the best routes in a similar model's tuning cache."},
-        {.name = "tuningSeed", .value = "N", .fallback = "0", .help = "Seeds the auto search."},
-        {.name = "dryRun", .help = "List the routes, and build nothing."},
-        {.name = "saveAllEngines", .help = "Keep trial N's engine as ENGINE.iterN."},
-        {.name = "report", .value = "FILE", .help = "Write the sweep as one HTML page."},
-        {.name = "builder",
-         .value = "PROGRAM",
-         .help = "Tune this program, such as trtexec. Other flags are passed to it."},
-        {.name = "tuningWorker", .value = "[ROLE]"},
-    });
+    api::kTuningOptions, {
+                             {.name = "tuneBuildRouteFile", .value = "FILE", .help = "--tuneBuildRoutes, from a file."},
+                             {.name = "dryRun", .help = "List the routes, and build nothing."},
+                             {.name = "saveAllEngines", .help = "Keep trial N's engine as ENGINE.iterN."},
+                             {.name = "builder",
+                              .value = "PROGRAM",
+                              .help = "Tune this program, such as trtexec. Other flags are passed to it."},
+                             {.name = "tuningWorker", .value = "[ROLE]"},
+                         });
 
 const RegisterFlags kScaleFlags(
-    kScaleTitle,
+    api::kScaleOptions,
     {
-        {.name = "devices", .value = "N,...", .help = "Run one worker on each of these GPUs."},
-        {.name = "ray", .value = "ADDRESS", .help = "Run the workers on this Ray cluster; 'local' starts one here."},
-        {.name = "rayWorkers", .value = "N", .help = "Default: one for each GPU, else one for each node."},
-        {.name = "rayCpus", .value = "X", .help = "The CPUs that each worker holds. Default: its share of its node."},
-        {.name = "rayAccelerator",
-         .value = "TYPE",
-         .help = "Use only GPUs of this Ray accelerator type, such as H100."},
-        {.name = "rayWait",
-         .value = "SECONDS",
-         .fallback = "300",
-         .help = "How long a worker waits for its share of a busy cluster."},
         {.name = "manifest", .value = "FILE", .help = "Tune each model in this list whose engine is out of date."},
         {.name = "check", .help = "With --manifest: tune nothing, and fail if an engine is stale or has slowed."},
         {.name = "maxSlowdown",
@@ -73,8 +40,9 @@ const RegisterFlags kScaleFlags(
          .help = "The share of its time that --check lets an engine lose."},
     });
 
-constexpr auto kPathFlags = std::to_array<std::string_view>(
-    {"onnx", "saveEngine", "data", "labels", "calib", "tuneBuildRouteFile", "tuningCacheFile", "warmStart", "report"});
+constexpr auto kPathFlags =
+    std::to_array<std::string_view>({"onnx", "saveEngine", "data", "labels", "calib", "tuneBuildRouteFile",
+                                     "tuningCacheFile", "warmStart", "report", "tuningRequest"});
 
 int64_t memory_cap(const Arguments& arguments) {
   if (!arguments.has("maxDeviceMemory")) return 0;
@@ -118,6 +86,7 @@ void check_sweep_flags(const Arguments& arguments) {
   for (const char* flag : {"rayWorkers", "rayCpus", "rayAccelerator", "rayWait"}) {
     if (arguments.has(flag) && !arguments.has("ray")) fail("--{} needs --ray=ADDRESS.", flag);
   }
+  if (arguments.has("ray") && arguments.text("ray").empty()) fail("--ray takes HOST:PORT, 'auto' or 'local'.");
   if (arguments.has("check")) fail("--check needs --manifest=FILE.");
   if (arguments.has("builder") && arguments.text("builder").empty()) fail("--builder is empty. Name a program.");
   if (!arguments.has("builder") && arguments.text("onnx").empty())
@@ -153,7 +122,7 @@ tune::Provenance provenance_of(const Arguments& typed) {
 bool is_sweep_flag(std::string_view name) {
   if (name == "saveEngine" || name == "setBuildRoute" || name == "tuningResultFile") return true;
   return std::ranges::any_of(flag_groups(), [&](const FlagGroup& group) {
-    return (group.title == kTuningTitle || group.title == kScaleTitle) &&
+    return (group.title == api::kTuningOptions || group.title == api::kScaleOptions) &&
            std::ranges::count(group.flags, name, &Flag::name) > 0;
   });
 }
@@ -161,24 +130,14 @@ bool is_sweep_flag(std::string_view name) {
 tune::SweepOptions sweep_options(const Arguments& arguments) {
   check_sweep_flags(arguments);
   const bool as_trtexec = arguments.verb.empty();
-  tune::SweepOptions options{
-      .expression = given_expression(arguments),
-      .search = tune::parse_search(arguments.text("tuningSearch")),
-      .objective = tune::parse_objective(arguments.text("objective")),
-      .max_device_bytes = memory_cap(arguments),
-      .seconds = std::max(arguments.number("tuningTimeOut"), 0.0),
-      .max_trials = arguments.has("tuningTrials") ? arguments.integer("tuningTrials", 1) : 0,
-      .trial_seconds = std::max(arguments.number("trialTimeOut", -1, 1e9), 0.0),
-      .seed = static_cast<uint64_t>(arguments.integer("tuningSeed")),
-      .engine = arguments.text("saveEngine"),
-      .cache = cache_path(arguments),
-      .warm_start = arguments.text("warmStart"),
-      .report = arguments.text("report"),
-      .save_all_engines = arguments.has("saveAllEngines"),
-      .resume = arguments.has("continue"),
-      .provenance = provenance_of(arguments),
-      .log_trials = as_trtexec,
-  };
+  tune::SweepOptions options = api::sweep_options(settings_of(arguments, {api::kTuningOptions}).search);
+  options.expression = given_expression(arguments);
+  options.max_device_bytes = memory_cap(arguments);
+  options.engine = arguments.text("saveEngine");
+  options.cache = cache_path(arguments);
+  options.save_all_engines = arguments.has("saveAllEngines");
+  options.provenance = provenance_of(arguments);
+  options.log_trials = as_trtexec;
   if (as_trtexec && arguments.has("setBuildRoute")) {
     log::warning("A sweep ignores --setBuildRoute. Put fixed settings in the expression.");
   } else {
@@ -247,7 +206,7 @@ Arguments resumed_arguments(const Arguments& arguments) {
   return resumed;
 }
 
-Arguments with_paths(Arguments arguments, const PathChange& change) {
+Arguments with_paths(Arguments arguments, const api::PathChange& change) {
   for (auto& [name, value, text] : arguments.given) {
     if (value.empty()) continue;
     if (name == "loadInputs" || name == "loadRefOutputs") {

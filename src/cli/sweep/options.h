@@ -1,6 +1,7 @@
 // The flags of a sweep, as the tuner's options.
 #pragma once
 
+#include "api/workers.h"
 #include "cli/flags.h"
 #include "tune/sweep.h"
 
@@ -16,8 +17,7 @@ tune::SweepOptions sweep_options(const Arguments& arguments);
 Arguments resumed_arguments(const Arguments& arguments);
 
 /// Passes each path in the flags that name files through `change`.
-using PathChange = std::function<std::string(std::string_view flag, const std::string& path)>;
-Arguments with_paths(Arguments arguments, const PathChange& change);
+Arguments with_paths(Arguments arguments, const api::PathChange& change);
 Arguments with_absolute_paths(const Arguments& arguments, const std::filesystem::path& base);
 
 /// The program, the verb and each flag as one word.

@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <csignal>
 
+#include "api/timing_cache.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "cli/build_flags.h"
 #include "cli/sweep/fleet.h"
 #include "cli/sweep/options.h"
 #include "cli/sweep/progress_line.h"
 #include "cli/sweep/workers.h"
-#include "cli/timing_cache.h"
 #include "cli/verbs.h"
 
 namespace pn::cli {
@@ -20,7 +21,7 @@ struct sigaction earlier_interrupt, earlier_terminate;
 
 void log_sweep_summary(const tune::SweepResult& result, const tune::SweepOptions& options) {
   if (options.log_trials && result.winner) {
-    log::info("Best iteration: {} (gpu_time_ms={:g})", result.winner->route, result.winner->result.ms);
+    log::info("Best iteration: {} (gpu_time_ms={:g})", result.winner->route.text(), result.winner->result.ms);
   }
   const auto passed =
       std::ranges::count_if(result.trials, [](const tune::Trial& trial) { return trial.result.passed(); });
@@ -46,11 +47,11 @@ int tune_verb(const Arguments& typed) {
   }
   tune::check_options(options);
   const fs::path timing_cache = arguments.has("builder") || options.engine.empty() ? "" : timing_cache_path(arguments);
-  if (!timing_cache.empty()) check_timing_cache(timing_cache);
+  if (!timing_cache.empty()) api::check_timing_cache(timing_cache);
   const std::unique_ptr<tune::Pool> pool = worker_pool(arguments);
   const StopSignals signals;
   const tune::SweepResult result = run_sweep(*pool, options);
-  if (result.winner && !timing_cache.empty()) remember_route(timing_cache, engine::read_engine(options.engine));
+  if (result.winner && !timing_cache.empty()) api::remember_route(timing_cache, engine::read_engine(options.engine));
   if (result.cancelled) return 128 + StopSignals::received();
   return result.winner ? 0 : 1;
 }

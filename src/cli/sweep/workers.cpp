@@ -1,18 +1,21 @@
 #include "cli/sweep/workers.h"
 
-#include <set>
-
+#include "api/bridge.h"
+#include "api/request.h"
 #include "api/tuning_builder.h"
 #include "base/files.h"
-#include "base/log.h"
+#include "base/inputs.h"
 #include "cli/build_flags.h"
-#include "cli/sweep/cluster.h"
+#include "cli/shared_flags.h"
 #include "cli/sweep/options.h"
 #include "cli/sweep/outside.h"
 #include "cli/verbs.h"
 
 namespace pn::cli {
 namespace {
+
+// Not among the sweep's flags, which workers do not get.
+const RegisterFlags kRequestFlag("General", {{.name = "tuningRequest", .value = "FILE"}});
 
 /// Run from Python, the process's own file is the interpreter, and the command is the script that started it.
 std::string own_program(const Arguments& arguments) {
@@ -24,15 +27,32 @@ Arguments worker_arguments(Arguments arguments) {
   std::erase_if(arguments.given,
                 [](const GivenFlag& flag) { return is_sweep_flag(flag.name) && flag.name != "builder"; });
   arguments.argv = {own_program(arguments)};
-  arguments.set("tuningWorker", "builder");
   return arguments;
 }
 
+/// For a library's tune().
+std::shared_ptr<engine::Builder> requested_builder(const Arguments& arguments) {
+  api::Settings settings = api::read_request(arguments.text("tuningRequest"));
+  override_settings(arguments, settings);
+  const auto& [config, search] = settings;
+  auto builder =
+      std::make_shared<engine::Builder>(api::build_options(arguments.text("onnx"), config, pacenote::Precision::Auto));
+  // Only this process knows which samples and weights were read.
+  for (const fs::path& output : {search.save_engine, search.cache, search.report}) refuse_if_input(output);
+  return builder;
+}
+
 int run_worker(const Arguments& arguments) {
-  if (arguments.text("tuningWorker") == "node") return tune::supervise(command_words(worker_arguments(arguments)));
+  if (arguments.text("tuningWorker") == "node") {
+    Arguments inner = worker_arguments(arguments);
+    inner.set("tuningWorker", "builder");
+    return tune::supervise(command_words(inner));
+  }
   return tune::serve([&] {
     if (arguments.has("builder")) return outside_worker(arguments);
-    return tune::builder_worker(api::tuning_builder(build_options(arguments)));
+    return tune::builder_worker(api::tuning_builder(arguments.has("tuningRequest")
+                                                        ? requested_builder(arguments)
+                                                        : std::make_shared<engine::Builder>(build_options(arguments))));
   });
 }
 
@@ -46,28 +66,17 @@ std::string backend_in(const Arguments& arguments) {
 }  // namespace
 
 std::unique_ptr<tune::Pool> worker_pool(const Arguments& arguments) {
-  if (!arguments.has("builder")) build_options(arguments);
-  Arguments worker = worker_arguments(arguments);
-  if (arguments.has("ray")) {
-    worker.set("tuningWorker", "node");
-    return cluster_pool(arguments, worker);
-  }
-  if (!arguments.has("devices")) return tune::process_pool({command_words(worker)});
-
-  std::vector<std::vector<std::string>> commands;
-  std::set<int64_t> devices;
-  for (const std::string& item : split_list(arguments.text("devices"))) {
-    const int64_t device = parse_integer("devices", item, 0, INT16_MAX);
-    if (!devices.insert(device).second)
-      fail("--devices lists {} twice. Two trials on one GPU would slow each other.", device);
-    worker.set("device", std::to_string(device));
-    commands.push_back(command_words(worker));
-  }
-  if (commands.empty()) fail("--devices is empty. Write --devices=0,1.");
-  if (commands.size() > 1 && !arguments.has("builder") && backend_in(arguments) == "cpu") {
-    fail("--devices lists GPUs, but this sweep runs on the CPU. Remove it.");
-  }
-  return tune::process_pool(std::move(commands));
+  const bool is_outside = arguments.has("builder");
+  const auto words = [worker = worker_arguments(arguments)](const api::PathChange& change) {
+    return command_words(change ? with_paths(with_absolute_paths(worker, fs::current_path()), change) : worker);
+  };
+  const std::string target = is_outside ? "" : build_options(arguments).target.architecture;
+  pacenote::TuneOptions options = settings_of(arguments, {api::kScaleOptions}).search;
+  // The command may be a link, in a virtual environment, to the program's file.
+  const fs::path command = arguments.argv.front();
+  if (const fs::path beside = command.parent_path() / "python3"; command.has_parent_path() && fs::exists(beside))
+    options.ray_python = beside;
+  return api::worker_pool({words, arguments.text("backend"), target, is_outside}, options);
 }
 
 KnobDatabase builder_knobs(const Arguments& arguments) {

@@ -33,7 +33,7 @@ std::vector<KnobEffect> fitted_effects(const Expression& expression, const std::
 
 Route anchor_route(const Expression& expression, const std::vector<Trial>& trials, const Trial& trial) {
   const auto anchor = trial.anchor < 0 ? trials.end() : std::ranges::find(trials, trial.anchor, &Trial::index);
-  return Route::parse(anchor == trials.end() ? expression.route(expression.baseline()) : anchor->route);
+  return (anchor == trials.end() ? expression.route(expression.baseline()) : anchor->route).expanded();
 }
 
 std::vector<KnobEffect> knob_effects(const Expression& expression, const std::vector<Trial>& trials) {
@@ -47,7 +47,7 @@ std::vector<KnobEffect> knob_effects(const Expression& expression, const std::ve
   for (const Trial& trial : trials) {
     const Measurement& result = trial.result;
     if (!result.passed()) continue;
-    const Route route = Route::parse(trial.route);
+    const Route route = trial.route.expanded();
     const Route changes = difference(route, anchor_route(expression, trials, trial));
     const auto point = trial.anchor < 0 ? expression.locate(route) : std::nullopt;
     if (point && observations.size() < kMostObservations) observations.push_back({*point, std::log(result.ms)});

@@ -82,13 +82,13 @@ class Page {
     return text +
            fmt::format(
                "<details><summary>The winner's whole route, for --setBuildRoute</summary><pre>{}</pre></details>\n",
-               html_escaped(result_.winner->route));
+               html_escaped(result_.winner->route.text()));
   }
 
   [[nodiscard]] std::string changes_in(const Trial& trial, size_t length) const {
     if (result_.baseline && trial.index == result_.baseline->index) return "the default route";
     const std::string changes =
-        difference(Route::parse(trial.route), anchor_route(expression_, result_.trials, trial)).text();
+        difference(trial.route.expanded(), anchor_route(expression_, result_.trials, trial)).text();
     return shortened(changes, length) + (trial.anchor < 0 ? "" : fmt::format(" (on trial {})", trial.anchor));
   }
 

@@ -11,9 +11,10 @@ namespace {
 constexpr size_t kLongestRouteShown = 300;
 
 /// Model-wide settings in full. Overrides of sites run to thousands of characters, and are counted.
-std::string abridged(const std::string& route) {
-  if (route.size() <= kLongestRouteShown || route.find('@') == std::string::npos) return route;
-  const Route settings = Route::parse(route);
+std::string abridged(const CompactRoute& route) {
+  const std::string& whole = route.text();
+  if (whole.size() <= kLongestRouteShown || whole.find('@') == std::string::npos) return whole;
+  const Route settings = route.expanded();
   std::string text;
   int sites = 0;
   for (const auto& [option, value] : settings.settings()) {
@@ -72,7 +73,7 @@ std::vector<std::string> summary_lines(const SweepResult& result) {
   const std::string& accuracy = result.winner->result.accuracy;
   return {"Default route: " + default_line, fmt::format("Winner:        {:.4g} ms{}", result.winner_ms, objective),
           "Gain:          " + gain_line(result),
-          "Route:         " + (result.changes.empty() ? "the default" : abridged(result.changes)),
+          "Route:         " + (result.changes.settings().empty() ? "the default" : abridged(result.changes)),
           "Accuracy kept: " + (accuracy.empty() ? "passed" : accuracy)};
 }
 

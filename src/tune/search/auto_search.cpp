@@ -14,7 +14,6 @@ constexpr size_t kMostSettingsToTryAlone = 96;
 constexpr size_t kNearMissesToPair = 6;
 constexpr size_t kRescueDraws = 200;
 constexpr double kOpeningsShare = 0.6;  // Of the time left.
-constexpr double kAdviceShare = 0.45;
 constexpr double kLongestAdvice = 300;
 
 enum class Move : uint8_t { Openings, Advice, Knobs, KnobPairs, Sites };
@@ -77,7 +76,7 @@ class AutoSearch final : public Search {
   }
 
   void recall(const std::vector<Trial>& trials) override {
-    std::map<int64_t, const std::string*> routes = {{-1, &baseline_}};
+    std::map<int64_t, const CompactRoute*> routes = {{-1, &baseline_}};
     for (const Trial& trial : trials) {
       routes[trial.index] = &trial.route;
       if (descent_ && routes.contains(trial.anchor)) descent_->recall(trial, *routes[trial.anchor]);
@@ -89,21 +88,21 @@ class AutoSearch final : public Search {
     if (descent_) descent_->reconsider(trial);
     if (trial.result.passed()) return;
     check_ = Check::Full;  // The quick check has proved too lenient for this model.
-    if (const auto point = expression_.locate(Route::parse(trial.route)); point && screen_) screen_->tell(*point, {});
+    if (const auto point = expression_.locate(trial.route.expanded()); point && screen_) screen_->tell(*point, {});
   }
 
-  [[nodiscard]] std::optional<std::string> incumbent() const override {
+  [[nodiscard]] std::optional<CompactRoute> incumbent() const override {
     if (!descent_ || screening_) return std::nullopt;
-    return descent_->route().text();
+    return descent_->route();
   }
 
-  [[nodiscard]] std::vector<std::string> favourites() const override {
-    std::vector<std::string> routes;
+  [[nodiscard]] std::vector<CompactRoute> favourites() const override {
+    std::vector<CompactRoute> routes;
     if (screen_ && screening_) {
       for (const Point& point : screen_->best(1)) routes.push_back(expression_.route(point));
     } else if (descent_) {
       // The halfway route wins if the later, smaller gains were not real.
-      const std::vector<std::string> history = descent_->history();
+      const std::vector<CompactRoute> history = descent_->history();
       routes = {history.back(), history[history.size() / 2]};
     }
     return routes;
@@ -112,7 +111,7 @@ class AutoSearch final : public Search {
   [[nodiscard]] double remaining() const override { return screen_ && !descent_ ? screen_->remaining() : INFINITY; }
 
  private:
-  [[nodiscard]] Proposal plain(std::string route) const { return {.route = std::move(route), .check = check_}; }
+  [[nodiscard]] Proposal plain(CompactRoute route) const { return {.route = std::move(route), .check = check_}; }
 
   /// Without what the user's expression or pins rule out.
   [[nodiscard]] Route permitted(const Route& route) const {
@@ -134,7 +133,7 @@ class AutoSearch final : public Search {
   void learn(const Trial& trial) {
     if (!learnt_.insert(trial.index).second) return;
     if (trial.route == baseline_) baseline_rejected_ = trial.result.status == Status::Rejected;
-    const std::optional<Point> point = expression_.locate(Route::parse(trial.route));
+    const std::optional<Point> point = expression_.locate(trial.route.expanded());
     if (!point) return;
     if (!screen_ && trial.result.passed()) {
       screen_.emplace(expression_, *point, options_.seed + learnt_.size());
@@ -150,8 +149,8 @@ class AutoSearch final : public Search {
     if (!std::exchange(baseline_asked_, true)) return plain(baseline_);
     if (!screen_ && learnt_.empty()) return std::nullopt;
     if (hints_asked_ < options_.hints.size()) {
-      Route hint = Route::parse(baseline_).with(permitted(options_.hints[hints_asked_++]));
-      if (!descent_) return plain(hint.text());
+      Route hint = baseline_.expanded().with(permitted(options_.hints[hints_asked_++]));
+      if (!descent_) return plain(hint);
       descent_->offer_whole(std::move(hint));
       return next_request(left);
     }
@@ -159,7 +158,7 @@ class AutoSearch final : public Search {
     if (screening_) {
       if (const auto point = screen_->ask(left)) return plain(expression_.route(*point));
       if (outstanding_ > 0 || !descent_) return std::nullopt;
-      for (const Point& point : screen_->best(3)) descent_->offer_whole(Route::parse(expression_.route(point)));
+      for (const Point& point : screen_->best(3)) descent_->offer_whole(expression_.route(point).expanded());
       screening_ = false;
     }
     return descent_ ? descend(*descent_, left) : std::nullopt;
@@ -172,9 +171,9 @@ class AutoSearch final : public Search {
       return openings_job(baseline_, left);
     if (remedies_asked_ && rescues_ == 0 && outstanding_ > 0) return std::nullopt;
     if (!remedies_.empty()) {
-      const Route remedy = Route::parse(baseline_).with(permitted(remedies_.front()));
+      const Route remedy = baseline_.expanded().with(permitted(remedies_.front()));
       remedies_.pop_front();
-      return plain(remedy.text());
+      return plain(remedy);
     }
     const size_t alone = singles_.size() <= kMostSettingsToTryAlone ? singles_.size() : 1;
     if (++rescues_ < alone) return plain(expression_.route(singles_[rescues_]));
@@ -212,14 +211,13 @@ class AutoSearch final : public Search {
       if (stage.move == Move::KnobPairs) offer_knob_pairs(descent);
       if (stage.move == Move::Sites) offer_sites(descent, stage.depth);
       if (!options_.sites) continue;
-      if (stage.move == Move::Openings && !advised_ && !remedies_asked_)
-        return openings_job(descent.route().text(), left);
+      if (stage.move == Move::Openings && !advised_ && !remedies_asked_) return openings_job(descent.route(), left);
       if (stage.move != Move::Advice) continue;
       if (std::optional<AdviseJob> job = advice_job(descent.route(), left)) return std::move(*job);
     }
   }
 
-  static AdviseJob openings_job(std::string route, const Allowance& left) {
+  static AdviseJob openings_job(CompactRoute route, const Allowance& left) {
     return {std::move(route), std::min(kOpeningsShare * left.seconds, kLongestAdvice), true};
   }
 
@@ -228,9 +226,9 @@ class AutoSearch final : public Search {
     const bool holds = advised_ && model_wide_part(*advised_) == model_wide_part(incumbent);
     if (holds && !advice_was_hurried_) return std::nullopt;
     if (!holds) advised_ = incumbent;
-    const double seconds = std::min(kAdviceShare * left.seconds, kLongestAdvice);
+    const double seconds = std::min(options_.advice_share * left.seconds, kLongestAdvice);
     hurried_below_ = left.seconds - 0.6 * seconds;
-    return AdviseJob{advised_.value_or(incumbent).text(), seconds};
+    return AdviseJob{advised_.value_or(incumbent), seconds};
   }
 
   void offer_knobs(Descent& descent) const {
@@ -271,7 +269,7 @@ class AutoSearch final : public Search {
 
   const Expression& expression_;
   AutoOptions options_;
-  std::string baseline_;
+  CompactRoute baseline_;
   std::vector<Point> singles_;
   std::mt19937_64 random_;
   Check check_ = Check::Quick;

@@ -20,10 +20,10 @@ bool is_gain(const Measurement& result) {
 }  // namespace
 
 Descent::Descent(const Trial& start, bool is_default)
-    : steps_{{Route::parse(start.route), is_default ? -1 : start.index, start.result.ms}} {}
+    : steps_{{start.route.expanded(), is_default ? -1 : start.index, start.result.ms}} {}
 
 void Descent::offer(Route changes) {
-  if (!tried_.contains(changes.text())) queue_.push_back({std::move(changes)});
+  if (!tried_.contains(changes)) queue_.push_back({std::move(changes)});
 }
 
 void Descent::offer_whole(Route route) { queue_.push_back({std::move(route), true}); }
@@ -34,25 +34,25 @@ bool Descent::drop_unprepared() {
 
 std::optional<Proposal> Descent::ask() {
   while (!queue_.empty()) {
-    std::vector<std::string> upcoming = queue_.front().prefetched ? std::vector<std::string>() : look_ahead();
+    std::vector<CompactRoute> upcoming = queue_.front().prefetched ? std::vector<CompactRoute>() : look_ahead();
     Move move = std::move(queue_.front());
     queue_.pop_front();
     const Route next = applied(move);
-    std::string text = next.text();
-    if (next == route() || flying_.contains(text)) continue;
-    if (!move.whole) tried_.insert(move.changes.text());
-    flying_.emplace(text, std::move(move));
-    return Proposal{std::move(text), steps_.back().trial, true, Check::Quick, std::move(upcoming)};
+    CompactRoute key = next;
+    if (next == route() || flying_.contains(key)) continue;
+    if (!move.whole) tried_.insert(move.changes);
+    flying_.emplace(key, std::move(move));
+    return Proposal{std::move(key), steps_.back().trial, true, Check::Quick, std::move(upcoming)};
   }
   return std::nullopt;
 }
 
-std::vector<std::string> Descent::look_ahead() {
+std::vector<CompactRoute> Descent::look_ahead() {
   const std::vector<Setting>& first = queue_.front().changes.settings();
   const size_t count = first.size() == 1 && is_site_setting(first.front()) ? kSitesAhead : kRoutesAhead;
-  std::vector<std::string> routes;
+  std::vector<CompactRoute> routes;
   for (size_t i = 0; i < std::min(count, queue_.size()); ++i) {
-    if (!std::exchange(queue_[i].prefetched, true)) routes.push_back(applied(queue_[i]).text());
+    if (!std::exchange(queue_[i].prefetched, true)) routes.emplace_back(applied(queue_[i]));
   }
   if (routes.size() == 1) routes.clear();
   return routes;
@@ -68,9 +68,9 @@ void Descent::judge(const Trial& trial, Move move) {
   const std::vector<Setting>& changes = move.changes.settings();
   if (!move.whole && changes.size() == 1 && !is_site_setting(changes.front()) && result.passed() &&
       result.anchor_ms > 0) {
-    knob_ratios_[move.changes.text()] = result.ms / result.anchor_ms;
+    knob_ratios_[move.changes] = result.ms / result.anchor_ms;
   }
-  const Route tried = Route::parse(trial.route);
+  const Route tried = trial.route.expanded();
   if (std::ranges::find(steps_, tried, &Step::route) != steps_.end()) return;
   const bool beside_incumbent = trial.anchor == steps_.back().trial && result.anchor_ms > 0;
   const bool clearly_ahead = result.passed() && result.ms * std::exp(0.02 + 2 * result.error) < steps_.back().ms;
@@ -86,7 +86,7 @@ void Descent::judge(const Trial& trial, Move move) {
 // A model-wide change can make a site's override illegal. The build names the override, and is tried without its kind.
 void Descent::repair(const Trial& trial, const Move& move) {
   if (move.repaired) return;
-  const Route failed = Route::parse(trial.route);
+  const Route failed = trial.route.expanded();
   for (const Setting& named : failed.settings()) {
     if (!is_site_setting(named) || trial.result.message.find(named.option + " ") == std::string::npos) continue;
     if (!move.whole && move.changes.find(named.option)) return;
@@ -99,20 +99,20 @@ void Descent::repair(const Trial& trial, const Move& move) {
   }
 }
 
-void Descent::recall(const Trial& trial, const std::string& anchor) {
-  const Route before = Route::parse(anchor);
-  const Route after = Route::parse(trial.route);
+void Descent::recall(const Trial& trial, const CompactRoute& anchor) {
+  const Route before = anchor.expanded();
+  const Route after = trial.route.expanded();
   Route changes;
   for (const auto& [option, value] : after.settings()) {
     const std::string* old = before.find(option);
     if (!old || *old != value) changes.set(option, value);
   }
-  tried_.insert(changes.text());
+  tried_.insert(changes);
   judge(trial, {after, true, true});
 }
 
 void Descent::reconsider(const Trial& trial) {
-  const size_t judged = std::ranges::find(steps_, Route::parse(trial.route), &Step::route) - steps_.begin();
+  const size_t judged = std::ranges::find(steps_, trial.route.expanded(), &Step::route) - steps_.begin();
   if (judged == steps_.size()) return;
   steps_[judged].sound = trial.result.passed();
   if (trial.result.passed() || steps_.size() == 1) return;
@@ -132,22 +132,22 @@ void Descent::reconsider(const Trial& trial) {
   }
 }
 
-std::vector<std::string> Descent::history() const {
-  std::vector<std::string> routes(steps_.size());
-  std::ranges::transform(steps_, routes.begin(), [](const Step& step) { return step.route.text(); });
+std::vector<CompactRoute> Descent::history() const {
+  std::vector<CompactRoute> routes(steps_.size());
+  std::ranges::transform(steps_, routes.begin(), [](const Step& step) { return CompactRoute(step.route); });
   return routes;
 }
 
 std::vector<Route> Descent::near_misses(size_t count) const {
-  std::vector<std::pair<double, std::string>> ranked;
-  for (const auto& [text, ratio] : knob_ratios_) {
+  std::vector<std::pair<double, CompactRoute>> ranked;
+  for (const auto& [change, ratio] : knob_ratios_) {
     // A ratio of exactly 1 is a knob that changed nothing.
-    if (ratio != 1 && ratio < kNearMiss && route().with(Route::parse(text)) != route())
-      ranked.emplace_back(ratio, text);
+    if (ratio != 1 && ratio < kNearMiss && route().with(change.expanded()) != route())
+      ranked.emplace_back(ratio, change);
   }
   std::ranges::sort(ranked);
   std::vector<Route> moves(std::min(count, ranked.size()));
-  for (size_t i = 0; i < moves.size(); ++i) moves[i] = Route::parse(ranked[i].second);
+  for (size_t i = 0; i < moves.size(); ++i) moves[i] = ranked[i].second.expanded();
   return moves;
 }
 

@@ -26,12 +26,12 @@ class Descent {
   std::optional<Proposal> ask();
   void tell(const Trial& trial);
   /// Replays a trial of an interrupted sweep. `anchor` is the route that it was timed beside.
-  void recall(const Trial& trial, const std::string& anchor);
+  void recall(const Trial& trial, const CompactRoute& anchor);
   void reconsider(const Trial& trial);
 
   [[nodiscard]] const Route& route() const { return steps_.back().route; }
   /// The routes that have been the incumbent, in order.
-  [[nodiscard]] std::vector<std::string> history() const;
+  [[nodiscard]] std::vector<CompactRoute> history() const;
   [[nodiscard]] size_t gains() const { return gains_; }
   /// The changes of one model-wide knob that lost by least.
   [[nodiscard]] std::vector<Route> near_misses(size_t count) const;
@@ -52,15 +52,15 @@ class Descent {
   };
 
   [[nodiscard]] Route applied(const Move& move) const { return move.whole ? move.changes : route().with(move.changes); }
-  std::vector<std::string> look_ahead();
+  std::vector<CompactRoute> look_ahead();
   void judge(const Trial& trial, Move move);
   void repair(const Trial& trial, const Move& move);
 
   std::vector<Step> steps_;
   std::deque<Move> queue_;
-  std::unordered_map<std::string, Move> flying_;  // By route.
-  std::unordered_set<std::string> tried_;
-  std::map<std::string, double> knob_ratios_;  // By the move's text.
+  std::unordered_map<CompactRoute, Move> flying_;
+  std::unordered_set<CompactRoute> tried_;
+  std::map<CompactRoute, double> knob_ratios_;  // By the move's text.
   size_t gains_ = 0;
 };
 

@@ -125,7 +125,7 @@ class ListedSearch final : public Search {
   std::optional<Point> combination_;  // The next one, over the terms in `varied_`.
   std::vector<size_t> varied_;
   bool scanning_ = false;
-  std::unordered_map<std::string, double> scan_times_;
+  std::unordered_map<CompactRoute, double> scan_times_;
   int64_t outstanding_ = 0;
   double remaining_ = 0;
 };

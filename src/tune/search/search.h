@@ -9,11 +9,11 @@
 namespace pn::tune {
 
 struct Proposal {
-  std::string route;
+  CompactRoute route;
   int64_t anchor = -1;    // The trial to time it beside. -1: the default route.
   bool must_win = false;  // Whether timing may stop once it is behind the anchor.
   Check check = Check::Full;
-  std::vector<std::string> upcoming;  // Routes worth compiling ahead.
+  std::vector<CompactRoute> upcoming;  // Routes worth compiling ahead.
 };
 
 /// What is left of the budget.
@@ -39,9 +39,9 @@ class Search {
   virtual void reconsider(const Trial& /*trial*/) {}
 
   /// The best route so far, where the search knows better than the lowest single time does.
-  [[nodiscard]] virtual std::optional<std::string> incumbent() const { return std::nullopt; }
+  [[nodiscard]] virtual std::optional<CompactRoute> incumbent() const { return std::nullopt; }
   /// Routes that deserve a place in the final comparison, the likeliest winner first.
-  [[nodiscard]] virtual std::vector<std::string> favourites() const { return {}; }
+  [[nodiscard]] virtual std::vector<CompactRoute> favourites() const { return {}; }
   /// Roughly how many more routes it will propose.
   [[nodiscard]] virtual double remaining() const { return INFINITY; }
 };
@@ -55,6 +55,7 @@ struct AutoOptions {
   Route pinned;         // What no advice or hint may change.
   std::vector<Route> hints;  // Tried first.
   uint64_t seed = 0;
+  double advice_share = SweepOptions().advice_share;
 };
 
 std::unique_ptr<Search> auto_search(const Expression& expression, AutoOptions options);

@@ -16,7 +16,7 @@ constexpr size_t kEnginesKept = 3;
 constexpr double kCheapBuildSeconds = 0.25;
 
 struct Built {
-  std::string route;
+  CompactRoute route;
   std::shared_ptr<Candidate> engine;
   double seconds = 0;
 };
@@ -31,7 +31,7 @@ class BuilderWorker final : public Worker {
     try {
       if (!trial->upcoming.empty()) {
         std::vector<Route> routes(trial->upcoming.size());
-        std::ranges::transform(trial->upcoming, routes.begin(), Route::parse);
+        std::ranges::transform(trial->upcoming, routes.begin(), &CompactRoute::expanded);
         builder_->prefetch(routes);
       }
       if (trial->paired) {
@@ -63,7 +63,7 @@ class BuilderWorker final : public Worker {
   void note_fault() { healthy_ = healthy_ && builder_->healthy(); }
 
   /// Two loads of one engine differ a little, by where their memory lies. `reload` draws again, where that is cheap.
-  std::shared_ptr<Candidate> engine_for(const std::string& route, bool reload = false, size_t kept = kEnginesKept) {
+  std::shared_ptr<Candidate> engine_for(const CompactRoute& route, bool reload = false, size_t kept = kEnginesKept) {
     const auto found = std::ranges::find(built_, route, &Built::route);
     if (found != built_.end() && !(reload && found->seconds < kCheapBuildSeconds)) {
       built_.splice(built_.begin(), built_, found);
@@ -72,7 +72,7 @@ class BuilderWorker final : public Worker {
     if (found != built_.end()) built_.erase(found);
     while (built_.size() >= kept) built_.pop_back();
     const double start = steady_seconds();
-    std::shared_ptr<Candidate> engine = builder_->build(Route::parse(route));
+    std::shared_ptr<Candidate> engine = builder_->build(route.expanded());
     built_.push_front({route, engine, steady_seconds() - start});
     return engine;
   }
@@ -147,7 +147,7 @@ class BuilderWorker final : public Worker {
   }
 
   Advice perform(const AdviseJob& job) {
-    const Route route = Route::parse(job.route);
+    const Route route = job.route.expanded();
     if (!job.openings) return builder_->advise(route, job.seconds);
     const bool is_accurate = verdicts_.of(*engine_for(job.route), Check::Quick).verdict.passed;
     return {is_accurate ? builder_->openings(route, job.seconds) : builder_->remedies(route, job.seconds)};

@@ -100,6 +100,10 @@ class ProcessPool final : public Pool {
     const bool open = !readable || slot.peer->channel().receive();
     while (const auto line = slot.peer->channel().take_line()) {
       Answer answer = decode_answer(*line);
+      if (answer.log) {
+        log::write(answer.log->level, answer.log->text);
+        continue;
+      }
       if (answer.leaving) retire(slot, kLeavingSeconds);
       if (answer.reply) return std::move(answer.reply);
       slot.started = true;

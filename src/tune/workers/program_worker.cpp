@@ -59,10 +59,10 @@ class ProgramWorker final : public Worker {
     return comparison;
   }
 
-  [[nodiscard]] Measurement run_child(const std::string& route, const std::string& engine) const {
+  [[nodiscard]] Measurement run_child(const CompactRoute& route, const std::string& engine) const {
     const ScratchFolder scratch;
     std::vector<std::string> command = command_;
-    command.push_back("--setBuildRoute=" + route);
+    command.push_back("--setBuildRoute=" + route.text());
     command.push_back("--saveEngine=" + (engine.empty() ? scratch / "engine" : engine));
     command.push_back("--tuningResultFile=" + scratch / "result.json");
     const int status = wait_for(spawn(command, {.output = echo_ ? "" : "/dev/null", .errors = scratch / "errors"}));

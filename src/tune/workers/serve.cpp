@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <mutex>
 #include <thread>
 
 #include "base/error.h"
@@ -36,10 +37,33 @@ int adopt_input() {
   return ::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3);
 }
 
+/// The worker's side of the channel. While it lives, the log goes there too, and so obeys the tuner's level and sink.
+class Outbox {
+ public:
+  explicit Outbox(const Channel& channel) : channel_(channel) {
+    log::set_sink([this](log::Level level, std::string_view text) {
+      send({.log = LogLine{level, std::string(text)}});
+    });
+  }
+  Outbox(const Outbox&) = delete;
+  Outbox& operator=(const Outbox&) = delete;
+  ~Outbox() { log::set_sink({}); }
+
+  void send(const Answer& answer) {
+    const std::lock_guard lock(mutex_);
+    channel_.send(encode(answer));
+  }
+
+ private:
+  const Channel& channel_;
+  std::mutex mutex_;
+};
+
 }  // namespace
 
 int serve(const std::function<std::unique_ptr<Worker>()>& create) {
   Channel channel(adopt_input());
+  Outbox outbox(channel);
   std::unique_ptr<Worker> worker;
   while (const auto line = channel.read_line()) {
     const Order order = decode_order(*line);
@@ -50,7 +74,7 @@ int serve(const std::function<std::unique_ptr<Worker>()>& create) {
       if (!worker) worker = create();
       worker->prepare(*order.job);
       if (worker->healthy()) {
-        channel.send(encode(Answer{}));
+        outbox.send({});
         answer.reply = worker->run(*order.job);
       } else {
         answer.reply = Failure{.message = "The worker failed while it prepared the trial.", .started = false};
@@ -61,7 +85,7 @@ int serve(const std::function<std::unique_ptr<Worker>()>& create) {
     answer.leaving = !worker || !worker->healthy();
     std::fflush(nullptr);
     job_in_progress = false;
-    channel.send(encode(answer));
+    outbox.send(answer);
     if (answer.leaving) ::_exit(1);  // Destructors may hang on a device in this state.
   }
   return 0;

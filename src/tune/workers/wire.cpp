@@ -37,6 +37,7 @@ PN_MESSAGE(Advice, routes, sites)
 PN_MESSAGE(LayerTime, name, tactic, ms)
 PN_MESSAGE(Profile, layers)
 PN_MESSAGE(Failure, message, worker_lost, started)
+PN_MESSAGE(LogLine, level, text)
 #undef PN_MESSAGE
 #undef PN_MEMBER
 
@@ -52,7 +53,7 @@ WireJson pack(const T& value) {
     return std::isfinite(value) ? WireJson(value) : WireJson(std::to_string(value));
   } else if constexpr (kIsPlain<T>) {
     return value;
-  } else if constexpr (std::is_same_v<T, Route>) {
+  } else if constexpr (std::is_same_v<T, Route> || std::is_same_v<T, CompactRoute>) {
     return value.text();
   } else if constexpr (requires { typename T::mapped_type; }) {
     WireJson object = WireJson::object();
@@ -77,6 +78,8 @@ void unpack(const WireJson& json, T& value) {
     json.get_to(value);
   } else if constexpr (std::is_same_v<T, Route>) {
     value = Route::parse(json.get<std::string>());
+  } else if constexpr (std::is_same_v<T, CompactRoute>) {
+    value = CompactRoute::as_written(json.get<std::string>());
   } else if constexpr (requires { typename T::mapped_type; }) {
     for (auto item = json.begin(); item != json.end(); ++item) unpack(item.value(), value[item.key()]);
   } else if constexpr (requires { typename T::value_type; }) {
@@ -121,6 +124,7 @@ std::string encode(const Order& order) {
 std::string encode(const Answer& answer) {
   WireJson json{{"worker", answer.worker}, {"leaving", answer.leaving}};
   if (answer.reply) json["reply"] = pack_variant(*answer.reply, kReplyKinds);
+  if (answer.log) json["log"] = pack(*answer.log);
   return wire_line(json);
 }
 
@@ -137,6 +141,7 @@ Answer decode_answer(const std::string& line) try {
   const WireJson json = WireJson::parse(line);
   Answer answer{.worker = json.value("worker", 0), .leaving = json.value("leaving", false)};
   if (json.contains("reply")) unpack_variant(json["reply"], answer.reply.emplace(), kReplyKinds);
+  if (json.contains("log")) unpack(json["log"], answer.log.emplace());
   return answer;
 } catch (const nlohmann::json::exception& error) {
   refuse_line(error);

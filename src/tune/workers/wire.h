@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "base/log.h"
 #include "tune/job.h"
 
 namespace pn::tune {
@@ -14,11 +15,17 @@ struct Order {
   std::optional<Job> job;
 };
 
+struct LogLine {
+  log::Level level = log::Level::Info;
+  std::string text;
+};
+
 /// {"worker": 0, "reply": {"kind": "measurement", ...}}. Without a reply, the job's own work has just begun.
 struct Answer {
   int worker = 0;
   std::optional<Reply> reply;
-  bool leaving = false;  // The process exits after this, and must be replaced.
+  bool leaving = false;        // The process exits after this, and must be replaced.
+  std::optional<LogLine> log;  // It then says nothing else.
 };
 
 std::string encode(const Order& order);

@@ -8,19 +8,19 @@
 
 namespace pn::tune {
 
-class Ledger {
+class TrialLog {
  public:
   /// Locks the cache, and reads it if the sweep resumes.
-  explicit Ledger(const SweepOptions& options);
+  explicit TrialLog(const SweepOptions& options);
 
   /// What the resumed sweep ran on. Empty for a fresh one.
   [[nodiscard]] std::string earlier_hardware() const;
   /// Starts the cache. Throws Error, naming what changed, if the resumed sweep's header does not agree with `header`.
-  void open(JournalHeader header, std::string default_route);
+  void open(JournalHeader header, CompactRoute default_route);
 
   [[nodiscard]] const std::vector<Trial>& trials() const { return contents_.trials; }
   /// These are null if there is no such trial, and valid until the next add().
-  [[nodiscard]] const Trial* find(const std::string& route) const;
+  [[nodiscard]] const Trial* find(const CompactRoute& route) const;
   [[nodiscard]] const Trial* find(int64_t index) const;
   [[nodiscard]] const Trial* baseline() const { return find(default_route_); }
   /// The fastest trials that passed, no two with the same engine. The earlier wins a tie.
@@ -43,8 +43,9 @@ class Ledger {
   Journal journal_;
   JournalContents contents_;
   bool resumed_;
-  std::string default_route_;
-  std::unordered_map<std::string, size_t> by_route_, by_engine_;
+  CompactRoute default_route_;
+  std::unordered_map<CompactRoute, size_t> by_route_;
+  std::unordered_map<std::string, size_t> by_engine_;
   std::unordered_map<int64_t, size_t> by_index_;
   std::set<std::pair<double, int64_t>> ranking_;  // The time and number of each trial that passed.
   int64_t next_index_ = 0;

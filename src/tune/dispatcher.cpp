@@ -1,4 +1,4 @@
-#include "tune/crew.h"
+#include "tune/dispatcher.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,8 +10,8 @@ namespace pn::tune {
 namespace {
 
 constexpr double kTickSeconds = 0.1;
-constexpr double kMusterSeconds = 20;     // How long the first worker waits for the others. Late ones still join.
-constexpr double kDesertedSeconds = 600;  // How long a sweep waits for any worker to come back.
+constexpr double kStartUpSeconds = 20;    // How long the first worker waits for the others. Late ones still join.
+constexpr double kNoWorkerSeconds = 600;  // How long a sweep waits for any worker to come back.
 constexpr int kMostLosses = 3;
 constexpr int kMostFalseStarts = 8;
 
@@ -30,22 +30,24 @@ void simplify(Job& job) {
 
 }  // namespace
 
-Crew::Crew(Pool& pool, double trial_seconds, std::function<bool()> carry_on)
+Dispatcher::Dispatcher(Pool& pool, double trial_seconds, std::function<bool()> carry_on)
     : pool_(pool), trial_seconds_(trial_seconds), carry_on_(std::move(carry_on)), members_(pool.size()) {}
 
-Crew::~Crew() {
+Dispatcher::~Dispatcher() {
   for (Member& member : members_) {
     if (member.state == State::Describing) member.state = State::Working;
   }
   abandon_all();
 }
 
-int Crew::count(State state) const { return static_cast<int>(std::ranges::count(members_, state, &Member::state)); }
-int Crew::size() const { return pool_.size() - count(State::Dismissed); }
-bool Crew::has_room() const { return backlog_.empty() && count(State::Idle) > 0; }
-bool Crew::has_work() const { return !backlog_.empty() || count(State::Working) + count(State::Calibrating) > 0; }
+int Dispatcher::count(State state) const {
+  return static_cast<int>(std::ranges::count(members_, state, &Member::state));
+}
+int Dispatcher::size() const { return pool_.size() - count(State::Dismissed); }
+bool Dispatcher::has_room() const { return backlog_.empty() && count(State::Idle) > 0; }
+bool Dispatcher::has_work() const { return !backlog_.empty() || count(State::Working) + count(State::Calibrating) > 0; }
 
-std::optional<Description> Crew::muster(const std::string& hardware) {
+std::optional<Description> Dispatcher::start_workers(const std::string& hardware) {
   dispatch();
   std::map<int, Reply> replies;
   std::map<std::string, int> votes;
@@ -57,7 +59,7 @@ std::optional<Description> Crew::muster(const std::string& hardware) {
       const std::string kind = hardware_of(*description);
       votes[kind] += kind == hardware ? pool_.size() : 1;
       if (!description_ || votes[kind] > votes[hardware_of(*description_)]) description_ = *description;
-      end = std::min(end, pool_.now() + kMusterSeconds);
+      end = std::min(end, pool_.now() + kStartUpSeconds);
     }
     members_[finished->worker].state = State::Unknown;
     replies.emplace(finished->worker, std::move(finished->reply));
@@ -68,7 +70,7 @@ std::optional<Description> Crew::muster(const std::string& hardware) {
   return description_;
 }
 
-void Crew::admit(int worker, const Reply& reply) {
+void Dispatcher::admit(int worker, const Reply& reply) {
   Member& member = members_[worker];
   member.default_ms.reset();
   const auto* description = std::get_if<Description>(&reply);
@@ -91,7 +93,7 @@ void Crew::admit(int worker, const Reply& reply) {
   last_failure_ = fault;
 }
 
-void Crew::start(int worker, State state, const Job& job) {
+void Dispatcher::start(int worker, State state, const Job& job) {
   double seconds = trial_seconds_;
   if (std::holds_alternative<DescribeJob>(job)) seconds = std::max(seconds, 600.0);
   if (const auto* compare = std::get_if<CompareJob>(&job)) {
@@ -105,7 +107,7 @@ void Crew::start(int worker, State state, const Job& job) {
   pool_.submit(worker, job, trial_seconds_ > 0 ? seconds : 0);
 }
 
-void Crew::dispatch() {
+void Dispatcher::dispatch() {
   for (int offset = 0; offset < pool_.size(); ++offset) {
     const int worker = (first_choice_ + offset) % pool_.size();
     Member& member = members_[worker];
@@ -122,15 +124,15 @@ void Crew::dispatch() {
   }
 }
 
-void Crew::post(int64_t ticket, Job job) {
+void Dispatcher::post(int64_t ticket, Job job) {
   backlog_.push_back({ticket, std::move(job)});
   dispatch();
 }
 
-std::optional<Completed> Crew::wait() {
+std::optional<Completed> Dispatcher::wait() {
   dispatch();
   if (count(State::Describing) < size()) last_alive_ = pool_.now();
-  if (size() == 0 || pool_.now() > last_alive_ + kDesertedSeconds) {
+  if (size() == 0 || pool_.now() > last_alive_ + kNoWorkerSeconds) {
     fail("No worker is left. {} Finished trials are in the tuning cache; --continue goes on from them.", last_failure_);
   }
   std::optional<Finished> finished = pool_.wait(kTickSeconds);
@@ -151,7 +153,7 @@ std::optional<Completed> Crew::wait() {
   return settle(member, std::move(finished->reply));
 }
 
-std::optional<Completed> Crew::settle(Member& member, Reply reply) {
+std::optional<Completed> Dispatcher::settle(Member& member, Reply reply) {
   Task task = std::move(member.task);
   const bool was_running = std::exchange(member.state, State::Idle) == State::Working;
   if (auto* failure = std::get_if<Failure>(&reply); failure && (failure->worker_lost || !failure->started)) {
@@ -176,7 +178,7 @@ std::optional<Completed> Crew::settle(Member& member, Reply reply) {
   return Completed{task.ticket, std::move(reply), pool_.now() - member.since};
 }
 
-Reply Crew::call(Job job) {
+Reply Dispatcher::call(Job job) {
   PN_CHECK(!has_work());
   post(0, std::move(job));
   while (carry_on_()) {
@@ -186,7 +188,7 @@ Reply Crew::call(Job job) {
   return Failure{.message = "It was interrupted.", .started = false};
 }
 
-void Crew::abandon_all() {
+void Dispatcher::abandon_all() {
   backlog_.clear();
   for (int worker = 0; worker < pool_.size(); ++worker) {
     State& state = members_[worker].state;

@@ -8,13 +8,13 @@
 
 namespace pn::tune {
 
-class Shelf {
+class EngineStore {
  public:
   /// With an empty `engine` it keeps nothing. Throws Error if another sweep is using it.
-  Shelf(const std::filesystem::path& engine, bool keep_all);
-  Shelf(const Shelf&) = delete;
-  Shelf& operator=(const Shelf&) = delete;
-  ~Shelf();
+  EngineStore(const std::filesystem::path& engine, bool keep_all);
+  EngineStore(const EngineStore&) = delete;
+  EngineStore& operator=(const EngineStore&) = delete;
+  ~EngineStore();
 
   [[nodiscard]] bool in_use() const { return !engine_.empty(); }
   /// Where a worker should write the engine of that trial. Any older file there is removed. Empty if not in use.

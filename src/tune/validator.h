@@ -1,19 +1,19 @@
-// A trial may have passed only the quick check, and its engine may be gone. It is certified once it has passed the full
-// check and its engine is on the shelf. Only a certified trial's engine is ever published.
+// A trial may have passed only the quick check, and its engine may be gone. It is validated once it has passed the full
+// check and its engine is in the store. Only a validated trial's engine is ever published.
 #pragma once
 
-#include "tune/ledger.h"
-#include "tune/shelf.h"
+#include "tune/engine_store.h"
+#include "tune/trial_log.h"
 
 namespace pn::tune {
 
-class Certifier {
+class Validator {
  public:
-  Certifier(Ledger& ledger, Shelf& shelf, const SweepOptions& options)
-      : ledger_(ledger), shelf_(shelf), options_(options) {}
+  Validator(TrialLog& trial_log, EngineStore& store, const SweepOptions& options)
+      : trial_log_(trial_log), store_(store), options_(options) {}
 
-  bool is_certified(const Trial& trial);
-  /// The fastest certified trial, or null.
+  bool is_validated(const Trial& trial);
+  /// The fastest validated trial, or null.
   const Trial* fastest();
 
   TrialJob job_for(const Trial& trial);
@@ -28,8 +28,8 @@ class Certifier {
   }
 
  private:
-  Ledger& ledger_;
-  Shelf& shelf_;
+  TrialLog& trial_log_;
+  EngineStore& store_;
   const SweepOptions& options_;
   bool has_withdrawn_ = false;
   double safe_strain_ = 0;  // By the quick check, of the last trial that went on to pass the full one.

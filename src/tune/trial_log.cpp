@@ -1,4 +1,4 @@
-#include "tune/ledger.h"
+#include "tune/trial_log.h"
 
 #include <algorithm>
 
@@ -21,16 +21,16 @@ void require_unchanged(const JournalHeader& before, const JournalHeader& now) {
 
 }  // namespace
 
-Ledger::Ledger(const SweepOptions& options) : journal_(options.cache), resumed_(options.resume) {
+TrialLog::TrialLog(const SweepOptions& options) : journal_(options.cache), resumed_(options.resume) {
   if (resumed_) contents_ = read_journal(options.cache);
 }
 
-std::string Ledger::earlier_hardware() const {
+std::string TrialLog::earlier_hardware() const {
   const auto found = contents_.header.identity.find("hardware");
   return found == contents_.header.identity.end() ? "" : found->second;
 }
 
-void Ledger::open(JournalHeader header, std::string default_route) {
+void TrialLog::open(JournalHeader header, CompactRoute default_route) {
   if (resumed_) {
     require_unchanged(contents_.header, header);
     header.outcome = contents_.header.outcome;
@@ -43,7 +43,7 @@ void Ledger::open(JournalHeader header, std::string default_route) {
   journal_.write(contents_);  // Without any torn line.
 }
 
-void Ledger::index_trial(size_t position) {
+void TrialLog::index_trial(size_t position) {
   const Trial& trial = contents_.trials[position];
   by_route_[trial.route] = by_index_[trial.index] = position;
   if (trial.result.passed()) ranking_.emplace(trial.result.ms, trial.index);
@@ -52,17 +52,17 @@ void Ledger::index_trial(size_t position) {
   if (default_ms_ == 0 && trial.route == default_route_) default_ms_ = trial.result.ms;
 }
 
-const Trial* Ledger::find(const std::string& route) const {
+const Trial* TrialLog::find(const CompactRoute& route) const {
   const auto found = by_route_.find(route);
   return found == by_route_.end() ? nullptr : &contents_.trials[found->second];
 }
 
-const Trial* Ledger::find(int64_t index) const {
+const Trial* TrialLog::find(int64_t index) const {
   const auto found = by_index_.find(index);
   return found == by_index_.end() ? nullptr : &contents_.trials[found->second];
 }
 
-std::vector<const Trial*> Ledger::fastest(size_t count) const {
+std::vector<const Trial*> TrialLog::fastest(size_t count) const {
   std::vector<const Trial*> best;
   for (auto next = ranking_.begin(); next != ranking_.end() && best.size() < count; ++next) {
     const Trial* trial = find(next->second);
@@ -72,12 +72,12 @@ std::vector<const Trial*> Ledger::fastest(size_t count) const {
   return best;
 }
 
-int64_t Ledger::reserve_index() {
+int64_t TrialLog::reserve_index() {
   while (by_index_.contains(next_index_)) ++next_index_;
   return next_index_++;
 }
 
-const Trial& Ledger::add(Trial trial) {
+const Trial& TrialLog::add(Trial trial) {
   Measurement& result = trial.result;
   const Trial* anchor = find(trial.anchor);
   const double scale = anchor ? anchor->result.ms : default_ms_;
@@ -99,18 +99,18 @@ const Trial& Ledger::add(Trial trial) {
   return contents_.trials.back();
 }
 
-void Ledger::amend(const Trial& trial) {
+void TrialLog::amend(const Trial& trial) {
   contents_.trials[by_index_.at(trial.index)] = trial;
   if (!trial.result.passed()) ranking_.erase({trial.result.ms, trial.index});
   journal_.write(contents_);
 }
 
-std::optional<Outcome> Ledger::outcome() const {
+std::optional<Outcome> TrialLog::outcome() const {
   const std::optional<Outcome>& outcome = contents_.header.outcome;
   return outcome && outcome->trials == std::ssize(contents_.trials) ? outcome : std::nullopt;
 }
 
-void Ledger::close(Outcome outcome) {
+void TrialLog::close(Outcome outcome) {
   outcome.trials = std::ssize(contents_.trials);
   contents_.header.outcome = std::move(outcome);
   journal_.write(contents_);

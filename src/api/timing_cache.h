@@ -1,16 +1,12 @@
-// --timingCacheFile: the fastest route that timing has found for each model, shapes, precision and device. A later
+// The timing cache: the fastest route that timing has found for each model, shapes, precision and device. A later
 // build takes it without timing anything.
 #pragma once
 
 #include <optional>
 
-#include "cli/flags.h"
 #include "engine/builder.h"
 
-namespace pn::cli {
-
-/// Empty if the flags name no cache, or switch it off.
-fs::path timing_cache_path(const Arguments& arguments);
+namespace pn::api {
 
 /// All three throw Error if the file exists and is no timing cache. It is then left alone.
 void check_timing_cache(const fs::path& cache);
@@ -18,4 +14,4 @@ void check_timing_cache(const fs::path& cache);
 std::optional<engine::CheckedEngine> build_recalled(const fs::path& cache, engine::Builder& builder);
 void remember_route(const fs::path& cache, const engine::Engine& engine);
 
-}  // namespace pn::cli
+}  // namespace pn::api

@@ -14,16 +14,16 @@ struct Completed {
   double seconds = 0;
 };
 
-class Crew {
+class Dispatcher {
  public:
-  /// `carry_on` is called several times a second while the crew waits, and returns false to stop the wait.
-  Crew(Pool& pool, double trial_seconds, std::function<bool()> carry_on);
-  Crew(const Crew&) = delete;
-  Crew& operator=(const Crew&) = delete;
-  ~Crew();
+  /// `carry_on` is called several times a second while the dispatcher waits, and returns false to stop the wait.
+  Dispatcher(Pool& pool, double trial_seconds, std::function<bool()> carry_on);
+  Dispatcher(const Dispatcher&) = delete;
+  Dispatcher& operator=(const Dispatcher&) = delete;
+  ~Dispatcher();
 
   /// Starts the workers, and keeps those on `hardware` if there are any, else the largest group. Nothing if stopped.
-  std::optional<Description> muster(const std::string& hardware);
+  std::optional<Description> start_workers(const std::string& hardware);
   /// From now on, an unpaired trial's `anchor_ms` is the time that its worker measured for `job`.
   void calibrate_with(TrialJob job) { calibration_ = std::move(job); }
 

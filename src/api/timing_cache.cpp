@@ -1,18 +1,13 @@
 // The file is text: a line that names the format, then a line for each entry, with its key, a tab and its route.
-#include "cli/timing_cache.h"
+#include "api/timing_cache.h"
 
 #include "base/hash.h"
 #include "base/log.h"
+#include "route/compact_route.h"
+#include "vision/text.h"
 
-namespace pn::cli {
+namespace pn::api {
 namespace {
-
-const RegisterFlags kTimingCacheFlags(
-    "Model and engine",
-    {
-        {.name = "timingCacheFile", .value = "FILE", .help = "Keep the routes that timing finds, for later builds."},
-        {.name = "noBuilderCache", .help = "Ignore --timingCacheFile."},
-    });
 
 constexpr std::string_view kTimingCacheHeader = "pacenote timing cache 1";
 
@@ -23,28 +18,24 @@ std::string timing_key(const std::string& model_hash, const engine::InputShapes&
   return sha256(writer.bytes());
 }
 
-std::map<std::string, std::string> read_timing_cache(const fs::path& path) {
-  std::map<std::string, std::string> routes;
+std::map<std::string, CompactRoute> read_timing_cache(const fs::path& path) {
+  std::map<std::string, CompactRoute> routes;
   if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return routes;
   std::string text = read_file(path);
   std::erase(text, '\r');
-  const std::vector<std::string> lines = split_list(text, '\n');
+  const std::vector<std::string_view> lines = vision::pieces(text, "\n");
   if (!lines.empty() && lines.front() != kTimingCacheHeader) {
     fail("'{}' is not a timing cache that this Pacenote reads, so it is left alone. Name a new --timingCacheFile.",
          path.string());
   }
-  for (const std::string& line : lines) {
+  for (const std::string_view line : lines) {
     if (const size_t tab = line.find('\t'); tab != std::string::npos)
-      routes[line.substr(0, tab)] = line.substr(tab + 1);
+      routes[std::string(line.substr(0, tab))] = CompactRoute::as_written(std::string(line.substr(tab + 1)));
   }
   return routes;
 }
 
 }  // namespace
-
-fs::path timing_cache_path(const Arguments& arguments) {
-  return arguments.has("noBuilderCache") ? "" : arguments.text("timingCacheFile");
-}
 
 void check_timing_cache(const fs::path& cache) {
   check_writable(cache);
@@ -61,7 +52,7 @@ std::optional<engine::CheckedEngine> build_recalled(const fs::path& cache, engin
   log::info("Using the route that {} holds for this model.", cache.string());
   std::string obstacle;
   try {
-    engine::CheckedEngine checked = builder.build(Route::parse(found->second));
+    engine::CheckedEngine checked = builder.build(found->second.expanded());
     if (checked.verdict.passed()) return checked;
     obstacle = checked.verdict.reason;
   } catch (const Error& error) {
@@ -74,10 +65,10 @@ std::optional<engine::CheckedEngine> build_recalled(const fs::path& cache, engin
 void remember_route(const fs::path& cache, const engine::Engine& engine) {
   auto routes = read_timing_cache(cache);
   routes[timing_key(engine.model_hash, engine.profiles().front().opt, engine.precision, engine.allow_tf32,
-                    engine.target)] = engine.route;
+                    engine.target)] = CompactRoute::as_written(engine.route);
   std::string text = fmt::format("{}\n", kTimingCacheHeader);
-  for (const auto& [key, route] : routes) text += fmt::format("{}\t{}\n", key, route);
+  for (const auto& [key, route] : routes) text += fmt::format("{}\t{}\n", key, route.text());
   write_file(cache, text);
 }
 
-}  // namespace pn::cli
+}  // namespace pn::api

@@ -1,4 +1,4 @@
-#include "tune/shelf.h"
+#include "tune/engine_store.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -12,7 +12,7 @@
 
 namespace pn::tune {
 
-Shelf::Shelf(const fs::path& engine, bool keep_all) : engine_(engine), keep_all_(keep_all) {
+EngineStore::EngineStore(const fs::path& engine, bool keep_all) : engine_(engine), keep_all_(keep_all) {
   if (engine_.empty()) return;
   if (fs::is_other(engine_)) {  // Such as /dev/null.
     engine_.clear();
@@ -30,30 +30,30 @@ Shelf::Shelf(const fs::path& engine, bool keep_all) : engine_(engine), keep_all_
   }
 }
 
-Shelf::~Shelf() {
+EngineStore::~EngineStore() {
   if (!in_use()) return;
   std::error_code ignored;
   fs::remove_all(folder_, ignored);
   ::close(lock_);
 }
 
-fs::path Shelf::path_of(int64_t index) const { return folder_ / fmt::format("{}.plan", index); }
+fs::path EngineStore::path_of(int64_t index) const { return folder_ / fmt::format("{}.plan", index); }
 
-std::string Shelf::place_for(int64_t index) {
+std::string EngineStore::place_for(int64_t index) {
   if (!in_use()) return "";
   hashes_.erase(index);
   fs::remove(path_of(index));
   return path_of(index);
 }
 
-std::string Shelf::accept(int64_t index) {
+std::string EngineStore::accept(int64_t index) {
   if (!in_use() || !fs::is_regular_file(path_of(index))) return "";
   const std::string bytes = read_file(path_of(index));
   if (keep_all_) write_file(fmt::format("{}.iter{}", engine_.string(), index), bytes);
   return hashes_[index] = sha256(bytes);
 }
 
-bool Shelf::holds(const Trial& trial) {
+bool EngineStore::holds(const Trial& trial) {
   if (!in_use() || trial.engine_hash.empty()) return false;
   if (!hashes_.contains(trial.index)) {
     const fs::path path = path_of(trial.index);
@@ -64,13 +64,13 @@ bool Shelf::holds(const Trial& trial) {
   return hashes_[trial.index] == trial.engine_hash;
 }
 
-void Shelf::publish(const Trial& trial) {
+void EngineStore::publish(const Trial& trial) {
   PN_CHECK(holds(trial));
   if (trial.engine_hash != published_hash_) write_file(engine_, read_file(path_of(trial.index)));
   published_hash_ = trial.engine_hash;
 }
 
-void Shelf::keep_only(const std::set<int64_t>& indices) {
+void EngineStore::keep_only(const std::set<int64_t>& indices) {
   std::erase_if(hashes_, [&](const auto& entry) {
     return !indices.contains(entry.first) && (fs::remove(path_of(entry.first)), true);
   });
