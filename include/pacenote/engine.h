@@ -30,6 +30,8 @@ class PACENOTE_API Engine {
   /// In the model's order, at the first profile's `opt` shapes. An extent that depends on the data is -1.
   [[nodiscard]] const std::vector<TensorInfo>& inputs() const;
   [[nodiscard]] const std::vector<TensorInfo>& outputs() const;
+  /// Inputs that a call may leave out: optionals, those with defaults, and "random_seed". They are in host memory.
+  [[nodiscard]] std::vector<TensorInfo> optional_inputs() const;
   [[nodiscard]] std::vector<Profile> profiles() const;
   /// "cpu" or "cuda".
   [[nodiscard]] const std::string& backend() const;
@@ -62,7 +64,8 @@ class PACENOTE_API Context {
   [[nodiscard]] std::vector<TensorInfo> inputs() const;
   [[nodiscard]] std::vector<TensorInfo> outputs() const;
 
-  /// Each later enqueue() reads the input from `data`, which must hold exactly the tensor.
+  /// Each later enqueue() reads the input from `data`, which must hold exactly the tensor. Null leaves an
+  /// optional input out again.
   void bind_input(std::string_view name, const void* data, size_t bytes, Memory where = Memory::Host);
   /// Each later enqueue() writes the output to `data`. An output that is not bound is dropped.
   void bind_output(std::string_view name, void* data, size_t bytes, Memory where = Memory::Host);
@@ -78,6 +81,28 @@ class PACENOTE_API Context {
   [[nodiscard]] std::vector<TensorInfo> measured_outputs() const;
   void read_output(std::string_view name, void* data, size_t bytes, Memory where = Memory::Host,
                    Stream stream = nullptr);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// One conversation or stream. Outputs that feed inputs of the next call, such as a cache of keys and values, stay in
+/// the engine's memory. Sessions are independent, and each serves one thread at a time.
+class PACENOTE_API Session {
+ public:
+  explicit Session(const Engine& engine);
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  /// All but the state.
+  [[nodiscard]] std::vector<TensorInfo> inputs() const;
+  [[nodiscard]] std::vector<TensorInfo> outputs() const;
+  /// From host memory to host memory. If it throws, as for a full cache, the state stays as it was.
+  Tensors run(const Tensors& inputs);
+  /// The next call starts from zeros, or from an empty cache.
+  void reset();
 
  private:
   struct State;

@@ -16,14 +16,6 @@ constexpr uintptr_t kPerThreadStream = 2;
 
 Memory memory_of(const Array& array) { return is_on_host(array) ? Memory::Host : Memory::Device; }
 
-nb::list describe(const std::vector<TensorInfo>& infos) {
-  nb::list described;
-  for (const TensorInfo& info : infos) {
-    described.append(nb::make_tuple(info.name, name_of(info.type), nb::tuple(nb::cast(info.shape))));
-  }
-  return described;
-}
-
 /// Waiting with the GIL held would stop the mutex's owner from finishing.
 std::unique_lock<std::mutex> lock_without_gil(std::mutex& mutex) {
   std::unique_lock lock(mutex, std::try_to_lock);
@@ -53,9 +45,10 @@ std::vector<Array> SharedEngine::arrays_from(const nb::sequence& inputs) const {
   return arrays;
 }
 
-nb::list SharedEngine::run(const nb::sequence& inputs) {
+nb::list SharedEngine::run(const nb::sequence& inputs, const nb::dict& optional) {
   const std::vector<Array> arrays = arrays_from(inputs);
-  Tensors tensors;
+  std::vector<Array> optional_arrays;
+  Tensors tensors = borrow_all(optional, optional_arrays);
   for (size_t i = 0; i < arrays.size(); ++i)
     tensors[engine_.inputs()[i].name] = borrow(arrays[i], engine_.inputs()[i].name);
   {
@@ -86,8 +79,11 @@ std::shared_ptr<SharedEngine::StreamContext> SharedEngine::context_for(uintptr_t
   return by_stream_.front();
 }
 
-void SharedEngine::enqueue(const nb::sequence& inputs, const nb::callable& allocate, uintptr_t stream) {
+void SharedEngine::enqueue(const nb::sequence& inputs, const nb::dict& optional, const nb::callable& allocate,
+                           uintptr_t stream) {
   const std::vector<Array> arrays = arrays_from(inputs);
+  std::vector<Array> optional_arrays;
+  const Tensors optional_values = borrow_all(optional, optional_arrays);
   const std::shared_ptr<StreamContext> held = context_for(stream);
   const std::unique_lock lock = lock_without_gil(held->mutex);
   Context& context = held->context;
@@ -103,6 +99,8 @@ void SharedEngine::enqueue(const nb::sequence& inputs, const nb::callable& alloc
   for (size_t i = 0; i < arrays.size(); ++i) {
     context.bind_input(present[i].name, arrays[i].data(), arrays[i].nbytes(), memory_of(arrays[i]));
   }
+  for (const TensorInfo& input : engine_.optional_inputs()) context.bind_input(input.name, nullptr, 0);
+  for (const auto& [name, value] : optional_values) context.bind_input(name, value.data(), value.bytes());
 
   // `allocate` is told the outputs by name: first those whose shapes are known, and after the run any others.
   std::vector<Array> outputs;
@@ -159,6 +157,7 @@ void bind_engine(nb::module_& module) {
       .def("to_bytes", [to_bytes](const SharedEngine& self) { return to_bytes(self.engine().bytes()); })
       .def("inputs", [](const SharedEngine& self) { return describe(self.engine().inputs()); })
       .def("outputs", [](const SharedEngine& self) { return describe(self.engine().outputs()); })
+      .def("optional_inputs", [](const SharedEngine& self) { return describe(self.engine().optional_inputs()); })
       .def("profiles",
            [](const SharedEngine& self) {
              std::vector<std::vector<Shapes>> ranges;

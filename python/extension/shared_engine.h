@@ -16,11 +16,11 @@ class SharedEngine {
 
   [[nodiscard]] const Engine& engine() const { return engine_; }
 
-  /// From host arrays to new NumPy arrays, both in the model's order.
-  nb::list run(const nb::sequence& inputs);
+  /// From host arrays to new NumPy arrays, both in the model's order. Optional inputs go by name.
+  nb::list run(const nb::sequence& inputs, const nb::dict& optional);
   /// Orders an inference on `stream`. Once the shapes are known, `allocate` turns a list of each output's shape and
   /// type into a list of arrays, which are filled.
-  void enqueue(const nb::sequence& inputs, const nb::callable& allocate, uintptr_t stream);
+  void enqueue(const nb::sequence& inputs, const nb::dict& optional, const nb::callable& allocate, uintptr_t stream);
   void synchronize(uintptr_t stream);
 
  private:

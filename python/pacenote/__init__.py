@@ -7,7 +7,7 @@ from ._building import BuildOptions, Progress, build, build_routes, tune
 from ._compile import compile
 from ._core import Error
 from ._detector import Detections, Detector, FileDetections
-from ._engine import Engine, Profile, TensorInfo, Tuning, load
+from ._engine import Engine, Profile, Session, TensorInfo, Tuning, load
 
 __version__ = _core.version
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "FileDetections",
     "Profile",
     "Progress",
+    "Session",
     "TensorInfo",
     "Tuning",
     "build",

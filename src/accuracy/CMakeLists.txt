@@ -1,6 +1,6 @@
 pacenote_module(accuracy USES vision EXCLUDE "/optional/")
 target_link_libraries(pn_accuracy PRIVATE nlohmann_json::nlohmann_json)
-set_source_files_properties(losses.cpp number_check.cpp survey.cpp tensor_checks.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(losses.cpp number_check.cpp sound_check.cpp survey.cpp tensor_checks.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 find_package(PkgConfig QUIET)
 if(PkgConfig_FOUND)

@@ -40,6 +40,11 @@ void doubt_rounding(Verdict& verdict, const std::string& output, int64_t samples
 std::unique_ptr<Check> number_check(Subject output, double limit);
 std::unique_ptr<Check> label_check(Subject output, double limit);
 
+// sound_check.cpp
+/// Whether it is named as a waveform, and is one by its length and its values.
+bool holds_sound(const Port& output, const Survey& survey);
+std::unique_ptr<Check> sound_check(Subject output, double limit);
+
 // tensor_checks.cpp
 /// With `tie` above 0, a pair of classes whose reference scores lie within that share of their range may swap.
 std::unique_ptr<Check> top1_check(Subject output, double limit, double tie, bool screening);

@@ -47,7 +47,7 @@ std::vector<fs::path> array_files(const SampleOptions& options, bool takes_pictu
 /// Cheap to copy, and safe to read from several threads.
 class Samples {
  public:
-  enum class Origin : uint8_t { User, Photograph, Seeded };
+  enum class Origin : uint8_t { User, Photograph, Seeded, Rollout };
   struct Entry {
     std::string hash;  // Of the content and the preprocessing. Left empty, it is worked out by loading.
     std::function<Sample()> load;
@@ -72,7 +72,7 @@ class Samples {
 
   [[nodiscard]] Origin origin() const { return origin_; }
   /// Noise drives a network far outside its real ranges.
-  [[nodiscard]] bool fit_for_calibration() const { return origin_ != Origin::Seeded; }
+  [[nodiscard]] bool fit_for_calibration() const { return origin_ == Origin::User || origin_ == Origin::Photograph; }
   /// Changes with the content, order or preprocessing, and not with file names or dates.
   [[nodiscard]] std::string hash() const;
   /// Such as "128 images in coco128/images".

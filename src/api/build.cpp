@@ -16,7 +16,11 @@ engine::NamedShapes named(const pacenote::Shapes& shapes) { return {shapes.begin
 /// Samples and metrics go by name in public, and by the model's order within.
 void add_named_parts(engine::BuildOptions& options, const pacenote::BuilderConfig& config) {
   const importer::Model model = importer::Model::load(options.model);
-  for (const pacenote::Tensors& sample : config.samples) {
+  for (pacenote::Tensors sample : config.samples) {
+    for (const OptionalInput& input : model.optional_inputs()) {
+      if (const auto given = sample.extract(input.name))
+        options.optional_values.emplace(input.name, to_internal(given.mapped()));
+    }
     const bool unnamed = sample.size() == 1 && sample.contains("");
     if (unnamed && model.inputs().size() != 1) fail("The model has several inputs. Name each array of a sample.");
     options.samples.given_is_stack = unnamed && config.samples.size() == 1;

@@ -29,24 +29,41 @@ void check_decoding(const vision::DecodeOptions& options) {
   if (options.max_detections < 1) fail("The most detections is {}, but must be 1 or more.", options.max_detections);
 }
 
+accuracy::DetectionOutputs split_outputs_of(const vision::Interface& model) {
+  std::vector<Tensor> example;
+  example.reserve(model.outputs.size());
+  for (const Port& output : model.outputs) example.emplace_back(output.type, output.shape);
+  const auto found = accuracy::DetectionOutputs::find(model, example);
+  if (!found || found->indices.size() != 3) {
+    fail(
+        "The engine takes a picture's size, but its outputs are not labels, boxes and scores. Run it with `pacenote "
+        "run`.");
+  }
+  return *found;
+}
+
 }  // namespace
 
 Detector::Detector(std::shared_ptr<const engine::Runtime> runtime, const DetectorOptions& options) {
   check_decoding(options.decode);
   vision::Interface model = engine::interface_of(runtime->engine());
-  if (model.inputs.size() != 1 || !vision::image_layout_of(model)) {
-    fail("The engine is no detector: it must have one input, an image of Nx3xHxW, Nx1xHxW or NxHxWx3.");
+  const std::optional<Tensor> picture_size = vision::picture_size_input(model);
+  if (!picture_size && (model.inputs.size() != 1 || !vision::image_layout_of(model))) {
+    fail(
+        "The engine is no detector: it must have one input, an image of Nx3xHxW, Nx1xHxW or NxHxWx3, or that and "
+        "'orig_target_sizes'.");
   }
   vision::record_image_settings(model, options.image);
   const std::optional<vision::Preprocessing> preprocessing = vision::preprocessing_of(model);
-  const std::optional<vision::Head> head = vision::head_of(model);
+  const auto split = picture_size ? std::optional(split_outputs_of(model)) : std::nullopt;
+  const std::optional<vision::Head> head = split ? split->head : vision::head_of(model);
   if (!head || !preprocessing) {
     fail(
         "The engine's first output, of {}, is not a known detection head. If it is one, name it with "
         "--head=end2end|classic|yolov5|yolox|detr|detr_scores.",
         shape_text(model.outputs.at(0).shape));
   }
-  recipe_ = {std::move(runtime), *preprocessing, *head, options.decode, options.session};
+  recipe_ = {std::move(runtime), *preprocessing, *head, options.decode, options.session, picture_size, split};
   class_names_ = vision::class_names_of(model);
   model_ = std::move(model);
   make_context_ = device_contexts(recipe_);

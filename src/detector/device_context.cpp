@@ -177,7 +177,8 @@ ContextFactory device_contexts(const Recipe& recipe) {
   const bool ends_on_host = engine.format1 && !engine.format1->host_nodes().empty();
   const bool is_one_graph =
       !ends_on_host && !flow::is_joined(engine.plan()) && !engine::is_measured(engine.outputs()[0]);
-  if (!accelerator || !is_one_graph || !offsets_fit) return {};
+  const bool has_one_input = !recipe.picture_size && engine.optional_inputs().empty();
+  if (!accelerator || !is_one_graph || !offsets_fit || !has_one_input) return {};
   try {
     const auto pipeline = std::make_shared<const DevicePipeline>(compile_pipeline(recipe, *accelerator));
     return [&recipe, pipeline] { return std::make_unique<DeviceContext>(recipe, pipeline); };

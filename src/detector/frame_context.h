@@ -5,6 +5,7 @@
 #include <functional>
 #include <span>
 
+#include "accuracy/checks.h"
 #include "base/parallel_copy.h"
 #include "runtime/runtime.h"
 #include "vision/head.h"
@@ -18,6 +19,9 @@ struct Recipe {
   vision::Head head;
   vision::DecodeOptions decode;
   SessionOptions session;
+  /// Both are set for a model that takes the picture's size, and gives boxes, scores and labels apart.
+  std::optional<Tensor> picture_size;
+  std::optional<accuracy::DetectionOutputs> split_outputs;
 };
 
 /// In milliseconds.

@@ -30,15 +30,20 @@ class HostContext final : public FrameContext {
     LapTimer timer;
     for (int slot = 0; slot < frames.size(); ++slot) recipe_.preprocessing.write(frames[slot], input_, slot);
     times.preprocess = timer.lap();
-    if (!in_place()) context_.write_inputs({input_});
+    if (recipe_.picture_size) {
+      context_.write_inputs({input_, *recipe_.picture_size});
+    } else if (!in_place()) {
+      context_.write_inputs({input_});
+    }
     times.copy = timer.lap();
     context_.session().enqueue(nullptr);
     context_.session().synchronize(nullptr);
     times.engine = timer.lap();
-    const Tensor output = context_.read_outputs()[0].converted(DType::F32);
+    const std::vector<Tensor> outputs = context_.read_outputs();
+    auto [head, output] = recipe_.split_outputs ? recipe_.split_outputs->rows(outputs)
+                                                : std::pair(recipe_.head, outputs[0].converted(DType::F32));
     times.copy += timer.lap();
 
-    vision::Head head = recipe_.head;
     if (engine::is_measured(context_.outputs()[0]) && head.is_end_to_end()) head.rows = output.shape()[1];
     std::vector<vision::Detections> found(frames.size());
     for (int slot = 0; slot < frames.size(); ++slot) found[slot] = head.decode(output, slot, recipe_.decode);

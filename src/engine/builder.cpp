@@ -3,11 +3,13 @@
 #include <future>
 #include <mutex>
 
+#include "accuracy/sources.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "engine/controls.h"
 #include "engine/default_range.h"
 #include "engine/points.h"
+#include "engine/rollout.h"
 #include "engine/sample_shapes.h"
 #include "engine/truth.h"
 #include "precision/tensorrt_cache.h"
@@ -110,8 +112,8 @@ std::vector<Graph> Builder::lower_profiles() const {
   return graphs;
 }
 
-void Builder::open_samples(const Graph& first, std::vector<Solver> solvers) {
-  interface_ = {first.input_ports(),
+void Builder::open_samples(std::vector<Solver> solvers) {
+  interface_ = {typical_ports(solvers[0].signature().inputs),
                 known_extents(solvers[0].signature().typical_outputs()),
                 {model_.metadata().begin(), model_.metadata().end()}};
   vision::record_image_settings(interface_, options_.image);
@@ -133,6 +135,45 @@ void Builder::open_samples(const Graph& first, std::vector<Solver> solvers) {
   stand_ins_ = std::make_shared<StandIns>(interface_, samples_, options_.samples);
 }
 
+void Builder::roll_out(const Solver& range) {
+  const std::vector<StatePair> pairs = state_pairs(interface_.inputs, interface_.outputs, options_.state);
+  if (pairs.empty() || samples_.origin() != Origin::Seeded) return;
+  try {
+    samples_ = rollout_samples(range, pairs, ranges_[0].truth);
+    stand_ins_ = std::make_shared<StandIns>(interface_, samples_, options_.samples);
+    log::info("The model has state, so it is checked on {}.", samples_.description());
+  } catch (const Error& error) {
+    log::info("The model's state is checked with seeded values, since it cannot make its own. {}", error.what());
+  }
+}
+
+accuracy::Verdict Builder::judge_optional_inputs(Context& context) const {
+  const std::vector<OptionalInput>& optional = model_.optional_inputs();
+  NamedTensors given = options_.optional_values;
+  for (size_t i = 1; i < optional.size(); ++i) {
+    const auto& [name, kind, fallback] = optional[i - 1];
+    if (optional[i].kind != OptionalInput::Kind::Presence) continue;
+    given.try_emplace(name, accuracy::seeded_inputs({{name, fallback.type(), fallback.shape()}}, 0)[0]);
+  }
+  if (given.empty()) return {};
+  for (const auto& [name, kind, fallback] : optional) {
+    if (kind != OptionalInput::Kind::Presence) given.try_emplace(name, fallback);
+  }
+  const auto giving = [values = OptionalValues(optional).for_run(given)](const accuracy::Runner& runner) {
+    return [runner, values](std::vector<Tensor> inputs) {
+      inputs.insert(inputs.end(), values.begin(), values.end());
+      return runner(inputs);
+    };
+  };
+  accuracy::GateOptions limits = ranges_[0].limits;
+  if (!limits.expected.empty()) limits.threshold.reset();
+  limits.expected.clear();
+  limits.screen_only = true;
+  limits.nudged_model = nullptr;
+  return accuracy::Gate(interface_, gate_samples_.spread(2), giving(ranges_[0].truth), limits)
+      .screen(giving(runner_of(context)));
+}
+
 std::vector<Examples> Builder::suit_controls(const Graph& model, const accuracy::Runner& truth) {
   std::vector<Examples> settings = control_settings(model);
   const auto suits = [&](const Examples& setting) {
@@ -146,7 +187,11 @@ std::vector<Examples> Builder::suit_controls(const Graph& model, const accuracy:
   };
   // Pictures fill only the first input.
   const bool is_real =
-      samples_.origin() == Origin::User && (model.inputs.size() < 2 || samples_.load(0).pictures.empty());
+      samples_.origin() == Origin::Rollout ||
+      (samples_.origin() == Origin::User && (interface_.inputs.size() < 2 || samples_.load(0).pictures.empty()));
+  if (const std::optional<Tensor> size = is_real ? std::nullopt : vision::picture_size_input(interface_)) {
+    settings = {{std::nullopt, size}};
+  }
   auto first = std::ranges::find_if(settings, &Examples::empty);
   if (!is_real && settings.size() > 1) first = std::ranges::find_if(settings, suits);
   if (first != settings.end()) std::rotate(settings.begin(), first, first + 1);
@@ -163,12 +208,13 @@ Builder::Builder(BuildOptions options)
   solvers.reserve(graphs.size());
   for (const Graph& graph : graphs) solvers.emplace_back(Signature::of(graph));
   options_.gate.quantized_model = is_quantized(graphs[0]);
-  open_samples(graphs[0], solvers);
+  open_samples(solvers);
   for (size_t i = 0; i < graphs.size(); ++i) {
     const size_t runs = samples_.size() + (solvers[i].open_symbols().empty() ? 0 : kRunsOverARange);
     ranges_.push_back({.truth = exact_runner(graphs[i], runs), .limits = options_.gate});
     ranges_[i].limits.nudged_model = nudged_runner(graphs[i], runs);
   }
+  roll_out(solvers[0]);
   const std::vector<Examples> settings = suit_controls(graphs[0], ranges_[0].truth);
 
   // The main gate has the samples of the first profile. For a detector it has one shape, since it decodes one grid.
@@ -184,7 +230,12 @@ Builder::Builder(BuildOptions options)
     // Expected outputs belong to samples by position, so all of those must be judged.
     if (options_.gate.expected.empty()) gate_samples_ = unseen;
     main_shapes = gate_samples_.shapes(0);
-    calibrating = {seen.size(), [samples = seen](size_t index) { return samples.inputs(index); },
+    calibrating = {seen.size(),
+                   [samples = seen, optional = model_.optional_inputs()](size_t index) {
+                     std::vector<Tensor> inputs = samples.inputs(index);
+                     for (const OptionalInput& input : optional) inputs.push_back(input.fallback);
+                     return inputs;
+                   },
                    sha256(model_.hash() + shapes_text(interface_.inputs, shapes_of(interface_.inputs)) + seen.hash())};
   }
   if (!options_.calibration_cache.empty()) {
@@ -287,7 +338,11 @@ std::vector<TimingCase> Builder::timing_cases() const {
       add(shapes.empty() ? shapes_of(interface_.inputs) : shapes, [&] { return samples_.inputs(position); });
     }
   } else {
-    add(shapes_of(interface_.inputs), [&] { return samples_.inputs(0); });
+    if (samples_.origin() == Origin::Rollout) {
+      add_made_up(shapes_of(interface_.inputs));
+    } else {
+      add(shapes_of(interface_.inputs), [&] { return samples_.inputs(0); });
+    }
     for (const Point& point : spread_points(range, kTimedSpread)) {
       if (gate.is_affordable(point) && ranges_[0].gate->is_taken(point)) add_made_up(range.shapes_at(point));
     }
@@ -311,6 +366,7 @@ Engine Builder::assemble(const Compiled& compiled) const {
                 .metadata = {interface_.metadata.begin(), interface_.metadata.end()},
                 .variants = {compiled.variant},
                 .examples = examples_};
+  if (!options_.state.empty()) engine.sections[kStateSection] = options_.state;
   for (const auto& [node, text] : compiled.stage.report.reasons) engine.precision_notes.push_back({node, text});
   return engine;
 }
@@ -330,6 +386,7 @@ const accuracy::Verdict& Builder::probe(const Compiled& compiled) {
   Context context = load(compiled);
   // The screen is quick but lenient: a search that built on a route that fails later would lose its work.
   accuracy::Verdict verdict = judge.screen(runner_of(context));
+  if (verdict.passed()) verdict = judge_optional_inputs(context);
   if (verdict.passed()) verdict = judge.judge(runner_of(context));
   return verdicts_[fingerprint] = std::move(verdict);
 }
@@ -370,6 +427,10 @@ CheckedEngine Builder::finish(const Compiled& compiled) {
     log::verbose("Judging the engine");
     checked.verdict = gate().judge(runner_of(*context));
     if (!checked.verdict.passed()) verdicts_[compiled.variant.plan->fingerprint()] = checked.verdict;
+  }
+  if (context && checked.verdict.passed()) {
+    if (accuracy::Verdict verdict = judge_optional_inputs(*context); !verdict.passed())
+      checked.verdict = std::move(verdict);
   }
   if (checked.verdict.passed()) add_ranges(checked, std::move(context));
   return checked;

@@ -6,6 +6,7 @@
 #include "engine/profiles.h"
 #include "engine/range_gate.h"
 #include "onnx/import.h"
+#include "runtime/optional_values.h"
 #include "runtime/runtime.h"
 #include "runtime/timing.h"
 
@@ -25,8 +26,9 @@ struct BuildOptions {
   accuracy::GateOptions gate;
   SessionOptions session;
   importer::PortTypes port_types;
-  fs::path calibration_cache;  // TensorRT's.
-  std::string state;
+  fs::path calibration_cache;    // TensorRT's.
+  std::string state;             // See state_pairs().
+  NamedTensors optional_values;  // To check optional inputs with. Empty: made-up ones.
 };
 
 /// `wanted` if it is not empty, else the best back end that this machine can run.
@@ -74,9 +76,13 @@ class Builder {
   [[nodiscard]] Engine assemble(const Compiled& compiled) const;
   void choose_backend_and_target();
   [[nodiscard]] std::vector<Graph> lower_profiles() const;
-  void open_samples(const Graph& first, std::vector<Solver> solvers);
+  void open_samples(std::vector<Solver> solvers);
   /// The settings of control inputs, with one that suits the samples first.
   std::vector<Examples> suit_controls(const Graph& model, const accuracy::Runner& truth);
+  /// Where the user gave no samples of a model with state, it makes its own.
+  void roll_out(const Solver& range);
+  /// The samples leave the optional inputs out. This gives them.
+  [[nodiscard]] accuracy::Verdict judge_optional_inputs(Context& context) const;
   /// Checks the first profile over its range, in `context` if it can run. Builds and checks the others.
   void add_ranges(CheckedEngine& checked, std::optional<Context> context);
 

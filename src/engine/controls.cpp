@@ -42,9 +42,9 @@ void add_compared(const Graph& graph, ValueId input, std::vector<double>& found)
 
 std::vector<Examples> control_settings(const Graph& graph) {
   if (!has_control_flow(graph)) return {{}};
-  std::vector<std::vector<double>> choices(graph.inputs.size());
-  Examples likeliest(graph.inputs.size());
-  Examples compared(graph.inputs.size());
+  std::vector<std::vector<double>> choices(graph.required_inputs());
+  Examples likeliest(choices.size());
+  Examples compared(choices.size());
   const auto example = [&](size_t input, double value) {
     return Tensor::filled(graph[graph.inputs[input].value].type, {}, value);
   };

@@ -22,6 +22,8 @@ constexpr double kMostElementsOfPorts = 1 << 26;
 /// Where a first try fails, the weights may want a size outside the usual ones.
 constexpr int64_t kWidestExtent = 1 << 16;
 
+constexpr int64_t kLongestContext = 2048;
+
 struct Span {
   int64_t least, typical, most;
 };
@@ -58,13 +60,13 @@ Span usual_span(const importer::Model& model, const Roles& roles, size_t input, 
     case Role::Tokens:
       return {1, has(Role::PastTokens) ? 1 : 128, 512};
     case Role::Frames:
-      return {1, 128, has(Role::Tokens) ? 512 : 4096};
+      return {1, 128, has(Role::PastTokens) ? kLongestContext : has(Role::Tokens) ? 512 : 4096};
     case Role::Samples:
       return {1, 16000, 480000};
     case Role::PastTokens:
-      return {0, 127, 1024};
+      return {0, 127, kLongestContext};
     case Role::AllTokens:
-      return {1, 128, 1536};
+      return {1, 128, kLongestContext + 512};
     case Role::PictureSide:
       return picture_span(model, roles[input], axis);
     case Role::MapSide:
@@ -224,6 +226,19 @@ InputShapes affordable_top(const Graph& graph, const Roles& roles, const InputSh
   return solver.shapes_at(top);
 }
 
+/// A decoder with a short context is of no use, so only its batch gives way to the limits.
+InputShapes least_top(const Roles& roles, const Profile& whole) {
+  const auto has_past = [](const std::vector<Role>& axes) { return std::ranges::count(axes, Role::PastTokens) > 0; };
+  if (std::ranges::none_of(roles, has_past)) return whole.opt;
+  InputShapes top = whole.max;
+  for (size_t i = 0; i < roles.size(); ++i) {
+    for (size_t axis = 0; axis < roles[i].size(); ++axis) {
+      if (roles[i][axis] == Role::Batch) top[i][axis] = whole.opt[i][axis];
+    }
+  }
+  return top;
+}
+
 /// What a branch needs of its sizes shows only in a run. If the model fails at the typical sizes but runs at smaller
 /// ones, those become typical, and the range ends where it failed.
 void lower_to_what_runs(const Graph& graph, Profile& range) {
@@ -285,7 +300,7 @@ Graph lower_over_default_range(const importer::Model& model, const std::vector<I
   const Graph graph = data ? lower_profile(model, range) : lower_near(model, roles, range);
   const Profile whole = Signature::of(graph).range();
   range = whole;
-  range.max = affordable_top(graph, roles, data ? data->max : whole.opt);
+  range.max = affordable_top(graph, roles, data ? data->max : least_top(roles, whole));
   if (!data && has_control_flow(graph)) lower_to_what_runs(graph, range);
   return range.max == whole.max ? graph : lower_profile(model, range);
 }

@@ -57,9 +57,12 @@ std::vector<Tensor> StandIns::from_arrays(const std::vector<Port>& ports, size_t
     // Each further stretch of the first axis comes from the next sample, so that the entries of a batch differ.
     std::byte* to = input.data();
     for (int64_t done = 0, turn = static_cast<int64_t>(seed); done < (shape.empty() ? 1 : shape[0]); ++turn) {
-      std::vector<Tensor>& sample = sources[turn % sources.size()];
-      if (sample.empty()) sample = samples_.inputs(chosen[turn % sources.size()]);
-      const Tensor& source = sample[i];
+      const auto source_at = [&](size_t place) -> const Tensor& {
+        if (sources[place].empty()) sources[place] = samples_.inputs(chosen[place]);
+        return sources[place][i];
+      };
+      // The cache of a first call is empty.
+      const Tensor& source = source_at(source_at(turn % sources.size()).count() > 0 ? turn % sources.size() : 0);
       if (source.count() == 0 || source.shape().size() != shape.size()) {
         input = seeded_rows(ports, seed)[i];
         break;

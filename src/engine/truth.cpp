@@ -31,7 +31,7 @@ class Truth {
     }
     if (!backend_) backend_ = find_backend("cpu").create({});
     if (!compiled_) compiled_ = flow::lending_runner(graph_, *backend_, route_);
-    std::vector<Tensor> outputs = compiled_(inputs, given);
+    std::vector<Tensor> outputs = compiled_(graph_.with_fallbacks(inputs), given);
     for (Tensor& output : outputs) {
       if (copy) output = Tensor::from_bytes(output.type(), output.shape(), output.bytes());
     }

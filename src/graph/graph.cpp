@@ -209,6 +209,12 @@ std::string Graph::text() const {
   return text;
 }
 
+std::vector<Tensor> Graph::with_fallbacks(std::vector<Tensor> given) const {
+  if (given.size() + optional_inputs.size() != inputs.size()) return given;
+  for (const OptionalInput& input : optional_inputs) given.push_back(input.fallback);
+  return given;
+}
+
 void Graph::write(Writer& writer) const {
   if (writer.format() != ArchiveFormat::Format1) return writer(values, nodes, inputs, outputs, conditions);
   writer(uint64_t{values.size()}, uint64_t{nodes.size()}, inputs, outputs);

@@ -11,6 +11,7 @@
 #include <unordered_map>
 
 #include "graph/ops.h"
+#include "graph/optional_input.h"
 #include "graph/tensor.h"
 
 namespace pn {
@@ -70,6 +71,8 @@ class Graph {
   std::vector<Terminal> inputs, outputs;
   /// What its open sizes must satisfy. Two sizes that a node needs to be equal may differ in form, given these.
   std::vector<Condition> conditions;
+  /// Of a whole model: what the last of its `inputs` are. Not stored.
+  std::vector<OptionalInput> optional_inputs;
 
   const Value& operator[](ValueId id) const { return values[id]; }
   Value& operator[](ValueId id) { return values[id]; }
@@ -96,6 +99,9 @@ class Graph {
   /// At the typical sizes.
   [[nodiscard]] std::vector<Port> input_ports() const { return typical_ports(sized_inputs()); }
   [[nodiscard]] std::vector<Port> output_ports() const { return typical_ports(sized_outputs()); }
+  [[nodiscard]] size_t required_inputs() const { return inputs.size() - optional_inputs.size(); }
+  /// `given`, and the fallbacks of the optional inputs if it holds only the required ones.
+  [[nodiscard]] std::vector<Tensor> with_fallbacks(std::vector<Tensor> given) const;
   /// One line a node.
   [[nodiscard]] std::string text() const;
 

@@ -82,10 +82,14 @@ void Attempt::lower(const Model& model, const std::vector<Sizes>& input_shapes) 
       const bool is_empty = input.shape().are_numbers() && input.count() == 0;
       arguments.push_back(is_empty ? Tensor(input.type(), input.shape().numbers()) : input);
     }
+    for (const auto& [name, kind, fallback] : model.optional_inputs()) {
+      arguments.push_back(emitter.add_input(name, fallback.type(), fallback.shape()));
+    }
     const GraphDef& definition = model.definition_->graph;
     const Vals results = Scope(definition, arguments).lower_all();
     for (size_t i = 0; i < results.size(); ++i) emitter.add_output(definition.outputs[i], results[i]);
     graph_ = emitter.finish();
+    graph_->optional_inputs = model.optional_inputs();
   } catch (const NeedsNumber& need) {
     unfixed_ = need.sizes;
     error_ = fmt::format("In {}: A size that changes from run to run is not supported for {}.", need.node, need.what);

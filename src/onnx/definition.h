@@ -1,7 +1,7 @@
 // An ONNX model as plain data, with its local functions inlined. Engine files store it, so members are only added last.
 #pragma once
 
-#include "graph/tensor.h"
+#include "graph/optional_input.h"
 #include "onnx/declaration.h"
 
 namespace pn::importer {
@@ -53,6 +53,7 @@ struct GraphDef {
 struct ModelDef {
   GraphDef graph;
   std::vector<Declaration> inputs, outputs;
+  std::vector<OptionalInput> optional_inputs;  // They follow `inputs` among the graph's. Not stored.
   PN_FIELDS(graph, inputs, outputs)
 };
 

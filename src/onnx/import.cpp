@@ -12,7 +12,7 @@ namespace pn::importer {
 namespace {
 
 std::shared_ptr<const ModelDef> checked_definition(ModelDef model) {
-  Reader::require(model.inputs.size() == model.graph.inputs.size() &&
+  Reader::require(model.inputs.size() + model.optional_inputs.size() == model.graph.inputs.size() &&
                   model.outputs.size() == model.graph.outputs.size());
   arrange(model);
   check_supported(model.graph);
@@ -60,6 +60,8 @@ Model Model::parse(std::string_view bytes, const std::filesystem::path& folder) 
 }
 
 const std::vector<Declaration>& Model::inputs() const { return definition_->inputs; }
+
+const std::vector<OptionalInput>& Model::optional_inputs() const { return definition_->optional_inputs; }
 
 const std::vector<Declaration>& Model::outputs() const { return definition_->outputs; }
 

@@ -48,8 +48,10 @@ class Model {
   /// External weights are looked for in `folder`, and refused if it is empty.
   static Model parse(std::string_view bytes, const std::filesystem::path& folder = {});
 
-  /// Those that the caller must feed: an input that has an initializer is a constant.
+  /// Those that the caller must feed.
   [[nodiscard]] const std::vector<Declaration>& inputs() const;
+  /// A lowered graph takes them after those.
+  [[nodiscard]] const std::vector<OptionalInput>& optional_inputs() const;
   [[nodiscard]] const std::vector<Declaration>& outputs() const;
   /// The model's metadata_props.
   [[nodiscard]] const std::map<std::string, std::string>& metadata() const { return metadata_; }

@@ -233,7 +233,9 @@ std::string what_it_would_take(const Model& model, std::vector<InputRange> range
     }
   }
   std::vector<std::string> inputs;
-  for (const SizedPort& input : lower_within(model, ranges).sized_inputs()) {
+  std::vector<SizedPort> ports = lower_within(model, ranges).sized_inputs();
+  ports.resize(ranges.size());
+  for (const SizedPort& input : ports) {
     std::vector<std::string> extents;
     for (const Size& extent : input.shape) {
       const int64_t step = (extent - extent.low()).factor();

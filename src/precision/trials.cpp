@@ -62,6 +62,7 @@ std::vector<ValueId> live_at(const Graph& graph, const Uses& uses, NodeId first)
 Graph starting_at(Graph graph, NodeId first, const std::vector<ValueId>& live) {
   graph.nodes.erase(graph.nodes.begin(), graph.nodes.begin() + first);
   graph.inputs.clear();
+  graph.optional_inputs.clear();
   for (const ValueId id : live) graph.inputs.push_back({std::to_string(id), id});
   return graph;
 }

@@ -202,7 +202,7 @@ class Evaluation {
 }  // namespace
 
 Tensors evaluate(const Graph& graph, const Tensors& inputs, const Observer& observer, SymbolValues given) {
-  return Evaluation(given).run(graph, inputs, observer);
+  return Evaluation(given).run(graph, graph.with_fallbacks(inputs), observer);
 }
 
 }  // namespace pn::reference

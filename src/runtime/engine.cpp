@@ -8,7 +8,8 @@
 namespace pn::engine {
 
 Signature Signature::of(const Graph& graph) {
-  Signature signature{graph.sized_inputs(), graph.sized_outputs(), symbols_of(graph)};
+  Signature signature{graph.sized_inputs(), graph.sized_outputs(), symbols_of(graph), {}, graph.optional_inputs};
+  signature.inputs.resize(graph.required_inputs());
   for (const Condition& condition : graph.conditions) {
     if (signature.knows(condition.left) && signature.knows(condition.right)) signature.conditions.push_back(condition);
   }

@@ -17,8 +17,9 @@ inline constexpr int64_t kMeasured = -1;
 /// What a graph takes and gives. Each extent of an input is a number or a * symbol + b.
 struct Signature {
   std::vector<SizedPort> inputs, outputs;
-  std::vector<Symbol> symbols;        // Those that a run measures too.
-  std::vector<Condition> conditions;  // On the symbols of the inputs.
+  std::vector<Symbol> symbols;                 // Those that a run measures too.
+  std::vector<Condition> conditions;           // On the symbols of the inputs.
+  std::vector<OptionalInput> optional_inputs;  // A session has them after `inputs`.
 
   static Signature of(const Graph& graph);
   /// Whether the inputs' shapes decide it.
@@ -27,7 +28,7 @@ struct Signature {
   [[nodiscard]] Profile range() const;
   /// At the typical sizes, with kMeasured where they do not tell.
   [[nodiscard]] std::vector<Port> typical_outputs() const;
-  PN_FIELDS(inputs, outputs, symbols, conditions)
+  PN_FIELDS(inputs, outputs, symbols, conditions, optional_inputs)
 };
 
 /// The model compiled for one profile.
@@ -71,6 +72,9 @@ struct Engine {
   [[nodiscard]] std::vector<Port> outputs() const;
   [[nodiscard]] const Plan& plan() const { return *variants.front().plan; }
   [[nodiscard]] std::vector<std::string> output_names() const;
+  [[nodiscard]] const std::vector<OptionalInput>& optional_inputs() const {
+    return variants.front().signature.optional_inputs;
+  }
 };
 
 bool is_measured(const Port& output);

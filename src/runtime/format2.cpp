@@ -94,6 +94,10 @@ void check_variants(const std::vector<Variant>& variants) {
     const auto alike = [](const SizedPort& a, const SizedPort& b) { return a.name == b.name && a.type == b.type; };
     Reader::require(plan && std::ranges::equal(signature.inputs, first.inputs, alike) &&
                     std::ranges::equal(signature.outputs, first.outputs, alike));
+    const auto port_of = [](const OptionalInput& input) {
+      return std::tuple(input.kind, input.fallback.type(), input.fallback.shape());
+    };
+    Reader::require(std::ranges::equal(signature.optional_inputs, first.optional_inputs, {}, port_of, port_of));
     check_signature(signature);
   }
 }

@@ -73,6 +73,30 @@ void Context::select(const InputShapes& shapes) {
     runtime_->solvers_[profile].shape_outputs(solution_, outputs_);
   }
   for (size_t i = 0; i < shapes.size(); ++i) inputs_[i].shape = shapes[i];
+  holds_fallbacks_ = false;
+  if (runtime_->engine().optional_inputs().empty()) return;
+  send_optional_inputs({}, nullptr);
+  session().synchronize(nullptr);  // The next run may be on another stream.
+}
+
+void Context::send_optional_inputs(std::span<const Tensor> values, Stream stream) {
+  if (std::exchange(holds_fallbacks_, values.empty()) && values.empty()) return;
+  const std::vector<OptionalInput>& optional = runtime_->engine().optional_inputs();
+  for (size_t i = 0; i < optional.size(); ++i) {
+    const Tensor& value = values.empty() ? optional[i].fallback : values[i];
+    session().write_input(inputs_.size() + i, value.data(), value.byte_size(), Memory::Host, stream);
+  }
+}
+
+void Context::enqueue_bound(std::span<const Binding> inputs, std::span<const Tensor> optional,
+                            std::span<const Binding> outputs, Stream stream) {
+  if (runtime_->engine().optional_inputs().empty()) return session().enqueue_bound(inputs, outputs, stream);
+  send_optional_inputs(optional, stream);
+  std::vector<Binding> all(inputs.begin(), inputs.end());
+  for (const OptionalInput& input : runtime_->engine().optional_inputs()) {
+    all.push_back({session().input_buffer(all.size()), input.fallback.bytes().size(), runtime_->memory()});
+  }
+  session().enqueue_bound(all, outputs, stream);
 }
 
 std::vector<Port> Context::measured_outputs() const {
@@ -85,8 +109,12 @@ std::vector<Port> Context::measured_outputs() const {
   return ports;
 }
 
-void Context::send_inputs(const std::vector<Tensor>& inputs) {
-  if (!std::ranges::equal(inputs_, inputs, {}, &Port::shape, &Tensor::shape)) select(shapes_of(inputs));
+void Context::send_inputs(const std::vector<Tensor>& all) {
+  const size_t optional = runtime_->engine().optional_inputs().size();
+  const std::span inputs = std::span(all).first(all.size() == inputs_.size() + optional ? inputs_.size() : all.size());
+  if (!std::ranges::equal(inputs_, inputs, {}, &Port::shape, &Tensor::shape)) {
+    select(shapes_of(std::vector(inputs.begin(), inputs.end())));
+  }
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Port& port = inputs_[i];
     if (inputs[i].type() != port.type) {
@@ -96,6 +124,7 @@ void Context::send_inputs(const std::vector<Tensor>& inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     session().write_input(i, inputs[i].data(), inputs[i].byte_size(), Memory::Host, nullptr);
   }
+  send_optional_inputs(std::span(all).subspan(inputs.size()), nullptr);
 }
 
 void Context::write_inputs(const std::vector<Tensor>& inputs) {

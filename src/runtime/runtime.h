@@ -51,17 +51,22 @@ class Context {
   /// As the last run gave them, once it has been waited for. Not with a host tail.
   [[nodiscard]] std::vector<Port> measured_outputs() const;
 
-  /// Checks the types, sets the shapes, copies the inputs in, and waits.
+  /// Checks the types, sets the shapes, copies the inputs in, and waits. Here and below, the optional inputs follow
+  /// the others: all of them, or none for their fallbacks.
   void write_inputs(const std::vector<Tensor>& inputs);
   /// Waits for the run, and gives the model's outputs as new tensors.
   std::vector<Tensor> read_outputs(Stream stream = nullptr);
   /// Host to host, in the model's order.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+  /// As the session's, with a binding for each required input.
+  void enqueue_bound(std::span<const Binding> inputs, std::span<const Tensor> optional,
+                     std::span<const Binding> outputs, Stream stream);
 
  private:
   /// As write_inputs(), without the wait.
-  void send_inputs(const std::vector<Tensor>& inputs);
+  void send_inputs(const std::vector<Tensor>& all);
   void select(const InputShapes& shapes);
+  void send_optional_inputs(std::span<const Tensor> values, Stream stream);
 
   std::shared_ptr<const Runtime> runtime_;
   SessionOptions options_;
@@ -69,6 +74,7 @@ class Context {
   std::vector<std::unique_ptr<Session>> sessions_;  // By profile, each made when it is first needed.
   std::unique_ptr<Format1Context> format1_;
   bool has_host_tail_ = false;
+  bool holds_fallbacks_ = false;
   size_t profile_ = 0;
   Session* session_ = nullptr;
   Solver::Solution solution_;

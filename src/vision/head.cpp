@@ -225,6 +225,16 @@ std::optional<Head> head_of(const Interface& model) {
   return head;
 }
 
+std::optional<Tensor> picture_size_input(const Interface& model) {
+  const std::optional<Preprocessing> picture = image_layout_of(model);
+  if (!picture || model.inputs.size() != 2) return std::nullopt;
+  const auto& [name, type, shape] = model.inputs[1];
+  if (!name.ends_with("target_sizes") || shape != Shape{picture->batch, 2}) return std::nullopt;
+  Tensor sizes(type, shape);
+  for (int64_t i = 0; i < sizes.count(); ++i) sizes.set_integer(i, i % 2 == 0 ? picture->width : picture->height);
+  return sizes;
+}
+
 void restore(Detections& detections, const Placement& placement) {
   const auto back = [](float& value, int start, double scale, int size) {
     value = static_cast<float>(std::clamp((double{value} - start) / scale, 0.0, static_cast<double>(size)));

@@ -73,6 +73,10 @@ std::string_view name_of(HeadKind kind);
 /// The recorded head, else the one that the metadata and shapes suggest. Nothing if the model is no detector.
 std::optional<Head> head_of(const Interface& model);
 
+/// For a model that scales its boxes by a second input, as D-FINE and RT-DETR do: the width and height that give them
+/// in the first input's pixels.
+std::optional<Tensor> picture_size_input(const Interface& model);
+
 /// From the input's pixels to the picture's, clipped to it.
 void restore(Detections& detections, const Placement& placement);
 

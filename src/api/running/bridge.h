@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pacenote/engine.h"
+#include "runtime/optional_values.h"
 #include "runtime/runtime.h"
 
 struct pacenote::detail::Access {
@@ -23,6 +24,10 @@ inline pacenote::Tensor to_public(const Tensor& tensor) {
 
 /// In the order of `names`. Throws Error if one is missing, or if `tensors` holds any other.
 std::vector<Tensor> in_order(const std::vector<std::string>& names, const pacenote::Tensors& tensors);
+/// The same for one run, followed by what `optional` gives for the optional inputs.
+std::vector<Tensor> in_order(const std::vector<std::string>& names, engine::OptionalValues& optional,
+                             const pacenote::Tensors& tensors);
+std::vector<pacenote::TensorInfo> infos_of(const std::vector<Port>& ports);
 pacenote::Tensors by_name(const std::vector<std::string>& names, const std::vector<Tensor>& tensors);
 
 template <class Named>

@@ -9,12 +9,7 @@ namespace {
 
 constexpr size_t kUnbound = SIZE_MAX;  // As a size, since an empty input may be bound to null.
 
-std::vector<TensorInfo> infos_of(const std::vector<pn::Port>& ports) {
-  std::vector<TensorInfo> infos;
-  infos.reserve(ports.size());
-  for (const pn::Port& port : ports) infos.push_back({port.name, static_cast<DataType>(port.type), port.shape});
-  return infos;
-}
+using pn::api::infos_of;
 
 size_t port_named(const std::vector<pn::Port>& ports, std::string_view name) {
   const auto port = std::ranges::find(ports, name, &pn::Port::name);
@@ -68,6 +63,14 @@ const std::string& Engine::backend() const { return state_->runtime->engine().ba
 const std::string& Engine::build_route() const { return state_->runtime->engine().route; }
 const std::map<std::string, std::string>& Engine::metadata() const { return state_->runtime->engine().metadata; }
 
+std::vector<TensorInfo> Engine::optional_inputs() const {
+  std::vector<pn::Port> ports;
+  for (const auto& [name, kind, fallback] : state_->runtime->engine().optional_inputs()) {
+    if (kind != pn::OptionalInput::Kind::Presence) ports.push_back({name, fallback.type(), fallback.shape()});
+  }
+  return infos_of(ports);
+}
+
 std::vector<Profile> Engine::profiles() const {
   std::vector<Profile> named;
   for (const pn::engine::Profile& profile : state_->runtime->engine().profiles()) {
@@ -84,6 +87,7 @@ std::vector<Profile> Engine::profiles() const {
 struct Context::State {
   explicit State(const Engine& engine)
       : context(detail::Access::runtime(engine)),
+        optional(context.runtime().engine().optional_inputs()),
         input_names(pn::api::names_of(engine.inputs())),
         output_names(pn::api::names_of(engine.outputs())) {
     clear_bindings();
@@ -92,6 +96,7 @@ struct Context::State {
   void clear_bindings() {
     inputs.assign(input_names.size(), {.bytes = kUnbound});
     outputs.assign(output_names.size(), {});
+    bound_optional.clear();
     progress = Progress::Idle;
   }
 
@@ -106,6 +111,17 @@ struct Context::State {
       pn::fail("A CPU engine cannot use device memory. Bind host memory.");
     }
     return where == Memory::Device ? pn::Memory::Device : pn::Memory::Host;
+  }
+
+  void bind_optional(const pn::OptionalInput& input, const void* data, size_t bytes, Memory where) {
+    if (data == nullptr) {
+      bound_optional.erase(input.name);
+      return;
+    }
+    if (where != Memory::Host) pn::fail("The optional input '{}' is on a GPU. Move it to host memory.", input.name);
+    const pn::Port port{input.name, input.fallback.type(), input.fallback.shape()};
+    auto* elements = static_cast<std::byte*>(checked_binding(port, {const_cast<void*>(data), bytes}).data);
+    bound_optional[port.name] = pn::Tensor(port.type, port.shape, {std::shared_ptr<void>(), elements});
   }
 
   void refuse_host_tail() const {
@@ -123,6 +139,8 @@ struct Context::State {
   enum class Progress : uint8_t { Idle, Enqueued, Done };
 
   pn::engine::Context context;
+  pn::engine::OptionalValues optional;
+  pn::engine::NamedTensors bound_optional;  // Over the caller's memory.
   Progress progress = Progress::Idle;
   std::vector<std::string> input_names, output_names;
   std::vector<pn::Binding> inputs, outputs;
@@ -134,8 +152,10 @@ Context& Context::operator=(Context&&) noexcept = default;
 Context::~Context() = default;
 
 Tensors Context::run(const Tensors& inputs) {
-  const std::vector<pn::Tensor> ordered = pn::api::in_order(state_->input_names, inputs);
-  state_->set_shapes(pn::engine::shapes_of(ordered));
+  const std::vector<pn::Tensor> ordered = pn::api::in_order(state_->input_names, state_->optional, inputs);
+  pn::engine::InputShapes shapes = pn::engine::shapes_of(ordered);
+  shapes.resize(state_->input_names.size());
+  state_->set_shapes(shapes);
   state_->progress = State::Progress::Idle;
   return pn::api::by_name(state_->output_names, state_->context.run(ordered));
 }
@@ -149,6 +169,8 @@ std::vector<TensorInfo> Context::inputs() const { return infos_of(state_->contex
 std::vector<TensorInfo> Context::outputs() const { return infos_of(state_->context.outputs()); }
 
 void Context::bind_input(std::string_view name, const void* data, size_t bytes, Memory where) {
+  if (const pn::OptionalInput* input = state_->optional.find(name))
+    return state_->bind_optional(*input, data, bytes, where);
   const std::vector<pn::Port>& ports = state_->context.inputs();
   const size_t index = port_named(ports, name);
   state_->inputs[index] = checked_binding(ports[index], {const_cast<void*>(data), bytes, state_->checked(where)});
@@ -170,7 +192,8 @@ void Context::enqueue(Stream stream) {
   if (unbound != state_->inputs.end()) {
     pn::fail("The input '{}' is not bound. Call bind_input.", ports[unbound - state_->inputs.begin()].name);
   }
-  state_->context.session().enqueue_bound(state_->inputs, state_->outputs, stream);
+  state_->context.enqueue_bound(state_->inputs, state_->optional.for_run(state_->bound_optional), state_->outputs,
+                                stream);
   state_->progress = State::Progress::Enqueued;
 }
 

@@ -54,6 +54,29 @@ std::vector<Tensor> in_order(const std::vector<std::string>& names, const paceno
   return ordered;
 }
 
+std::vector<Tensor> in_order(const std::vector<std::string>& names, engine::OptionalValues& optional,
+                             const pacenote::Tensors& tensors) {
+  engine::NamedTensors given;
+  for (const auto& [name, tensor] : tensors) {
+    if (optional.find(name) != nullptr) given.emplace(name, to_internal(tensor));
+  }
+  pacenote::Tensors required;
+  if (!given.empty()) {
+    required = tensors;
+    std::erase_if(required, [&](const auto& entry) { return given.contains(entry.first); });
+  }
+  std::vector<Tensor> ordered = in_order(names, given.empty() ? tensors : required);
+  std::ranges::move(optional.for_run(given), std::back_inserter(ordered));
+  return ordered;
+}
+
+std::vector<pacenote::TensorInfo> infos_of(const std::vector<Port>& ports) {
+  std::vector<pacenote::TensorInfo> infos;
+  infos.reserve(ports.size());
+  for (const Port& port : ports) infos.push_back({port.name, static_cast<pacenote::DataType>(port.type), port.shape});
+  return infos;
+}
+
 pacenote::Tensors by_name(const std::vector<std::string>& names, const std::vector<Tensor>& tensors) {
   pacenote::Tensors named;
   for (size_t i = 0; i < names.size(); ++i) named.emplace(names[i], to_public(tensors[i]));

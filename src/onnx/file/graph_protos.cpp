@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "onnx/file/protos.h"
+#include "onnx/optional_inputs.h"
 
 namespace pn::importer {
 namespace {
@@ -45,8 +46,7 @@ std::vector<const onnx::AttributeProto*> default_attributes(const Function& func
 
 Declaration declaration_of(const onnx::ValueInfoProto& info, bool strict) {
   if (strict && info.has_type() && !info.type().has_tensor_type()) {
-    fail("The input or output '{}' is a sequence, map or optional, which is not supported. Export plain tensors.",
-         info.name());
+    fail("The input or output '{}' is a sequence or a map, or an optional output. Export plain tensors.", info.name());
   }
   const onnx::TypeProto::Tensor& tensor = info.type().tensor_type();
   Declaration declaration{.name = info.name(), .has_rank = tensor.has_shape()};
@@ -222,10 +222,16 @@ ModelDef convert_model(onnx::ModelProto& proto, ExternalData& external) {
                  kNewestOpset);
   }
   ModelDef model{.graph = GraphConverter(proto, external).convert(proto.graph(), frame, 0)};
-  const std::set<std::string_view> fed(model.graph.inputs.begin(), model.graph.inputs.end());
-  for (const auto& input : proto.graph().input()) {
-    if (!fed.contains(input.name())) continue;
-    const Declaration& declared = model.inputs.emplace_back(declaration_of(input, true));
+  const std::set<std::string> fed(model.graph.inputs.begin(), model.graph.inputs.end());
+  std::set<std::string> initialized;
+  for (onnx::ValueInfoProto input : proto.graph().input()) {
+    if (!fed.contains(input.name())) {
+      initialized.insert(input.name());
+      continue;
+    }
+    const bool is_optional = input.type().has_optional_type();
+    if (is_optional) *input.mutable_type() = onnx::TypeProto(input.type().optional_type().elem_type());
+    const Declaration declared = declaration_of(input, true);
     if (input.type().tensor_type().elem_type() == onnx::TensorProto::UNDEFINED) {
       fail("The model is not valid: its input '{}' has no element type. Export the model again.", input.name());
     }
@@ -234,7 +240,11 @@ ModelDef convert_model(onnx::ModelProto& proto, ExternalData& external) {
     } catch (const Error& error) {
       fail("The input '{}' has dimensions that overflow. {}", input.name(), error.what());
     }
+    is_optional ? add_optional_tensor(model, declared) : model.inputs.push_back(declared);
   }
+  constexpr int64_t kFirstVersionWithDefaults = 4;  // Earlier files had to list every weight as an input.
+  if (proto.ir_version() >= kFirstVersionWithDefaults) add_inputs_with_defaults(model, initialized);
+  add_random_seed(model);
   model.outputs = model.graph.declared_outputs;
   if (model.outputs.empty()) fail("The model has no outputs, so there is nothing to compute. Export it again.");
   return model;

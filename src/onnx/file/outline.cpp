@@ -74,7 +74,8 @@ Outline outline_model(const std::filesystem::path& path) {
   std::set<std::string> weights;
   for (const auto& weight : proto.graph().initializer()) weights.insert(weight.name());
   for (const auto& input : proto.graph().input()) {
-    if (!weights.contains(input.name())) outline.inputs.push_back(outline_value(input));
+    if (!weights.contains(input.name()) && !input.type().has_optional_type())
+      outline.inputs.push_back(outline_value(input));
   }
   for (const auto& output : proto.graph().output()) outline.outputs.push_back(outline_value(output));
   for (const auto& opset : proto.opset_import()) {

@@ -1,0 +1,134 @@
+#include "runtime/stateful_context.h"
+
+namespace pn::engine {
+
+StatefulContext::StatefulContext(std::shared_ptr<const Runtime> runtime)
+    : context_(std::move(runtime)), pairs_(state_pairs(context_.runtime().engine())), held_(pairs_.size()) {
+  const Engine& engine = context_.runtime().engine();
+  if (pairs_.empty()) {
+    fail("No output of this engine feeds an input, so it has no state to keep. Build it with --state=INPUT:OUTPUT.");
+  }
+  if (engine.format1) fail("An engine of format 1 with several shapes has no sessions. Build it again.");
+  if (const Accelerator* accelerator = find_accelerator(engine.backend)) {
+    transfers_ = accelerator->open_transfers(context_.runtime().device());
+  }
+  for (size_t i = 0; i < context_.inputs().size(); ++i) {
+    if (std::ranges::count(pairs_, i, &StatePair::input) > 0) continue;
+    inputs_.push_back(context_.inputs()[i]);
+    input_places_.push_back(i);
+  }
+  for (size_t i = 0; i < context_.outputs().size(); ++i) {
+    if (std::ranges::count(pairs_, i, &StatePair::output) > 0) continue;
+    outputs_.push_back(context_.outputs()[i]);
+    output_places_.push_back(i);
+  }
+}
+
+Binding StatefulContext::room_for(Copy& copy, const Port& port) {
+  if (port.bytes() > copy.capacity) {
+    // A cache grows in every call, and should move in few.
+    const int64_t capacity = has_started_ && port.shape != copy.shape ? 2 * port.bytes() : port.bytes();
+    copy.memory = transfers_ ? transfers_->allocate(capacity) : Tensor(DType::U8, {capacity}).storage();
+    copy.capacity = capacity;
+  }
+  copy.shape = port.shape;
+  return {copy.memory.get(), static_cast<size_t>(port.bytes()), context_.runtime().memory()};
+}
+
+void StatefulContext::refuse_full_cache() const {
+  const std::vector<Profile> profiles = context_.runtime().engine().profiles();
+  for (size_t i = 0; i < pairs_.size(); ++i) {
+    const size_t input = pairs_[i].input;
+    const auto holds_it = [&](const Profile& profile) {
+      return std::ranges::equal(held_[i].present.shape, profile.max[input], std::less_equal());
+    };
+    if (std::ranges::any_of(profiles, holds_it)) continue;
+    fail(
+        "The cache is full: '{}' has grown to {}, and the engine takes at most {}. Call reset(), or build with a "
+        "larger "
+        "--maxShapes.",
+        context_.inputs()[input].name, shape_text(held_[i].present.shape), shape_text(profiles[0].max[input]));
+  }
+}
+
+void StatefulContext::choose_shapes(const std::vector<Tensor>& inputs) {
+  InputShapes shapes(context_.inputs().size());
+  for (size_t i = 0; i < inputs.size(); ++i) shapes[input_places_[i]] = inputs[i].shape();
+  if (has_started_) {
+    for (size_t i = 0; i < pairs_.size(); ++i) shapes[pairs_[i].input] = held_[i].present.shape;
+    try {
+      return context_.set_shapes(shapes);
+    } catch (const Error&) {
+      refuse_full_cache();
+      throw;
+    }
+  }
+  std::exception_ptr first_refusal;
+  for (const Variant& variant : context_.runtime().engine().variants) {
+    try {
+      return context_.set_shapes(with_first_state(variant.signature, pairs_, shapes));
+    } catch (const Error&) {
+      if (!first_refusal) first_refusal = std::current_exception();
+    }
+  }
+  std::rethrow_exception(first_refusal);
+}
+
+std::vector<Tensor> StatefulContext::run(const std::vector<Tensor>& inputs, std::span<const Tensor> optional) {
+  std::vector<Binding> sources(context_.inputs().size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].type() != inputs_[i].type) {
+      fail("The input '{}' must be {}, not {}. Convert it.", inputs_[i].name, name_of(inputs_[i].type),
+           name_of(inputs[i].type()));
+    }
+    sources[input_places_[i]] = {const_cast<std::byte*>(inputs[i].data()), inputs[i].bytes().size()};
+  }
+  choose_shapes(inputs);
+
+  std::vector<Binding> targets(context_.outputs().size());
+  for (size_t i = 0; i < pairs_.size(); ++i) {
+    const auto [input, output] = pairs_[i];
+    if (!has_started_) held_[i].present = {};  // New memory is filled with zeros.
+    sources[input] = room_for(held_[i].present, context_.inputs()[input]);
+    if (!is_measured(context_.outputs()[output])) {
+      targets[output] = room_for(held_[i].next, context_.outputs()[output]);
+    }
+  }
+  std::vector<Tensor> outputs(outputs_.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Port& port = context_.outputs()[output_places_[i]];
+    if (is_measured(port)) continue;
+    outputs[i] = Tensor(port.type, port.shape);
+    targets[output_places_[i]] = {outputs[i].data(), outputs[i].bytes().size()};
+  }
+  context_.enqueue_bound(sources, optional, targets, nullptr);
+  context_.session().synchronize(nullptr);
+  return collect(std::move(outputs));
+}
+
+/// Reads what could not be bound, and lets the new state take over.
+std::vector<Tensor> StatefulContext::collect(std::vector<Tensor> outputs) {
+  Session& session = context_.session();
+  const std::vector<Port> found = context_.measured_outputs();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const size_t place = output_places_[i];
+    if (!is_measured(context_.outputs()[place])) continue;
+    outputs[i] = Tensor(found[place].type, found[place].shape);
+    session.read_output(place, outputs[i].data(), Memory::Host, nullptr);
+  }
+  for (size_t i = 0; i < pairs_.size(); ++i) {
+    const size_t place = pairs_[i].output;
+    if (!is_measured(context_.outputs()[place])) continue;
+    const Binding room = room_for(held_[i].next, found[place]);
+    if (room.bytes > 0) session.read_output(place, room.data, room.where, nullptr);
+  }
+  session.synchronize(nullptr);
+  for (Held& held : held_) {
+    // Optimum's merged decoders give the encoder's keys once, and empty outputs from then on.
+    if (element_count(held.next.shape) > 0) std::swap(held.present, held.next);
+  }
+  has_started_ = true;
+  return outputs;
+}
+
+}  // namespace pn::engine
