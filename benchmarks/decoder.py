@@ -7,6 +7,7 @@ Both read the same seeded prompt, and then ONNX Runtime's greedy tokens.
 """
 
 import argparse
+import itertools
 import os
 import statistics
 import time
@@ -19,6 +20,8 @@ import onnxruntime
 import pacenote
 
 TOKENS = 32
+ROUNDS = 3
+PIECE = 256  # Of the prompt, in one call.
 
 
 def by_hand(model: str, engine: pacenote.Engine) -> Callable[[dict[str, Any]], Any]:
@@ -43,7 +46,7 @@ def decode(
 ) -> tuple[float, list[int]]:
     """The median milliseconds of a token, and the best one at each step. Those extend `tokens` where it ends."""
     times, best = [], []
-    for start, end in [(0, context), *((at, at + 1) for at in range(context, context + TOKENS))]:
+    for start, end in itertools.pairwise([*range(0, context, PIECE), *range(context, context + TOKENS + 1)]):
         known = {
             "input_ids": np.array([tokens[start:end]]),
             "attention_mask": np.ones((1, end), np.int64),
@@ -55,7 +58,7 @@ def decode(
         best.append(int(logits[0, -1].argmax()))
         if len(tokens) == end:
             tokens.append(best[-1])
-    return statistics.median(times[1:]), best
+    return statistics.median(times[-TOKENS:]), best
 
 
 def main() -> None:
@@ -68,8 +71,13 @@ def main() -> None:
     session = engine.session()
     names = [info.name for info in session.inputs]
     tokens = np.random.default_rng(0).integers(100, 2000, options.context).tolist()
-    theirs, wanted = decode(by_hand(options.model, engine), names, tokens, options.context)
-    ours, found = decode(lambda inputs: session.run(inputs)["logits"], names, tokens, options.context)
+    times = []
+    for _ in range(ROUNDS):
+        peer_time, wanted = decode(by_hand(options.model, engine), names, tokens, options.context)
+        session.reset()
+        own_time, found = decode(lambda inputs: session.run(inputs)["logits"], names, tokens, options.context)
+        times.append((own_time, peer_time))
+    ours, theirs = np.median(times, axis=0)
     print(f"Pacenote on {engine.backend}: {ours:.3f} ms a token. ONNX Runtime on the CPU: {theirs:.3f} ms.")
     print(f"{np.sum(np.equal(found, wanted))} of {len(wanted)} greedy tokens are the same.")
 

@@ -33,7 +33,11 @@ class CpuBackend : public Backend {
   [[nodiscard]] const Target& target() const override { return target_; }
   [[nodiscard]] std::vector<DType> slow_types() const override { return slow_types_; }
 
-  void optimize(Graph& graph, Choices& choices) override { passes::optimize(graph, choices); }
+  void optimize(Graph& graph, Choices& choices) override {
+    constexpr passes::Pass kOwnPasses[] = {{"share_key_heads", passes::share_key_heads}};
+    passes::optimize(graph, choices);
+    passes::run(graph, choices, kOwnPasses);
+  }
 
   std::shared_ptr<const Plan> lower(const Graph& graph, Choices& choices) override {
     return make_plan(graph, isa_, choices);

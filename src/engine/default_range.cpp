@@ -65,6 +65,8 @@ Span usual_span(const importer::Model& model, const Roles& roles, size_t input, 
       return {1, 16000, 480000};
     case Role::PastTokens:
       return {0, 127, kLongestContext};
+    case Role::PastFrames:
+      return {0, 128, kLongestContext};
     case Role::AllTokens:
       return {1, 128, kLongestContext + 512};
     case Role::PictureSide:

@@ -25,6 +25,9 @@ bool names_length(const std::string& symbol) {
 Role length_role(const importer::Declaration& input, size_t axis) {
   const std::string& symbol = input.dimensions[axis].symbol;
   if (mentions(symbol, {"total", "+"})) return Role::AllTokens;
+  if (mentions(input.name, {"encoder"}) && mentions(symbol, {"encoder"})) {
+    return mentions(input.name, {"past", "cache"}) ? Role::PastFrames : Role::Frames;
+  }
   if (mentions(symbol, {"past"}) || mentions(input.name, {"past", "cache"})) return Role::PastTokens;
   if (!is_float(input.type) || mentions(input.name, {"mask"})) return Role::Tokens;
   const bool is_one_channel = input.dimensions.size() <= 2 || input.dimensions[axis - (axis > 0 ? 1 : 0)].extent == 1;

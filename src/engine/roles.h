@@ -12,6 +12,7 @@ enum class Role : uint8_t {
   Frames,       // Of a sequence of vectors.
   Samples,      // Of a waveform.
   PastTokens,   // Of a decoder's cache, which may be empty.
+  PastFrames,   // Of an encoder, in its decoder's cache.
   AllTokens,    // The past and the new ones together.
   PictureSide,  // Of an input with one or three channels.
   MapSide,      // Of any other with two or more spatial axes.

@@ -47,4 +47,7 @@ bool merge_maps(Graph& graph, Choices& choices);
 bool hoist_maps(Graph& graph, Choices& choices);
 bool merge_siblings(Graph& graph, Choices& choices);
 
+// Not in that list: a GPU's kernels read repeated heads where they lie.
+bool share_key_heads(Graph& graph, Choices& choices);
+
 }  // namespace pn::passes

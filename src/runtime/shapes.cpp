@@ -104,9 +104,14 @@ void check_in_range(const std::vector<Port>& inputs, const std::vector<Profile>&
 }
 
 std::string range_text(const std::vector<Port>& inputs, const Profile& profile) {
+  constexpr size_t kMostListed = 8;  // A decoder has two caches for each of its layers.
   std::string text;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    text += fmt::format("{}{}: {}", i ? ", " : "", inputs[i].name, shape_text(profile.min[i]));
+  for (size_t i = 0, end = 0; i < inputs.size(); i = end) {
+    for (end = i; end < inputs.size() && profile.min[end] == profile.min[i] && profile.max[end] == profile.max[i];)
+      ++end;
+    if (end - i <= kMostListed) end = i + 1;
+    text += fmt::format("{}{}{}: {}", i ? ", " : "", inputs[i].name,
+                        end - i > 1 ? fmt::format(" and the next {}", end - i - 1) : "", shape_text(profile.min[i]));
     if (profile.min[i] != profile.max[i]) text += " to " + shape_text(profile.max[i]);
   }
   return text;

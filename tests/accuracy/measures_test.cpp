@@ -32,6 +32,28 @@ Verdict verdict_on(const Shape& shape, const Formula& truth, const Formula& engi
   return Gate(model, numbered, output_of(shape, type, truth)).judge(output_of(shape, type, engine));
 }
 
+TEST(Sound, IsJudgedByItsSpectrogram) {
+  const auto tone = [](int64_t i, double pitch = 0.11, double drift = 0) {
+    const auto time = static_cast<double>(i);
+    return 0.4 * std::sin(time * pitch + drift * time / 16000) + 0.1 * std::sin(time * 0.83);
+  };
+  const auto passes = [&](const std::string& name, const std::function<double(int64_t, double)>& engine) {
+    const Shape shape{1, 16000};
+    const vision::Interface model{{{"number", DType::I64, {1}}}, {{name, DType::F32, shape}}};
+    const Gate gate(model, Samples::seeded(model.inputs),
+                    output_of(shape, DType::F32, [&](int64_t, int64_t i, double) { return tone(i); }));
+    return gate.judge(output_of(shape, DType::F32, [&](int64_t, int64_t i, double x) { return engine(i, x); }))
+        .passed();
+  };
+  const auto drifting = [&](int64_t i, double) { return tone(i, 0.11, 2); };
+  EXPECT_TRUE(passes("waveform", drifting));
+  EXPECT_FALSE(passes("features", drifting));
+  EXPECT_FALSE(passes("waveform", [&](int64_t i, double) { return tone(i, 0.115); }));
+  EXPECT_FALSE(passes("waveform", [&](int64_t i, double) { return 0.8 * tone(i); }));
+  EXPECT_FALSE(passes("waveform", [&](int64_t i, double noise) { return tone(i) + 0.05 * noise; }));
+  EXPECT_FALSE(passes("waveform", [&](int64_t i, double) { return i / 100 == 70 ? 0 : tone(i); }));
+}
+
 struct Hiding {
   std::string name;
   Shape shape;

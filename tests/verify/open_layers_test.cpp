@@ -81,6 +81,32 @@ VERIFY(OpenAttention, CrossWithEachMask) {
   }
 }
 
+VERIFY(OpenAttention, GroupedHeadsOverAGrowingCache) {
+  const Size batch = net.open(1, 2);
+  const Size past = net.open(0, 40);
+  const Size fresh = net.open(1, 9, 1);
+  const Size all = past + fresh;
+  const ValueId queries = net.input({batch, 6, fresh, 16});
+  const ValueId places = net.reshape(net.add(op::Count{past, 1, fresh}, {}), {1, 1, fresh, 1});
+  const auto cached = [&] {
+    const ValueId room = net.add(op::Pad{Sizes(4, 0), {0, 0, fresh, 0}}, {net.input({batch, 2, past, 16})});
+    const Sizes written{batch, 2, fresh, 16};
+    const ValueId cache =
+        net.add(op::Scatter{2}, {room, net.add(op::Broadcast{written}, {places}), net.input(written)});
+    net.output(cache);
+    const ValueId repeated =
+        net.add(op::Broadcast{{batch, 2, 3, all, 16}}, {net.reshape(cache, {batch, 2, 1, all, 16})});
+    return net.reshape(repeated, {batch, 6, all, 16});
+  };
+  const ValueId keys = cached();
+  const ValueId values = cached();
+  net.output(net.add(op::Attention{0.3}, {queries, keys, values}));
+  for (const Sizes& mask :
+       {Sizes{batch, 1, 1, all}, Sizes{fresh, all}, Sizes{6, 1, all}, Sizes{batch, 6, fresh, all}}) {
+    net.output(net.add(op::Attention{0.3}, {queries, keys, values, net.input_within(mask, -6, 0)}));
+  }
+}
+
 VERIFY(OpenAttention, CausalOverACache) {
   const Size past = net.open(0, 65);
   const Size fresh = net.open(1, 9, 1);
