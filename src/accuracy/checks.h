@@ -41,8 +41,8 @@ std::unique_ptr<Check> number_check(Subject output, double limit);
 std::unique_ptr<Check> label_check(Subject output, double limit);
 
 // sound_check.cpp
-/// Whether it is named as a waveform, and is one by its length and its values.
-bool holds_sound(const Port& output, const Survey& survey);
+/// Whether it is named as a waveform, and long enough to have a spectrogram.
+bool holds_sound(const Port& output);
 std::unique_ptr<Check> sound_check(Subject output, double limit);
 
 // tensor_checks.cpp

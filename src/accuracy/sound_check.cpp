@@ -14,7 +14,6 @@ constexpr int64_t kWindow = 512;
 constexpr int64_t kHop = kWindow / 2;
 constexpr double kSpectrumLeeway = 5;  // These two are over the limit of a relative error.
 constexpr double kWindowLeeway = 12;
-constexpr double kLoudestSample = 4;
 
 using Spectrum = std::array<std::complex<double>, kWindow>;
 
@@ -112,14 +111,11 @@ class SoundCheck final : public Check {
 
 }  // namespace
 
-bool holds_sound(const Port& output, const Survey& survey) {
+bool holds_sound(const Port& output) {
   const std::string name = vision::lower_case(output.name);
   const bool is_named =
       name.ends_with("audio") || name.ends_with("speech") || name.ends_with("wav") || name.ends_with("waveform");
-  const Shape& shape = output.shape;
-  const Sizes& usual = survey.usual();
-  return is_named && is_float(output.type) && !shape.empty() && shape.back() >= 4 * kWindow &&
-         usual.peak <= kLoudestSample && std::abs(usual.mean) <= usual.spread;
+  return is_named && is_float(output.type) && !output.shape.empty() && output.shape.back() >= 4 * kWindow;
 }
 
 std::unique_ptr<Check> sound_check(Subject output, double limit) {

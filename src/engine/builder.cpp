@@ -175,7 +175,6 @@ accuracy::Verdict Builder::judge_optional_inputs(Context& context) const {
 }
 
 std::vector<Examples> Builder::suit_controls(const Graph& model, const accuracy::Runner& truth) {
-  std::vector<Examples> settings = control_settings(model);
   const auto suits = [&](const Examples& setting) {
     const flow::LoopLimit limit;
     try {
@@ -189,6 +188,7 @@ std::vector<Examples> Builder::suit_controls(const Graph& model, const accuracy:
   const bool is_real =
       samples_.origin() == Origin::Rollout ||
       (samples_.origin() == Origin::User && (interface_.inputs.size() < 2 || samples_.load(0).pictures.empty()));
+  std::vector<Examples> settings = is_real ? control_settings(model) : made_up_settings(model);
   if (const std::optional<Tensor> size = is_real ? std::nullopt : vision::picture_size_input(interface_)) {
     settings = {{std::nullopt, size}};
   }

@@ -73,6 +73,20 @@ std::vector<Examples> control_settings(const Graph& graph) {
   return settings;
 }
 
+std::vector<Examples> made_up_settings(const Graph& graph) {
+  std::vector<Examples> settings = control_settings(graph);
+  for (size_t i = 0; i < graph.required_inputs() && has_control_flow(graph); ++i) {
+    const auto& [name, id] = graph.inputs[i];
+    const bool sets_pace = name.ends_with("speed") || name.ends_with("scale") || name.ends_with("scales");
+    if (!sets_pace || !is_tiny(graph[id]) || !is_float(graph[id].type)) continue;
+    for (Examples& setting : settings) {
+      setting.resize(graph.required_inputs());
+      setting[i] = Tensor::filled(graph[id].type, {}, 1);
+    }
+  }
+  return settings;
+}
+
 Examples examples_from(const Graph& graph, const std::vector<Tensor>& sample) {
   Examples examples(sample.size());
   for (size_t i = 0; i < sample.size(); ++i) {

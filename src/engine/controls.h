@@ -10,6 +10,9 @@ namespace pn::engine {
 /// one.
 std::vector<Examples> control_settings(const Graph& graph);
 
+/// The same for made-up samples. A speech model's length follows its speed, of which noise would make minutes.
+std::vector<Examples> made_up_settings(const Graph& graph);
+
 /// What an engine keeps of a real sample, so that it can be timed without one.
 Examples examples_from(const Graph& graph, const std::vector<Tensor>& sample);
 

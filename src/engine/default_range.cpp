@@ -246,7 +246,7 @@ InputShapes least_top(const Roles& roles, const Profile& whole) {
 void lower_to_what_runs(const Graph& graph, Profile& range) {
   const Solver solver(Signature::of(graph));
   const accuracy::Runner truth = exact_runner(graph, 1);
-  const std::vector<Examples> settings = control_settings(graph);
+  const std::vector<Examples> settings = made_up_settings(graph);
   const flow::LoopLimit limit;
   const auto runs = [&](const Point& point) {
     std::vector<Port> ports;

@@ -53,8 +53,8 @@ struct GraphDef {
 struct ModelDef {
   GraphDef graph;
   std::vector<Declaration> inputs, outputs;
-  std::vector<OptionalInput> optional_inputs;  // They follow `inputs` among the graph's. Not stored.
-  PN_FIELDS(graph, inputs, outputs)
+  std::vector<OptionalInput> optional_inputs;  // They follow `inputs` among the graph's.
+  PN_FIELDS(graph, inputs, outputs, kAfterFormat1, optional_inputs)
 };
 
 /// Puts every graph's nodes in dependency order, drops those that no output needs, and fills in NodeDef::reads.

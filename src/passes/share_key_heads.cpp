@@ -2,6 +2,7 @@
 // repeating and reading those is most of its attention's time. The group's queries become rows of one head instead.
 #include <algorithm>
 
+#include "graph/fit.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
@@ -29,7 +30,6 @@ ValueId distinct_heads(const Rewriter& graph, ValueId heads) {
 }
 
 ValueId share_heads(Rewriter& graph, const Node& node) {
-  if (!node.as<op::Attention>()) return kNone;
   const Sizes queries = graph.shape(node.inputs[0]);
   const ValueId keys = distinct_heads(graph, node.inputs[1]);
   const ValueId values = distinct_heads(graph, node.inputs[2]);
@@ -62,7 +62,9 @@ ValueId share_heads(Rewriter& graph, const Node& node) {
 bool share_key_heads(Graph& graph, Choices& choices) {
   const auto is_attention = [](const Node& node) { return node.as<op::Attention>() != nullptr; };
   return std::ranges::any_of(graph.nodes, is_attention) && choices.on(kShareKeyHeads) &&
-         Rewriter::sweep(graph, "shared", share_heads);
+         Rewriter::sweep(graph, "shared", [&](Rewriter& rewriter, const Node& node) {
+           return is_attention(node) && fits_unconditionally(graph, node) ? share_heads(rewriter, node) : kNone;
+         });
 }
 
 }  // namespace pn::passes

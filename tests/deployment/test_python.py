@@ -69,7 +69,7 @@ def test_an_output_whose_shape_depends_on_data_follows_an_enqueued_run():
     assert engine.outputs[0].shape == (1, -1)
     for x in np.float32([0, 3, 0, 1, 2]), np.float32([0, 0]):
         # The second is the way of GPU arrays, here with host memory.
-        for places, y in engine(x), engine._enqueue([x], pacenote._frameworks.Framework(), x):
+        for places, y in engine(x), engine._enqueue([x], {}, pacenote._frameworks.Framework(), x):
             np.testing.assert_array_equal(places, np.nonzero(x))
             np.testing.assert_array_equal(y, -x)
 

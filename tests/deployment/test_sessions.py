@@ -146,6 +146,24 @@ def test_a_wrong_pair_is_refused_by_the_build(rule):
         build(running_sum(), state=rule)
 
 
+def test_keys_and_values_may_have_lengths_that_only_a_run_compares():
+    graph = """(float[1,4,32,64] q, float[1,2,a,64] past_key, float[1,2,b,64] past_value, bool[1] use_cache)
+        => (float[1,4,32,64] y) {
+        y = If(use_cache) <then_branch = t() => (float[1,4,32,64] mixed) { mixed = Attention(q, past_key, past_value) },
+                           else_branch = e() => (float[1,4,32,64] alone) { alone = Neg(q) }>
+    }"""
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 23]> g {graph}'), "model.onnx")
+    random = np.random.default_rng(0)
+    for queries in (32, 1):
+        model = onnx.load("model.onnx")
+        model.graph.input[0].type.tensor_type.shape.dim[2].dim_value = queries
+        onnx.save(model, "sized.onnx")
+        q, keys, values = (np.float32(random.normal(size=(1, *shape, 64))) for shape in ((4, queries), (2, 9), (2, 9)))
+        shares = np.exp(q @ keys.repeat(2, 1).swapaxes(2, 3) / 8)
+        wanted = shares / shares.sum(-1, keepdims=True) @ values.repeat(2, 1)
+        np.testing.assert_allclose(build("sized.onnx")(q, keys, values, np.array([True])), wanted, atol=1e-4)
+
+
 def test_an_empty_output_keeps_its_state():
     """As the encoder's keys do in a merged decoder."""
     model = save(

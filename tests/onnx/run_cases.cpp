@@ -39,9 +39,9 @@ Tensors run_compiled(Backend& backend, const Graph& graph, const Tensors& inputs
   if (!point) fail("The model does not take the inputs' shapes.");
   const std::unique_ptr<Session> session = variant.plan->load(0)->create_session({});
   session->set_sizes(*point);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    session->write_input(i, inputs[i].data(), inputs[i].byte_size(), Memory::Host, nullptr);
-  }
+  const Tensors all = graph.with_fallbacks(inputs);
+  for (size_t i = 0; i < all.size(); ++i)
+    session->write_input(i, all[i].data(), all[i].byte_size(), Memory::Host, nullptr);
   session->enqueue(nullptr);
   session->synchronize(nullptr);
   Tensors outputs;

@@ -2,6 +2,7 @@
 
 #include "cuda/rewrites/editing.h"
 #include "cuda/rewrites/rewrites.h"
+#include "graph/fit.h"
 
 namespace pn::cuda {
 namespace {
@@ -11,6 +12,7 @@ constexpr int64_t kMostScores = 1 << 28;
 
 bool gains_by_expanding(const Graph& graph, const Node& node) {
   if (!node.as<op::Attention>() || graph[node.inputs[1]].type != DType::F32) return false;
+  if (!fits_unconditionally(graph, node)) return false;
   const Sizes& outputs = graph[node.outputs[0]].shape;
   if ((outputs[0] * outputs[1] * outputs[2] * graph[node.inputs[1]].shape[2]).high() > kMostScores) return false;
   const Shape result = outputs.typical();
