@@ -1,4 +1,4 @@
-"""Answers with a language model as ONNX Runtime GenAI's builder or Optimum exports it. Needs `pip install tokenizers`."""
+"""Answers with a language model from ONNX Runtime GenAI's builder or Optimum. Needs `pip install tokenizers`."""
 
 import argparse
 from collections.abc import Iterator

@@ -50,7 +50,8 @@ std::vector<Examples> control_settings(const Graph& graph) {
   };
   for (size_t i = 0; i < choices.size(); ++i) {
     const Value& input = graph[graph.inputs[i].value];
-    if (!is_tiny(input)) continue;
+    // A speed picks no branch, and another would only repeat the longest runs.
+    if (!is_tiny(input) || (is_float(input.type) && graph.inputs[i].name.ends_with("speed"))) continue;
     if (!is_float(input.type)) add_compared(graph, graph.inputs[i].value, choices[i]);
     if (!choices[i].empty()) compared[i] = example(i, choices[i][0]);
     for (const double plain : is_float(input.type) ? std::vector{1.0, 0.5} : std::vector{1.0, 0.0, 8.0}) {

@@ -110,9 +110,8 @@ def test_a_cache_never_starts_with_made_up_tokens(decoder):
 
 
 def running_sum(state="a1", after="b1"):
-    return save(
-        f"(float[n,3] x, float[n,3] {state}) => (float[n,3] y, float[n,3] {after}) {{ {after} = Add(x, {state}) y = Neg({after}) }}"
-    )
+    ports = f"(float[n,3] x, float[n,3] {state}) => (float[n,3] y, float[n,3] {after})"
+    return save(f"{ports} {{ {after} = Add(x, {state}) y = Neg({after}) }}")
 
 
 @pytest.mark.parametrize(
@@ -170,7 +169,7 @@ def test_an_empty_output_keeps_its_state():
         """(float[1,frames,2] encoded, float[1,past,2] past_key, bool[1] use_cache_branch)
             => (float[1,1,2] y, float[1,some,2] present_key) {
         y, present_key = If(use_cache_branch) <
-            then_branch = later() => (float[1,1,2] a, float[1,0,2] b) { a = ReduceSum(past_key, one) b = Identity(none) },
+            then_branch = t() => (float[1,1,2] a, float[1,0,2] b) { a = ReduceSum(past_key, one) b = Identity(none) },
             else_branch = first() => (float[1,1,2] c, float[1,frames,2] d) { d = Neg(encoded) c = ReduceSum(d, one) }>
         }""",
         one=np.int64([1]),

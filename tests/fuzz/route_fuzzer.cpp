@@ -28,7 +28,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   unless_refused([&] {
     const Expression expression = Expression::parse(expression_in_file(text), database);
     for (const Point& point : expression.single_changes()) {
-      static_cast<void>(expression.locate(Route::parse(expression.route(point))));
+      static_cast<void>(expression.locate(expression.route(point).expanded()));
     }
     PN_CHECK(expression.combination("0") && !expression.combination(expression.combination_count()));
   });
