@@ -44,12 +44,12 @@ def _infos(described: list[tuple[str, str, tuple[int, ...]]]) -> list[TensorInfo
 
 
 def _optional_values(infos: list[TensorInfo], named: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that `named` gives. A plain number fills its input, and None leaves it out."""
+    """Those that `named` gives. Plain numbers fill their input, and None leaves it out."""
     values = {}
     for name, dtype, shape in infos:
         if (value := named.get(name)) is None:
             continue
-        if isinstance(value, int | float):
+        if not hasattr(value, "dtype"):
             value = np.full(shape, value, dtype)
         elif isinstance(value, np.generic):
             value = np.asarray(value)

@@ -6,6 +6,7 @@
 #include "cli/inspect_model.h"
 #include "cli/reports.h"
 #include "cli/verbs.h"
+#include "runtime/state_pairs.h"
 
 namespace pn::cli {
 namespace {
@@ -50,7 +51,16 @@ void print_summary(const engine::Engine& built) {
               fmt::format("{} {}, built for {}", built.backend, built.target.architecture, built.target.device_name));
   print_field("Model", "SHA-256 " + built.model_hash);
   for (const Port& input : built.inputs()) print_field("Input", port_text(input));
+  for (const auto& [name, kind, fallback] : built.optional_inputs()) {
+    if (kind != OptionalInput::Kind::Presence)
+      print_field("Optional", port_text({name, fallback.type(), fallback.shape()}));
+  }
   for (const Port& output : built.outputs()) print_field("Output", port_text(output));
+  if (const std::vector<engine::StatePair> pairs = state_pairs(built); !pairs.empty()) {
+    print_field("State",
+                fmt::format("{} feeds {}{}", built.outputs()[pairs[0].output].name, built.inputs()[pairs[0].input].name,
+                            pairs.size() > 1 ? fmt::format(", and {} more likewise", pairs.size() - 1) : ""));
+  }
   print_shapes(built);
   print_field("Precision", fmt::format("{} allowed; {}", built.precision, type_shares(plan.steps())));
   print_field("Memory",

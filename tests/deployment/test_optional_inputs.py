@@ -44,9 +44,10 @@ def test_an_optional_counts_only_in_the_call_that_gives_it():
 
 def test_a_default_gives_way_for_one_call():
     engine = build("(float[n,3] x, float[1] gain) => (float[n,3] y) { y = Mul(x, gain) }", gain=np.float32([2]))
-    for given, gain in (({}, 2), ({"gain": 0.5}, 0.5), ({}, 2), ({"gain": np.float32([3])}, 3)):
+    for given, gain in (({}, 2), ({"gain": 0.5}, 0.5), ({"gain": [4]}, 4), ({}, 2), ({"gain": np.float32([3])}, 3)):
         np.testing.assert_array_equal(engine(X, **given), gain * X)
     engine.save("model.plan")
+    assert "Optional    gain: fp32 1" in run("inspect", "model.plan").stdout
     X.tofile("x.raw")
     run("run", "model.plan", "--shapes=x:2x3", "--loadInputs=x:x.raw", "--exportOutput=out.json", "--duration=0")
     assert json.loads(Path("out.json").read_text())[0]["values"] == (2 * X).ravel().tolist()

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from detectors import run
 
 import pacenote
 
@@ -79,6 +80,11 @@ def test_sessions_are_independent_and_start_again_after_a_reset(decoder, capfd):
             assert_step(session, wanted, random.integers(0, 40, (batch, tokens)))
     sessions[0][0].reset()
     assert_step(sessions[0][0], peer(decoder, 2), [[3, 4], [5, 6]])
+
+
+def test_inspect_names_the_state(decoder):
+    build(decoder, save_engine="model.plan")
+    assert "present_key feeds past_key, and 1 more" in run("inspect", "model.plan").stdout
 
 
 def test_the_cache_can_be_passed_by_hand(decoder):
