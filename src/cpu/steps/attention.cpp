@@ -40,6 +40,8 @@ class AttentionStep : public CopyableStep<AttentionStep> {
                 tiles_.lanes};
     key_steps_ = ceil_div(keys_, numbers_);
     value_pitch_ = numbers_ == 1 ? features_ : key_steps_ | 1;
+    // A decoder's few queries read each key once, so staging would double the work.
+    reads_in_place_ = queries_.count() == 1 && numbers_ == 1 && is_as_staged(at_.k) && is_as_staged(at_.v);
     space_evenly(key_rows_, keys_, queries_.depth * 4);
     space_evenly(key_depth_, queries_.depth, 4);
     space_evenly(value_rows_, features_, numbers_ == 1 ? 4 : value_pitch_ * 4);
@@ -56,12 +58,20 @@ class AttentionStep : public CopyableStep<AttentionStep> {
     frame.parallel(at_.q.extent(0) * at_.q.extent(1) * queries_.count(), [&](int64_t task, Worker& worker) {
       const int64_t head = task / queries_.count();
       if (keys_ == 0) return give_zeros(frame, head, task % queries_.count());
-      if (std::exchange(worker.holds, head) != head) stage_head(frame, head, worker.scratch);
+      if (!reads_in_place_ && std::exchange(worker.holds, head) != head) stage_head(frame, head, worker.scratch);
       attend(frame, head, task % queries_.count(), worker.scratch);
     });
   }
 
  private:
+  static bool is_as_staged(const Array& heads) {
+    return heads.format == Format{DType::F32} && heads.stride(3) == 1 && heads.stride(2) == heads.extent(3);
+  }
+  [[nodiscard]] const std::byte* source_of(const Frame& frame, const Array& heads, int64_t head,
+                                           const std::byte* staged) const {
+    return reads_in_place_ ? static_cast<const std::byte*>(transposed(frame, heads, head).data) : staged;
+  }
+
   [[nodiscard]] int64_t key_bytes() const { return round_up(keys_ * queries_.depth * 4, 64); }
   [[nodiscard]] int64_t value_bytes() const {
     return round_up(value_pitch_ * (numbers_ == 1 ? keys_ : features_) * 4, 64);
@@ -143,7 +153,13 @@ class AttentionStep : public CopyableStep<AttentionStep> {
     }
 
     fetch_panel(frame, at_.out, head, panel);
-    PanelProduct product{scratch, key_rows_.data(), key_depth_.data(), keys, queries_.depth, columns, queries};
+    PanelProduct product{source_of(frame, at_.k, head, scratch),
+                         key_rows_.data(),
+                         key_depth_.data(),
+                         keys,
+                         queries_.depth,
+                         columns,
+                         queries};
     product.sums = scores;
     product.next_source = upcoming(frame, at_.k, head, panel);
     product.sums_stride = width;
@@ -151,7 +167,7 @@ class AttentionStep : public CopyableStep<AttentionStep> {
     fetch_panel(frame, at_.q, head + (panel + 1) / queries_.count(), (panel + 1) % queries_.count());
     kernels.column_softmax({scores, keys, width, scale_, mask, mask_by_row, numbers_ == 2, factors});
 
-    product = {scratch + key_bytes(),
+    product = {source_of(frame, at_.v, head, scratch + key_bytes()),
                value_rows_.data(),
                value_depth_.data(),
                features_,
@@ -173,6 +189,7 @@ class AttentionStep : public CopyableStep<AttentionStep> {
   int64_t keys_ = 0, features_ = 0;
   Arithmetic arithmetic_ = Arithmetic::F32;
   int64_t numbers_ = 1, key_steps_ = 0, value_pitch_ = 0;
+  bool reads_in_place_ = false;
   Panels queries_;
   std::vector<int32_t> key_rows_, key_depth_, value_rows_, value_depth_;
 };
