@@ -32,23 +32,30 @@ std::optional<std::string> partner_of(std::string_view input, std::string_view f
   return std::string(to).replace(to.find('*'), 1, input.substr(star, input.size() + 1 - from.size()));
 }
 
+std::optional<size_t> output_for(std::string_view input, const std::vector<Port>& outputs, std::string_view from,
+                                 std::string_view to) {
+  const auto output = std::ranges::find(outputs, partner_of(input, from, to).value_or(""), &Port::name);
+  return output == outputs.end() ? std::nullopt : std::optional<size_t>(output - outputs.begin());
+}
+
 bool can_feed(const Port& output, const Port& input) {
   return output.type == input.type && output.shape.size() == input.shape.size();
+}
+
+bool sounds_like_state(const std::string& name) {
+  return name.starts_with("h_") || name.starts_with("c_") || name == "h" || name == "c" || name == "h0" ||
+         name == "c0" ||
+         std::ranges::any_of(kStateWords, [&](std::string_view word) { return name.find(word) != std::string::npos; });
 }
 
 std::vector<StatePair> usual_pairs(const std::vector<Port>& inputs, const std::vector<Port>& outputs) {
   std::vector<StatePair> pairs;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const std::string& name = inputs[i].name;
-    const bool sounds_like_state =
-        name.starts_with("h_") || name.starts_with("c_") || name == "h" || name == "c" || name == "h0" ||
-        name == "c0" ||
-        std::ranges::any_of(kStateWords, [&](std::string_view word) { return name.find(word) != std::string::npos; });
+    if (!sounds_like_state(inputs[i].name)) continue;
     for (const auto& [from, to] : kUsualPairs) {
-      const auto output = std::ranges::find(outputs, partner_of(name, from, to).value_or(""), &Port::name);
-      if (!sounds_like_state || output == outputs.end() || !can_feed(*output, inputs[i])) continue;
-      const auto place = static_cast<size_t>(output - outputs.begin());
-      if (std::ranges::count(pairs, place, &StatePair::output) == 0) pairs.push_back({i, place});
+      const std::optional<size_t> output = output_for(inputs[i].name, outputs, from, to);
+      if (!output || !can_feed(outputs[*output], inputs[i])) continue;
+      if (std::ranges::count(pairs, *output, &StatePair::output) == 0) pairs.push_back({i, *output});
       break;
     }
   }
@@ -65,13 +72,13 @@ std::vector<StatePair> pairs_of_rule(const std::vector<Port>& inputs, const std:
     const std::string_view to = rule.substr(colon + 1);
     if (std::ranges::count(from, '*') > 1 || std::ranges::count(from, '*') != std::ranges::count(to, '*')) continue;
     for (size_t i = 0; i < inputs.size(); ++i) {
-      const auto output = std::ranges::find(outputs, partner_of(inputs[i].name, from, to).value_or(""), &Port::name);
-      if (output == outputs.end()) continue;
-      if (!can_feed(*output, inputs[i])) {
-        fail("--state: '{}' cannot feed '{}', since their types or ranks differ. Name another pair.", output->name,
-             inputs[i].name);
+      const std::optional<size_t> output = output_for(inputs[i].name, outputs, from, to);
+      if (!output) continue;
+      if (!can_feed(outputs[*output], inputs[i])) {
+        fail("--state: '{}' cannot feed '{}', since their types or ranks differ. Name another pair.",
+             outputs[*output].name, inputs[i].name);
       }
-      pairs.push_back({i, static_cast<size_t>(output - outputs.begin())});
+      pairs.push_back({i, *output});
     }
   }
   if (pairs.empty()) {

@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 from detectors import detect, run
+from text_models import save
 
 import pacenote
 
@@ -17,13 +17,6 @@ OPTIONAL = """(float[n,3] x, optional(float[3]) extra) => (float[n,3] y) {
     y = If(given) <then_branch = a() => (float[n,3] sum) { value = OptionalGetElement(extra) sum = Add(x, value) },
                    else_branch = b() => (float[n,3] alone) { alone = Relu(x) }>
 }"""
-
-
-def save(graph, **weights):
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 18]> g {graph}')
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
-    onnx.save(model, "model.onnx")
-    return "model.onnx"
 
 
 def build(graph, **weights):

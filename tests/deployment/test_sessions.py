@@ -5,6 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 from detectors import run
+from text_models import save
 
 import pacenote
 
@@ -24,13 +25,6 @@ DECODER = """(int64[batch,tokens] input_ids, float[batch,2,past,8] past_key, flo
     flat = Reshape(by_token, joined)
     logits = MatMul(flat, to_logits)
 }"""
-
-
-def save(graph, **weights):
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> g {graph}')
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
-    onnx.save(model, "model.onnx")
-    return "model.onnx"
 
 
 def build(model, **options):
@@ -157,7 +151,7 @@ def test_keys_and_values_may_have_lengths_that_only_a_run_compares():
         y = If(use_cache) <then_branch = t() => (float[1,4,32,64] mixed) { mixed = Attention(q, past_key, past_value) },
                            else_branch = e() => (float[1,4,32,64] alone) { alone = Neg(q) }>
     }"""
-    onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 23]> g {graph}'), "model.onnx")
+    save(graph, opset=23)
     random = np.random.default_rng(0)
     for queries in (32, 1):
         model = onnx.load("model.onnx")
