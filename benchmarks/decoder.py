@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """The time of a token in a session, beside ONNX Runtime's CPU provider on the same file and cores.
 
-    benchmarks/decoder.py MODEL.onnx [--engine=FILE] [--context=256]
+    benchmarks/decoder.py MODEL.onnx [--engine=FILE] [--context=256] [--alone]
 
 Both read the same seeded prompt, and then ONNX Runtime's greedy tokens.
 """
@@ -66,16 +66,26 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--engine", help="built from the model; by default it is built in FP32")
     parser.add_argument("--context", type=int, default=256)
+    parser.add_argument("--alone", action="store_true", help="without ONNX Runtime, on Pacenote's own tokens")
     options = parser.parse_args()
     engine = pacenote.load(options.engine) if options.engine else pacenote.build(options.model, precision="fp32")
     session = engine.session()
     names = [info.name for info in session.inputs]
     tokens = np.random.default_rng(0).integers(100, 2000, options.context).tolist()
+
+    def own_round() -> tuple[float, list[int]]:
+        session.reset()
+        return decode(lambda inputs: session.run(inputs)["logits"], names, tokens, options.context)
+
+    if options.alone:
+        print(
+            f"Pacenote on {engine.backend}: {statistics.median(own_round()[0] for _ in range(ROUNDS)):.3f} ms a token."
+        )
+        return
     times = []
     for _ in range(ROUNDS):
         peer_time, wanted = decode(by_hand(options.model, engine), names, tokens, options.context)
-        session.reset()
-        own_time, found = decode(lambda inputs: session.run(inputs)["logits"], names, tokens, options.context)
+        own_time, found = own_round()
         times.append((own_time, peer_time))
     ours, theirs = np.median(times, axis=0)
     print(f"Pacenote on {engine.backend}: {ours:.3f} ms a token. ONNX Runtime on the CPU: {theirs:.3f} ms.")

@@ -19,6 +19,9 @@ class Transfers {
   [[nodiscard]] virtual std::shared_ptr<std::byte> allocate(int64_t bytes) = 0;
   /// To, from or within the device. Pageable memory that it reads may change as soon as it returns.
   virtual void copy(void* to, Memory to_where, const void* from, Memory from_where, int64_t bytes, Stream stream) = 0;
+  /// Within the device: `count` runs of `bytes`, each a pitch after the one before.
+  virtual void copy_runs(void* to, int64_t to_pitch, const void* from, int64_t from_pitch, int64_t bytes, int64_t count,
+                         Stream stream) = 0;
   virtual void wait(Stream stream) = 0;
 };
 

@@ -34,6 +34,7 @@ struct Binding {
   void* data = nullptr;
   size_t bytes = 0;
   Memory where = Memory::Host;
+  bool is_updated = false;  // An input that the run writes into. It lies in the back end's memory, and is aligned.
 };
 
 /// One inference, in milliseconds.
@@ -80,9 +81,13 @@ class Session {
   virtual std::vector<double> profiled_run() = 0;
 };
 
+struct CacheRooms;
+
 struct SessionOptions {
   bool graph_replay = true;  // False overrides the route.
   bool spin_wait = true;
+  /// If set, caches stay there from run to run (flow/caches.h).
+  std::shared_ptr<CacheRooms> rooms;
 };
 
 /// A plan's weights and code on a device. Thread-safe; its sessions keep it alive.

@@ -34,11 +34,13 @@ fs::path temporary_beside(const fs::path& path) {
   return path.parent_path() / fmt::format(".pacenote-{}-{}.tmp", ::getpid(), counter++);
 }
 
-bool write_fully(int descriptor, std::string_view content) {
-  while (!content.empty()) {
-    const ssize_t written = ::write(descriptor, content.data(), content.size());
-    if (written < 0 && errno != EINTR) return false;
-    if (written > 0) content.remove_prefix(written);
+bool write_fully(int descriptor, std::span<const std::string_view> pieces) {
+  for (std::string_view piece : pieces) {
+    while (!piece.empty()) {
+      const ssize_t written = ::write(descriptor, piece.data(), piece.size());
+      if (written < 0 && errno != EINTR) return false;
+      if (written > 0) piece.remove_prefix(written);
+    }
   }
   return true;
 }
@@ -68,17 +70,21 @@ std::string read_file(const fs::path& path) {
 }
 
 void write_file(const fs::path& path, std::string_view content, Durability durability) {
+  write_file(path, std::span(&content, 1), durability);
+}
+
+void write_file(const fs::path& path, std::span<const std::string_view> pieces, Durability durability) {
   std::error_code ignored;
   if (fs::is_other(path, ignored)) {
     const Descriptor device(::open(path.c_str(), O_WRONLY | O_CLOEXEC));
-    if (device.number < 0 || !write_fully(device.number, content)) fail_to_write(path, errno);
+    if (device.number < 0 || !write_fully(device.number, pieces)) fail_to_write(path, errno);
     return;
   }
   refuse_if_input(path);
   const fs::path target = link_target(path);
   const fs::path temporary = temporary_beside(target);
   const Descriptor file(::open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (file.number >= 0 && write_fully(file.number, content) &&
+  if (file.number >= 0 && write_fully(file.number, pieces) &&
       (durability == Durability::Cached || ::fsync(file.number) == 0) &&
       ::rename(temporary.c_str(), target.c_str()) == 0) {
     return;

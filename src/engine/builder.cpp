@@ -267,7 +267,8 @@ Builder::Builder(BuildOptions options)
                                                                    .on_cpu = backend_->name() == "cpu",
                                                                    .rounding = rounding_of(options_, *backend_)});
     ranges_[i].pipeline =
-        std::make_unique<Pipeline>(std::move(graphs[i]), *backend_, options_.precision, calibration_.get());
+        std::make_unique<Pipeline>(std::move(graphs[i]), *backend_, options_.precision, calibration_.get(),
+                                   state_pairs(interface_.inputs, interface_.outputs, options_.state));
   }
 }
 

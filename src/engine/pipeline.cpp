@@ -25,14 +25,17 @@ Stage remembered(std::list<Stage>& stages, const Route& route, const Make& make)
 
 }  // namespace
 
-Pipeline::Pipeline(Graph model, Backend& backend, precision::Mode mode, precision::Calibration* calibration)
+Pipeline::Pipeline(Graph model, Backend& backend, precision::Mode mode, precision::Calibration* calibration,
+                   std::vector<flow::StatePair> state)
     : signature_(Signature::of(model)),
       model_(flow::cut(std::move(model), backend)),
       backend_(backend),
       precision_{.mode = mode,
                  .fast_types = backend.target().fast_types,
                  .calibration = calibration,
-                 .slow_types = backend.slow_types()} {}
+                 .slow_types = backend.slow_types()} {
+  model_.state = std::move(state);
+}
 
 Stage Pipeline::optimized(const Route& route) {
   return remembered(optimized_, route, [&] {

@@ -25,7 +25,8 @@ struct Compiled {
 class Pipeline {
  public:
   /// `backend` and any calibration must outlive it.
-  Pipeline(Graph model, Backend& backend, precision::Mode mode, precision::Calibration* calibration);
+  Pipeline(Graph model, Backend& backend, precision::Mode mode, precision::Calibration* calibration,
+           std::vector<flow::StatePair> state = {});
 
   /// After the passes.
   Stage optimized(const Route& route);

@@ -18,7 +18,7 @@ void add_work(Work& work, const Graph& graph, SymbolValues values) {
     double per_element = kWorkPerElement;
     if (node.as<op::Conv>() || node.as<op::ConvTranspose>()) {
       per_element += count(node.inputs[1]) / std::max(at(graph[node.inputs[1]].shape[0]), 1.0);
-    } else if (node.as<op::MatMul>()) {
+    } else if (node.as<op::MatMul>() || node.as<op::PackedMatMul>()) {
       per_element += at(graph[node.inputs[0]].shape.back());
     } else if (node.as<op::Attention>()) {
       per_element += 2 * at(graph[node.inputs[1]].shape[2]);

@@ -14,16 +14,17 @@ namespace pn::flow {
 void optimize(Program& program, Backend& backend, Choices& choices);
 /// The calibration's samples are the model's. Each block is measured on the inputs that they lead to.
 precision::Report assign_precision(Program& program, Choices& choices, const precision::Options& options);
-/// Gives the back end's own plan for a program without a script.
+/// Gives the back end's own plan for a program with neither a script nor caches.
 std::shared_ptr<const Plan> lower(const Program& program, Backend& backend, Choices& choices);
 
 /// As the Backend's.
 void prefetch(const Program& program, Backend& backend, const std::vector<Choices>& builds);
 Advice advise(const Program& program, Backend& backend, Choices choices, double seconds);
 
-/// Whether the plan joins blocks, and so is not the back end's own. Accelerator::chain cannot take such a plan.
+/// Whether the plan joins blocks or has caches, and so is not the back end's own. Accelerator::chain cannot take such a
+/// plan.
 bool is_joined(const Plan& plan);
-/// For a plan of either kind. Format 1 holds only a back end's own, without what these put before it.
+/// For a plan of any kind. Format 1 holds only a back end's own, without what these put before it.
 void write_plan(Writer& writer, const Plan& plan);
 std::shared_ptr<const Plan> read_plan(Reader& reader, const BackendEntry& backend);
 

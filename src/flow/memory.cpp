@@ -25,6 +25,16 @@ void BlockMemory::copy(void* to, Memory where, const Place& from, Stream stream)
   }
 }
 
+void BlockMemory::copy_runs(void* to, int64_t to_pitch, const void* from, int64_t from_pitch, int64_t bytes,
+                            int64_t count, Stream stream) {
+  if (bytes == 0 || count == 0) return;
+  if (transfers_) return transfers_->copy_runs(to, to_pitch, from, from_pitch, bytes, count, chosen(stream));
+  for (int64_t run = 0; run < count; ++run) {
+    std::memcpy(static_cast<std::byte*>(to) + run * to_pitch, static_cast<const std::byte*>(from) + run * from_pitch,
+                bytes);
+  }
+}
+
 void BlockMemory::wait(Stream stream) {
   if (transfers_) transfers_->wait(chosen(stream));
 }

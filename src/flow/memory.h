@@ -35,6 +35,9 @@ class BlockMemory {
   Place reserve(Buffer& buffer, size_t bytes, size_t kept = 0, Stream stream = nullptr);
   /// Ordered on the stream. Host memory that it reads may change as soon as this returns.
   void copy(void* to, Memory where, const Place& from, Stream stream);
+  /// As Transfers does.
+  void copy_runs(void* to, int64_t to_pitch, const void* from, int64_t from_pitch, int64_t bytes, int64_t count,
+                 Stream stream);
   void wait(Stream stream);
 
  private:

@@ -1,14 +1,88 @@
-// The plans of a script's blocks, as one.
+// Plans that wrap a back end's own: that of a block with caches, and those of a script's blocks as one.
 #include <algorithm>
 
 #include "base/hash.h"
+#include "flow/caches.h"
 #include "flow/flow.h"
 #include "flow/session.h"
 
 namespace pn::flow {
 namespace {
 
-constexpr uint32_t kJoinedPlanVersion = 1;
+constexpr uint32_t kJoinedPlanVersion = 2;
+
+enum class PlanKind : uint8_t { Own, Joined, Caching };
+
+class CachingExecutable final : public Executable {
+ public:
+  CachingExecutable(std::shared_ptr<Executable> block, std::vector<Cache> caches, const Accelerator* accelerator,
+                    int device)
+      : block_(std::move(block)), caches_(std::move(caches)), accelerator_(accelerator), device_(device) {}
+
+  [[nodiscard]] std::unique_ptr<Session> create_session(const SessionOptions& options) const override {
+    return with_caches(block_->create_session(options), caches_, options.rooms,
+                       accelerator_ ? accelerator_->open_transfers(device_) : nullptr);
+  }
+
+ private:
+  std::shared_ptr<Executable> block_;
+  std::vector<Cache> caches_;
+  const Accelerator* accelerator_;
+  int device_;
+};
+
+class CachingPlan final : public Plan {
+ public:
+  CachingPlan(std::shared_ptr<const Plan> block, std::vector<Cache> caches, std::string_view backend)
+      : block_(std::move(block)), caches_(std::move(caches)), accelerator_(find_accelerator(backend)) {}
+
+  [[nodiscard]] const std::vector<StepInfo>& steps() const override { return block_->steps(); }
+  [[nodiscard]] int64_t weight_bytes() const override { return block_->weight_bytes(); }
+  [[nodiscard]] int64_t activation_bytes() const override { return block_->activation_bytes(); }
+  [[nodiscard]] int size_class(SymbolValues values) const override { return block_->size_class(values); }
+  [[nodiscard]] std::string fingerprint() const override { return block_->fingerprint(); }
+
+  void write(Writer& writer) const override {
+    writer(caches_);
+    writer.nested([&] { block_->write(writer); });
+  }
+
+  static std::shared_ptr<const Plan> read(Reader& reader, const BackendEntry& backend) {
+    auto caches = reader.read<std::vector<Cache>>();
+    std::shared_ptr<const Plan> block;
+    reader.nested([&] { block = backend.read_plan(reader); });
+    Reader::require(block != nullptr);
+    return std::make_shared<CachingPlan>(std::move(block), std::move(caches), backend.name);
+  }
+
+  [[nodiscard]] std::shared_ptr<Executable> load(int device) const override {
+    return std::make_shared<CachingExecutable>(block_->load(device), caches_, accelerator_, device);
+  }
+
+ private:
+  std::shared_ptr<const Plan> block_;
+  std::vector<Cache> caches_;
+  const Accelerator* accelerator_;
+};
+
+template <class Joined>
+std::shared_ptr<const Plan> read_any(Reader& reader, const BackendEntry& backend, const Joined& read_joined) {
+  const auto kind = reader.read<PlanKind>();
+  if (kind > PlanKind::Caching)
+    fail("The engine's plan is of a kind that this Pacenote does not know. Update Pacenote.");
+  std::shared_ptr<const Plan> plan;
+  reader.nested([&] {
+    plan = kind == PlanKind::Own       ? backend.read_plan(reader)
+           : kind == PlanKind::Caching ? CachingPlan::read(reader, backend)
+                                       : read_joined(reader, backend);
+  });
+  Reader::require(plan != nullptr);
+  return plan;
+}
+
+std::shared_ptr<const Plan> read_block(Reader& reader, const BackendEntry& backend) {
+  return read_any(reader, backend, [](Reader&, const BackendEntry&) { return nullptr; });
+}
 
 class JoinedExecutable final : public Executable {
  public:
@@ -60,13 +134,14 @@ class JoinedPlan final : public Plan {
   void write(Writer& writer) const override {
     writer(kJoinedPlanVersion, *script_, uint64_t{blocks_.size()});
     writer.nested([&] {
-      for (const auto& block : blocks_) writer.nested([&] { block->write(writer); });
+      for (const auto& block : blocks_) writer.nested([&] { write_plan(writer, *block); });
     });
   }
 
   static std::shared_ptr<const Plan> read(Reader& reader, const BackendEntry& backend) {
-    if (const auto version = reader.read<uint32_t>(); version != kJoinedPlanVersion) {
-      fail("The engine's control flow has format {}, and this version of Pacenote reads format {}. Update Pacenote.",
+    const auto version = reader.read<uint32_t>();
+    if (version == 0 || version > kJoinedPlanVersion) {
+      fail("The engine's control flow has format {}, and this version of Pacenote reads up to {}. Update Pacenote.",
            version, kJoinedPlanVersion);
     }
     auto script = std::make_shared<const Script>(reader.read<Script>());
@@ -74,7 +149,8 @@ class JoinedPlan final : public Plan {
     std::vector<std::shared_ptr<const Plan>> blocks;
     reader.nested([&] {
       for (uint64_t i = 0; i < count && blocks.size() == i; ++i) {
-        reader.nested([&] { blocks.push_back(backend.read_plan(reader)); });
+        reader.nested(
+            [&] { blocks.push_back(version == 1 ? backend.read_plan(reader) : read_block(reader, backend)); });
       }
     });
     Reader::require(blocks.size() == count);
@@ -103,28 +179,33 @@ class JoinedPlan final : public Plan {
   std::vector<StepInfo> steps_;
 };
 
+PlanKind kind_of(const Plan& plan) {
+  if (dynamic_cast<const JoinedPlan*>(&plan) != nullptr) return PlanKind::Joined;
+  return dynamic_cast<const CachingPlan*>(&plan) != nullptr ? PlanKind::Caching : PlanKind::Own;
+}
+
 }  // namespace
 
 std::shared_ptr<const Plan> lower(const Program& program, Backend& backend, Choices& choices) {
   std::vector<std::shared_ptr<const Plan>> blocks;
   blocks.reserve(program.blocks.size());
-  for (const Graph& block : program.blocks) blocks.push_back(backend.lower(block, choices));
+  for (size_t block = 0; block < program.blocks.size(); ++block) {
+    const std::optional<BlockInPlace> kept = in_place(program, block);
+    blocks.push_back(backend.lower(kept ? kept->graph : program.blocks[block], choices));
+    if (kept) blocks.back() = std::make_shared<CachingPlan>(blocks.back(), kept->caches, backend.name());
+  }
   return program.script ? std::make_shared<JoinedPlan>(program.script, std::move(blocks), backend.name()) : blocks[0];
 }
 
-bool is_joined(const Plan& plan) { return dynamic_cast<const JoinedPlan*>(&plan) != nullptr; }
+bool is_joined(const Plan& plan) { return kind_of(plan) != PlanKind::Own; }
 
 void write_plan(Writer& writer, const Plan& plan) {
-  writer(is_joined(plan));
+  writer(kind_of(plan));
   writer.nested([&] { plan.write(writer); });
 }
 
 std::shared_ptr<const Plan> read_plan(Reader& reader, const BackendEntry& backend) {
-  const bool joined = reader.read<bool>();
-  std::shared_ptr<const Plan> plan;
-  reader.nested([&] { plan = joined ? JoinedPlan::read(reader, backend) : backend.read_plan(reader); });
-  Reader::require(plan != nullptr);
-  return plan;
+  return read_any(reader, backend, JoinedPlan::read);
 }
 
 }  // namespace pn::flow

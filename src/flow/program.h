@@ -7,6 +7,11 @@ namespace pn::flow {
 
 struct Script;
 
+/// An output that feeds an input of the next call.
+struct StatePair {
+  size_t input = 0, output = 0;
+};
+
 struct Program {
   std::vector<SizedPort> inputs, outputs;
   /// Those that mention only the inputs' symbols. The caller checks them before a run; the plan checks the others.
@@ -17,6 +22,8 @@ struct Program {
   std::shared_ptr<const Script> script;
   /// One for each region that can run at no size. assign_precision() reports them.
   std::vector<std::string> warnings;
+  /// Those of these that a block only lengthens are updated in place (caches.h).
+  std::vector<StatePair> state;
 };
 
 /// Cuts at each If and Loop, and at each Measure that the back end does not take or whose symbol a condition mentions.

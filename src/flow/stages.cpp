@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "flow/caches.h"
 #include "flow/flow.h"
 #include "flow/runners.h"
 #include "flow/session.h"
@@ -64,6 +65,16 @@ struct LookAway {
   void operator()(precision::Calibration* calibration) const { calibration->look_at({}); }
 };
 
+/// The blocks as the back end gets them.
+std::vector<Graph> blocks_to_lower(const Program& program) {
+  std::vector<Graph> blocks;
+  for (size_t block = 0; block < program.blocks.size(); ++block) {
+    std::optional<BlockInPlace> kept = in_place(program, block);
+    blocks.push_back(kept ? std::move(kept->graph) : program.blocks[block]);
+  }
+  return blocks;
+}
+
 }  // namespace
 
 void optimize(Program& program, Backend& backend, Choices& choices) {
@@ -89,15 +100,16 @@ precision::Report assign_precision(Program& program, Choices& choices, const pre
 }
 
 void prefetch(const Program& program, Backend& backend, const std::vector<Choices>& builds) {
-  for (const Graph& block : program.blocks) backend.prefetch(block, builds);
+  for (const Graph& block : blocks_to_lower(program)) backend.prefetch(block, builds);
 }
 
 Advice advise(const Program& program, Backend& backend, Choices choices, double seconds) {
-  if (!program.script) return backend.advise(program.blocks[0], std::move(choices), seconds);
+  const std::vector<Graph> graphs = blocks_to_lower(program);
+  if (!program.script) return backend.advise(graphs[0], std::move(choices), seconds);
   // Each block's time follows its size, and the larger block's advice comes first.
   std::vector<const Graph*> blocks;
   size_t nodes = 1;
-  for (const Graph& block : program.blocks) nodes += blocks.emplace_back(&block)->nodes.size();
+  for (const Graph& block : graphs) nodes += blocks.emplace_back(&block)->nodes.size();
   std::ranges::stable_sort(blocks, std::greater(), [](const Graph* block) { return block->nodes.size(); });
   Advice all;
   Route together = choices.route();

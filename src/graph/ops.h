@@ -227,6 +227,26 @@ struct Recurrent {
   PN_PRIMITIVE(Recurrent, cell, reverse)
 };
 
+/// (x [..., K], scales [N, G], uint8 codes [N, G block bits / 8]) and an optional fourth input, uint8 zeros [N, G]. All
+/// but x are constants. Gives x w, where w[k, n] = (code - zero) * scale for each of the G blocks that cover K, which
+/// is a multiple of 32. A byte holds its first code in its low bits. Without zeros, they are half the codes' range.
+struct PackedMatMul {
+  int64_t bits = 4;    // Or 8.
+  int64_t block = 32;  // 16, or a multiple of 32.
+  PN_PRIMITIVE(PackedMatMul, bits, block)
+};
+
+/// (cache, updates) and an optional third input, int64 starts, one for each position on axis 0. Gives `length`
+/// positions of `axis`: the first `kept` of the cache and then zeros, with the updates written over them from their
+/// start on, or else from `kept`. Updates that do not fit are an error at run time.
+struct Append {
+  int64_t axis = 0;
+  Size kept, length;
+  /// The cache is then an input with room for the result, and the run writes there. Only flow/caches.h sets it.
+  bool in_place = false;
+  PN_PRIMITIVE(Append, axis, kept, length, in_place)
+};
+
 /// A graph within a node. It sees the symbols around it. No back end meets one, so no plan stores one.
 struct Region {
   std::shared_ptr<const Graph> graph;
@@ -261,11 +281,11 @@ struct Loop {
 namespace pn {
 
 /// Stored in engine files by position: add new primitives at the end.
-using Op =
-    std::variant<op::Map, op::Reshape, op::Transpose, op::Slice, op::Broadcast, op::Concat, op::Pad, op::Upsample,
-                 op::Gather, op::GatherElements, op::Scatter, op::Reduce, op::ArgExtreme, op::Accumulate, op::Softmax,
-                 op::Normalize, op::TopK, op::MatMul, op::Conv, op::ConvTranspose, op::Pool, op::Attention,
-                 op::Suppress, op::Count, op::Measure, op::Positions, op::PickBoxes, op::Recurrent, op::If, op::Loop>;
+using Op = std::variant<op::Map, op::Reshape, op::Transpose, op::Slice, op::Broadcast, op::Concat, op::Pad,
+                        op::Upsample, op::Gather, op::GatherElements, op::Scatter, op::Reduce, op::ArgExtreme,
+                        op::Accumulate, op::Softmax, op::Normalize, op::TopK, op::MatMul, op::Conv, op::ConvTranspose,
+                        op::Pool, op::Attention, op::Suppress, op::Count, op::Measure, op::Positions, op::PickBoxes,
+                        op::Recurrent, op::If, op::Loop, op::PackedMatMul, op::Append>;
 
 std::string_view name_of(const Op& op);
 

@@ -170,6 +170,40 @@ class ShapeRules {
     return shaped(shape);
   }
 
+  Outputs operator()(const op::PackedMatMul& product) const {
+    inputs(in_.size() == 4 ? 4 : 3);
+    need((product.bits == 4 || product.bits == 8) && product.block > 0 && product.block <= kMaxElements &&
+             (product.block == 16 || product.block % 32 == 0),
+         "4 or 8 bits, in blocks of 16 or a multiple of 32");
+    need(x().size() >= 2 && x().back().is_number() && x().back() != 0 && x().back().is_multiple_of(32),
+         "a fixed depth that is a multiple of 32");
+    const Sizes& scales = in_[1].shape;
+    need(is_float(in_[1].type) && in_[1].type != DType::F64 && alike(in_[0].type, in_[1].type), "float scales");
+    need(scales.size() == 2 && scales.are_numbers() && scales[1] == ceil_div(x().back(), product.block),
+         "a scale for each block");
+    need(in_[2].type == DType::U8 && in_[2].shape == Sizes{scales[0], scales[1] * (product.block * product.bits / 8)},
+         "whole blocks of codes");
+    need(in_.size() == 3 || (in_[3].type == DType::U8 && in_[3].shape == scales), "a zero for each block");
+    return shaped(with_extent(std::ssize(x()) - 1, scales[0]));
+  }
+
+  Outputs operator()(const op::Append& append) const {
+    inputs(in_.size() == 3 ? 3 : 2);
+    const Sizes& updates = in_[1].shape;
+    need(alike(in_[0].type, in_[1].type) && updates.size() == x().size(), "updates like its cache");
+    need_same(with_extent(append.axis, updates[checked(append.axis)]), updates, "updates like its cache");
+    need_at_most(0, append.kept, "no negative length");
+    need_at_most(append.kept, x()[append.axis], "a cache that holds what it keeps");
+    need_at_most(append.kept, append.length, "a length that holds what it keeps");
+    need_at_most((in_.size() == 3 ? 0 : append.kept) + updates[append.axis], append.length, "room for its updates");
+    if (append.in_place) need_at_most(append.length, x()[append.axis], "room for its result");
+    if (in_.size() == 3) {
+      need(append.axis > 0 && in_[2].type == DType::I64, "int64 starts, along another axis");
+      need_same(in_[2].shape, Sizes(1, x()[0]), "a start for each entry of its batch");
+    }
+    return shaped(with_extent(append.axis, append.length));
+  }
+
   Outputs operator()(const op::Conv& conv) const {
     const Shape weights = filter(conv.groups);
     need_channels(element_count({weights[1], conv.groups}), weights[0]);

@@ -179,7 +179,7 @@ bool commutes(Fn function) {
 }
 
 bool is_product(const Node& node) {
-  return node.as<op::Conv>() || node.as<op::ConvTranspose>() || node.as<op::MatMul>();
+  return node.as<op::Conv>() || node.as<op::ConvTranspose>() || node.as<op::MatMul>() || node.as<op::PackedMatMul>();
 }
 
 Shape identity_order(int64_t rank) {

@@ -76,7 +76,7 @@ Fn function_of(const Node& node);
 
 bool commutes(Fn function);
 
-/// Conv, ConvTranspose or MatMul.
+/// Conv, ConvTranspose or either MatMul.
 bool is_product(const Node& node);
 
 /// {0, 1, ..., rank - 1}

@@ -5,7 +5,8 @@
 namespace pn::precision {
 
 bool is_layer(const Node& node) {
-  return node.as<op::Conv>() || node.as<op::ConvTranspose>() || node.as<op::MatMul>() || node.as<op::Attention>();
+  return node.as<op::Conv>() || node.as<op::ConvTranspose>() || node.as<op::MatMul>() || node.as<op::PackedMatMul>() ||
+         node.as<op::Attention>();
 }
 
 size_t factor_count(const Node& layer) { return layer.as<op::Attention>() ? 3 : 2; }
@@ -15,7 +16,7 @@ int64_t multiply_adds(const Graph& graph, const Node& layer) {
   const Value& second = graph[layer.inputs[1]];
   const int64_t results = graph[layer.outputs[0]].count().typical();
   if (layer.as<op::Attention>()) return (first.count().typical() + results) * second.shape[2].typical();
-  if (layer.as<op::MatMul>()) return results * first.shape.back().typical();
+  if (layer.as<op::MatMul>() || layer.as<op::PackedMatMul>()) return results * first.shape.back().typical();
   return (layer.as<op::Conv>() ? results : first.count().typical()) *
          Sizes(second.shape.begin() + 1, second.shape.end()).count().typical();
 }

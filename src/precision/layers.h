@@ -6,7 +6,7 @@
 
 namespace pn::precision {
 
-/// Conv, ConvTranspose, MatMul and Attention: the nodes that have a type to multiply in.
+/// Conv, ConvTranspose, both MatMuls and Attention: the nodes that have a type to multiply in.
 bool is_layer(const Node& node);
 /// How many of a layer's first inputs it multiplies. A bias or a mask follows them.
 size_t factor_count(const Node& layer);

@@ -7,6 +7,7 @@
 #include "precision/half_storage.h"
 #include "precision/harm.h"
 #include "precision/own_grids.h"
+#include "precision/weight_bits.h"
 
 namespace pn::precision {
 namespace {
@@ -81,7 +82,9 @@ class LayerTypes {
     for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
       const Node& node = graph.nodes[id];
       const auto is_fp32 = [&](ValueId input) { return graph[input].type == DType::F32; };
-      if (is_layer(node) && std::ranges::all_of(node.inputs, is_fp32))
+      if (is_layer(node) &&
+          std::ranges::all_of(std::span(node.inputs).first(node.as<op::PackedMatMul>() ? 2 : node.inputs.size()),
+                              is_fp32))
         layers_.push_back({id, multiply_adds(graph, node)});
     }
   }
@@ -316,6 +319,7 @@ Report assign(Graph& graph, Choices& choices, const Options& options) {
   if (options.mode == Mode::Fp32) return {};
   graph.tidy();
   Report report = LayerTypes(graph, choices, options).assign();
+  if (options.mode == Mode::Auto || options.mode == Mode::Int8) choose_weight_bits(graph, choices);
   graph.validate();
   return report;
 }

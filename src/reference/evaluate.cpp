@@ -42,7 +42,8 @@ Tensor to_storage(const Tensor& numbers, const Value& value) {
 
 /// A product multiplies in the type of its second input, so the first is rounded to that type too.
 void round_to_multiplier(const Graph& graph, const Node& node, Tensor& first) {
-  if (!node.as<op::Conv>() && !node.as<op::ConvTranspose>() && !node.as<op::MatMul>()) return;
+  if (!node.as<op::Conv>() && !node.as<op::ConvTranspose>() && !node.as<op::MatMul>() && !node.as<op::PackedMatMul>())
+    return;
   const DType type = graph[node.inputs[1]].logical_type();
   if (type == DType::F16 || type == DType::BF16) first = first.converted(type);
 }

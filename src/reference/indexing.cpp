@@ -61,4 +61,23 @@ Tensor compute(const op::Scatter& scatter, const Tensors& in, const Result& out)
   return result;
 }
 
+Tensor compute(const op::Append& append, const Tensors& in, const Result& out) {
+  Tensor result(out.type, out.shape);
+  const Lines lines(out.shape, append.axis);
+  const int64_t bytes = lines.inner * size_of(out.type);
+  const int64_t room = in[0].shape()[append.axis];
+  const int64_t steps = in[1].shape()[append.axis];
+  for (int64_t line = 0; line < lines.outer; ++line) {
+    const int64_t start = in.size() > 2 ? in[2].integer(line * in[2].count() / lines.outer) : append.kept.number();
+    if (start < 0 || start > lines.length - steps) {
+      fail("The index {} is out of range for {} updates to an axis of {} elements. Check the input's values.", start,
+           steps, lines.length);
+    }
+    std::byte* const target = result.data() + line * lines.length * bytes;
+    std::copy_n(in[0].data() + line * room * bytes, append.kept.number() * bytes, target);
+    std::copy_n(in[1].data() + line * steps * bytes, steps * bytes, target + start * bytes);
+  }
+  return result;
+}
+
 }  // namespace pn::reference

@@ -33,6 +33,7 @@ Tensor transposed(const Tensor& x, const Shape& order);
 Tensor compute(const op::Gather& gather, const Tensors& in, const Result& out);
 Tensor compute(const op::GatherElements& gather, const Tensors& in, const Result& out);
 Tensor compute(const op::Scatter& scatter, const Tensors& in, const Result& out);
+Tensor compute(const op::Append& append, const Tensors& in, const Result& out);
 // reductions.cpp
 Tensor compute(const op::Reduce& reduce, const Tensors& in, const Result& out);
 Tensor compute(const op::Accumulate& accumulate, const Tensors& in, const Result& out);
@@ -49,6 +50,7 @@ Tensor compute(const op::PickBoxes& pick, const Tensors& in, const Result& out);
 Tensors compute(const op::Recurrent& layer, const Tensors& in, const Result& out);
 // products.cpp
 Tensor compute(const op::MatMul& product, const Tensors& in, const Result& out);
+Tensor compute(const op::PackedMatMul& product, const Tensors& in, const Result& out);
 Tensor compute(const op::Conv& conv, const Tensors& in, const Result& out);
 Tensor compute(const op::ConvTranspose& conv, const Tensors& in, const Result& out);
 Tensor compute(const op::Attention& attention, const Tensors& in, const Result& out);

@@ -1,6 +1,7 @@
 // Matrix products and convolutions. Each copies a few columns of its right-hand matrix side by side, so that one
 // inner loop vectorises, and sums in order of depth.
 #include "base/parallel.h"
+#include "graph/packed_weights.h"
 #include "reference/elements.h"
 #include "reference/primitives.h"
 
@@ -112,6 +113,11 @@ Tensor compute(const op::MatMul& /*product*/, const Tensors& in, const Result& o
   return in_summing_type(in, out, []<class T>(T, const Tensors& operands, Tensor& result) {
     multiply_matrices<T>(operands[0], operands[1], result);
   });
+}
+
+Tensor compute(const op::PackedMatMul& product, const Tensors& in, const Result& out) {
+  const PackedWeights weights{product, in[1], in[2], in.size() > 3 ? std::optional(in[3]) : std::nullopt};
+  return compute(op::MatMul{}, {in[0], weights.numbers(in[0].shape().back())}, out);
 }
 
 Tensor compute(const op::Conv& conv, const Tensors& in, const Result& out) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <fstream>
+#include <numeric>
 
 #include "base/hash.h"
 #include "base/parallel.h"
@@ -87,32 +88,59 @@ Engine engine_in(const std::shared_ptr<const MappedFile>& file, std::string_view
   return is_first_format ? read_format1(file, body) : read_format2(file, body);
 }
 
-}  // namespace
-
-std::string body_checksum(std::string_view body) {
+/// Of all the pieces, one after another.
+std::string checksum_of(std::span<const std::string_view> pieces) {
   constexpr size_t kChunksPerTask = 16;
-  std::vector<ChunkSums> sums(body.size() / kChecksumChunk + 1);
+  std::vector<size_t> starts{0};
+  for (const std::string_view piece : pieces) starts.push_back(starts.back() + piece.size());
+  std::vector<ChunkSums> sums(starts.back() / kChecksumChunk + 1);
   parallel_for(ceil_div(std::ssize(sums), int64_t{kChunksPerTask}), [&](int64_t task) {
+    std::string joined;
     for (size_t i = task * kChunksPerTask; i < std::min((task + 1) * kChunksPerTask, sums.size()); ++i) {
-      sums[i] = chunk_sums(body.substr(i * kChecksumChunk, kChecksumChunk));
+      joined.clear();
+      std::string_view chunk;
+      for (size_t at = i * kChecksumChunk; chunk.size() < kChecksumChunk && at < starts.back();) {
+        const size_t piece = std::ranges::upper_bound(starts, at) - starts.begin() - 1;
+        const std::string_view part = pieces[piece].substr(at - starts[piece], kChecksumChunk - chunk.size());
+        chunk = part.size() == kChecksumChunk ? part : std::string_view(joined.append(part));
+        at += part.size();
+      }
+      sums[i] = chunk_sums(chunk);
     }
   });
   return sha256({reinterpret_cast<const char*>(sums.data()), sums.size() * sizeof(ChunkSums)});
 }
 
+/// Calls `use` with the file's pieces, which spares a copy of the weights.
+void with_pieces(const Engine& engine, const std::function<void(std::span<const std::string_view>)>& use) {
+  if (engine.file && format_of(*engine.file) == 1) return use(std::array{engine.file->bytes()});
+  Format2Body body(engine, kHeaderSize);
+  uint64_t size = 0;
+  for (const std::string_view piece : body.pieces) size += piece.size();
+  Writer start;
+  start.raw(kEngineMagic.data(), kEngineMagic.size());
+  start(kEngineFormat, size);
+  const std::string header = start.bytes() + checksum_of(body.pieces);
+  body.pieces.insert(body.pieces.begin(), header);
+  use(body.pieces);
+}
+
+}  // namespace
+
+std::string body_checksum(std::string_view body) { return checksum_of({&body, 1}); }
+
 std::string engine_bytes(const Engine& engine) {
-  if (engine.file && format_of(*engine.file) == 1) return std::string(engine.file->bytes());
-  std::string bytes(kHeaderSize, '\0');
-  append_format2(bytes, engine);
-  const std::string_view body = std::string_view(bytes).substr(kHeaderSize);
-  Writer header;
-  header.raw(kEngineMagic.data(), kEngineMagic.size());
-  header(kEngineFormat, uint64_t{body.size()});
-  std::ranges::copy(header.bytes() + body_checksum(body), bytes.begin());
+  std::string bytes;
+  with_pieces(engine, [&](std::span<const std::string_view> pieces) {
+    bytes.reserve(std::transform_reduce(pieces.begin(), pieces.end(), size_t{0}, std::plus(), std::ranges::size));
+    for (const std::string_view piece : pieces) bytes += piece;
+  });
   return bytes;
 }
 
-void save_engine(const Engine& engine, const fs::path& path) { write_file(path, engine_bytes(engine)); }
+void save_engine(const Engine& engine, const fs::path& path) {
+  with_pieces(engine, [&](std::span<const std::string_view> pieces) { write_file(path, pieces); });
+}
 
 Engine parse_engine(std::string_view bytes, std::string_view name) {
   check_header(bytes.substr(0, kHeaderSize), bytes.size(), name);

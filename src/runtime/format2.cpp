@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "base/blob_table.h"
 #include "flow/flow.h"
 
 namespace pn::engine {
@@ -104,9 +103,8 @@ void check_variants(const std::vector<Variant>& variants) {
 
 }  // namespace
 
-void append_format2(std::string& file, const Engine& engine) {
-  BlobTable table;
-  Writer message(table);
+Format2Body::Format2Body(const Engine& engine, size_t header_bytes) {
+  Writer message(table_);
   archive_engine(message, engine, [&] {
     for (const Variant& variant : engine.variants) {
       message.nested([&] {
@@ -116,27 +114,26 @@ void append_format2(std::string& file, const Engine& engine) {
     }
   });
   Directory directory{.engine = message.take()};
-  pack_code(directory, table.all_code());
+  pack_code(directory, table_.all_code());
   int64_t table_size = 0;
-  for (const auto& [name, blob] : table.all_weights()) {
+  for (const auto& [name, blob] : table_.all_weights()) {
     directory.weights.push_back({name, static_cast<uint64_t>(table_size), blob.size});
     table_size += round_up(static_cast<int64_t>(blob.size), kWeightAlignment);
   }
 
-  Writer tagged(table);
+  Writer tagged(table_);
   directory.archive_fields(tagged);
   Writer with_length;
   with_length(tagged.bytes());
-  file += with_length.bytes();
-  const size_t table_start = round_up(std::ssize(file), kWeightAlignment);
-  // The padding at the end lets a vector load run past the last weight.
-  const size_t end = table_start + table_size + kWeightAlignment;
-  file.reserve(end);
-  for (size_t i = 0; i < directory.weights.size(); ++i) {
-    file.resize(table_start + directory.weights[i].offset);
-    file += table.weights(i).bytes();
+  directory_ = with_length.take();
+  directory_.resize(round_up(int64_t(header_bytes + directory_.size()), kWeightAlignment) - header_bytes);
+  pieces.emplace_back(directory_);
+  static constexpr std::array<char, kWeightAlignment> kPadding{};
+  for (const auto& [name, blob] : table_.all_weights()) {
+    pieces.push_back(blob.bytes());
+    pieces.emplace_back(kPadding.data(), -blob.size % kWeightAlignment);
   }
-  file.resize(end);
+  pieces.emplace_back(kPadding.data(), kPadding.size());  // Lets a vector load run past the last weight.
 }
 
 Engine read_format2(const std::shared_ptr<const MappedFile>& file, std::string_view body) {

@@ -46,6 +46,7 @@ class Context {
   [[nodiscard]] const std::vector<Port>& inputs() const { return inputs_; }
   [[nodiscard]] const std::vector<Port>& outputs() const { return outputs_; }
   [[nodiscard]] Session& session() { return *session_; }
+  [[nodiscard]] size_t profile() const { return profile_; }
   /// Only an engine of format 1 has one. The session's outputs are then not the model's.
   [[nodiscard]] bool has_host_tail() const { return has_host_tail_; }
   /// As the last run gave them, once it has been waited for. Not with a host tail.

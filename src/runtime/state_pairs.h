@@ -1,13 +1,12 @@
 // Which outputs feed inputs of the next call: a cache of keys and values, or a recurrent layer's state.
 #pragma once
 
+#include "flow/program.h"
 #include "runtime/engine.h"
 
 namespace pn::engine {
 
-struct StatePair {
-  size_t input = 0, output = 0;
-};
+using flow::StatePair;
 
 /// The section of an engine that holds `--state`, if that was given.
 inline constexpr const char* kStateSection = "state";

@@ -1,17 +1,26 @@
 #include "runtime/stateful_context.h"
 
 namespace pn::engine {
+namespace {
+
+std::unique_ptr<Transfers> transfers_of(const Runtime& runtime) {
+  const Accelerator* accelerator = find_accelerator(runtime.engine().backend);
+  return accelerator ? accelerator->open_transfers(runtime.device()) : nullptr;
+}
+
+}  // namespace
 
 StatefulContext::StatefulContext(std::shared_ptr<const Runtime> runtime)
-    : context_(std::move(runtime)), pairs_(state_pairs(context_.runtime().engine())), held_(pairs_.size()) {
+    : context_(std::move(runtime), {.rooms = rooms_}),
+      memory_(transfers_of(context_.runtime())),
+      pairs_(state_pairs(context_.runtime().engine())),
+      held_(pairs_.size()) {
   const Engine& engine = context_.runtime().engine();
   if (pairs_.empty()) {
     fail("No output of this engine feeds an input, so it has no state to keep. Build it with --state=INPUT:OUTPUT.");
   }
   if (engine.format1) fail("An engine of format 1 with several shapes has no sessions. Build it again.");
-  if (const Accelerator* accelerator = find_accelerator(engine.backend)) {
-    transfers_ = accelerator->open_transfers(context_.runtime().device());
-  }
+  for (size_t i = 0; i < pairs_.size(); ++i) held_[i].room = &(*rooms_)[pairs_[i].input];
   for (size_t i = 0; i < context_.inputs().size(); ++i) {
     if (std::ranges::count(pairs_, i, &StatePair::input) > 0) continue;
     inputs_.push_back(context_.inputs()[i]);
@@ -24,15 +33,27 @@ StatefulContext::StatefulContext(std::shared_ptr<const Runtime> runtime)
   }
 }
 
-Binding StatefulContext::room_for(Copy& copy, const Port& port) {
-  if (port.bytes() > copy.capacity) {
-    // A cache grows in every call, and should move in few.
-    const int64_t capacity = has_started_ && port.shape != copy.shape ? 2 * port.bytes() : port.bytes();
-    copy.memory = transfers_ ? transfers_->allocate(capacity) : Tensor(DType::U8, {capacity}).storage();
-    copy.capacity = capacity;
+void StatefulContext::reset() {
+  has_started_ = false;
+  for (const Held& held : held_) held.room->is_current = false;
+}
+
+Binding StatefulContext::bind(flow::Buffer& buffer, const Port& port) {
+  const flow::Place place = memory_.reserve(buffer, port.bytes());
+  return {place.data, place.bytes, place.where};
+}
+
+/// Another profile's plan may read a cache as it reads any input.
+void StatefulContext::leave_rooms() {
+  for (size_t i = 0; i < pairs_.size(); ++i) {
+    CacheRoom& room = *held_[i].room;
+    if (!room.is_current) continue;
+    const Binding dense = bind(held_[i].present, context_.inputs()[pairs_[i].input]);
+    const int64_t line = static_cast<int64_t>(dense.bytes) / std::max<int64_t>(room.lines, 1);
+    memory_.copy_runs(dense.data, line, room.buffer.data.get(), room.pitch, line, room.lines, nullptr);
+    room.is_current = false;
   }
-  copy.shape = port.shape;
-  return {copy.memory.get(), static_cast<size_t>(port.bytes()), context_.runtime().memory()};
+  memory_.wait(nullptr);
 }
 
 void StatefulContext::refuse_full_cache() const {
@@ -40,14 +61,14 @@ void StatefulContext::refuse_full_cache() const {
   for (size_t i = 0; i < pairs_.size(); ++i) {
     const size_t input = pairs_[i].input;
     const auto holds_it = [&](const Profile& profile) {
-      return std::ranges::equal(held_[i].present.shape, profile.max[input], std::less_equal());
+      return std::ranges::equal(held_[i].shape, profile.max[input], std::less_equal());
     };
     if (std::ranges::any_of(profiles, holds_it)) continue;
     fail(
         "The cache is full: '{}' has grown to {}, and the engine takes at most {}. Call reset(), or build with a "
         "larger "
         "--maxShapes.",
-        context_.inputs()[input].name, shape_text(held_[i].present.shape), shape_text(profiles[0].max[input]));
+        context_.inputs()[input].name, shape_text(held_[i].shape), shape_text(profiles[0].max[input]));
   }
 }
 
@@ -55,7 +76,7 @@ void StatefulContext::choose_shapes(const std::vector<Tensor>& inputs) {
   InputShapes shapes(context_.inputs().size());
   for (size_t i = 0; i < inputs.size(); ++i) shapes[input_places_[i]] = inputs[i].shape();
   if (has_started_) {
-    for (size_t i = 0; i < pairs_.size(); ++i) shapes[pairs_[i].input] = held_[i].present.shape;
+    for (size_t i = 0; i < pairs_.size(); ++i) shapes[pairs_[i].input] = held_[i].shape;
     try {
       return context_.set_shapes(shapes);
     } catch (const Error&) {
@@ -84,14 +105,21 @@ std::vector<Tensor> StatefulContext::run(const std::vector<Tensor>& inputs, std:
     sources[input_places_[i]] = {const_cast<std::byte*>(inputs[i].data()), inputs[i].bytes().size()};
   }
   choose_shapes(inputs);
+  if (std::exchange(profile_, context_.profile()) != context_.profile()) leave_rooms();
 
   std::vector<Binding> targets(context_.outputs().size());
   for (size_t i = 0; i < pairs_.size(); ++i) {
     const auto [input, output] = pairs_[i];
-    if (!has_started_) held_[i].present = {};  // New memory is filled with zeros.
-    sources[input] = room_for(held_[i].present, context_.inputs()[input]);
-    if (!is_measured(context_.outputs()[output])) {
-      targets[output] = room_for(held_[i].next, context_.outputs()[output]);
+    Held& held = held_[i];
+    const Port& port = context_.inputs()[input];
+    if (!has_started_) {
+      held.shape = port.shape;
+      if (port.bytes() > 0) held.present = {};  // New memory is filled with zeros.
+    }
+    held.room->was_written = false;
+    sources[input] = bind(held.room->is_current ? held.room->buffer : held.present, port);
+    if (!held.room->is_current && !is_measured(context_.outputs()[output])) {
+      targets[output] = bind(held.next, context_.outputs()[output]);
     }
   }
   std::vector<Tensor> outputs(outputs_.size());
@@ -118,14 +146,20 @@ std::vector<Tensor> StatefulContext::collect(std::vector<Tensor> outputs) {
   }
   for (size_t i = 0; i < pairs_.size(); ++i) {
     const size_t place = pairs_[i].output;
-    if (!is_measured(context_.outputs()[place])) continue;
-    const Binding room = room_for(held_[i].next, found[place]);
-    if (room.bytes > 0) session.read_output(place, room.data, room.where, nullptr);
+    const bool was_bound = !held_[i].room->is_current && !is_measured(context_.outputs()[place]);
+    if (was_bound || held_[i].room->was_written || found[place].bytes() == 0) continue;
+    const Binding next = bind(held_[i].next, found[place]);
+    session.read_output(place, next.data, next.where, nullptr);
   }
   session.synchronize(nullptr);
-  for (Held& held : held_) {
+  for (size_t i = 0; i < pairs_.size(); ++i) {
+    Held& held = held_[i];
+    const Port& result = found[pairs_[i].output];
     // Optimum's merged decoders give the encoder's keys once, and empty outputs from then on.
-    if (element_count(held.next.shape) > 0) std::swap(held.present, held.next);
+    if (result.bytes() == 0) continue;
+    held.shape = result.shape;
+    held.room->is_current = held.room->was_written;
+    if (!held.room->is_current) std::swap(held.present, held.next);
   }
   has_started_ = true;
   return outputs;

@@ -250,6 +250,15 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream) {
 }
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream) { return copy(to, from, bytes); }
 
+CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D* runs, CUstream) {
+  bool worked = runs->Depth == 1 && runs->WidthInBytes <= std::min(runs->srcPitch, runs->dstPitch);
+  for (size_t run = 0; worked && run < runs->Height; ++run) {
+    worked = copy(runs->dstDevice + run * runs->dstPitch, runs->srcDevice + run * runs->srcPitch, runs->WidthInBytes) ==
+             CUDA_SUCCESS;
+  }
+  return succeed_if(worked);
+}
+
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   const char* bytes = static_cast<const char*>(image);
   if (std::memcmp(bytes + 8, "\177ELF", 4) != 0) return CUDA_ERROR_INVALID_IMAGE;

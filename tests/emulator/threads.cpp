@@ -238,6 +238,8 @@ void require_shared(const void* start, size_t bytes, size_t alignment) {
   if (machine.blocks[rank].live == 0) trap("an access to a block that has left");
 }
 
+void unlock_activations() { lock_unready(false); }
+
 void note_wait_for_producers() {
   machine.running->block->waited_for_producers = true;
   lock_unready(false);

@@ -5,6 +5,7 @@
 
 #include "backend/accelerator.h"
 #include "flow/flow.h"
+#include "flow/memory.h"
 #include "flow/runners.h"
 #include "passes/passes.h"
 #include "reference/evaluate.h"
@@ -27,6 +28,10 @@ class PretendTransfers : public Transfers {
   void copy(void* to, Memory where, const void* from, Memory /*source*/, int64_t bytes, Stream /*stream*/) override {
     reads_from_device += where == Memory::Host ? 1 : 0;
     std::memcpy(to, from, bytes);
+  }
+  void copy_runs(void* to, int64_t to_pitch, const void* from, int64_t from_pitch, int64_t bytes, int64_t count,
+                 Stream stream) override {
+    flow::BlockMemory(nullptr).copy_runs(to, to_pitch, from, from_pitch, bytes, count, stream);
   }
   void wait(Stream /*stream*/) override {}
 };

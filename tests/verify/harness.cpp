@@ -141,6 +141,7 @@ class Verification {
 
   Typed typed(const Route& route) {
     Typed result{flow::cut(model_, backend_), Choices(route)};
+    result.program.state = model_.state;
     flow::optimize(result.program, backend_, result.choices);
     flow::assign_precision(result.program, result.choices,
                            {variant_.mode, backend_.target().fast_types, &calibration_});

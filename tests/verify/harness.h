@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 
+#include "flow/program.h"
 #include "support/net.h"
 
 namespace pn::test {
@@ -29,6 +30,8 @@ class Case : public Net {
   [[nodiscard]] std::vector<Tensor> sample(uint64_t seed, SymbolValues sizes = {}) const;
 
   std::map<size_t, std::pair<double, double>> ranges;
+  /// Inputs and the outputs that feed them, which are updated in place if they can be.
+  std::vector<flow::StatePair> state;
   /// For a graph whose results jump when something in its middle is rounded.
   bool fp32_only = false;
   /// Multiplies the tolerance of each precision.

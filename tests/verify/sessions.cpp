@@ -59,7 +59,7 @@ std::vector<Tensor> run_on_lent_memory(Session& session, Transfers& transfers, c
   session.enqueue_bound(inputs, bound, stream);
   session.synchronize(stream);
   std::vector<Tensor> outputs;
-  for (const auto& [data, bytes, where] : bound) {
+  for (const auto& [data, bytes, where, is_updated] : bound) {
     if (!data) {
       outputs.push_back(read_result(session, program, outputs.size(), stream));
       continue;

@@ -83,6 +83,17 @@ struct PairedProduct {
   bool fetches_outputs = false;
 };
 
+/// Columns of weights that have fewer bits than FP32. With 16 they are rows of FP16 numbers. With 4 or 8 they are
+/// panels of two vectors, in which each block has a row of scales, perhaps one of zeros, and then words of one column's
+/// codes.
+struct StoredWeights {
+  const std::byte* data = nullptr;
+  int64_t bits = 4, depth = 0, columns = 0;
+  int64_t stride = 0;  // In bytes: from a row to the next, or from a panel to the next.
+  int64_t block = 0;
+  bool has_zeros = false;
+};
+
 enum class Fold : uint8_t { Sum, Max, Min };
 
 /// One row of a window that slides over channels-last FP32 pixels.
@@ -210,6 +221,12 @@ struct Kernels {
   /// One row times `count` FP32 panels of two vectors each. It takes several at once, to keep the multipliers busy.
   void (*multiply_row)(const float* row, int64_t depth, const float* panels, int64_t count, const float* start,
                        float* out);
+  /// Makes a row ready for the next function, in place. It needs room after it for a number for each block.
+  void (*stage_stored_row)(const StoredWeights& weights, float* row);
+  /// Writes whole panels of sums.
+  void (*multiply_stored)(const StoredWeights& weights, const float* row, float* sums);
+  /// The first two vectors of columns, or only the one that there is, as an FP32 panel.
+  void (*widen_stored)(const StoredWeights& weights, float* panel);
   void (*advance_cells)(Cell kind, const CellRow& row);
 
   VectorLoop loops[static_cast<int>(VectorFn::Count)];

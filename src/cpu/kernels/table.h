@@ -6,6 +6,7 @@
 #include "cpu/kernels/multiply.h"
 #include "cpu/kernels/paired.h"
 #include "cpu/kernels/recurrent.h"
+#include "cpu/kernels/stored.h"
 #include "cpu/kernels/window.h"
 #include "cpu/kernels/winograd.h"
 
@@ -30,6 +31,9 @@ Kernels kernel_table() {
                 .winograd_input = winograd_input,
                 .winograd_output = winograd_output,
                 .multiply_row = multiply_row,
+                .stage_stored_row = stage_stored_row,
+                .multiply_stored = multiply_stored,
+                .widen_stored = widen_stored,
                 .advance_cells = advance_cells,
                 .column_softmax = column_softmax,
                 .softmax = softmax,

@@ -138,8 +138,8 @@ std::optional<Epilogue> match_epilogue(const Graph& graph, const Node& core, con
   }
   const auto take_addends = [&](bool before_activation) {
     for (ValueId added = peeler.operand_of(Fn::Add); added != kNone; added = peeler.operand_of(Fn::Add)) {
-      const bool is_bias = core.as<op::MatMul>() && epilogue.bias == kNone && before_activation &&
-                           covers_last_axes(graph, added, shape, std::ssize(shape) - 1);
+      const bool is_bias = (core.as<op::MatMul>() || core.as<op::PackedMatMul>()) && epilogue.bias == kNone &&
+                           before_activation && covers_last_axes(graph, added, shape, std::ssize(shape) - 1);
       if (!is_bias && epilogue.residual != kNone) return false;
       (is_bias ? epilogue.bias : epilogue.residual) = added;
       if (!is_bias) epilogue.residual_first = before_activation;
@@ -168,12 +168,16 @@ std::vector<Epilogue> find_epilogues(const Graph& graph, const Uses& uses, Decis
   std::vector<bool> taken(graph.nodes.size());
   const auto all_real = [&](const Node& node) {
     const auto usable = [&](ValueId id) { return is_real(graph[id]) && graph[id].count() != 0; };
-    return std::ranges::all_of(node.inputs, usable) && usable(node.outputs[0]);
+    return std::ranges::all_of(std::span(node.inputs).first(node.as<op::PackedMatMul>() ? 2 : node.inputs.size()),
+                               usable) &&
+           usable(node.outputs[0]);
   };
   // Backwards, so that of two products that meet in one sum, the later takes the earlier as its residual.
   for (NodeId id = static_cast<NodeId>(graph.nodes.size()) - 1; id >= 0; --id) {
     const Node& core = graph.nodes[id];
-    if (!core.as<op::Conv>() && !core.as<op::ConvTranspose>() && !core.as<op::MatMul>() && !core.as<op::Normalize>()) {
+    const bool is_packed = core.as<op::PackedMatMul>() != nullptr;
+    if (!core.as<op::Conv>() && !core.as<op::ConvTranspose>() && !core.as<op::MatMul>() && !is_packed &&
+        !core.as<op::Normalize>()) {
       continue;
     }
     const NodeId reader = uses.only_reader(core.outputs[0]);

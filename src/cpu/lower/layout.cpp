@@ -58,7 +58,6 @@ class LayoutPlanner {
   /// Backwards, so that a Concat that feeds another has its place before its own parts get theirs.
   void place_concats(Decisions& decisions) {
     for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
-      if (node->as<op::Scatter>()) place_padded_base(*node);
       const auto* concat = node->as<op::Concat>();
       const ValueId result = node->outputs[0];
       if (!concat || graph_[result].count() == 0 || !decisions.on(kConcatInPlace, node->name)) continue;
@@ -78,18 +77,6 @@ class LayoutPlanner {
   Layout take() { return std::move(layout_); }
 
  private:
-  /// A cache that is lengthened and then written to is copied once, not twice.
-  void place_padded_base(const Node& scatter) {
-    const ValueId base = scatter.inputs[0];
-    const ValueId result = scatter.outputs[0];
-    const NodeId producer = uses_.producer(base);
-    if (producer == kNone || !graph_.nodes[producer].as<op::Pad>() || uses_.only_reader(base) == kNone ||
-        std::ranges::count(scatter.inputs, base) > 1 || !layout_.homes[result]) {
-      return;
-    }
-    place(base, layout_.homes[result]);
-  }
-
   [[nodiscard]] Shape order_for(const Node& node) const {
     const Value& result = graph_[node.outputs[0]];
     if (node.as<op::Conv>() || node.as<op::ConvTranspose>() || node.as<op::Pool>()) {

@@ -99,8 +99,9 @@ void Lowering::lower_node(const Node& node, const Epilogue& epilogue) {
   PN_CHECK(symbols_defined_by(node.op).empty());
   if (is_view(node.op)) return lower_view(node);
   const bool lowered = lower_counting(*this, node) || lower_map(*this, node) ||
-                       lower_product(*this, node, epilogue, result) || lower_movement(*this, node) ||
-                       lower_pool(*this, node) || lower_attention(*this, node) ||
+                       lower_stored_product(*this, node, epilogue, result) ||
+                       lower_product(*this, node, epilogue, result) || lower_append(*this, node) ||
+                       lower_movement(*this, node) || lower_pool(*this, node) || lower_attention(*this, node) ||
                        lower_lines(*this, node, epilogue, result) || lower_indexing(*this, node) ||
                        lower_selection(*this, node) || lower_boxes(*this, node) || lower_recurrent(*this, node);
   PN_CHECK(lowered || epilogue.map == kNone);

@@ -27,6 +27,8 @@ class Lowering {
   /// The same, if `usable` says so; else a temporary in `order`, which is copied there after the node.
   Operand output(ValueId value, const Shape& order, const std::function<bool(const View&)>& usable);
   Operand dense_output(ValueId value);
+  /// Says that the present node leaves a value there.
+  void place(ValueId value, Operand operand) { operands_[value] = std::move(operand); }
 
   Operand constant(const Tensor& tensor);
   /// Whether it holds the same numbers in every run.
@@ -82,6 +84,9 @@ bool lower_recurrent(Lowering& lowering, const Node& node);
 bool lower_selection(Lowering& lowering, const Node& node);
 /// Conv, ConvTranspose and MatMul.
 bool lower_product(Lowering& lowering, const Node& node, const Epilogue& epilogue, ValueId result);
+/// PackedMatMul, and a MatMul of few rows with FP16 weights.
+bool lower_stored_product(Lowering& lowering, const Node& node, const Epilogue& epilogue, ValueId result);
+bool lower_append(Lowering& lowering, const Node& node);
 bool lower_pool(Lowering& lowering, const Node& node);
 bool lower_attention(Lowering& lowering, const Node& node);
 /// Takes any node.

@@ -150,9 +150,10 @@ class CpuSession : public Session {
 
   /// Lets the steps work on the caller's memory, if they can.
   bool borrow(int32_t buffer, const Binding& binding) {
-    const bool can = binding.data && binding.bytes >= kWorthBorrowing && binding.bytes == bytes_of(buffer) &&
-                     reinterpret_cast<uintptr_t>(binding.data) % 8 == 0 &&
+    const bool can = binding.data && (binding.is_updated || binding.bytes >= kWorthBorrowing) &&
+                     binding.bytes == bytes_of(buffer) && reinterpret_cast<uintptr_t>(binding.data) % 8 == 0 &&
                      !overlap(binding, {memory_.data(), size_t(memory_.size())});
+    PN_CHECK(can || !binding.is_updated);
     if (can) addresses_[buffer] = static_cast<std::byte*>(binding.data);
     return can;
   }

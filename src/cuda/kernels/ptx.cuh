@@ -25,6 +25,18 @@ PN_DEVICE void fence_device() { __threadfence(); }
 
 PN_DEVICE void prefetch_l2(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
 
+/// 16 bytes of constants that this multiprocessor needs only once. The load starts here, even if a wait follows.
+PN_DEVICE Vec<u32, 4> load_once(const void* global) {
+  Vec<u32, 4> words;
+  asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "l"(global));
+  return words;
+}
+
+/// Comes before a read of the run's own inputs ahead of the wait. They were complete before its first kernel started.
+PN_DEVICE void allow_early_inputs() {}
+
 /// Returns once the kernels that this one depends on have finished and their writes are visible.
 PN_DEVICE void wait_for_producers() {
 #if __CUDA_ARCH__ >= 900

@@ -93,6 +93,13 @@ PN_DEVICE int rest(int index, u32 divisor) { return static_cast<u32>(index) % di
 PN_DEVICE bool inside(int index, u32 extent) { return static_cast<u32>(index) < extent; }
 PN_DEVICE int clamp_index(int index, int extent) { return max(min(index, extent - 1), 0); }
 
+/// Where a run of updates starts. One past `last` raises Report::bad_index and reads as `last`.
+PN_DEVICE int checked_start(i64 start, int last, u32* fault) {
+  if (static_cast<u64>(start) <= static_cast<u64>(last)) return static_cast<int>(start);
+  *fault = 1;
+  return last;
+}
+
 /// An index that came from data. One that is out of range raises Report::bad_index and reads as 0.
 PN_DEVICE int checked_index(i64 index, int extent, u32* fault) {
   if (index < 0) index += extent;

@@ -40,8 +40,10 @@ struct WarpProduct {
     for (int first = 0; first < kWeightBytes; first += 16 * Spec::kThreads) {
       const int at = first + 16 * threadIdx.x;
       const int skipped = Spec::kDepthWarps > 1 ? quot(at, kTileBytes) * (Spec::kLineBytes - kTileBytes) : 0;
+      const bool exists =
+          Spec::kLines % Spec::kDepthWarps == 0 || step * Spec::kDepthWarps + quot(at, kTileBytes) < Spec::kLines;
       if (kWeightBytes % (16 * Spec::kThreads) == 0 || at < kWeightBytes)
-        copy_async(stage_of(step) + kInputBytes + at, from + skipped + at);
+        copy_async(stage_of(step) + kInputBytes + at, exists ? from + skipped + at : spec.weights, exists ? 16 : 0);
     }
   }
 

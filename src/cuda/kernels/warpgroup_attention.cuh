@@ -54,14 +54,14 @@ struct WarpgroupAttention {
     for (int panel = 0; panel < kKeyPanels; ++panel) {
       const int column = panel * kKeyBytes / 2;
       if (chunk == 0) copy_box(shared.queries[panel], *spec.queries, column, tile * kRows, inner, outer, full);
-      copy_box(shared.keys[stage][panel], *spec.keys, column, first, inner, outer, full);
+      copy_box(shared.keys[stage][panel], *spec.keys, column, first, quot(inner, Spec::kSharingHeads), outer, full);
     }
     full = &shared.values_full[stage];
     arrive_expecting(full, sizeof(shared.values[0]));
 #pragma unroll
     for (int panel = 0; panel < kValuePanels; ++panel) {
       const int column = spec.block.y * Spec::kSlice + panel * kValueBytes / 2;
-      copy_box(shared.values[stage][panel], *spec.values, column, first, inner, outer, full);
+      copy_box(shared.values[stage][panel], *spec.values, column, first, quot(inner, Spec::kSharingHeads), outer, full);
     }
   }
 

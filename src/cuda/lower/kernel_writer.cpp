@@ -11,7 +11,8 @@ const Knob kLaunchTrigger(
      .values = {"wait", "auto", "exit", "start"},
      .per_site = true,
      .help = "When a kernel lets its dependent launches begin: after its own wait, as it exits, or as it starts. With "
-             "auto, a large layer does so as it exits and a small one after its wait."});
+             "auto, a large layer does so as it exits and a small one after its wait. With wait, a decoder's kernels "
+             "do so as they start."});
 
 constexpr std::string_view kGridAxes = "xyz";
 
@@ -207,6 +208,7 @@ void KernelWriter::launch(const Geometry& geometry, StepInfo info) {
   std::string trigger = !context.device.has_dependent_launch ? "exit"
                         : info.nodes.empty()                 ? context.choices.get(kLaunchTrigger)
                                              : context.choices.get(kLaunchTrigger, context.site(info.nodes[0]));
+  if (trigger == "wait" && geometry.runs_ahead) trigger = "start";
   // Blocks that start early crowd onto the multiprocessors that are free first, which costs large layers dearly.
   if (trigger == "auto") trigger = info.multiply_adds > 800'000'000 || info.bytes > 12'000'000 ? "exit" : "wait";
   step.kernel.entry = function_ + "_kernel";

@@ -23,6 +23,8 @@ struct Geometry {
   int64_t shared_bytes = 0;
   std::array<int64_t, 3> cluster{1, 1, 1};
   int64_t blocks_per_multiprocessor = 1;  // That its registers must allow.
+  /// It spends most of its time fetching constants, so by default its consumers start, and do the same, when it does.
+  bool runs_ahead = false;
 };
 
 enum class Access : uint8_t { Read, Write };

@@ -96,10 +96,16 @@ Context::Context(const Graph& graph, Choices& choices, const DeviceFacts& device
       uses(graph),
       units(graph, uses, choices),
       pixel_rows(find_pixel_rows(graph)) {
+  for (const Value& value : graph.values) weight_bytes += value.constant ? value.constant->byte_size() : 0;
   for (const Node& node : graph.nodes) {
     if (!node.as<op::Measure>()) continue;
     for (const Symbol& symbol : node.as<op::Measure>()->symbol.symbols()) measures[symbol.index] = &node;
   }
+}
+
+double Context::price_of_repacking() const {
+  constexpr int64_t kManyWeightBytes = 300 << 20;
+  return sizes.is_one_of_several() && weight_bytes > kManyWeightBytes ? 2 : 1;
 }
 
 bool Context::is_measured(const Size& size) const {
@@ -172,9 +178,15 @@ BufferId Lowering::add_constant(const Tensor& tensor) {
 BufferId Lowering::add_packed(Recipe recipe) {
   Writer layout;
   layout(recipe.packing);
-  const BufferId id =
-      add_constant(context_->cache.packed(recipe.sources, sha256(layout.bytes()), [&] { return recipe.pack(); }));
+  std::string key = sha256(layout.bytes());
+  if (!context_->sizes.is_one_of_several()) {  // Packed weights load faster.
+    return add_constant(context_->cache.packed(recipe.sources, key, [&] { return recipe.pack(); }));
+  }
+  for (const Tensor& source : recipe.sources)
+    key += fmt::format(" {}:{}", fmt::ptr(source.data()), name_of(source.type()));
+  const BufferId id = add_buffer(Pointer::Space::Constant, 0, recipe.bytes());
   buffers[id].recipe = std::make_shared<const Recipe>(std::move(recipe));
+  buffers[id].recipe_key = std::move(key);
   return id;
 }
 

@@ -19,7 +19,8 @@ struct Buffer {
   Pointer place;  // The schedule gives arena buffers their offsets and constants their indices.
   Size bytes;
   Tensor constant;
-  std::shared_ptr<const Recipe> recipe;  // What made the constant, if anything did.
+  std::shared_ptr<const Recipe> recipe;  // In place of the constant, where size classes share its sources.
+  std::string recipe_key;
 };
 
 /// Elements of the value's own storage type. Padding between them holds rubbish, which may be NaN.
@@ -55,6 +56,9 @@ struct Context {
   [[nodiscard]] bool is_measured(const Size& size) const;
   /// The most that it can be, as a size that the host knows.
   [[nodiscard]] Size host_bound(const Size& size) const;
+  /// What to multiply the time of a kernel by that wants its weights in a layout of its own. Where size classes share
+  /// many weights, a further copy of them is worth only a large gain.
+  [[nodiscard]] double price_of_repacking() const;
   /// Where a route sets a knob for this node in this class.
   [[nodiscard]] std::string site(const std::string& node) const { return node + sizes.suffix; }
 
@@ -68,6 +72,7 @@ struct Context {
   Uses uses;
   Units units;
   std::unordered_map<ValueId, PixelRows> pixel_rows;
+  int64_t weight_bytes = 0;
 };
 
 /// A copy can try out a tactic without harm to the original.
@@ -94,6 +99,8 @@ class Lowering {
   Placement allocate(ValueId value, const Shape& order);
   /// For a result whose innermost axes a reader will join.
   Placement allocate_unpadded(ValueId value, const Shape& order);
+  /// Says that a unit leaves its result there.
+  Placement place(ValueId value, const Placement& at) { return placements_[value] = at; }
   /// Channels-last, as convolutions like it, unless the route says otherwise.
   Placement allocate_image(ValueId value);
   /// Workspace in the arena, with rows padded to 16 bytes.

@@ -16,7 +16,7 @@ constexpr int64_t kLeastPixels = 16;
 Size guess_step(const Graph& graph, const Node& node, const Sizes& steps) {
   const Sizes strides = dense_strides(graph[node.outputs[0]].shape);
   if (node.as<op::Conv>() || node.as<op::ConvTranspose>() || node.as<op::Pool>()) return strides[1];
-  if (node.as<op::MatMul>() || node.as<op::Attention>() || node.inputs.empty()) return 1;
+  if (node.as<op::MatMul>() || node.as<op::PackedMatMul>() || node.as<op::Attention>() || node.inputs.empty()) return 1;
   const ValueId main = std::ranges::max(
       node.inputs, {}, [&](ValueId id) { return std::pair(graph[id].count().high(), steps[id].high()); });
   const Sizes& from = graph[main].shape;

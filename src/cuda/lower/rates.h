@@ -66,6 +66,19 @@ inline constexpr double kCacheBytesPerMicrosecond = 5.5e6, kMemoryBytesPerMicros
 inline constexpr double kBytesPerMicrosecondAtNoSize = 7.2e6, kRateLostPerByte = 0.07;
 }  // namespace warpgroup_product
 
+namespace thin {
+inline constexpr double kMicrosecondsPerRound = 0.5, kMicrosecondsPerBlock = 0.4;
+inline constexpr double kMicrosecondsPerDepth = 2.5e-4;  // That a lane takes in a step.
+inline constexpr double kBytesPerMicrosecond = 42e3;     // For each multiprocessor.
+inline constexpr double kExposed = 0.1;
+inline constexpr double kMostCachedBytes = 20e6;
+}  // namespace thin
+
+namespace decode {
+inline constexpr double kStartMicroseconds = 0.5, kClusterMicroseconds = 0.3;
+inline constexpr double kMicrosecondsPerRound = 0.6;
+}  // namespace decode
+
 namespace batched_product {
 inline constexpr double kCyclesPerMicrosecond = 1700;
 inline constexpr double kStartCycles = 700;

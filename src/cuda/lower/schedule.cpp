@@ -169,7 +169,8 @@ ProgramBuilder::ProgramBuilder(const Context& context)
 
 Pointer ProgramBuilder::place_constant(const Buffer& buffer) {
   const Tensor& constant = buffer.constant;
-  const auto [entry, is_new] = constant_of_.try_emplace({constant.data(), constant.byte_size()}, constant_of_.size());
+  const auto [entry, is_new] =
+      constant_of_.try_emplace({constant.data(), constant.byte_size(), buffer.recipe_key}, constant_of_.size());
   if (is_new) program.constants.push_back(constant);
   if (is_new && buffer.recipe) program.recipes.emplace_back(entry->second, *buffer.recipe);
   return {Pointer::Space::Constant, entry->second};
@@ -204,6 +205,10 @@ void ProgramBuilder::add_schedule(const Lowering& lowering) {
   const Dependencies graph(lowering, context.choices.on(kConcurrency));
   const bool early = context.device.has_dependent_launch && context.choices.on(kDependentLaunch);
   program.schedules.push_back({.most_work = context.sizes.most_work, .counts = lowering.counts});
+  if (context.sizes.is_one_of_several()) {
+    program.schedules.back().rehearsal =
+        std::ranges::min(context.sizes.samples, {}, [&](const Shape& sample) { return context.sizes.work.at(sample); });
+  }
   words_at_.clear();
   const std::vector<Pointer> places =
       plan_arena(lowering, graph, context.choices.on(kMemoryReuse), program.schedules.back());
@@ -226,9 +231,10 @@ void ProgramBuilder::add_trial(const Lowering& lowering, const Step& step) {
       return Pointer{.offset = std::exchange(used, used + padded_bytes(buffer.bytes.typical()))};
     }
     // Only the time matters, so any constant of this size will do.
-    const auto same = std::ranges::find(program.constants, buffer.constant.byte_size(), &Tensor::byte_size);
+    const auto same = std::ranges::find(program.constants, buffer.bytes.number(), &Tensor::byte_size);
     const auto index = static_cast<int32_t>(same - program.constants.begin());
-    if (same == program.constants.end()) program.constants.push_back(buffer.constant);
+    if (same == program.constants.end())
+      program.constants.push_back(buffer.recipe ? Tensor(DType::U8, {buffer.bytes.number()}) : buffer.constant);
     return Pointer{Pointer::Space::Constant, index};
   });
   launch.starts_early = lowering.context().device.has_dependent_launch;

@@ -23,7 +23,7 @@ class ProgramBuilder {
   Pointer place_constant(const Buffer& buffer);
 
   std::unordered_map<std::string, int32_t> kernel_of_;
-  std::map<std::pair<const void*, int64_t>, int32_t> constant_of_;
+  std::map<std::tuple<const void*, int64_t, std::string>, int32_t> constant_of_;
   std::unordered_map<std::string, int64_t> words_at_;  // In the last schedule.
 };
 

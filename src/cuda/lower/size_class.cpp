@@ -96,7 +96,7 @@ std::optional<Size> main_rows(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     const int64_t products = node.as<op::Attention>() ? 0 : multiply_adds_of(graph, node).typical();
     all += products;
-    if (!node.as<op::MatMul>() || !graph[node.inputs[1]].constant) continue;
+    if (!(node.as<op::MatMul>() || node.as<op::PackedMatMul>()) || !graph[node.inputs[1]].constant) continue;
     const Sizes& shape = graph[node.outputs[0]].shape;
     const Size rows = Sizes(shape.begin(), shape.end() - 1).count();
     auto& entry = by_rows[rows.key()];
@@ -177,7 +177,7 @@ Size multiply_adds_of(const Graph& graph, const Node& node) {
   if (node.inputs.empty()) return 0;
   const Size results = graph[node.outputs[0]].count();
   const Value& first = graph[node.inputs[0]];
-  if (node.as<op::MatMul>()) return results * first.shape.back();
+  if (node.as<op::MatMul>() || node.as<op::PackedMatMul>()) return results * first.shape.back();
   if (node.as<op::Conv>() || node.as<op::ConvTranspose>()) {
     const Value& weights = graph[node.inputs[1]];
     return (node.as<op::Conv>() ? results : first.count()) * (weights.count() / weights.shape[0]);

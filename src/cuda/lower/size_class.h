@@ -18,6 +18,7 @@ struct SizeClass {
   Size work;  // Of the centred graph.
   int64_t least_work = 0;
 
+  [[nodiscard]] bool is_one_of_several() const { return least_work > 0 || most_work < INT64_MAX; }
   /// The same number wherever this class runs, with what the class knows of its bounds.
   [[nodiscard]] Size bounded(const Size& size) const;
   /// Over the samples. Shapes outside them may give less or more.

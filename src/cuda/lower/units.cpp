@@ -23,10 +23,11 @@ struct InlineCost {
 };
 constexpr int64_t kMaxInlinedSize = 64;
 constexpr int64_t kMaxRepeatedWork = 12;
+constexpr int64_t kMostGatheringReaders = 8;
 
 bool takes_epilogue(const Node& node) {
-  return node.as<op::Conv>() || node.as<op::ConvTranspose>() || node.as<op::MatMul>() || node.as<op::Pool>() ||
-         node.as<op::Reduce>() || node.as<op::Softmax>() || node.as<op::Normalize>();
+  return node.as<op::Conv>() || node.as<op::ConvTranspose>() || node.as<op::MatMul>() || node.as<op::PackedMatMul>() ||
+         node.as<op::Pool>() || node.as<op::Reduce>() || node.as<op::Softmax>() || node.as<op::Normalize>();
 }
 
 bool may_be_lazy(const Node& node, Choices& choices) {
@@ -141,6 +142,7 @@ Units::Units(const Graph& graph, const Uses& uses, Choices& choices)
 void Units::choose_lazy(const Graph& graph, const Uses& uses, Choices& choices, const std::vector<NodeId>& anchor_of) {
   // How often each element is read, roughly: a lazy value is computed that many times.
   std::vector<double> reads(graph.values.size());
+  std::vector<int64_t> readers(graph.values.size());  // Also through views.
   for (const Terminal& output : graph.outputs) reads[output.value] += 1;
   for (size_t id = graph.nodes.size(); id-- > 0;) {
     const Node& node = graph.nodes[id];
@@ -151,6 +153,7 @@ void Units::choose_lazy(const Graph& graph, const Uses& uses, Choices& choices, 
       const double growth =
           double(result.count().typical()) / double(std::max<int64_t>(graph[input].count().typical(), 1));
       reads[input] += moves ? growth * reads[node.outputs[0]] : node.as<op::Map>() || selects ? growth : 1;
+      readers[input] += is_view(node.op) ? readers[node.outputs[0]] : 1;
     }
   }
 
@@ -172,6 +175,8 @@ void Units::choose_lazy(const Graph& graph, const Uses& uses, Choices& choices, 
     // A launch costs more than repeating a little work on a small tensor.
     const bool small = reads[result] * double(graph[result].count().typical()) <= 32768 && cost.loads <= 4;
     if (cost.size > kMaxInlinedSize) continue;
+    // Each would wait for the index and then for the element, as all layers do for their rotary angles.
+    if (node.as<op::Gather>() && readers[result] > kMostGatheringReaders) continue;
     if (!is_view(node.op) && (uses.is_output(result) || (reads[result] > 1.5 && !cheap && !small))) continue;
     lazy_[result] = &node;
     costs[result] = cost;

@@ -51,6 +51,22 @@ class CudaTransfers final : public Transfers {
     check(driver().cuMemcpyDtoDAsync(device_address(to), device_address(from), bytes, order), "pass a value on");
   }
 
+  void copy_runs(void* to, int64_t to_pitch, const void* from, int64_t from_pitch, int64_t bytes, int64_t count,
+                 Stream stream) override {
+    const DeviceScope scope(context_);
+    // The two-dimensional copy may refuse a pitch that the driver did not choose.
+    CUDA_MEMCPY3D runs{};
+    runs.srcMemoryType = runs.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+    runs.srcDevice = device_address(from);
+    runs.dstDevice = device_address(to);
+    runs.srcPitch = from_pitch;
+    runs.dstPitch = to_pitch;
+    runs.WidthInBytes = bytes;
+    runs.Height = runs.srcHeight = runs.dstHeight = count;
+    runs.Depth = 1;
+    check(driver().cuMemcpy3DAsync(&runs, static_cast<CUstream>(stream)), "move a cache");
+  }
+
   void wait(Stream stream) override {
     const DeviceScope scope(context_);
     check(driver().cuStreamSynchronize(static_cast<CUstream>(stream)), "run the engine");
@@ -143,6 +159,7 @@ std::shared_ptr<const Plan> chain_plans(const Plan& first, const Plan& second) {
   append_items(joined.measured, next.measured);
   const int32_t kernels = append_items(joined.kernels, next.kernels);
   const int32_t constants = append_items(joined.constants, next.constants);
+  for (const auto& [index, recipe] : next.recipes) joined.recipes.emplace_back(index + constants, recipe);
   Sizes output_bytes(joined.port_bytes.begin() + std::ssize(joined.inputs), joined.port_bytes.end());
   output_bytes[0] = greatest(output_bytes[0], next.port_bytes[0]);
   append_schedule(joined.schedules[0], output_bytes, next.typical_schedule(), kernels, constants);

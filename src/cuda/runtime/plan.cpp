@@ -4,7 +4,6 @@
 #include <mutex>
 
 #include "base/hash.h"
-#include "base/parallel.h"
 #include "cuda/runtime/residents.h"
 #include "cuda/runtime/session.h"
 #include "graph/symbols.h"
@@ -40,7 +39,7 @@ bool points_inside(const Pointer& pointer, const Program& program, const Schedul
     case Pointer::Space::Arena:
       return index < schedule.buffers.size() && offset <= schedule.buffers[index].bytes.high();
     case Pointer::Space::Constant:
-      return index < program.constants.size() && offset <= program.constants[index].byte_size();
+      return index < program.constants.size() && offset <= program.constant_bytes(index);
     case Pointer::Space::Input:
       return index < program.inputs.size() && offset <= program.inputs[index].bytes().high();
     case Pointer::Space::Output:
@@ -77,13 +76,23 @@ bool is_consistent(const Program& program, const Schedule& schedule) {
       if (!points_inside(pointer_in(argument), program, schedule)) return false;
     }
   }
+  const auto is_given = [&](const Symbol& symbol) {
+    const Shape& values = schedule.rehearsal;
+    return size_t(symbol.index) < values.size() && values[symbol.index] >= symbol.low &&
+           values[symbol.index] <= symbol.high;
+  };
+  if (!schedule.rehearsal.empty() && !std::ranges::all_of(program.symbols, is_given)) return false;
   return schedule.steps.size() == schedule.launches.size();
 }
 
 bool is_consistent(const Program& program) {
   constexpr int32_t kMostSymbols = 1 << 16;
   const auto is_symbol = [&](int32_t index) { return std::ranges::count(program.symbols, index, &Symbol::index) == 1; };
-  return !program.schedules.empty() && program.schedules.back().most_work == INT64_MAX &&
+  const auto has_a_place = [&](const auto& recipe) {
+    return static_cast<size_t>(recipe.first) < program.constants.size();
+  };
+  return std::ranges::all_of(program.recipes, has_a_place) && !program.schedules.empty() &&
+         program.schedules.back().most_work == INT64_MAX &&
          program.port_bytes.size() == program.inputs.size() + program.outputs.size() &&
          std::ranges::all_of(program.symbols,
                              [](const Symbol& one) { return one.index >= 0 && one.index < kMostSymbols; }) &&
@@ -101,15 +110,6 @@ Program read_first_version(Reader& reader) {
     for (const SizedPort& port : *ports) program.port_bytes.emplace_back(port.bytes().number());
   }
   return program;
-}
-
-void pack_constants(Program& program) {
-  std::vector<Tensor> packed(program.recipes.size());
-  parallel_for(std::ssize(packed), [&](int64_t i) { packed[i] = program.recipes[i].second.pack(); });
-  for (size_t i = 0; i < packed.size(); ++i) {
-    Reader::require(static_cast<size_t>(program.recipes[i].first) < program.constants.size());
-    program.constants[program.recipes[i].first] = packed[i];
-  }
 }
 
 class CudaPlan final : public Plan {
@@ -135,7 +135,7 @@ class CudaPlan final : public Plan {
 
   [[nodiscard]] int64_t weight_bytes() const override {
     int64_t bytes = 0;
-    for (const Tensor& constant : program_->constants) bytes += constant.byte_size();
+    for (size_t i = 0; i < program_->constants.size(); ++i) bytes += program_->constant_bytes(i);
     return bytes;
   }
 
@@ -144,15 +144,15 @@ class CudaPlan final : public Plan {
     writer(program_->graph_replay, program_->most_shared_memory);
     for (const Schedule& one : program_->schedules) writer(one.most_work, one.buffers, one.launches, one.words);
     for (const Kernel& kernel : program_->kernels) writer(kernel.key);
-    for (const Tensor& constant : program_->constants) writer(digest_of(constant));
+    for (const Tensor& constant : program_->constants) writer(constant.count() > 0 ? digest_of(constant) : "");
+    for (const auto& [index, recipe] : program_->recipes) {
+      writer(index, recipe.packing);
+      for (const Tensor& source : recipe.sources) writer(digest_of(source));
+    }
     return sha256(writer.bytes());
   }
 
-  void write(Writer& writer) const override {
-    Program stored = *program_;
-    for (const auto& [index, recipe] : stored.recipes) stored.constants[index] = {};
-    writer(kPlanVersion, stored);
-  }
+  void write(Writer& writer) const override { writer(kPlanVersion, *program_); }
 
   [[nodiscard]] std::shared_ptr<Executable> load(int device) const override { return load_program(program_, device); }
 
@@ -164,7 +164,6 @@ class CudaPlan final : public Plan {
 
 std::shared_ptr<const Plan> make_plan(Program program) {
   PN_CHECK(is_consistent(program));
-  if (program.schedules.size() == 1) program.recipes.clear();  // Packed weights load faster.
   for (const Kernel& kernel : program.kernels) PN_CHECK(kernel.cubin != nullptr);
   return std::make_shared<const CudaPlan>(std::move(program));
 }
@@ -176,7 +175,6 @@ std::shared_ptr<const Plan> read_plan(Reader& reader) {
          version, kPlanVersion);
   }
   Program program = version == 1 ? read_first_version(reader) : reader.read<Program>();
-  pack_constants(program);
   Reader::require(is_consistent(program));
   return std::make_shared<const CudaPlan>(std::move(program));
 }

@@ -6,6 +6,11 @@
 
 namespace pn::cuda {
 
+int64_t Program::constant_bytes(size_t index) const {
+  const auto made = std::ranges::lower_bound(recipes, index, {}, [](const auto& entry) { return size_t(entry.first); });
+  return made != recipes.end() && made->first == index ? made->second.bytes() : constants[index].byte_size();
+}
+
 size_t Program::schedule_at(SymbolValues values) const {
   if (schedules.size() == 1) return 0;
   return std::ranges::lower_bound(schedules, work.at(values), {}, &Schedule::most_work) - schedules.begin();

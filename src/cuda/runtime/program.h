@@ -129,8 +129,9 @@ struct Schedule {
   std::vector<Launch> launches;  // Running them one by one, in this order, is always correct.
   std::vector<StepInfo> steps;   // One for each launch.
   std::vector<SizeWord> words;
-  Sizes counts;  // Of tensors that, somewhere in the range, may have more than kMostIndexed elements.
-  PN_FIELDS(most_work, buffers, launches, steps, words, counts)
+  Sizes counts;     // Of tensors that, somewhere in the range, may have more than kMostIndexed elements.
+  Shape rehearsal;  // Symbol values at which it does little. Empty if it is the only one.
+  PN_FIELDS(most_work, buffers, launches, steps, words, counts, rehearsal)
 };
 
 /// Kernels index with 32 bits.
@@ -141,7 +142,7 @@ struct Program {
   std::vector<SizedPort> inputs, outputs;
   std::vector<Kernel> kernels;
   std::vector<Tensor> constants;
-  std::vector<std::pair<int32_t, Recipe>> recipes;  // Of the constants that need not be stored.
+  std::vector<std::pair<int32_t, Recipe>> recipes;  // Of the constants that are left empty, in their order.
   std::vector<Schedule> schedules;                  // By rising work. They share kernels and constants.
   bool graph_replay = true;
   /// Every kernel gives up L1 cache for shared memory. Kernels that split the two alike can share a multiprocessor.
@@ -153,6 +154,7 @@ struct Program {
   PN_FIELDS(architecture, inputs, outputs, kernels, constants, recipes, schedules, graph_replay, most_shared_memory,
             work, symbols, measured, port_bytes)
 
+  [[nodiscard]] int64_t constant_bytes(size_t index) const;
   [[nodiscard]] size_t schedule_at(SymbolValues values) const;
   [[nodiscard]] const Schedule& typical_schedule() const;
 };

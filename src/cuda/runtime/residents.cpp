@@ -85,6 +85,32 @@ std::vector<Owned<std::byte*>> upload_constants(const std::vector<Tensor>& tenso
   return copies;
 }
 
+/// Few packings are in host memory at a time.
+void upload_recipes(const Program& program, CUstream stream, Residents& residents) {
+  constexpr int64_t kLargeBytes = 8 << 20;  // Such a one is shared out among the threads.
+  Shape offsets{0};
+  for (const auto& [index, recipe] : program.recipes) {
+    Reader::require(recipe.bytes() >= 0 && recipe.bytes() <= kMaxElements);
+    offsets.push_back(offsets.back() + padded_bytes(recipe.bytes() + 1));
+  }
+  if (program.recipes.empty()) return;
+  const Owned<std::byte*> block = allocate_on_device(offsets.back());
+  const auto upload = [&](int64_t i, bool large) {
+    const auto& [index, recipe] = program.recipes[i];
+    if (large != (recipe.bytes() > kLargeBytes)) return;
+    const Tensor packed = recipe.pack();
+    const DeviceScope on_this_thread(residents.context);
+    residents.constants[index] = {block, block.get() + offsets[i]};
+    // The driver has taken pageable memory by the time it returns.
+    check(
+        driver().cuMemcpyHtoDAsync(device_address(block.get() + offsets[i]), packed.data(), packed.byte_size(), stream),
+        "receive the weights");
+  };
+  parallel_for(std::ssize(program.recipes), [&](int64_t i) { upload(i, false); });
+  for (int64_t i = 0; i < std::ssize(program.recipes); ++i) upload(i, true);
+  check(driver().cuStreamSynchronize(stream), "receive the weights");
+}
+
 }  // namespace
 
 Residents make_resident(const Program& program, int device) {
@@ -101,6 +127,7 @@ Residents make_resident(const Program& program, int device) {
         program.architecture, device, cache.facts.name, cache.facts.architecture);
   }
   Residents residents{.device = device, .context = primary_context(device)};
+  residents.has_nvidia_driver = cache.facts.has_nvidia_driver;
   const DeviceScope scope(residents.context);
   if (!cache.uploads) cache.uploads = create_stream();
   if (cache.functions.size() > kMostModules) {
@@ -128,6 +155,7 @@ Residents make_resident(const Program& program, int device) {
     }
   }
   residents.constants = upload_constants(program.constants, cache);
+  upload_recipes(program, cache.uploads.get(), residents);
   return residents;
 }
 

@@ -13,6 +13,7 @@ struct Residents {
   CUcontext context = nullptr;
   std::vector<Owned<CUfunction>> functions;  // One for each kernel; null for a library call.
   std::vector<Owned<std::byte*>> constants;
+  bool has_nvidia_driver = true;  // As in DeviceFacts.
 };
 
 /// Thread-safe. Throws Error if the device cannot run the program.

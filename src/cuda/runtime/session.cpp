@@ -39,6 +39,7 @@ class CudaSession final : public Session {
         stopwatch_(stream_.get()),
         sleeper_(options.spin_wait ? nullptr : create_event(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)) {
     CudaSession::set_sizes(typical_values(program_.symbols));
+    if (loaded_->residents.has_nvidia_driver) rehearse();
   }
 
   void set_sizes(SymbolValues values) override {
@@ -83,6 +84,12 @@ class CudaSession final : public Session {
       if (ports[i] != inputs[i].data) write_input(i, inputs[i].data, inputs[i].bytes, inputs[i].where, stream);
     }
     launch_all(ports, stream);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!inputs[i].is_updated || ports[i] == inputs[i].data) continue;
+      check(cuda_.cuMemcpyDtoDAsync(device_address(inputs[i].data), device_address(ports[i]), inputs[i].bytes,
+                                    chosen(stream)),
+            "deliver a cache");
+    }
     for (size_t i = 0; i < outputs.size(); ++i) {
       void* data = outputs[i].data;
       if (data != nullptr && ports[inputs.size() + i] != data) read_output(i, data, outputs[i].where, stream);
@@ -147,6 +154,23 @@ class CudaSession final : public Session {
     return stream != nullptr ? static_cast<CUstream>(stream) : stream_.get();
   }
   BoundSchedule& bound() { return schedules_[present_]; }
+
+  /// A graph's first replay is slow, so each size class has one now, on inputs of zeros, if its buffers fit.
+  void rehearse() {
+    if (program_.schedules.size() == 1) return;
+    for (size_t index = 0; index < schedules_.size(); ++index) {
+      const Shape& symbols = program_.schedules[index].rehearsal;
+      if (symbols.empty() || program_.schedule_at(symbols) != index) continue;
+      loaded_->sizes[index].evaluate(symbols, next_values_);
+      if (!workspace_->capacities.hold(*loaded_, index, symbols, next_values_)) continue;
+      schedules_[index].set_sizes(next_values_);
+      schedules_[index].send_table(stream_.get());
+      schedules_[index].launch(stream_.get());
+    }
+    check(cuda_.cuStreamSynchronize(stream_.get()), "prepare a session");
+    if (report_) *reinterpret_cast<Report*>(report_.get()) = {};
+    bound().set_sizes(values_);
+  }
 
   /// Changes nothing if it throws.
   void move_into(Capacities room) {

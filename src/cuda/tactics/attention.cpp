@@ -68,9 +68,11 @@ void emit_attention(Lowering& lowering, const AttentionLayer& shape, const Atten
     const std::string base = writer.pointer({}, operands[i].buffer, shape.type, Access::Read, fixed_offset);
     writer.extent(kNames[i].second, view.shape[2] != 1 ? view.strides[2] : 0);
     writer.function(fmt::format("const Element* {}(int head)", kNames[i].first));
-    writer.code.line(fmt::format(
-        "return {} + ({});", base,
-        (head / heads * view.strides[0] + head % heads * view.strides[1] + (view.offset - fixed_offset)).text()));
+    writer.code.line(
+        fmt::format("return {} + ({});", base,
+                    (head / heads * view.strides[0] + head % heads / (i > 0 ? shape.group : 1) * view.strides[1] +
+                     (view.offset - fixed_offset))
+                        .text()));
     writer.code.close();
   }
   shape.write_mask(writer, 1);
@@ -80,7 +82,7 @@ void emit_attention(Lowering& lowering, const AttentionLayer& shape, const Atten
 
 void offer_attention(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
   const auto found = AttentionLayer::of(context, context.units.all()[position]);
-  if (!found || found->depth > 256) return;
+  if (!found || !found->suits_tensor_cores(context.device) || found->depth > 256) return;
   const AttentionLayer& shape = *found;
 
   const int64_t keys = std::max<int64_t>(shape.keys.typical(), 1);

@@ -30,17 +30,39 @@ BufferId launch_mask_reach(Lowering& lowering, ValueId mask, const Sizes& shape)
   return reaches;
 }
 
+/// What these heads repeat, and how often.
+std::pair<ValueId, int64_t> distinct_heads(const Context& context, ValueId heads) {
+  const Node* reshape = context.units.lazy(heads);
+  const Node* repeat = reshape && reshape->as<op::Reshape>() ? context.units.lazy(reshape->inputs[0]) : nullptr;
+  if (!repeat || !repeat->as<op::Broadcast>()) return {heads, 1};
+  Sizes shape = context.graph[repeat->outputs[0]].shape;
+  if (shape.size() != 5 || !shape[2].is_number() ||
+      context.graph[heads].shape != Sizes{shape[0], shape[1] * shape[2], shape[3], shape[4]}) {
+    return {heads, 1};
+  }
+  const int64_t group = std::exchange(shape[2], 1).number();
+  return context.graph[repeat->inputs[0]].shape == shape ? std::pair(repeat->inputs[0], group)
+                                                         : std::pair(heads, int64_t{1});
+}
+
 }  // namespace
 
 std::optional<AttentionLayer> AttentionLayer::of(const Context& context, const Unit& unit) {
   if (!unit.anchor->as<op::Attention>()) return std::nullopt;
   const Value& keys = context.graph[unit.anchor->inputs[1]];
   const Sizes& result = context.graph[unit.result].shape;
-  if (keys.type != DType::F16 && (keys.type != DType::BF16 || !context.device.multiplies_bf16)) return std::nullopt;
+  if (keys.type != DType::F16 && keys.type != DType::BF16 && keys.type != DType::F32) return std::nullopt;
   if (keys.count() == 0 || (result[0] * result[1]).low() > 65535) return std::nullopt;
   if (!keys.shape[3].is_number() || !result[3].is_number()) return std::nullopt;
   AttentionLayer layer{&unit,     keys.type,     result[0] * result[1],  result[1],
                        result[2], keys.shape[2], keys.shape[3].number(), result[3].number()};
+  std::copy_n(unit.anchor->inputs.begin(), 3, layer.operands.begin());
+  const auto [shared_keys, key_group] = distinct_heads(context, layer.operands[1]);
+  const auto [shared_values, value_group] = distinct_heads(context, layer.operands[2]);
+  if (key_group > 1 && key_group == value_group) {
+    layer.group = key_group;
+    layer.operands = {layer.operands[0], shared_keys, shared_values};
+  }
   if (unit.anchor->inputs.size() > 3) {
     const Sizes& mask = context.graph[unit.anchor->inputs[3]].shape;
     layer.mask_rows = mask.size() > 1 ? mask.end()[-2] : 1;
@@ -56,10 +78,15 @@ AttentionLayer AttentionLayer::at(SymbolValues values) const {
 
 std::array<Placement, 3> AttentionLayer::place(Lowering& lowering) const {
   const Shape token_major{0, 2, 1, 3};
-  std::array<Placement, 3> operands;
-  for (size_t i = 0; i < 3; ++i) operands[i] = lowering.require_aligned(unit->anchor->inputs[i], token_major, type);
+  std::array<Placement, 3> places;
+  for (size_t i = 0; i < 3; ++i) {
+    const bool is_shared = i > 0 && group > 1;
+    places[i] = lowering.require_aligned(operands[i], is_shared ? Shape{0, 2, 3, 1, 4} : token_major, type);
+    if (!is_shared) continue;
+    for (Sizes* axes : {&places[i].view.shape, &places[i].view.strides}) axes->erase(axes->begin() + 2);
+  }
   lowering.allocate(unit->result, token_major);
-  return operands;
+  return places;
 }
 
 void AttentionLayer::write_constants(KernelWriter& writer) const {

@@ -1,4 +1,4 @@
-// Attention as the tensor-core tactics see it, and the parts of a Spec that their kernels share.
+// Attention as the fused tactics see it, and the parts of a Spec that their kernels share.
 #pragma once
 
 #include "cuda/lower/tactic.h"
@@ -6,7 +6,7 @@
 namespace pn::cuda {
 
 struct AttentionLayer {
-  /// Nothing unless the unit is attention in a 16-bit type that the device multiplies.
+  /// Nothing unless the unit is attention with fixed widths, in at most 32 bits.
   static std::optional<AttentionLayer> of(const Context& context, const Unit& unit);
 
   const Unit* unit = nullptr;
@@ -15,12 +15,18 @@ struct AttentionLayer {
   Size queries, keys;
   int64_t depth = 0, width = 0;
   Size mask_rows;  // 1 if all queries share one, and 0 without a mask.
+  /// Where this many query heads in a row share a head of keys and values, those are [B, H / group, 1, T, D].
+  int64_t group = 1;
+  std::array<ValueId, 3> operands{};  // The queries, keys and values.
 
+  [[nodiscard]] bool suits_tensor_cores(const DeviceFacts& device) const {
+    return type == DType::F16 || (type == DType::BF16 && device.multiplies_bf16);
+  }
   [[nodiscard]] bool is_masked() const { return mask_rows != 0; }
   /// With numbers for its sizes, none of them 0: for estimates.
   [[nodiscard]] AttentionLayer at(SymbolValues values) const;
 
-  /// Allocates the result, and gives q, k and v with aligned rows.
+  /// Allocates the result, and gives q, k and v with four axes and aligned rows.
   std::array<Placement, 3> place(Lowering& lowering) const;
   /// Element, query_count(), key_count(), kDepth, kWidth and scale().
   void write_constants(KernelWriter& writer) const;

@@ -286,6 +286,7 @@ int64_t Product::vector(int64_t columns) const { return std::gcd(std::max<int64_
 
 void write_weights(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t vector, int64_t row_bytes,
                    std::vector<DepthRun> runs) {
+  for (DepthRun& run : runs) run = run.count > 0 ? run : DepthRun{};  // Equal packings are shared.
   ProductPacking packing{
       product.is_convolution,    product.channels, product.depth, product.taps(), product.channels / product.groups,
       product.bundle_channels(), vector,           row_bytes,     std::move(runs)};

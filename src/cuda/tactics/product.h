@@ -65,6 +65,10 @@ struct Product {
   [[nodiscard]] std::string key() const;
   /// The channels in one vector of results, when a warp holds `columns` of them.
   [[nodiscard]] int64_t vector(int64_t columns) const;
+  /// Whether tiles with these read the packing that most others do.
+  [[nodiscard]] bool is_usual_packing(int64_t columns, int64_t row_bytes) const {
+    return vector(columns) == vector(32) && row_bytes == 128;
+  }
 };
 
 /// Whether an input of the epilogue is a float constant that varies along the channels alone.

@@ -172,7 +172,8 @@ void emit_warp_product(Lowering& lowering, const Product& product, const WarpTil
       first += part.count;
     }
   }
-  runs.resize(tile.steps * tile.depth_warps * tile.row_bytes / 16);
+  const int64_t lines = ceil_div(std::ssize(runs), tile.row_bytes / 16);
+  runs.resize(lines * tile.row_bytes / 16);
 
   KernelWriter writer(lowering, "warp_product.cuh", "warp_product");
   writer.alias("Element", product.input_type);
@@ -185,12 +186,13 @@ void emit_warp_product(Lowering& lowering, const Product& product, const WarpTil
                                                               {"kDepthWarps", tile.depth_warps},
                                                               {"kRowBytes", tile.row_bytes},
                                                               {"kSteps", tile.steps},
+                                                              {"kLines", lines},
                                                               {"kStages", tile.stages},
                                                               {"kFetchAhead", 4}}) {
     writer.constant(name, value);
   }
   write_weights(writer, lowering, product, vector, tile.row_bytes, runs);
-  write_copy_input(writer, lowering, product, std::ssize(runs));
+  write_copy_input(writer, lowering, product, tile.steps * tile.depth_warps * tile.row_bytes / 16);
   write_epilogue(writer, lowering, product, tile.columns, vector);
   writer.launch({.grid = {tile.blocks(product, product.rows()), 1, 1},
                  .threads = tile.threads(),
@@ -206,7 +208,8 @@ void offer_warp_product(const Context& context, int64_t position, std::vector<Ca
   const double copying = copying_microseconds(context, *product, true);
   for (const WarpTile& tile : context.cache.memoised("gemm " + product->key() + context.sizes.key(),
                                                      [&] { return warp_tiles(*product, context); })) {
-    candidates.push_back({tile.name(), tile.microseconds + copying,
+    const bool is_usual = product->is_usual_packing(tile.columns / tile.column_warps, tile.row_bytes);
+    candidates.push_back({tile.name(), tile.microseconds * (is_usual ? 1 : context.price_of_repacking()) + copying,
                           [product, tile](Lowering& lowering) { emit_warp_product(lowering, *product, tile); }});
   }
 }

@@ -74,6 +74,7 @@ struct StreamedAttention {
     const bool scales_first = layer.is_masked() || !(layer.unit->anchor->as<op::Attention>()->scale > 1e-30);
     for (const auto& [constant, value] :
          std::initializer_list<std::pair<const char*, int64_t>>{{"kGroups", groups},
+                                                                {"kSharingHeads", layer.group},
                                                                 {"kChunk", chunk},
                                                                 {"kSlice", slice},
                                                                 {"kStages", stages()},
@@ -121,7 +122,7 @@ Shape covering_widths(int64_t extent, std::initializer_list<int64_t> most) {
 
 void offer_warpgroup_attention(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
   const auto layer = AttentionLayer::of(context, context.units.all()[position]);
-  if (!layer || !has_warpgroups(context)) return;
+  if (!layer || !layer->suits_tensor_cores(context.device) || !has_warpgroups(context)) return;
   // The host writes the tensor maps, and one cannot be empty.
   for (const ValueId input : context.units.all()[position].anchor->inputs) {
     if (context.units.follows_measure(input)) return;

@@ -211,7 +211,8 @@ void offer_warpgroup_product(const Context& context, int64_t position, std::vect
   const double copying = copying_microseconds(context, *product, false);
   for (const WarpgroupTile& tile : context.cache.memoised("wgmma " + product->key() + context.sizes.key(),
                                                           [&] { return warpgroup_tiles(*product, context); })) {
-    candidates.push_back({tile.name(), tile.microseconds + copying,
+    const double price = product->is_usual_packing(tile.columns, tile.row_bytes) ? 1 : context.price_of_repacking();
+    candidates.push_back({tile.name(), tile.microseconds * price + copying,
                           [product, tile](Lowering& lowering) { emit_warpgroup_product(lowering, *product, tile); }});
   }
 }

@@ -320,6 +320,11 @@ Val sum(const Val& x, int64_t axis) { return reduce(op::Combine::Sum, x, {axis})
 Val matmul(const Val& a, const Val& b) {
   if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), -1);
   if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b), -2);
+  if (const PackedWeights* weights = b.packed(); weights && a.dim(-1) == b.dim(0)) {
+    Vals operands{a};
+    for (const Tensor& part : weights->operands()) operands.emplace_back(part);
+    return emit(weights->form, operands);
+  }
   // With fixed sizes, the angles of rotary positions fold. As a layer, they would be multiplied in 16 bits.
   const bool is_outer = a.dim(-1) == 1 && b.dim(-2) == 1 && !joined(a.shape(), b.shape()).are_numbers();
   return is_outer ? a * b : emit(op::MatMul{}, {a, b});

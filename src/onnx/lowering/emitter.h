@@ -27,6 +27,7 @@ struct Val::State {
   std::optional<View> lattice;
   Val repeated;
   Vals index_parts;  // Stacked on its last axis.
+  std::optional<PackedWeights> packed;
 };
 
 /// While one exists, the functions of val.h on its thread work on it.

@@ -123,6 +123,14 @@ const std::optional<View>& Val::lattice() const { return state().lattice; }
 
 const Val& Val::repeated() const { return state().repeated; }
 
+const PackedWeights* Val::packed() const { return state().packed ? &*state().packed : nullptr; }
+
+Val Val::of_packed(PackedWeights weights, int64_t depth) {
+  const Val value = weights.numbers(depth).converted(weights.scales.type());
+  value.state_->packed = std::move(weights);
+  return value;
+}
+
 Vals emit_all(const Op& op, const Vals& operands) { return Emitter::current().emit(op, operands); }
 
 Val emit(const Op& op, const Vals& operands) { return emit_all(op, operands)[0]; }

@@ -3,8 +3,7 @@
 
 #include <initializer_list>
 
-#include "graph/ops.h"
-#include "graph/tensor.h"
+#include "graph/packed_weights.h"
 #include "graph/view.h"
 
 namespace pn::importer {
@@ -31,6 +30,8 @@ class Val {
   static Val sequence(Vals items);
   /// An integer or bool tensor of these sizes: a constant if they are numbers.
   static Val of_sizes(const Sizes& elements, const Shape& shape, DType type = DType::I64);
+  /// The constant [depth, N] that these weights stand for.
+  static Val of_packed(PackedWeights weights, int64_t depth);
 
   explicit operator bool() const { return state_ != nullptr; }
   [[nodiscard]] bool is(const Val& other) const { return state_ == other.state_; }
@@ -65,6 +66,8 @@ class Val {
   [[nodiscard]] const std::optional<View>& lattice() const;
   /// Where the shape is open: the tensor that this one is a Broadcast of, if any.
   [[nodiscard]] const Val& repeated() const;
+  /// Null unless it is a matrix that a product can read packed.
+  [[nodiscard]] const PackedWeights* packed() const;
 
  private:
   friend class Emitter;

@@ -88,11 +88,13 @@ Val lower_tensor_scatter(const Call& call) {
   const Val& cache = call[0];
   const Val& update = call[1];
   const int64_t axis = cache.axis(call.integer("axis", -2));
+  if (call.choice("mode", {"linear", "circular"}) == "linear") {
+    const Val starts = call[2] ? call[2] : full({cache.dim(0)}, 0, DType::I64);
+    return emit(op::Append{axis, cache.dim(axis), cache.dim(axis)}, {cache, update, starts});
+  }
   Val positions = along(arange(update.dim(axis)), axis, cache.rank());
   if (call[2]) positions = positions + along(call[2], 0, cache.rank());
-  if (call.choice("mode", {"linear", "circular"}) == "circular") {
-    positions = apply(Fn::Mod, {positions, amount(cache.dim(axis))});
-  }
+  positions = apply(Fn::Mod, {positions, amount(cache.dim(axis))});
   return emit(op::Scatter{axis}, {cache, broadcast(positions, update.shape()), update});
 }
 

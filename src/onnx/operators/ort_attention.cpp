@@ -97,12 +97,11 @@ Vals lower_multi_head_attention(const Call& call) {
   return {attend(call, parts[0], parts[1], parts[2], added), parts[1], parts[2]};
 }
 
-/// The cache at `length` positions, with `fresh` written at `positions` [B, S].
-Val updated_cache(const Val& past, const Val& fresh, const Val& positions, const Size& length) {
-  if (past) require_equal(past.shape(), with_dim(fresh, 2, past.dim(2)), "a cache of its batch, heads and width");
-  const Val room =
-      past ? pad_axis(past, 2, 0, length - past.dim(2)) : full(with_dim(fresh, 2, length), 0, fresh.type());
-  return emit_fitting(op::Scatter{2}, {room, broadcast(unsqueeze(unsqueeze(positions, 1), 3), fresh.shape()), fresh});
+/// The cache at `length` positions, with `fresh` written from `starts` [B, 1] on.
+Val updated_cache(const Val& past, const Val& fresh, const Val& starts, const Size& length) {
+  const Val cache = past ? past : full(with_dim(fresh, 2, 0), 0, fresh.type());
+  require_equal(cache.shape(), with_dim(fresh, 2, cache.dim(2)), "a cache of its batch, heads and width");
+  return emit_fitting(op::Append{2, cache.dim(2), length}, {cache, fresh, reshape(starts, {fresh.dim(0)})});
 }
 
 /// The cache either grows to the total length, or has room to spare. Each row has its own length.
@@ -132,8 +131,9 @@ Vals lower_group_query_attention(const Call& call) {
     }
   }
   const Size length = call[3] ? greatest(total, call[3].of_rank(4).dim(2)) : total;
-  const Val keys = updated_cache(call[3], parts[1], positions, length);
-  const Val values = updated_cache(call[4], parts[2], positions, length);
+  if (call[4]) require_equal(call[4].shape(), call[3].shape(), "as many values as keys");
+  const Val keys = updated_cache(call[3], parts[1], starts, length);
+  const Val values = updated_cache(call[4], parts[2], starts, length);
   const Val ages = unsqueeze(unsqueeze(positions, 1), 3) - arange(length);
   const int64_t window = call.size("local_window_size", -1, -1);
   const Val bias = call[10] ? pad_axis(call[10], -1, 0, length - total) : scalar(0, keys.type());

@@ -1,4 +1,5 @@
 // The operators that ONNX Runtime's quantisers write in their own domain.
+#include "graph/packed_weights.h"
 #include "onnx/operators/pooling.h"
 #include "onnx/operators/quantization.h"
 
@@ -78,15 +79,23 @@ Val lower_mat_mul_n_bits(const Call& call) {
   const int64_t columns = call.size("N", 0);
   const DType type = call[2].type();
   const Val scales = reshape(call[2], {columns, -1, 1});
-  const Val codes =
-      reshape(unpacked_fields(call[1], columns, bits), {columns, scales.dim(1), call.size("block_size", 0)});
-  Val zeros = scalar(1 << (bits - 1), type);
-  if (call[3]) {
-    zeros = is_float(call[3].type()) ? call[3] : slice(unpacked_fields(call[3], columns, bits), 1, 0, scales.dim(1));
-    zeros = cast(reshape(zeros, scales.shape()), type);
+  const op::PackedMatMul form{bits, call.size("block_size", 0)};
+  const int64_t depth = call.size("K", 0);
+  const bool has_whole_zeros = call[3] && !is_float(call[3].type());
+  const Val zeros = has_whole_zeros ? slice(unpacked_fields(call[3], columns, bits), 1, 0, scales.dim(1)) : call[3];
+  Vals operands{call[0].rank() == 1 ? unsqueeze(call[0], 0) : call[0], squeeze(scales, 2),
+                reshape(call[1], {columns, -1})};
+  if (zeros) operands.push_back(zeros);
+  Val y;
+  if (PackedWeights::suits(depth, bits, form.block) && call[0].dim(-1) == depth && (!zeros || has_whole_zeros) &&
+      std::all_of(operands.begin() + 1, operands.end(), std::mem_fn(&Val::is_constant))) {
+    y = reshape(emit(form, operands), with_dim(call[0], -1, columns));
+  } else {
+    const Val codes = reshape(unpacked_fields(call[1], columns, bits), {columns, scales.dim(1), form.block});
+    const Val steps =
+        cast(codes, type) - (zeros ? cast(reshape(zeros, scales.shape()), type) : scalar(1 << (bits - 1), type));
+    y = matmul(call[0], transposed(slice(reshape(steps * scales, {columns, -1}), 1, 0, depth)));
   }
-  const Val weights = slice(reshape((cast(codes, type) - zeros) * scales, {columns, -1}), 1, 0, call.size("K", 0));
-  const Val y = matmul(call[0], transposed(weights));
   return call[5] ? y + call[5] : y;
 }
 
@@ -124,7 +133,7 @@ const Family kOrtQuantized{
          lower_gather_block_quantized},
         {"com.microsoft::MatMulIntegerToFloat", "", lower_mat_mul_integer_to_float},
         {"com.microsoft::MatMulNBits", "K N accuracy_level bits block_size", lower_mat_mul_n_bits,
-         "The weights are expanded to floats."},
+         "With 2 bits, float zero points or a depth that 32 does not divide, the weights are expanded to floats."},
         {"com.microsoft::QGemm", "alpha transA transB", lower_q_gemm},
         {"com.microsoft::QLinearAdd", "", lower_q_linear_binary<Fn::Add>},
         {"com.microsoft::QLinearAveragePool",

@@ -36,7 +36,27 @@ Val lower_quantize_linear(const Call& call) {
   return quantize(call[0], call[1], zero, call.integer("axis", 1), call.size("block_size", 0, 0));
 }
 
+/// A constant matrix in blocks down its columns, as weight-only quantisers write one. Nothing for any other.
+Val packed_matrix(const Call& call) {
+  const Val& steps = call[0];
+  const Val& scales = call[1];
+  const op::PackedMatMul form{call.has(kWidenedInputs) ? 4 : 8, call.size("block_size", 0, 0)};
+  if (!steps.is_constant() || steps.rank() != 2 || (steps.type() != DType::I8 && steps.type() != DType::U8)) return {};
+  const int64_t depth = steps.dim(0).number();
+  if (!PackedWeights::suits(depth, form.bits, form.block) || steps.axis(call.integer("axis", 1)) != 0) return {};
+  const Sizes blocks{ceil_div(depth, form.block), steps.dim(1)};
+  const auto covers = [&](const Val& parameter) { return parameter.is_constant() && parameter.shape() == blocks; };
+  if (!covers(scales) || !is_float(scales.type()) || size_of(scales.type()) % 2 != 0 || scales.type() == DType::F64 ||
+      call.element("output_dtype", scales.type()) != scales.type() ||
+      (call[2] && (!covers(call[2]) || call[2].type() != steps.type()))) {
+    return {};
+  }
+  const auto zeros = call[2] ? std::optional(call[2].tensor()) : std::nullopt;
+  return Val::of_packed(PackedWeights::of_steps(form, steps.tensor(), scales.tensor(), zeros), depth);
+}
+
 Val lower_dequantize_linear(const Call& call) {
+  if (const Val matrix = packed_matrix(call)) return matrix;
   const Val real = dequantize(call[0], call[1], call[2], call.integer("axis", 1), call.size("block_size", 0, 0));
   return cast(real, call.element("output_dtype", real.type()));
 }

@@ -19,6 +19,7 @@ enum class Element { F16, Bf16, Tf32, E4m3, I8, U8 };
 
 [[noreturn]] void trap(const char* reason);
 void note_wait_for_producers();
+void unlock_activations();
 
 /// Name 0 is the whole block's barrier.
 void sync_threads(int name, int count);

@@ -97,7 +97,7 @@ Tensor Recipe::pack(const ChainPacking& layout) const {
   const size_t per_stage = layout.are_matrices ? 1 : 2;
   Reader::require(sources.size() == layout.stages.size() * per_stage && layout.shares >= 1 && layout.shares < 65536 &&
                   uint64_t(layout.common_bytes | layout.share_bytes) < kMostSharedBytes);
-  Tensor packed(DType::U8, {layout.common_bytes + layout.shares * layout.share_bytes});
+  Tensor packed(DType::U8, {layout.bytes()});
   for (size_t index = 0; index < layout.stages.size(); ++index) {
     const ChainPacking::Stage& stage = layout.stages[index];
     const Tensor& weights = sources[index * per_stage];

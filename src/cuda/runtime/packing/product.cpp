@@ -52,8 +52,8 @@ bool suits(const ProductPacking& layout, const Tensor& weights) {
 Tensor Recipe::pack(const ProductPacking& layout) const {
   Reader::require(sources.size() == 1 && suits(layout, sources[0]));
   const Tensor& weights = sources[0];
-  const int64_t lines = std::ssize(layout.runs) / (layout.row_bytes / 16);
-  Tensor packed(DType::U8, {lines * layout.line_bytes() + ProductPacking::kWidestTile * layout.row_bytes});
+  const int64_t lines = layout.lines();
+  Tensor packed(DType::U8, {layout.bytes()});
   const int size = size_of(weights.type());
   const auto pack_one = size == 1 ? pack_line<uint8_t> : size == 2 ? pack_line<uint16_t> : pack_line<uint32_t>;
   // Small layers are not worth a thread.

@@ -1,5 +1,5 @@
 // How kernels want their weights laid out, as plain data. Size classes use different layouts of the same weights, so
-// an engine with several stores the weights once, with these recipes, and packs them when it is loaded.
+// an engine with several stores the weights once, with these recipes, and packs them on their way to the GPU.
 #pragma once
 
 #include <variant>
@@ -29,6 +29,8 @@ struct ProductPacking {
   PN_FIELDS(is_convolution, channels, depth, taps, group_channels, bundle_channels, vector, row_bytes, runs)
 
   [[nodiscard]] int64_t line_bytes() const { return round_up(channels, 4 * vector) * row_bytes; }
+  [[nodiscard]] int64_t lines() const { return std::ssize(runs) / std::max<int64_t>(row_bytes / 16, 1); }
+  [[nodiscard]] int64_t bytes() const { return vector > 0 ? lines() * line_bytes() + kWidestTile * row_bytes : 0; }
 };
 
 /// For `chain`, from each stage's weights and then any bias. Its terms are those of tactics/chain/layout.h.
@@ -52,6 +54,8 @@ struct ChainPacking {
   int64_t shares = 1, common_bytes = 0, share_bytes = 0;
   std::vector<Stage> stages;
   PN_FIELDS(are_matrices, shares, common_bytes, share_bytes, stages)
+
+  [[nodiscard]] int64_t bytes() const { return common_bytes + shares * share_bytes; }
 };
 
 struct Recipe {
@@ -59,6 +63,9 @@ struct Recipe {
   std::variant<ProductPacking, ChainPacking> packing;
   PN_FIELDS(sources, packing)
 
+  [[nodiscard]] int64_t bytes() const {
+    return std::visit([](const auto& layout) { return layout.bytes(); }, packing);
+  }
   /// Throws Error if the packing does not suit the sources.
   [[nodiscard]] Tensor pack() const {
     return std::visit([this](const auto& layout) { return pack(layout); }, packing);

@@ -91,9 +91,12 @@ Terms terms_of(const Chain& chain, const Layout& layout, const DeviceFacts& devi
 double estimate_microseconds(const Chain& chain, const Layout& layout, const DeviceFacts& device,
                              const SizeClass& sizes) {
   const int64_t launched = blocks_for(chain, layout, device, sizes);
+  const double reading =
+      streaming_microseconds(device, double(layout.common_bytes + layout.tiling.shares * layout.share_bytes));
   return sizes.mean([&](SymbolValues values) {
     const Terms terms = terms_of(chain, layout, device, launched, values);
-    return std::inner_product(terms.begin(), terms.end(), kCycles.begin(), 0.0) / kCyclesPerMicrosecond;
+    return std::max(reading,
+                    std::inner_product(terms.begin(), terms.end(), kCycles.begin(), 0.0) / kCyclesPerMicrosecond);
   });
 }
 

@@ -163,7 +163,8 @@ const RegisterTactic kChain([](const Context& context, int64_t position, std::ve
         log_terms(*chain, layout, lowering.context(), name_of(*chain, tiling));
         emit(lowering, *chain, layout, name_of(*chain, tiling));
       };
-      candidates.push_back({entry.name, entry.microseconds, emit_chain, std::ssize(chain->stages)});
+      candidates.push_back(
+          {entry.name, entry.microseconds * context.price_of_repacking(), emit_chain, std::ssize(chain->stages)});
     };
     for (const RatedTiling& entry : tilings) offer(entry);
     const std::string* wanted = context.choices.route().find(tactic_option(context, context.units.all()[position]));
