@@ -7,6 +7,7 @@
 #include "cuda/compiler/target.h"
 #include "cuda/general/kernels.h"
 #include "cuda/general/lower.h"
+#include "cuda/lower/pace.h"
 #include "cuda/lower/schedule.h"
 #include "cuda/lower/survey.h"
 #include "cuda/rewrites/rewrites.h"
@@ -31,6 +32,12 @@ struct ClassBuild {
   std::optional<Context> context;
 };
 
+/// What a cache remembers holds for one pace.
+struct PacedDevice {
+  DeviceFacts facts;
+  BuildCache cache;
+};
+
 class CudaBackend : public Backend {
  public:
   CudaBackend(const BackendOptions& options, const BuildTarget& gpu)
@@ -39,10 +46,11 @@ class CudaBackend : public Backend {
         can_run_(gpu.runs_here),
         can_time_(gpu.is_this_gpu && device_.has_nvidia_driver),
         target_{device_.architecture, device_.name, {DType::F16}},
+        index_(options.device),
         survey_(options.device) {
     if (device_.multiplies_bf16) target_.fast_types.push_back(DType::BF16);
     target_.fast_types.insert(target_.fast_types.end(), {DType::I8, DType::U8});
-    if (device_.has_warpgroups) target_.fast_types.push_back(DType::F8E4M3);
+    if (device_.has_warpgroups || device_.multiplies_fp8) target_.fast_types.push_back(DType::F8E4M3);
   }
 
   [[nodiscard]] std::string_view name() const override { return "cuda"; }
@@ -101,6 +109,8 @@ class CudaBackend : public Backend {
  private:
   std::deque<ClassBuild> classes_of(const Graph& graph, Choices& choices) {
     std::deque<ClassBuild> builds;
+    PacedDevice& paced =
+        paced_device(is_general(graph, choices) ? Pace{} : settled_pace(choices, [&] { return own_pace(); }));
     for (SizeClass& sizes : cut_into_classes(graph, choices)) {
       std::optional<Graph>& own = builds.emplace_back().own_graph;
       const auto rewrite = [&](const auto& step) {
@@ -115,7 +125,8 @@ class CudaBackend : public Backend {
         rewrite(unflatten_groups);
         rewrite([&](const Graph& latest) { return spread_reductions(latest, choices, find_pixel_rows(latest)); });
       }
-      builds.back().context.emplace(own ? *own : graph, choices, device_, uses_tf32(choices), cache_, std::move(sizes));
+      builds.back().context.emplace(own ? *own : graph, choices, paced.facts, uses_tf32(choices), paced.cache,
+                                    std::move(sizes));
     }
     return builds;
   }
@@ -128,6 +139,17 @@ class CudaBackend : public Backend {
     for (const ClassBuild& build : builds) builder.add_schedule(lower_units(build.context.value()));
     if (builds.size() > 1) builder.program.work = work_of(graph);
     return std::move(builder.program);
+  }
+
+  Pace own_pace() {
+    if (!own_pace_) own_pace_ = can_time_ ? measured_pace(device_, compiler(), index_) : stated_pace(device_);
+    return *own_pace_;
+  }
+
+  PacedDevice& paced_device(const Pace& pace) {
+    PacedDevice& paced = paced_devices_.try_emplace(text_of(pace), PacedDevice{device_}).first->second;
+    paced.facts.pace = pace;
+    return paced;
   }
 
   bool uses_tf32(Choices& choices) const { return allow_tf32_ && precision::allows_tf32(choices); }
@@ -144,8 +166,10 @@ class CudaBackend : public Backend {
   Target target_;
   std::optional<KernelCompiler> compiler_;
   std::vector<Kernel> general_kernels_;
+  int index_;
   Survey survey_;
-  BuildCache cache_;
+  std::optional<Pace> own_pace_;
+  std::map<std::string, PacedDevice> paced_devices_;
 };
 
 const RegisterCompiler kCudaCompiler("cuda", [](const BackendOptions& options) -> std::unique_ptr<Backend> {

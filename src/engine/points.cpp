@@ -28,6 +28,19 @@ void add_taken(std::vector<Point>& points, const Solver& range, const Point& poi
   if (taken && std::ranges::count(points, *taken) == 0) points.push_back(std::move(*taken));
 }
 
+/// Each alone, unless many have the same bounds, as the lengths of a decoder's caches do.
+std::vector<std::vector<Symbol>> moving_together(const std::vector<Symbol>& symbols) {
+  constexpr size_t kMostApart = 3;
+  std::vector<std::vector<Symbol>> groups;
+  for (const Symbol& symbol : symbols) {
+    std::vector<Symbol> alike = symbols;
+    std::erase_if(alike, [&](const Symbol& other) { return other.low != symbol.low || other.high != symbol.high; });
+    if (alike.size() <= kMostApart) alike = {symbol};
+    if (alike[0] == symbol) groups.push_back(std::move(alike));
+  }
+  return groups;
+}
+
 }  // namespace
 
 std::vector<Point> range_ends(const Solver& range, const Affordable& affordable) {
@@ -38,11 +51,11 @@ std::vector<Point> range_ends(const Solver& range, const Affordable& affordable)
     add_taken(points, range, top, Direction::Down);
     return points;
   }
-  for (const Symbol& symbol : range.open_symbols()) {
+  for (const std::vector<Symbol>& group : moving_together(range.open_symbols())) {
     Point point;
     for (int step = kSteps; step >= 0 && (point.empty() || !affordable(point)); --step) {
       point = on_diagonal(range, static_cast<double>(step) / kSteps);
-      point[symbol.index] = symbol.high;
+      for (const Symbol& symbol : group) point[symbol.index] = symbol.high;
     }
     add_taken(points, range, point, Direction::Down);
   }

@@ -61,8 +61,14 @@ std::vector<Tensor> StandIns::from_arrays(const std::vector<Port>& ports, size_t
         if (sources[place].empty()) sources[place] = samples_.inputs(chosen[place]);
         return sources[place][i];
       };
-      // The cache of a first call is empty.
-      const Tensor& source = source_at(source_at(turn % sources.size()).count() > 0 ? turn % sources.size() : 0);
+      // A first call has no cache, and a later one's only token would repeat through a whole prompt.
+      size_t place = turn % sources.size();
+      const bool is_rollout = samples_.origin() == accuracy::Samples::Origin::Rollout;
+      for (size_t other = 0; other < sources.size(); ++other) {
+        const int64_t held = source_at(place).count();
+        if ((held == 0 || (is_rollout && held < input.count())) && source_at(other).count() > held) place = other;
+      }
+      const Tensor& source = source_at(place);
       if (source.count() == 0 || source.shape().size() != shape.size()) {
         input = seeded_rows(ports, seed)[i];
         break;

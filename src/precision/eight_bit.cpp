@@ -184,7 +184,7 @@ bool has_eight_bit_form(const Graph& graph, const Node& layer, DType type) {
   if (!weights.constant || weights.count() == 0 || graph[layer.inputs[0]].constant) return false;
   if (layer.as<op::MatMul>()) return weights.rank() == 2;
   const auto* conv = layer.as<op::Conv>();
-  return conv && type == DType::I8 && (conv->groups == 1 || weights.shape[1] == 1);
+  return conv && (conv->groups == 1 || (type == DType::I8 && weights.shape[1] == 1));
 }
 
 void quantize_weights(Graph& graph, Node& layer, DType type, const Statistics* input, bool as_numbers) {

@@ -26,6 +26,10 @@ extern "C" __global__ void every(float* x, u32* w) {
   load_matrices_transposed(a, shared_memory());
   mma_i8(counts, a, b[0], b[1]);
   mma_u8(counts, a, b[0], b[1]);
+  mma_f16_in_halves(b, a, load_once(w).at[0], a[1]);
+#if __CUDA_ARCH__ >= 890
+  mma_e4m3(sums, a, b[0], b[1]);
+#endif
 #if __CUDA_ARCH__ >= 800
   mma_bf16(sums, a, b[0], b[1]);
   mma_tf32(sums, a, round_to_tf32(b[0]), b[1]);

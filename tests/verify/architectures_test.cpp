@@ -29,6 +29,10 @@ TEST_P(Architecture, KernelsCompile) {
                                                             {"OpenRecurrent.WideAndStacked", precision::Mode::Fp32},
                                                             {"OpenPickBoxes.WithTies", precision::Mode::Fp32},
                                                             {"Conv.Alone", precision::Mode::Fp32},
+                                                            {"Thin.Codes", precision::Mode::Fp16},
+                                                            {"Thin.LongSums", precision::Mode::Fp16},
+                                                            {"Cache.UpdatesAnywhere", precision::Mode::Fp32},
+                                                            {"OpenCache.KeysFromAnEncoder", precision::Mode::Fp32},
                                                             {"Conv.Stem", precision::Mode::Fp16},
                                                             {"Block.PoolingPyramid", precision::Mode::Fp16},
                                                             {"Attention.OddHeads", precision::Mode::Fp32},
@@ -59,9 +63,10 @@ TEST_P(Architecture, KernelsCompile) {
       }
     }
   }
-  EXPECT_THAT(kinds, ::testing::IsSupersetOf({"attention", "chain", "direct", "copy", "boxes", "positions", "recurrent",
-                                              "flash", "gemm", "lines", "pixels", "pyramid", "rows", "stem", "suppress",
-                                              "tiled", "topk"}));
+  EXPECT_THAT(kinds,
+              ::testing::IsSupersetOf({"attention", "chain", "direct", "copy",   "boxes",   "positions", "recurrent",
+                                       "flash",     "gemm",  "lines",  "pixels", "pyramid", "rows",      "stem",
+                                       "suppress",  "tiled", "topk",   "thin",   "append",  "decode"}));
 }
 
 INSTANTIATE_TEST_SUITE_P(Cuda, Architecture,

@@ -33,6 +33,8 @@ VERIFY(Conv, Dilated) { inner_conv(net, {1, 16, 11, 9}, {.channels = 16, .kernel
 VERIFY(Conv, Unpadded) { inner_conv(net, {1, 16, 9, 12}, {.channels = 24, .kernel = 5, .pad = 0}); }
 VERIFY(Conv, PointwiseButPadded) { inner_conv(net, {1, 16, 5, 6}, {.channels = 16, .pad = 2}); }
 VERIFY(Conv, Grouped) { inner_conv(net, {2, 24, 7, 6}, {.channels = 36, .kernel = 3, .groups = 3}); }
+VERIFY(Conv, WideGroups) { inner_conv(net, {2, 128, 7, 6}, {.channels = 128, .kernel = 3, .groups = 4}); }
+VERIFY(Conv, NarrowGroups) { inner_conv(net, {1, 64, 9, 7}, {.channels = 64, .kernel = 3, .stride = 2, .groups = 16}); }
 VERIFY(Conv, Depthwise) { inner_conv(net, {2, 80, 9, 10}, {.channels = 80, .kernel = 3, .groups = 80}); }
 VERIFY(Conv, DepthwiseOdd) {
   inner_conv(net, {1, 13, 11, 9}, {.channels = 13, .kernel = 5, .stride = 2, .groups = 13});
@@ -138,6 +140,12 @@ VERIFY(Attention, Causal) {
   // The keys are in reverse, so that a row's first tile can be wholly masked.
   for (int64_t i = 0; i < mask.count(); ++i) mask.set_real(i, 79 - i % 80 > i / 80 ? -INFINITY : 0);
   net.output(attend(net, {1, 2, 80, 32}, 80, 32, {net.add_constant(mask)}));
+}
+
+VERIFY(Attention, LongAndCausal) {
+  Tensor mask(DType::F32, {530, 530});
+  for (int64_t i = 0; i < mask.count(); ++i) mask.set_real(i, i % 530 > i / 530 ? -INFINITY : 0);
+  net.output(attend(net, {1, 1, 530, 32}, 530, 32, {net.add_constant(mask)}));
 }
 
 VERIFY(Attention, PaddingMaskOfLowestFloat) {

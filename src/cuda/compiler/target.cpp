@@ -21,6 +21,10 @@ BuildTarget named_target(int device, const std::string& architecture) {
     target.facts.name = present.name;
     target.facts.has_nvidia_driver = present.has_nvidia_driver;
     target.facts.multiprocessors = present.multiprocessors;
+    target.facts.shared_bytes_per_multiprocessor = present.shared_bytes_per_multiprocessor;
+    target.facts.megahertz = present.megahertz;
+    target.facts.memory_gigabytes_per_second = present.memory_gigabytes_per_second;
+    target.facts.cache_megabytes = present.cache_megabytes;
   }
   return target;
 }
@@ -34,6 +38,7 @@ BuildTarget build_target(int device, std::string architecture) {
       architecture.empty() ? BuildTarget{device_facts(device), true, true} : named_target(device, architecture);
   if (!has_nvrtc()) return target;
   const auto [major, minor] = nvrtc_version();
+  if (major == 12 && minor < 4) target.facts.multiplies_fp8 = false;
   if (target.facts.has_warpgroups && major == 12 && minor < 3) {
     target.facts.has_warpgroups = false;
     static std::once_flag once;

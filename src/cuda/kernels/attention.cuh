@@ -39,8 +39,10 @@ PN_DEVICE void attention(const Spec& spec) {
   constexpr int kKeyTiles = Spec::kKeysPerWarp / 8, kValueTiles = Spec::kSlice / 8;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int warp_row = rest(warp, Spec::kRowWarps) * 16, key_warp = quot(warp, Spec::kRowWarps);
-  const int first_row = spec.block.x * Tile::kRows, first_column = spec.block.y * Spec::kSlice, head = spec.block.z;
-  const int chunks = quot(spec.key_count() + Tile::kChunk - 1, Tile::kChunk);
+  // Late queries see the most keys.
+  const int tile = Spec::kSkips ? quot(spec.query_count() - 1, Tile::kRows) - spec.block.x : spec.block.x;
+  const int first_row = tile * Tile::kRows, first_column = spec.block.y * Spec::kSlice, head = spec.block.z;
+  int chunks = quot(spec.key_count() + Tile::kChunk - 1, Tile::kChunk);
   T* const queries = reinterpret_cast<T*>(shared_memory());
   T* const stages = queries + Tile::kRows * Tile::kKeyPitch;
 
@@ -67,20 +69,33 @@ PN_DEVICE void attention(const Spec& spec) {
                                                       spec.query_stride(), spec.query_count() - first_row,
                                                       Spec::kDepth);
   copy_chunk(0);
+  int unmasked = Spec::kIsMasked ? 0 : spec.key_count();  // Keys at the start that need no look at the mask.
+  if constexpr (Spec::kSkips) {
+    int needed = 1;
+    unmasked = spec.key_count();
+#pragma unroll
+    for (int row = 0; row < Tile::kRows; row += 64) {
+      const Vec<int, 2> reach = spec.reach(head, quot(min(first_row + row, spec.query_count() - 1), 64));
+      unmasked = min(unmasked, reach.at[0]), needed = max(needed, reach.at[1]);
+    }
+    chunks = min(chunks, quot(needed + Tile::kChunk - 1, Tile::kChunk));
+  }
 
   float sums[kValueTiles][4] = {};
   float top[2] = {lowest<float>(), lowest<float>()}, total[2] = {};
 #pragma unroll 1
   for (int chunk = 0; chunk < chunks; ++chunk) {
     const int first_key = chunk * Tile::kChunk + key_warp * Spec::kKeysPerWarp;
-    float masks[kKeyTiles][4];
+    float masks[kKeyTiles][4] = {};
+    if (first_key + Spec::kKeysPerWarp > unmasked) {
 #pragma unroll
-    for (int i = 0; i < kKeyTiles * 4; ++i) {
-      const int row = min(first_row + warp_row + lane / 4 + i / 2 % 2 * 8, spec.query_count() - 1);
-      const int key = first_key + i / 4 * 8 + lane % 4 * 2 + i % 2;
-      masks[i / 4][i % 4] = Spec::KeyCount::kFactor % Tile::kChunk == 0 || key < spec.key_count()
-                                ? spec.mask(head, row, key).at[0]
-                                : lowest<float>();
+      for (int i = 0; i < kKeyTiles * 4; ++i) {
+        const int row = min(first_row + warp_row + lane / 4 + i / 2 % 2 * 8, spec.query_count() - 1);
+        const int key = first_key + i / 4 * 8 + lane % 4 * 2 + i % 2;
+        masks[i / 4][i % 4] = Spec::KeyCount::kFactor % Tile::kChunk == 0 || key < spec.key_count()
+                                  ? spec.mask(head, row, key).at[0]
+                                  : lowest<float>();
+      }
     }
     wait_for_copies<1>();
     sync_block();

@@ -14,6 +14,7 @@ PN_DEVICE void multiply_fragments(Sum* sums, const u32 (&a)[4], u32 b0, u32 b1) 
   if constexpr (kSame<T, f16>) mma_f16(c, a, b0, b1);
   if constexpr (kSame<T, bf16>) mma_bf16(c, a, b0, b1);
   if constexpr (kSame<T, f32>) mma_tf32(c, a, b0, b1);
+  if constexpr (kSame<T, e4m3>) mma_e4m3(c, a, b0, b1);
   if constexpr (kSame<T, i8>) mma_i8(c, a, b0, b1);
   if constexpr (kSame<T, u8>) mma_u8(c, a, b0, b1);
   for (int i = 0; i < 4; ++i) sums[i] = c[i];

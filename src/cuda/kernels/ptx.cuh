@@ -256,6 +256,27 @@ PN_DEVICE void mma_f16(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #endif
 }
 
+/// The same with sums in FP16, two to a word, which GeForce cards do at twice the rate.
+PN_DEVICE void mma_f16_in_halves(u32 (&c)[2], const u32 (&a)[4], u32 b0, u32 b1) {
+#if __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%0, %1}, {%2, %3, %4, %5}, {%6, %7}, {%0, %1};"
+      : "+r"(c[0]), "+r"(c[1])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%0, %1}, {%2, %3}, {%4}, {%0, %1};"
+        : "+r"(c[0]), "+r"(c[1])
+        : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half == 0 ? b0 : b1));
+  }
+#endif
+}
+
+/// Needs sm_89 and NVRTC 12.4.
+PN_DEVICE void mma_e4m3(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+  PN_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
+}
+
 // These two need sm_80.
 PN_DEVICE void mma_bf16(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   PN_MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");

@@ -58,28 +58,42 @@ struct WarpProduct {
     }
   }
 
+  /// With kHalfSums, two products at a time are summed in FP16, and then added to the FP32 sums.
   PN_DEVICE void multiply(Sums& mine, int step) const {
+    constexpr int kRun = Spec::kHalfSums && kUnits >= 4 ? 2 : 1;
     const u8* const inputs = stage_of(step) + (depth_warp * Spec::kTileRows + warp_row) * Spec::kRowBytes;
     const u8* const weights =
         stage_of(step) + kInputBytes + (depth_warp * Spec::kColumns + warp_column) * Spec::kRowBytes;
 #pragma unroll
-    for (int unit = 0; unit < kUnits; unit += 2) {
-      u32 a[kSlabs][4];
+    for (int unit = 0; unit < kUnits; unit += 2 * kRun) {
+      u32 a[kSlabs][kRun][4];
 #pragma unroll
-      for (int slab = 0; slab < kSlabs; ++slab) {
-        load_matrices(a[slab], inputs + slab * 16 * Spec::kRowBytes + offset_of(lane % 16, unit + lane / 16));
+      for (int i = 0; i < kSlabs * kRun; ++i) {
+        u32(&words)[4] = a[i / kRun][i % kRun];
+        load_matrices(words,
+                      inputs + i / kRun * 16 * Spec::kRowBytes + offset_of(lane % 16, unit + i % kRun * 2 + lane / 16));
         if constexpr (kSame<typename Spec::Element, f32>) {
-          for (u32& word : a[slab]) word = round_to_tf32(word);
+          for (u32& word : words) word = round_to_tf32(word);
         }
       }
 #pragma unroll
       for (int column = 0; column < kWarpColumns; column += 16) {
-        u32 b[4];
-        load_matrices(b, weights + column * Spec::kRowBytes + offset_of(lane / 16 * 8 + lane % 8, unit + lane / 8 % 2));
+        u32 b[kRun][4];
 #pragma unroll
-        for (int slab = 0; slab < kSlabs; ++slab) {
-          multiply_fragments<typename Spec::Element>(&mine.sums[slab][column / 2], a[slab], b[0], b[1]);
-          multiply_fragments<typename Spec::Element>(&mine.sums[slab][column / 2 + 4], a[slab], b[2], b[3]);
+        for (int i = 0; i < kRun; ++i) {
+          load_matrices(b[i], weights + column * Spec::kRowBytes +
+                                  offset_of(lane / 16 * 8 + lane % 8, unit + 2 * i + lane / 8 % 2));
+        }
+#pragma unroll
+        for (int i = 0; i < kSlabs * 2; ++i) {
+          auto* const sums = &mine.sums[i / 2][column / 2 + i % 2 * 4];
+          if constexpr (kRun == 1) {
+            multiply_fragments<typename Spec::Element>(sums, a[i / 2][0], b[0][i % 2 * 2], b[0][i % 2 * 2 + 1]);
+          } else {
+            u32 halves[2] = {};
+            for (int j = 0; j < kRun; ++j) mma_f16_in_halves(halves, a[i / 2][j], b[j][i % 2 * 2], b[j][i % 2 * 2 + 1]);
+            for (int j = 0; j < 4; ++j) sums[j] += half_to_float(halves[j / 2] >> j % 2 * 16);
+          }
         }
       }
     }

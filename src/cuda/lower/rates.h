@@ -1,5 +1,5 @@
 // The fitted half of the cost models. Each tactic counts its own work, and multiplies the counts by these, which are
-// fitted to layers timed alone on an H100 (benchmarks/cuda_layers.cpp). Another GPU needs only other numbers here.
+// fitted to layers timed alone on an H100 (benchmarks/cuda_layers.cpp). For another GPU, its Pace scales them.
 //
 // Cycles are one multiprocessor's. Each fit has its own cycles per microsecond, which also absorbs what it leaves out:
 // misses in the caches, bank conflicts, and kernels that run beside it. Where two kinds of work overlap, the longer
@@ -8,6 +8,15 @@
 #pragma once
 
 namespace pn::cuda::rates {
+
+/// That H100: what NVIDIA states, and what the kernels of pace.cpp reach on it.
+namespace reference {
+inline constexpr double kMegahertz = 1980, kMultiprocessors = 132, kStatedGigabytesPerSecond = 3352;
+inline constexpr double kMemoryBytesPerMicrosecond = 3.0e6, kCacheBytesPerMicrosecond = 6e6;
+inline constexpr double kMultiplyAddsPerMicrosecond = 3.3e8, kMicrosecondsPerLaunch = 1.3;
+/// What a kernel loses where it cannot start before the last one ends.
+inline constexpr double kUnhiddenMicroseconds = 1.3;
+}  // namespace reference
 
 namespace streaming {
 inline constexpr double kStartMicroseconds = 0.3;
@@ -30,10 +39,7 @@ inline constexpr double kExposedBesideMemory = 0.4;
 
 namespace warp_product {
 inline constexpr double kCyclesPerMicrosecond = 1700;
-/// Results times bytes of depth. Only Hopper's is fitted.
-constexpr double product_bytes_per_cycle(int capability) {
-  return capability == 90 ? 2400 : capability == 80 ? 2000 : 1000;
-}
+inline constexpr double kProductBytesPerCycle = 2400;  // Results times bytes of depth.
 inline constexpr double kSharedBytesPerCycle = 110;
 inline constexpr double kLoadedBytesPerCycle = 36;
 inline constexpr double kStoredBytesPerCycle = 22;
@@ -91,10 +97,7 @@ inline constexpr double kContention = 1.3;
 
 namespace library {
 inline constexpr double kCallMicroseconds = 3;
-/// In 16 bits, for each multiprocessor.
-constexpr double multiply_adds_per_microsecond(int capability) {
-  return capability == 90 || capability / 10 == 10 ? 2.4e6 : 0.9e6;
-}
+inline constexpr double kMultiplyAddsPerMicrosecond = 2.4e6;  // In 16 bits, for each multiprocessor.
 }  // namespace library
 
 namespace direct {

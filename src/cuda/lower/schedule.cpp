@@ -203,7 +203,7 @@ Launch& ProgramBuilder::add_launch(const Lowering& lowering, const Step& step,
 void ProgramBuilder::add_schedule(const Lowering& lowering) {
   const Context& context = lowering.context();
   const Dependencies graph(lowering, context.choices.on(kConcurrency));
-  const bool early = context.device.has_dependent_launch && context.choices.on(kDependentLaunch);
+  const bool early = starts_early(context);
   program.schedules.push_back({.most_work = context.sizes.most_work, .counts = lowering.counts});
   if (context.sizes.is_one_of_several()) {
     program.schedules.back().rehearsal =
@@ -237,9 +237,13 @@ void ProgramBuilder::add_trial(const Lowering& lowering, const Step& step) {
       program.constants.push_back(buffer.recipe ? Tensor(DType::U8, {buffer.bytes.number()}) : buffer.constant);
     return Pointer{Pointer::Space::Constant, index};
   });
-  launch.starts_early = lowering.context().device.has_dependent_launch;
+  launch.starts_early = starts_early(lowering.context());
   Size& arena_bytes = program.schedules[0].buffers[0].bytes;
   arena_bytes = greatest(arena_bytes, used);
+}
+
+bool starts_early(const Context& context) {
+  return context.device.has_dependent_launch && context.choices.on(kDependentLaunch);
 }
 
 Program schedule(const Lowering& lowering) {

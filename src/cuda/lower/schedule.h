@@ -27,6 +27,9 @@ class ProgramBuilder {
   std::unordered_map<std::string, int64_t> words_at_;  // In the last schedule.
 };
 
+/// Whether kernels start while their producers still run.
+bool starts_early(const Context& context);
+
 /// For a graph of one class.
 Program schedule(const Lowering& lowering);
 

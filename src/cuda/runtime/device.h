@@ -7,6 +7,20 @@
 
 namespace pn::cuda {
 
+/// How a GPU differs from the H100 that the cost models are fitted to. Rates are for one cycle of one multiprocessor,
+/// and all but the last are percentages of that GPU's.
+struct Pace {
+  int memory = 100, cache = 100;  // Bytes read.
+  int products = 100;             // Of mma.sync.
+  int launch = 100;               // The cycles from one kernel to the next, where they do not overlap.
+  int cache_megabytes = 50;
+
+  /// For a kernel that moves this many bytes.
+  [[nodiscard]] double traffic(double bytes) const {
+    return (bytes > 0.5e6 * cache_megabytes ? memory : cache) / 100.0;
+  }
+};
+
 struct DeviceFacts {
   std::string name;
   /// "sm_90" is machine code for one kind of GPU. "compute_80" and "ampere+" are PTX, which later ones run too.
@@ -15,8 +29,11 @@ struct DeviceFacts {
   int multiprocessors = 0;
   int64_t shared_bytes_per_block = 0;  // The most that a kernel may ask for.
   int64_t shared_bytes_per_multiprocessor = 0;
+  int megahertz = 0, memory_gigabytes_per_second = 0, cache_megabytes = 0;  // The peaks that its maker states.
+  Pace pace;  // The back end sets it for each build (cuda/lower/pace.h).
 
   bool multiplies_bf16 = capability >= 80;  // And TF32.
+  bool multiplies_fp8 = capability >= 89;
   bool has_clusters = capability >= 90;
   bool has_dependent_launch = capability >= 90;
   bool has_warpgroups = architecture == "sm_90";  // No later GPU has these instructions.

@@ -76,6 +76,10 @@ void emit_attention(Lowering& lowering, const AttentionLayer& shape, const Atten
     writer.code.close();
   }
   shape.write_mask(writer, 1);
+  const bool skips = shape.is_worth_skipping(lowering.context().sizes) && shape.keys.high() > tile.chunk();
+  writer.constant("kIsMasked", shape.is_masked() ? 1 : 0);
+  writer.constant("kSkips", skips ? 1 : 0);
+  if (skips) shape.write_reach(writer, lowering);
   shape.write_finish(writer, tile.slice, vector);
   writer.launch(geometry, name, {shape.unit, 1});
 }

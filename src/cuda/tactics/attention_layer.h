@@ -23,6 +23,8 @@ struct AttentionLayer {
     return type == DType::F16 || (type == DType::BF16 && device.multiplies_bf16);
   }
   [[nodiscard]] bool is_masked() const { return mask_rows != 0; }
+  /// Whether to look for chunks of keys that need no mask, or that the mask hides, as a causal or padding one does.
+  [[nodiscard]] bool is_worth_skipping(const SizeClass& sizes) const { return is_masked() && sizes.most(keys) > 192; }
   /// With numbers for its sizes, none of them 0: for estimates.
   [[nodiscard]] AttentionLayer at(SymbolValues values) const;
 

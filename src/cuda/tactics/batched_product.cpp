@@ -41,7 +41,8 @@ class BatchedProduct {
     using namespace rates::batched_product;
     const double blocks = ceil_div(element_count(tiles(tile).at(values)), device.multiprocessors);
     const double steps = ceil_div(depth_.at(values), step_depth());
-    const double multiply_adds_per_cycle = tensor_cores_ ? kTensorCoreMultiplyAddsPerCycle : kPlainMultiplyAddsPerCycle;
+    const double multiply_adds_per_cycle =
+        tensor_cores_ ? kTensorCoreMultiplyAddsPerCycle * device.pace.products / 100 : kPlainMultiplyAddsPerCycle;
     const double step = tile * step_depth() * (kCyclesPerLoadedPair + tile / multiply_adds_per_cycle);
     const double results = blocks * tile * tile;
     const double cycles = kStartCycles + steps * std::max(kLoadLatencyCycles + step, blocks * step * kContention) +

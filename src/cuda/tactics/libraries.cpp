@@ -198,7 +198,7 @@ void offer_libraries(const Context& context, int64_t position, std::vector<Candi
   const auto product = std::make_shared<const Product>(*found);
   const double results = double(product->rows().number()) * product->channels;
   const double rate =
-      rates::library::multiply_adds_per_microsecond(context.device.capability) * 2 / product->element_size();
+      (rates::library::kMultiplyAddsPerMicrosecond * context.device.pace.products / 100) * 2 / product->element_size();
   double microseconds = rates::library::kCallMicroseconds +
                         std::max(streaming_microseconds(context.device, product->bytes({})),
                                  results * product->depth * product->taps() / (rate * context.device.multiprocessors));

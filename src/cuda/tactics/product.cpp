@@ -38,9 +38,9 @@ std::optional<DType> multiplied_type(const Context& context, const Value& input,
   const Quantization& grid = *weights.quantization;
   if (!input.quantization || input.quantization->scales.size() != 1 || grid.zero_point != 0) return std::nullopt;
   if (grid.scales.size() > 1 && grid.axis != weight_axis) return std::nullopt;
-  const bool able = weights.type == DType::I8
-                        ? input.type == DType::I8 || input.type == DType::U8
-                        : weights.type == DType::F8E4M3 && input.type == weights.type && context.device.has_warpgroups;
+  const bool able = weights.type == DType::I8 ? input.type == DType::I8 || input.type == DType::U8
+                                              : weights.type == DType::F8E4M3 && input.type == weights.type &&
+                                                    (context.device.has_warpgroups || context.device.multiplies_fp8);
   return able ? std::optional(input.type) : std::nullopt;
 }
 

@@ -8,6 +8,11 @@
 namespace pn::cuda {
 namespace {
 
+const Knob kHalfSums({.name = "cuda:half_sums",
+                      .values = {"off", "on"},
+                      .help = "Let `gemm` sum each 32 products of FP16 numbers in FP16, which is less exact. GeForce "
+                              "cards multiply faster so."});
+
 constexpr size_t kMostWarpTiles = 12;
 
 struct WarpTile {
@@ -34,7 +39,7 @@ constexpr std::array<WarpTile, 19> kWarpTiles{{
 
 int64_t units_per_tap(const Product& product) {
   int64_t units = 0;
-  for (const Part& part : product.parts) units += ceil_div(part.count * product.element_size(), 16);
+  for (const Part& part : product.parts) units += ceil_div(product.summed(part) * product.element_size(), 16);
   return units;
 }
 
@@ -50,10 +55,10 @@ double estimate_warp_tile(const Product& product, const DeviceFacts& device, con
   const double depth = tile.steps * tile.depth_warps * tile.row_bytes;  // In bytes.
   const double elements = tile.rows * tile.columns;
   // Cycles of one multiprocessor, for one block.
-  const double products = elements * depth / product_bytes_per_cycle(device.capability);
+  const double products = elements * depth / (kProductBytesPerCycle * device.pace.products / 100);
   const double shared =
       depth * (tile.rows * (tile.column_warps + 1) + tile.columns * (tile.row_warps + 1)) / kSharedBytesPerCycle;
-  const double loads = depth * (tile.rows + tile.columns) / kLoadedBytesPerCycle;
+  const double loads = depth * (tile.rows + tile.columns) / (kLoadedBytesPerCycle * device.pace.cache / 100);
   const double epilogue = elements * std::max(product.epilogue_work / kEpilogueInstructionsPerCycle,
                                               (product.result_size + product.operand_size) / kStoredBytesPerCycle);
   const double work = std::max({products, shared, loads}) + kExposedProducts * products + epilogue;
@@ -62,8 +67,10 @@ double estimate_warp_tile(const Product& product, const DeviceFacts& device, con
       kStartCycles + tile.steps * (kCyclesPerStep + exposed_load) +
       (tile.depth_warps > 1 ? kJoinCycles + tile.sums() * tile.depth_warps * kCyclesPerJoinedSum : 0);
   const double cycles = blocks * work + latency * (1 + (blocks / resident - 1) / resident);
-  return kLaunchMicroseconds + std::max(cycles / kCyclesPerMicrosecond,
-                                        product.bytes(values) / (kMemoryBytesPerMicrosecond * device.multiprocessors));
+  const double bytes = product.bytes(values);
+  return kLaunchMicroseconds +
+         std::max(cycles / kCyclesPerMicrosecond,
+                  bytes / (kMemoryBytesPerMicrosecond * device.multiprocessors * device.pace.traffic(bytes)));
 }
 
 std::vector<WarpTile> warp_tiles(const Product& product, const Context& context) {
@@ -72,6 +79,7 @@ std::vector<WarpTile> warp_tiles(const Product& product, const Context& context)
   std::vector<WarpTile> tiles;
   for (WarpTile tile : kWarpTiles) {
     if (tile.columns > 16 && tile.columns >= 2 * product.channels) continue;
+    if (product.groups > 1 && product.bundle_channels() % tile.columns != 0) continue;  // A tile lies within a bundle.
     if (tile.depth_warps > 1 && depth < 128 * tile.depth_warps) continue;
     const bool crowded = tile.blocks(product, product.rows()).typical() > device.multiprocessors;
     const int64_t budget = device.shared_bytes_per_multiprocessor / (crowded && tile.sums() < 64 ? 4 : 2) - 2048;
@@ -111,13 +119,13 @@ std::string address_in_part(KernelWriter& writer, Lowering& lowering, const Prod
 }
 
 /// Writes `copy_input`, which starts the copy of one 16-byte unit of the sum for one row.
-void write_copy_input(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t all_units) {
+void write_copy_input(KernelWriter& writer, Lowering& lowering, const Product& product, const WarpTile& tile) {
   Code& code = writer.code;
   const Sizes& shape = lowering.graph()[product.input].shape;
   const int64_t per_tap = units_per_tap(product);
   const int64_t per_unit = 16 / product.element_size();
   const Index row = Index::variable("row", product.rows());
-  const Index unit = Index::variable("unit", all_units);
+  const Index unit = Index::variable("unit", tile.steps * tile.depth_warps * tile.row_bytes / 16);
   const Index within = product.taps() > 1 ? unit % per_tap : unit;
   Scalars tests{unit.below(per_tap * product.taps())};
   Coords coords;
@@ -142,7 +150,13 @@ void write_copy_input(KernelWriter& writer, Lowering& lowering, const Product& p
   int64_t first_unit = 0;
   for (const Part& part : product.parts) {
     const int64_t units = ceil_div(part.count, per_unit);
-    const Index local = within - first_unit;
+    Index local = within - first_unit;
+    if (product.groups > 1) {
+      const int64_t tiles = ceil_div(product.channels, tile.columns);
+      const Index bundle = Index::variable(fmt::format("rest(this->block.x, {})", tiles), tiles) /
+                           (product.bundle_channels() / tile.columns);
+      local = local + bundle * per_tap;
+    }
     const std::string address = address_in_part(writer, lowering, product, part, coords, local * per_unit);
     code.open(fmt::format("if ({} && inside({}, {}))", joined(tests, " && "), local.text(), units));
     code.line(fmt::format("from = {};", address));
@@ -167,8 +181,8 @@ void emit_warp_product(Lowering& lowering, const Product& product, const WarpTil
   for (int64_t tap = 0; tap < product.taps(); ++tap) {
     int64_t first = 0;
     for (const Part& part : product.parts) {
-      for (int64_t at = 0; at < part.count; at += per_unit)
-        runs.push_back({tap, first + at, std::min(per_unit, part.count - at)});
+      for (int64_t at = 0; at < product.summed(part); at += per_unit)
+        runs.push_back({tap, first + at, std::min(per_unit, product.summed(part) - at)});
       first += part.count;
     }
   }
@@ -178,21 +192,22 @@ void emit_warp_product(Lowering& lowering, const Product& product, const WarpTil
   KernelWriter writer(lowering, "warp_product.cuh", "warp_product");
   writer.alias("Element", product.input_type);
   writer.extent("rows", product.rows());
-  for (const auto& [name, value] :
-       std::initializer_list<std::pair<const char*, int64_t>>{{"kChannels", product.channels},
-                                                              {"kTileRows", tile.rows},
-                                                              {"kRowWarps", tile.row_warps},
-                                                              {"kColumnWarps", tile.column_warps},
-                                                              {"kDepthWarps", tile.depth_warps},
-                                                              {"kRowBytes", tile.row_bytes},
-                                                              {"kSteps", tile.steps},
-                                                              {"kLines", lines},
-                                                              {"kStages", tile.stages},
-                                                              {"kFetchAhead", 4}}) {
+  for (const auto& [name, value] : std::initializer_list<std::pair<const char*, int64_t>>{
+           {"kChannels", product.channels},
+           {"kTileRows", tile.rows},
+           {"kRowWarps", tile.row_warps},
+           {"kColumnWarps", tile.column_warps},
+           {"kDepthWarps", tile.depth_warps},
+           {"kRowBytes", tile.row_bytes},
+           {"kSteps", tile.steps},
+           {"kLines", lines},
+           {"kHalfSums", product.input_type == DType::F16 && lowering.context().choices.on(kHalfSums)},
+           {"kStages", tile.stages},
+           {"kFetchAhead", 4}}) {
     writer.constant(name, value);
   }
   write_weights(writer, lowering, product, vector, tile.row_bytes, runs);
-  write_copy_input(writer, lowering, product, tile.steps * tile.depth_warps * tile.row_bytes / 16);
+  write_copy_input(writer, lowering, product, tile);
   write_epilogue(writer, lowering, product, tile.columns, vector);
   writer.launch({.grid = {tile.blocks(product, product.rows()), 1, 1},
                  .threads = tile.threads(),
@@ -203,7 +218,7 @@ void emit_warp_product(Lowering& lowering, const Product& product, const WarpTil
 
 void offer_warp_product(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
   const auto found = Product::of(context, context.units.all()[position]);
-  if (!found || found->groups > 1 || found->input_type == DType::F8E4M3) return;
+  if (!found || (found->input_type == DType::F8E4M3 && !context.device.multiplies_fp8)) return;
   const auto product = std::make_shared<const Product>(*found);
   const double copying = copying_microseconds(context, *product, true);
   for (const WarpTile& tile : context.cache.memoised("gemm " + product->key() + context.sizes.key(),

@@ -11,7 +11,6 @@ namespace {
 struct StreamedAttention {
   AttentionLayer layer;
   int64_t groups, chunk, slice;  // Warpgroups; keys at a time; columns of v for one block.
-  /// Whether the kernel looks for chunks that need no mask, or that the mask hides, as a causal or padding one does.
   bool skips;
 
   [[nodiscard]] static int64_t row_bytes(int64_t columns) { return columns <= 32 ? 64 : 128; }
@@ -129,7 +128,7 @@ void offer_warpgroup_attention(const Context& context, int64_t position, std::ve
   }
   if (layer->keys.low() < 1 && layer->keys != layer->queries) return;
   const int64_t keys = std::max<int64_t>(context.sizes.most(layer->keys), 1);
-  const bool skips = layer->is_masked() && keys > 192;
+  const bool skips = layer->is_worth_skipping(context.sizes);
   for (const int64_t slice : covering_widths(layer->width, {128, 256})) {
     for (const int64_t chunk : covering_widths(keys, {32, 64, 96, 128})) {
       for (int64_t groups = 1; groups <= std::min<int64_t>(4, ceil_div(context.sizes.most(layer->queries), 64));

@@ -115,8 +115,10 @@ double estimate(const Product& product, const DeviceFacts& device, const Warpgro
       together * std::max({main, epilogue, loads + stores}) + kExposedEpilogue * std::min(main, epilogue);
   const double cycles = kStartCycles + tiles * std::max(alone, shared) + (together > 1 ? std::min(main, epilogue) : 0) +
                         (tile.one_tile ? (tiles - 1) * kCyclesPerTurn : 0);
-  const double memory = bytes / std::clamp(kBytesPerMicrosecondAtNoSize - kRateLostPerByte * bytes,
-                                           kMemoryBytesPerMicrosecond, kCacheBytesPerMicrosecond);
+  const double share = device.pace.traffic(bytes) * device.multiprocessors / rates::reference::kMultiprocessors;
+  const double memory = bytes / share /
+                        std::clamp(kBytesPerMicrosecondAtNoSize - kRateLostPerByte * bytes, kMemoryBytesPerMicrosecond,
+                                   kCacheBytesPerMicrosecond);
   // A kernel that fills the multiprocessor cannot fetch its weights while its neighbours run.
   const bool crowds = together * (tile.shared_bytes + 1024) > device.shared_bytes_per_multiprocessor / 2.0;
   const double compute = cycles / kCyclesPerMicrosecond;

@@ -82,7 +82,8 @@ Terms terms_of(const Chain& chain, const Layout& layout, const DeviceFacts& devi
     terms[kProductLatency] += turns * stage.cost.product_latency;
     terms[kEpilogueLatency] += turns * stage.cost.epilogue_latency;
   }
-  terms[kAllBytes] /= device.multiprocessors;
+  terms[kAllBytes] /= device.multiprocessors * device.pace.traffic(terms[kAllBytes]);
+  terms[kProducts] *= 100.0 / device.pace.products;
   return terms;
 }
 

@@ -22,7 +22,8 @@ double estimate_thin_tile(const ThinLayer& layer, const ThinTile& tile, const De
   const double issuing = steps * double(128 / layer.weight_bits()) *
                          (double(layer.matrices() * tile.slabs) + double(ceil_div(tile.rows, 8))) *
                          kMicrosecondsPerDepth;
-  const double memory = double(layer.weight_bytes()) / (kBytesPerMicrosecond * device.multiprocessors);
+  const double memory =
+      double(layer.weight_bytes()) * 100 / (kBytesPerMicrosecond * device.multiprocessors * device.pace.memory);
   return kLaunchMicroseconds + std::max({latency, issuing, memory}) + kExposed * (latency + issuing);
 }
 

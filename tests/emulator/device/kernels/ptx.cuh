@@ -99,5 +99,13 @@ PN_MMA(mma_bf16, float, Bf16, 800)
 PN_MMA(mma_tf32, float, Tf32, 800)
 PN_MMA(mma_i8, int, I8, 750)
 PN_MMA(mma_u8, int, U8, 750)
+PN_MMA(mma_e4m3, float, E4m3, 890)
+
+inline void mma_f16_in_halves(u32 (&c)[2], const u32 (&a)[4], u32 b0, u32 b1) {
+  float sums[4];
+  for (int i = 0; i < 4; ++i) sums[i] = half_to_float(c[i / 2] >> i % 2 * 16);
+  mma_f16(sums, a, b0, b1);
+  for (int i = 0; i < 2; ++i) c[i] = pack_halves(sums[2 * i], sums[2 * i + 1]);
+}
 
 inline u32 round_to_tf32(u32 bits) { return (bits << 1 >= 0xff000000U ? bits : bits + 0x1000) & ~0x1fffU; }
