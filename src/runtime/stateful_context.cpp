@@ -73,7 +73,8 @@ void StatefulContext::refuse_full_cache() const {
 }
 
 void StatefulContext::choose_shapes(const std::vector<Tensor>& inputs) {
-  InputShapes shapes(context_.inputs().size());
+  InputShapes& shapes = shapes_;
+  shapes.resize(context_.inputs().size());
   for (size_t i = 0; i < inputs.size(); ++i) shapes[input_places_[i]] = inputs[i].shape();
   if (has_started_) {
     for (size_t i = 0; i < pairs_.size(); ++i) shapes[pairs_[i].input] = held_[i].shape;
@@ -84,6 +85,7 @@ void StatefulContext::choose_shapes(const std::vector<Tensor>& inputs) {
       throw;
     }
   }
+  for (const StatePair& pair : pairs_) shapes[pair.input].clear();
   std::exception_ptr first_refusal;
   for (const Variant& variant : context_.runtime().engine().variants) {
     try {
@@ -137,7 +139,10 @@ std::vector<Tensor> StatefulContext::run(const std::vector<Tensor>& inputs, std:
 /// Reads what could not be bound, and lets the new state take over.
 std::vector<Tensor> StatefulContext::collect(std::vector<Tensor> outputs) {
   Session& session = context_.session();
-  const std::vector<Port> found = context_.measured_outputs();
+  const bool measures = std::ranges::any_of(context_.outputs(), is_measured);
+  const std::vector<Port> measured = measures ? context_.measured_outputs() : std::vector<Port>{};
+  const std::vector<Port>& found = measures ? measured : context_.outputs();
+  bool has_read = measures;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const size_t place = output_places_[i];
     if (!is_measured(context_.outputs()[place])) continue;
@@ -150,8 +155,9 @@ std::vector<Tensor> StatefulContext::collect(std::vector<Tensor> outputs) {
     if (was_bound || held_[i].room->was_written || found[place].bytes() == 0) continue;
     const Binding next = bind(held_[i].next, found[place]);
     session.read_output(place, next.data, next.where, nullptr);
+    has_read = true;
   }
-  session.synchronize(nullptr);
+  if (has_read) session.synchronize(nullptr);
   for (size_t i = 0; i < pairs_.size(); ++i) {
     Held& held = held_[i];
     const Port& result = found[pairs_[i].output];

@@ -43,6 +43,7 @@ class StatefulContext {
   std::vector<Held> held_;  // By pair.
   std::vector<Port> inputs_, outputs_;
   std::vector<size_t> input_places_, output_places_;  // Of those, among the model's.
+  InputShapes shapes_;                                // Kept for its memory.
   bool has_started_ = false;
   size_t profile_ = 0;  // Whose plan the rooms are for.
 };

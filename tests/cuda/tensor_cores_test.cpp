@@ -58,6 +58,7 @@ class StoredNet : public test::Net {
   /// A view or a concatenation is stored as its inputs are.
   ValueId alike(ValueId value) { return relabel(value, 1); }
   std::vector<Shape> points{{}};
+  std::vector<std::string> named_tiles;  // In place of those on offer.
   void name_layer() { layer_ = nodes.back().name; }
 
   /// Compares each of some tiles whose names start with `family`. With open sizes, one plan runs at each of `points`.
@@ -93,6 +94,7 @@ void StoredNet::check(std::string_view family, double tolerance) {
   if (const std::string reason = unavailable_reason(); !reason.empty()) GTEST_SKIP() << reason;
   const DeviceFacts device = build_target(0).facts;
   if ((family.starts_with("wgmma") || family == "flashgroup") && !device.has_warpgroups) GTEST_SKIP() << "needs sm_90";
+  if (!named_tiles.empty() && device.shared_bytes_per_block < 99 << 10) GTEST_SKIP() << "needs sm_80";
   if ((type_ == DType::BF16 || type_ == DType::F32) && !device.multiplies_bf16) GTEST_SKIP() << "needs sm_80";
   for (const auto& [value, range] : labels_) {
     values[value].type = type_;
@@ -111,7 +113,8 @@ void StoredNet::check(std::string_view family, double tolerance) {
   std::erase_if(tiles, [&](const std::string& name) { return name.find(family) == std::string::npos; });
   ASSERT_FALSE(tiles.empty());
   const char* asked = std::getenv("PACENOTE_TEST_TILES");
-  const size_t count = std::min<size_t>(tiles.size(), asked ? std::atoi(asked) : device.name == "Emulated GPU" ? 1 : 6);
+  size_t count = std::min<size_t>(tiles.size(), asked ? std::atoi(asked) : device.name == "Emulated GPU" ? 1 : 6);
+  if (!named_tiles.empty()) count = (tiles = named_tiles).size();
   std::vector<Choices> builds;
   for (size_t i = 0; i < count; ++i)
     builds.emplace_back(one_class.with(Route::parse(option + "=" + tiles[i * tiles.size() / count])));
@@ -166,6 +169,15 @@ TEST_P(TensorCoreConv, MatchesItAtOpenSizes) {
     for (size_t i = 0; i < values.size(); ++i) net.points[i].push_back(values[i]);
   }
   check_convolution(layer, net, input);
+}
+
+// Only large layers would choose these, but a route may name any tile.
+TEST(TensorCoreTiles, LargeAndUnevenOnesMatchTheReference) {
+  StoredNet net(DType::F16);
+  net.named_tiles = {"gemm.48x32.w1k8",  "gemm.80x64.w2k4",   "gemm.112x64.w2k4",  "gemm.48x128.w2k2",
+                     "gemm.96x128.w4k2", "gemm.128x128.w4k1", "gemm.192x128.w8k1", "gemm.96x256.w8k1"};
+  const ConvCase layer{"", "gemm", DType::F16, {2, 72, 13, 11}, {.channels = 136, .kernel = 3}};
+  check_convolution(layer, net, layer.input);
 }
 
 INSTANTIATE_TEST_SUITE_P(

@@ -61,6 +61,12 @@ VERIFY(Thin, NormsGatesAndResiduals) {
 
 VERIFY(Thin, LongSums) { net.output(net.linear(net.relu(net.linear(net.input({2, 4104}), 40)), 3)); }
 
+VERIFY(Thin, MoreTilesThanBlocks) {
+  const ValueId x = net.input({1, 1, 64});
+  net.output(net.plus(net.linear(root_mean_norm(net, x), 40010), net.input({1, 1, 40010})));
+  net.output(packed_product(net, x, 40010, {4, 32}, false));
+}
+
 VERIFY(Thin, Codes) {
   const ValueId x = net.input({1, 1, 160});
   net.output(gated_layer(net, x, 96, [&](ValueId from, int64_t to) {

@@ -1,6 +1,7 @@
 // A matrix product of few rows, or with weights of 4 or 8 bits. Its time is that of reading the weights, so they go
-// from memory straight to registers, and the first are on their way while earlier kernels run. The grid is (column
-// tiles, row tiles). kDepthWarps warps share out the sum, and a lane takes 16 bytes of two columns at each step.
+// from memory straight to registers, and the first are on their way while earlier kernels run. The grid is (kBlocks,
+// row tiles), and blocks take the column tiles in turn, with no pause in their reading. kDepthWarps warps share out the
+// sum, and a lane takes 16 bytes of two columns at each step.
 //
 // It may normalise its input first, and take two matrices at once, as a gated feed-forward layer has.
 #pragma once
@@ -219,9 +220,10 @@ struct ThinProduct {
   static constexpr int kSteps = (kUnits + 4 * Spec::kDepthWarps - 1) / (4 * Spec::kDepthWarps);  // Of a warp.
   static constexpr bool kIsEven = kUnits % (4 * Spec::kDepthWarps) == 0;
   static constexpr int kPitch = Spec::kColumns + 4;
+  static constexpr bool kRepeats = Spec::kBlocks < Spec::kColumnTiles;
 
   struct Shared {
-    float partial[Spec::kDepthWarps][Spec::kMatrices][Spec::kRows][kPitch];
+    float partial[kRepeats ? 2 : 1][Spec::kDepthWarps][Spec::kMatrices][Spec::kRows][kPitch];
     float scratch[64];
     alignas(16) T staged[Spec::kStages ? Spec::kRows * Spec::kStagedPitch : 1];
   };
@@ -233,34 +235,26 @@ struct ThinProduct {
   const int warp_column = quot(threadIdx.x / 32, Spec::kDepthWarps) * Spec::kSlabs * 16;
   const int first_unit = depth_warp * kSteps * 4 + threadIdx.x % 4;
   Unit ahead[Spec::kAhead][kFragments][2];
+  int tile = spec.block.x, side = 0;  // Successive tiles use the two sides of `partial`.
 
   /// A row past the last repeats it, and is not stored.
   PN_DEVICE int row_at(int slot) const { return min(int(spec.block.y) * Spec::kRows + slot, spec.rows() - 1); }
-  PN_DEVICE int column_of(int fragment, int half) const {
-    return spec.block.x * Spec::kColumns + warp_column + fragment % Spec::kSlabs * 16 + half * 8 + threadIdx.x % 32 / 4;
-  }
   PN_DEVICE bool exists(int step) const { return step < kSteps && (kIsEven || first_unit + 4 * step < kUnits); }
+  PN_DEVICE bool has_next() const { return kRepeats && tile + Spec::kBlocks < Spec::kColumnTiles; }
 
-  PN_DEVICE void fetch(Unit (&units)[kFragments][2], int step) const {
+  PN_DEVICE void fetch(Unit (&units)[kFragments][2], int of_tile, int step) const {
 #pragma unroll
     for (int i = 0; i < kFragments * 2; ++i) {
+      const int column =
+          of_tile * Spec::kColumns + warp_column + i / 2 % Spec::kSlabs * 16 + i % 2 * 8 + threadIdx.x % 32 / 4;
       if (!kIsEven) units[i / 2][i % 2] = {};
-      if (exists(step))
-        units[i / 2][i % 2].fetch(spec, i / 2 / Spec::kSlabs, column_of(i / 2, i % 2), first_unit + 4 * step);
+      if (exists(step)) units[i / 2][i % 2].fetch(spec, i / 2 / Spec::kSlabs, column, first_unit + 4 * step);
     }
   }
 
   PN_DEVICE void start() {
 #pragma unroll
-    for (int step = 0; step < Spec::kAhead; ++step) fetch(ahead[step], step);
-#pragma unroll 4
-    for (int step = Spec::kAhead; step < Spec::kAhead + Spec::kCachedSteps; ++step) {
-#pragma unroll
-      for (int i = 0; i < kFragments * 2; ++i) {
-        if (exists(step))
-          prefetch_l2(Unit::address(spec, i / 2 / Spec::kSlabs, column_of(i / 2, i % 2), first_unit + 4 * step));
-      }
-    }
+    for (int step = 0; step < Spec::kAhead; ++step) fetch(ahead[step], tile, step);
   }
 
   template <class Sums>
@@ -274,25 +268,30 @@ struct ThinProduct {
         rows[i] = spec.input(row_at(Sums::row_of_lane(i)));
       }
     }
+    constexpr int kLastRound = (kSteps - 1) / Spec::kAhead * Spec::kAhead;
 #pragma unroll 1
-    for (int first = 0; first < kSteps; first += Spec::kAhead) {
+    for (int first = 0; first < kLastRound; first += Spec::kAhead) {
 #pragma unroll
       for (int i = 0; i < Spec::kAhead; ++i) {
-        if (kSteps % Spec::kAhead != 0 && first + i >= kSteps) break;
         sums.add(ahead[i], rows, first_unit + 4 * (first + i), exists(first + i));
-        if (kSteps > Spec::kAhead) fetch(ahead[i], first + i + Spec::kAhead);
+        fetch(ahead[i], tile, first + i + Spec::kAhead);
       }
     }
+#pragma unroll
+    for (int i = 0; i < Spec::kAhead; ++i) {
+      if (kLastRound + i < kSteps) sums.add(ahead[i], rows, first_unit + 4 * (kLastRound + i), exists(kLastRound + i));
+      if (has_next()) fetch(ahead[i], tile + Spec::kBlocks, i);
+    }
     sums.each([&](int fragment, int row, int column, float sum) {
-      shared.partial[depth_warp][fragment / Spec::kSlabs][row][warp_column + fragment % Spec::kSlabs * 16 + column] =
-          sum;
+      const int at = warp_column + fragment % Spec::kSlabs * 16 + column;
+      shared.partial[side][depth_warp][fragment / Spec::kSlabs][row][at] = sum;
     });
     sync_block();
   }
 
   /// An item is one result of the tile.
   PN_DEVICE int channel_of(int item) const {
-    const int column = spec.block.x * Spec::kColumns + rest(item, Spec::kColumns);
+    const int column = tile * Spec::kColumns + rest(item, Spec::kColumns);
     if constexpr (Spec::kBits != 0) return column;
     const int place = rest(column, 4 * Spec::kVector);
     return column - place + place % 8 / 2 * Spec::kVector + place / 8 * 2 + place % 2;
@@ -307,7 +306,7 @@ struct ThinProduct {
 #pragma unroll
     for (int i = 0; i < Spec::kMatrices * Spec::kDepthWarps; ++i) {
       totals[i % Spec::kMatrices] +=
-          shared.partial[i / Spec::kMatrices][i % Spec::kMatrices][slot][rest(item, Spec::kColumns)];
+          shared.partial[side][i / Spec::kMatrices][i % Spec::kMatrices][slot][rest(item, Spec::kColumns)];
     }
     spec.finish(row_at(slot), channel_of(item), totals, constants, operands);
   }
@@ -320,7 +319,7 @@ PN_DEVICE void thin_product(const Spec& spec) {
   block.start();
   const auto row_of = [&](int item) { return block.row_at(quot(item, Spec::kColumns)); };
   const auto channel_of = [&](int item) { return min(block.channel_of(item), Spec::kChannels - 1); };
-  const auto constants = spec.constants(row_of(threadIdx.x), channel_of(threadIdx.x));
+  auto constants = spec.constants(row_of(threadIdx.x), channel_of(threadIdx.x));
   typename Spec::Operands operands;
   const auto await = [&] {
     await_inputs<Spec>();
@@ -334,14 +333,22 @@ PN_DEVICE void thin_product(const Spec& spec) {
   } else {
     await();
   }
-  if constexpr (Spec::kBits != 0 && !kSame<typename Spec::Element, f16>) {
-    block.multiply(PlainSums<Spec, Work::kFragments>{});
-  } else {
-    block.multiply(TensorSums<Spec, Work::kFragments>{});
-  }
-  block.finish(threadIdx.x, constants, operands);
+#pragma unroll 1
+  while (true) {
+    if constexpr (Spec::kBits != 0 && !kSame<typename Spec::Element, f16>) {
+      block.multiply(PlainSums<Spec, Work::kFragments>{});
+    } else {
+      block.multiply(TensorSums<Spec, Work::kFragments>{});
+    }
+    block.finish(threadIdx.x, constants, operands);
 #pragma unroll 4
-  for (int item = threadIdx.x + Spec::kThreads; item < Spec::kRows * Spec::kColumns; item += Spec::kThreads) {
-    block.finish(item, spec.constants(row_of(item), channel_of(item)), spec.operands(row_of(item), channel_of(item)));
+    for (int item = threadIdx.x + Spec::kThreads; item < Spec::kRows * Spec::kColumns; item += Spec::kThreads) {
+      block.finish(item, spec.constants(row_of(item), channel_of(item)), spec.operands(row_of(item), channel_of(item)));
+    }
+    if (!block.has_next()) return;
+    block.tile += Spec::kBlocks;
+    block.side ^= 1;
+    constants = spec.constants(row_of(threadIdx.x), channel_of(threadIdx.x));
+    operands = spec.operands(row_of(threadIdx.x), channel_of(threadIdx.x));
   }
 }

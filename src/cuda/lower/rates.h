@@ -73,11 +73,10 @@ inline constexpr double kBytesPerMicrosecondAtNoSize = 7.2e6, kRateLostPerByte =
 }  // namespace warpgroup_product
 
 namespace thin {
-inline constexpr double kMicrosecondsPerRound = 0.5, kMicrosecondsPerBlock = 0.4;
+inline constexpr double kMicrosecondsPerRound = 0.5, kMicrosecondsPerBlock = 0.4, kMicrosecondsPerStep = 0.05;
 inline constexpr double kMicrosecondsPerDepth = 2.5e-4;  // That a lane takes in a step.
 inline constexpr double kBytesPerMicrosecond = 42e3;     // For each multiprocessor.
 inline constexpr double kExposed = 0.1;
-inline constexpr double kMostCachedBytes = 20e6;
 }  // namespace thin
 
 namespace decode {

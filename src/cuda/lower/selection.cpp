@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "cuda/lower/warming.h"
+
 namespace pn::cuda {
 namespace {
 
@@ -80,6 +82,7 @@ Lowering lower_units(const Context& context) {
     position += chosen->units;
   }
   lowering.finish_outputs();
+  plan_warming(lowering);
   return lowering;
 }
 

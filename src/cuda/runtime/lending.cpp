@@ -42,7 +42,8 @@ const std::vector<std::byte*>& Lending::choose(std::span<const Binding> inputs, 
   for (size_t i = 0; i < outputs.size(); ++i) {
     // An output that shares memory must not land before the last kernel has read.
     const auto shares = [&](const Binding& other) { return overlap(outputs[i], other); };
-    if (std::ranges::none_of(inputs, shares) && std::ranges::none_of(outputs, shares)) {
+    if (outputs[i].where == Memory::Device && std::ranges::none_of(inputs, shares) &&
+        std::ranges::none_of(outputs, shares)) {
       lend(inputs.size() + i, outputs[i]);
     }
   }

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "cuda/lower/rates.h"
+#include "cuda/lower/selection.h"
 #include "cuda/tactics/product.h"
 
 namespace pn::cuda {
@@ -17,7 +18,7 @@ constexpr size_t kMostWarpTiles = 12;
 
 struct WarpTile {
   int64_t rows, columns, row_warps, column_warps, depth_warps;
-  int64_t row_bytes = 0, steps = 0, stages = 0, shared_bytes = 0;
+  int64_t row_bytes = 0, step_lines = 0, steps = 0, stages = 0, shared_bytes = 0;
   double microseconds = 0;
 
   [[nodiscard]] int64_t threads() const { return 32 * row_warps * column_warps * depth_warps; }
@@ -25,16 +26,28 @@ struct WarpTile {
     return ceil_div(all_rows, rows) * ceil_div(product.channels, columns);
   }
   [[nodiscard]] int64_t sums() const { return rows * columns / (32 * row_warps * column_warps); }
+  [[nodiscard]] int64_t stage_bytes() const { return step_lines * (rows + columns) * row_bytes; }
+  /// Of a warp, in a step.
+  [[nodiscard]] int64_t slices() const { return step_lines * row_bytes / 32 / depth_warps; }
+  /// The blocks that a multiprocessor's registers hold, with two slices each and some addresses.
+  [[nodiscard]] int64_t resident() const {
+    const int64_t registers = sums() + (rows / row_warps + columns / column_warps) / 2 + (sums() > 64 ? 56 : 32);
+    return std::clamp<int64_t>(65536 / (threads() * round_up(std::min<int64_t>(registers, 255), 8)), 1, 8);
+  }
   [[nodiscard]] std::string name() const {
     return fmt::format("gemm.{}x{}.w{}k{}", rows, columns, row_warps * column_warps, depth_warps);
   }
 };
 
-constexpr std::array<WarpTile, 19> kWarpTiles{{
-    {16, 16, 1, 1, 4},  {16, 32, 1, 1, 4},  {16, 32, 1, 1, 8},   {32, 16, 2, 1, 4},   {32, 32, 2, 2, 1},
-    {32, 32, 2, 1, 2},  {32, 32, 2, 1, 4},  {64, 16, 4, 1, 1},   {64, 32, 4, 1, 1},   {64, 32, 2, 1, 4},
-    {32, 64, 2, 2, 2},  {64, 64, 2, 2, 1},  {64, 64, 2, 2, 2},   {128, 16, 4, 1, 1},  {128, 32, 4, 1, 1},
-    {128, 64, 4, 1, 1}, {64, 128, 2, 2, 1}, {128, 128, 4, 2, 1}, {128, 128, 2, 2, 1},
+constexpr std::array<WarpTile, 38> kWarpTiles{{
+    {16, 16, 1, 1, 4},   {16, 32, 1, 1, 4},   {16, 32, 1, 1, 8},   {32, 16, 2, 1, 4},   {32, 32, 2, 2, 1},
+    {32, 32, 2, 1, 2},   {32, 32, 2, 1, 4},   {64, 16, 4, 1, 1},   {64, 32, 4, 1, 1},   {64, 32, 2, 1, 4},
+    {32, 64, 2, 2, 2},   {64, 64, 2, 2, 1},   {64, 64, 2, 2, 2},   {128, 16, 4, 1, 1},  {128, 32, 4, 1, 1},
+    {128, 64, 4, 1, 1},  {64, 128, 2, 2, 1},  {128, 128, 4, 2, 1}, {128, 128, 2, 2, 1}, {48, 32, 1, 1, 8},
+    {48, 64, 1, 1, 8},   {48, 64, 1, 1, 4},   {64, 64, 2, 1, 4},   {80, 64, 1, 2, 4},   {96, 64, 2, 1, 4},
+    {112, 64, 1, 2, 4},  {128, 64, 4, 1, 2},  {192, 64, 4, 1, 1},  {256, 64, 4, 1, 1},  {48, 128, 1, 2, 4},
+    {48, 128, 1, 2, 2},  {64, 128, 2, 2, 2},  {96, 128, 2, 2, 1},  {96, 128, 2, 2, 2},  {128, 128, 2, 2, 2},
+    {192, 128, 4, 2, 1}, {256, 128, 4, 2, 1}, {96, 256, 2, 4, 1},
 }};
 
 int64_t units_per_tap(const Product& product) {
@@ -48,11 +61,9 @@ double estimate_warp_tile(const Product& product, const DeviceFacts& device, con
   using namespace rates::warp_product;
   const int64_t all_blocks = tile.blocks(product, std::max<int64_t>(product.rows().at(values), 1)).number();
   const double blocks = ceil_div(all_blocks, device.multiprocessors);
-  const double resident =
-      std::clamp<double>(std::min(device.shared_bytes_per_multiprocessor / (tile.shared_bytes + 1024),
-                                  65536 / (tile.threads() * (tile.sums() + 56))),
-                         1, blocks);
-  const double depth = tile.steps * tile.depth_warps * tile.row_bytes;  // In bytes.
+  const double resident = std::clamp<double>(
+      std::min(device.shared_bytes_per_multiprocessor / (tile.shared_bytes + 1024), tile.resident()), 1, blocks);
+  const double depth = tile.steps * tile.step_lines * tile.row_bytes;  // In bytes.
   const double elements = tile.rows * tile.columns;
   // Cycles of one multiprocessor, for one block.
   const double products = elements * depth / (kProductBytesPerCycle * device.pace.products / 100);
@@ -81,23 +92,30 @@ std::vector<WarpTile> warp_tiles(const Product& product, const Context& context)
     if (tile.columns > 16 && tile.columns >= 2 * product.channels) continue;
     if (product.groups > 1 && product.bundle_channels() % tile.columns != 0) continue;  // A tile lies within a bundle.
     if (tile.depth_warps > 1 && depth < 128 * tile.depth_warps) continue;
-    const bool crowded = tile.blocks(product, product.rows()).typical() > device.multiprocessors;
-    const int64_t budget = device.shared_bytes_per_multiprocessor / (crowded && tile.sums() < 64 ? 4 : 2) - 2048;
-    const auto stage_bytes = [&] { return tile.depth_warps * (tile.rows + tile.columns) * tile.row_bytes; };
+    if (tile.rows > 128 && tile.rows >= 2 * context.sizes.most(context.host_bound(product.rows()))) continue;
+    const int64_t wanted = ceil_div(tile.blocks(product, product.rows()).typical(), device.multiprocessors);
+    // Where kernels overlap, the next one needs room too.
+    const int64_t sharers =
+        std::clamp<int64_t>(std::min(wanted, tile.resident()), device.has_dependent_launch ? 2 : 1, 4);
+    const int64_t table_bytes = round_up(4 * product.table_rows() * tile.columns, 128);
+    const int64_t budget =
+        std::min(device.shared_bytes_per_multiprocessor / sharers - 1024, device.shared_bytes_per_block) - table_bytes;
     tile.row_bytes = std::clamp<int64_t>(std::bit_ceil<uint64_t>(depth), 32, 128);
-    if (tile.row_bytes == 128 && (3 * stage_bytes() > budget || round_up(depth, 128) * 5 > round_up(depth, 64) * 6))
-      tile.row_bytes = 64;
-    tile.steps = ceil_div(depth, tile.row_bytes * tile.depth_warps);
-    tile.stages = std::min(tile.steps, std::clamp<int64_t>(budget / stage_bytes(), 2, 8));
-    tile.shared_bytes = round_up(4 * product.table_rows() * tile.columns, 128) +
-                        std::max(tile.stages * stage_bytes(), 4 * (tile.depth_warps - 1) * tile.rows * tile.columns);
+    tile.step_lines = tile.depth_warps;
+    while (tile.step_lines > 1 && tile.slices() > 1 && (tile.slices() > 2 ? 4 : 3) * tile.stage_bytes() > budget)
+      tile.step_lines /= 2;
+    const bool is_wasteful = 3 * tile.stage_bytes() > budget || round_up(depth, 128) * 5 > round_up(depth, 64) * 6;
+    if (tile.row_bytes == 128 && tile.slices() > 1 && is_wasteful) tile.row_bytes = 64;
+    tile.steps = ceil_div(depth, tile.row_bytes * tile.step_lines);
+    tile.stages = std::min(tile.steps, std::clamp<int64_t>(budget / tile.stage_bytes(), 2, 8));
+    tile.shared_bytes =
+        table_bytes + std::max(tile.stages * tile.stage_bytes(), 4 * (tile.depth_warps - 1) * tile.rows * tile.columns);
     if (tile.shared_bytes > device.shared_bytes_per_block) continue;
     tile.microseconds =
         context.sizes.mean([&](SymbolValues values) { return estimate_warp_tile(product, device, tile, values); });
     tiles.push_back(tile);
   }
   std::ranges::stable_sort(tiles, {}, &WarpTile::microseconds);
-  tiles.resize(std::min(tiles.size(), kMostWarpTiles));
   return tiles;
 }
 
@@ -118,34 +136,49 @@ std::string address_in_part(KernelWriter& writer, Lowering& lowering, const Prod
                      (dot(coords, strides) + copy.view.offset).text());
 }
 
-/// Writes `copy_input`, which starts the copy of one 16-byte unit of the sum for one row.
+/// Writes `copy_input`, which starts the copy of one 16-byte unit of the sum for one row, and `taps_inside`, whose bits
+/// tell it which taps of that row meet no padding. It has no branches, so that it mixes with the products.
 void write_copy_input(KernelWriter& writer, Lowering& lowering, const Product& product, const WarpTile& tile) {
   Code& code = writer.code;
   const Sizes& shape = lowering.graph()[product.input].shape;
   const int64_t per_tap = units_per_tap(product);
   const int64_t per_unit = 16 / product.element_size();
   const Index row = Index::variable("row", product.rows());
-  const Index unit = Index::variable("unit", tile.steps * tile.depth_warps * tile.row_bytes / 16);
+  const Index unit = Index::variable("unit", tile.steps * tile.step_lines * tile.row_bytes / 16);
   const Index within = product.taps() > 1 ? unit % per_tap : unit;
-  Scalars tests{unit.below(per_tap * product.taps())};
-  Coords coords;
-  if (product.is_convolution) {
+  const auto locate = [&](const Index& taps, Scalars& tests) {
+    if (!product.is_convolution) return unflatten(row, Sizes(shape.begin(), shape.end() - 1));
     const std::array axes{product.z, product.y, product.x};
     const Coords pixel = unflatten(row, {product.images, product.z.output, product.y.output, product.x.output});
-    const Coords tap = unflatten(unit / per_tap, {product.z.filter, product.y.filter, product.x.filter});
-    coords.push_back(pixel[0]);
+    const Coords tap = unflatten(taps, {product.z.filter, product.y.filter, product.x.filter});
+    Coords coords{pixel[0]};
     for (size_t i = 5 - shape.size(); i < 3; ++i) {
       const ProductAxis& axis = axes[i];
       const Index at = pixel[i + 1] * axis.stride + tap[i] * axis.dilation - axis.pad_before;
       if (!at.is_within(axis.input)) tests.push_back(fmt::format("inside({}, {})", at.text(), code_of(axis.input)));
       coords.push_back(at);
     }
-  } else {
-    coords = unflatten(row, Sizes(shape.begin(), shape.end() - 1));
+    return coords;
+  };
+  Scalars tests;
+  const Coords coords = locate(unit / per_tap, tests);
+  writer.function("u32 taps_inside(int row)");
+  code.line("u32 taps = 0;");
+  if (!tests.empty() && product.taps() <= 32) {
+    Scalars of_tap;
+    locate(Index::variable("tap", product.taps()), of_tap);
+    of_tap.emplace_back("true");
+    code.line("#pragma unroll");
+    code.line(fmt::format("for (int tap = 0; tap < {}; ++tap) taps |= u32({}) << tap;", product.taps(),
+                          joined(of_tap, " & ")));
+    tests = {fmt::format("((taps & 1U << (({}) & 31)) != 0)", (unit / per_tap).text())};
   }
+  code.line("return taps;");
+  code.close();
+  tests.push_back(fmt::format("({})", unit.below(per_tap * product.taps())));
 
-  writer.function("void copy_input(u8* to, int row, int unit)");
-  code.line("const void* from = weights;");
+  writer.function("void copy_input(u8* to, int row, u32 taps, int unit)");
+  code.line("const void* from = nullptr;");
   code.line("int bytes = 0;");
   int64_t first_unit = 0;
   for (const Part& part : product.parts) {
@@ -158,12 +191,13 @@ void write_copy_input(KernelWriter& writer, Lowering& lowering, const Product& p
       local = local + bundle * per_tap;
     }
     const std::string address = address_in_part(writer, lowering, product, part, coords, local * per_unit);
-    code.open(fmt::format("if ({} && inside({}, {}))", joined(tests, " && "), local.text(), units));
-    code.line(fmt::format("from = {};", address));
-    code.line(part.count % per_unit == 0
-                  ? "bytes = 16;"
-                  : fmt::format("bytes = min(16, {} - 16 * ({}));", part.count * product.element_size(), local.text()));
-    code.close();
+    const std::string is_own = local.is_within(units) ? "true" : fmt::format("inside({}, {})", local.text(), units);
+    code.line(fmt::format("from = {} ? {} : from;", first_unit == 0 ? "true" : is_own, address));
+    const std::string bytes =
+        part.count % per_unit == 0
+            ? "16"
+            : fmt::format("min(16, {} - 16 * ({}))", part.count * product.element_size(), local.text());
+    code.line(fmt::format("bytes = {} & {} ? {} : bytes;", joined(tests, " & "), is_own, bytes));
     first_unit += units;
   }
   const bool whole_units =
@@ -199,11 +233,13 @@ void emit_warp_product(Lowering& lowering, const Product& product, const WarpTil
            {"kColumnWarps", tile.column_warps},
            {"kDepthWarps", tile.depth_warps},
            {"kRowBytes", tile.row_bytes},
+           {"kStepLines", tile.step_lines},
            {"kSteps", tile.steps},
            {"kLines", lines},
            {"kHalfSums", product.input_type == DType::F16 && lowering.context().choices.on(kHalfSums)},
            {"kStages", tile.stages},
-           {"kFetchAhead", 4}}) {
+           {"kFetchAhead",
+            std::clamp<int64_t>((tile.sums() > 64 ? 256 : 64) / (vector * product.operand_size + 1) + 1, 4, 16)}}) {
     writer.constant(name, value);
   }
   write_weights(writer, lowering, product, vector, tile.row_bytes, runs);
@@ -212,7 +248,7 @@ void emit_warp_product(Lowering& lowering, const Product& product, const WarpTil
   writer.launch({.grid = {tile.blocks(product, product.rows()), 1, 1},
                  .threads = tile.threads(),
                  .shared_bytes = tile.shared_bytes,
-                 .blocks_per_multiprocessor = tile.threads() <= 256 ? 2 : 1},
+                 .blocks_per_multiprocessor = std::min<int64_t>(tile.resident(), 2)},
                 tile.name(), {product.unit, 1});
 }
 
@@ -221,8 +257,11 @@ void offer_warp_product(const Context& context, int64_t position, std::vector<Ca
   if (!found || (found->input_type == DType::F8E4M3 && !context.device.multiplies_fp8)) return;
   const auto product = std::make_shared<const Product>(*found);
   const double copying = copying_microseconds(context, *product, true);
+  const std::string* named = context.choices.route().find(tactic_option(context, *product->unit));
+  size_t offered = 0;
   for (const WarpTile& tile : context.cache.memoised("gemm " + product->key() + context.sizes.key(),
                                                      [&] { return warp_tiles(*product, context); })) {
+    if (++offered > kMostWarpTiles && (named == nullptr || *named != tile.name())) continue;
     const bool is_usual = product->is_usual_packing(tile.columns / tile.column_warps, tile.row_bytes);
     candidates.push_back({tile.name(), tile.microseconds * (is_usual ? 1 : context.price_of_repacking()) + copying,
                           [product, tile](Lowering& lowering) { emit_warp_product(lowering, *product, tile); }});

@@ -1,7 +1,6 @@
 // Writes the Spec of kernels/thin_product.cuh.
 #include <algorithm>
 
-#include "cuda/lower/rates.h"
 #include "cuda/tactics/product.h"
 #include "cuda/tactics/thin/layer.h"
 
@@ -24,34 +23,32 @@ class ThinKernel {
     lowering_.allocate(result_, dense_order(graph_[result_].rank()));
     writer_.alias("Element", layer_.type);
     writer_.extent("rows", layer_.rows);
-    // Weights that fit the L2 cache can all be fetched there while earlier kernels run.
-    const bool fits_cache = double(layer_.weight_bytes()) <= rates::thin::kMostCachedBytes;
-    for (const auto& [name, value] : std::initializer_list<std::pair<const char*, int64_t>>{
-             {"kDepth", layer_.depth},
-             {"kChannels", layer_.channels},
-             {"kMatrices", layer_.matrices()},
-             {"kRows", tile_.rows},
-             {"kColumns", tile_.columns()},
-             {"kSlabs", tile_.slabs},
-             {"kDepthWarps", tile_.depth_warps},
-             {"kAhead", tile_.ahead(layer_)},
-             {"kCachedSteps", fits_cache ? tile_.steps(layer_) - tile_.ahead(layer_) : 0},
-             {"kStages", tile_.stages},
-             {"kStagedPitch", ThinTile::staged_pitch(layer_)},
-             {"kSharedBytes", tile_.shared_bytes(layer_)}}) {
+    for (const auto& [name, value] :
+         std::initializer_list<std::pair<const char*, int64_t>>{{"kDepth", layer_.depth},
+                                                                {"kChannels", layer_.channels},
+                                                                {"kMatrices", layer_.matrices()},
+                                                                {"kRows", tile_.rows},
+                                                                {"kColumns", tile_.columns()},
+                                                                {"kSlabs", tile_.slabs},
+                                                                {"kDepthWarps", tile_.depth_warps},
+                                                                {"kAhead", tile_.ahead(layer_)},
+                                                                {"kColumnTiles", tile_.column_tiles(layer_)},
+                                                                {"kBlocks", tile_.blocks},
+                                                                {"kStages", tile_.stages},
+                                                                {"kStagedPitch", ThinTile::staged_pitch(layer_)},
+                                                                {"kSharedBytes", tile_.shared_bytes(layer_)}}) {
       writer_.constant(name, value);
     }
     write_weights();
     write_finish();
     const Size tiles = ceil_div(lowering_.context().sizes.bounded(layer_.rows), tile_.rows);
     const bool is_one = tiles.high() == 1 && layer_.rows.low() > 0;
-    writer_.launch(
-        {.grid = {ceil_div(layer_.columns(), tile_.columns()), is_one ? 1 : ceil_div(layer_.rows, tile_.rows), 1},
-         .threads = tile_.threads(),
-         .shared_bytes = tile_.shared_bytes(layer_),
-         .blocks_per_multiprocessor = tile_.rows > 16 ? 1 : 512 / tile_.threads(),
-         .runs_ahead = tile_.rows <= 16},
-        tile_.name(layer_), layer_.units);
+    writer_.launch({.grid = {tile_.blocks, is_one ? 1 : ceil_div(layer_.rows, tile_.rows), 1},
+                    .threads = tile_.threads(),
+                    .shared_bytes = tile_.shared_bytes(layer_),
+                    .blocks_per_multiprocessor = tile_.resident(layer_),
+                    .runs_ahead = tile_.rows <= 16},
+                   tile_.name(layer_), layer_.units);
   }
 
  private:

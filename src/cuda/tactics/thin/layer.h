@@ -30,9 +30,13 @@ struct ThinLayer {
 struct ThinTile {
   int64_t rows, slabs, column_warps, depth_warps;
   bool stages = false;  // Whether the input goes through shared memory.
+  int64_t blocks = 0;   // That share out the column tiles.
 
   [[nodiscard]] int64_t columns() const { return 16 * slabs * column_warps; }
   [[nodiscard]] int64_t threads() const { return 32 * column_warps * depth_warps; }
+  [[nodiscard]] int64_t column_tiles(const ThinLayer& layer) const { return ceil_div(layer.columns(), columns()); }
+  /// The blocks that a multiprocessor's registers must hold.
+  [[nodiscard]] int64_t resident(const ThinLayer& layer) const;
   /// Of a warp.
   [[nodiscard]] int64_t steps(const ThinLayer& layer) const {
     return ceil_div(layer.depth * layer.weight_bits() / 8, 64 * depth_warps);
@@ -44,7 +48,7 @@ struct ThinTile {
     return round_up(layer.depth, 64) + 64 / size_of(layer.type);
   }
   [[nodiscard]] int64_t shared_bytes(const ThinLayer& layer) const {
-    return 4 * depth_warps * layer.matrices() * rows * (columns() + 4) + 288 +
+    return (blocks < column_tiles(layer) ? 8 : 4) * depth_warps * layer.matrices() * rows * (columns() + 4) + 288 +
            (stages ? rows * staged_pitch(layer) * size_of(layer.type) : 0);
   }
   [[nodiscard]] std::string name(const ThinLayer& layer) const {

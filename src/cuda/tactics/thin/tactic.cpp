@@ -14,11 +14,13 @@ constexpr int64_t kMostStagedTurns = 4;
 double estimate_thin_tile(const ThinLayer& layer, const ThinTile& tile, const DeviceFacts& device, int64_t rows) {
   using namespace rates::thin;
   const int64_t row_tiles = ceil_div(std::max<int64_t>(rows, 1), tile.rows);
-  const int64_t blocks = ceil_div(ceil_div(layer.columns(), tile.columns()) * row_tiles, device.multiprocessors);
-  const auto waves = double(ceil_div(blocks * tile.threads(), tile.rows > kMostThinRows ? 256 : 768));
-  const auto rounds = double(ceil_div(tile.steps(layer), tile.ahead(layer)));
-  const double latency = waves * (rounds * kMicrosecondsPerRound + kMicrosecondsPerBlock) - kMicrosecondsPerRound;
-  const auto steps = double(blocks * tile.threads() / 32 * tile.steps(layer));
+  const int64_t turns = ceil_div(tile.column_tiles(layer), tile.blocks);
+  const int64_t blocks = ceil_div(tile.blocks * row_tiles, device.multiprocessors);
+  const auto waves = double(ceil_div(blocks, tile.resident(layer)));
+  const auto rounds = double(turns * ceil_div(tile.steps(layer), tile.ahead(layer)));
+  const double latency = waves * ((rounds - 1) * kMicrosecondsPerRound + kMicrosecondsPerBlock) +
+                         double(turns * tile.steps(layer)) * kMicrosecondsPerStep;
+  const auto steps = double(blocks * turns * tile.threads() / 32 * tile.steps(layer));
   const double issuing = steps * double(128 / layer.weight_bits()) *
                          (double(layer.matrices() * tile.slabs) + double(ceil_div(tile.rows, 8))) *
                          kMicrosecondsPerDepth;
@@ -50,6 +52,9 @@ std::vector<ThinTile> thin_tiles(const Context& context, const ThinLayer& layer)
   for (ThinTile& tile : tiles) {
     const bool can_stage = most <= kMostThinRows && layer.depth / 8 * tile.rows <= kMostStagedTurns * tile.threads();
     tile.stages = can_stage && !is_stored_for(context, layer);
+    tile.blocks = tile.column_tiles(layer);
+    int64_t at_once = context.device.multiprocessors * tile.resident(layer);
+    if (most <= kMostThinRows) tile.blocks = ceil_div(tile.blocks, ceil_div(tile.blocks, at_once));
   }
   std::erase_if(tiles, [&](const ThinTile& tile) {
     return (layer.normalizes && !tile.stages) || tile.shared_bytes(layer) > context.device.shared_bytes_per_block ||
@@ -76,8 +81,13 @@ const RegisterTactic kThinProduct(offer_thin_product);
 
 }  // namespace
 
+int64_t ThinTile::resident(const ThinLayer& layer) const {
+  if (rows > kMostThinRows) return 1;
+  return 512 / threads();
+}
+
 int64_t ThinTile::ahead(const ThinLayer& layer) const {
-  int64_t most = std::max<int64_t>((rows > kMostThinRows ? 4 : 6) / (layer.matrices() * slabs), 1);
+  int64_t most = std::max<int64_t>((rows > kMostThinRows ? 4 : 8) / (layer.matrices() * slabs), 1);
   return ceil_div(steps(layer), ceil_div(steps(layer), most));
 }
 
