@@ -14,7 +14,13 @@ struct Comparison {
   const std::vector<Tensor>& actual;
   const std::vector<Tensor>& reference;
   /// What else the FP32 model might as well have given for an output (see nudge.h). It costs runs of that model.
-  std::function<std::vector<Tensor>(size_t output)> nudged;
+  std::function<std::vector<Tensor>(size_t output)> nudged_to_any_shape;
+
+  [[nodiscard]] std::vector<Tensor> nudged(size_t output) const {
+    std::vector<Tensor> results = nudged_to_any_shape(output);
+    std::erase_if(results, [&](const Tensor& result) { return result.shape() != reference[output].shape(); });
+    return results;
+  }
 };
 
 class Check {
@@ -41,8 +47,9 @@ std::unique_ptr<Check> number_check(Subject output, double limit);
 std::unique_ptr<Check> label_check(Subject output, double limit);
 
 // sound_check.cpp
-/// Whether it is named as a waveform, and long enough to have a spectrogram.
-bool holds_sound(const Port& output);
+/// Whether it is long enough to have a spectrogram, and named as a waveform. Where the model chooses the length, as
+/// speech does, values like a waveform's do instead of the name.
+bool holds_sound(const Port& output, const Tensor* of_chosen_length);
 std::unique_ptr<Check> sound_check(Subject output, double limit);
 
 // tensor_checks.cpp

@@ -97,6 +97,7 @@ struct Gate::State {
   GateOptions options;
   OutputStore references;
   std::vector<Survey> surveys;  // By output.
+  std::vector<bool> sounds;     // The same.
   std::optional<DetectionOutputs> detections;
   MapBaseline baseline;
   std::vector<std::vector<std::optional<Tensor>>> expected;  // By output and sample. Empty for an output with none.
@@ -111,7 +112,7 @@ struct Gate::State {
   std::map<size_t, std::vector<size_t>> nudged_runs;  // By sample: its places in nudged_outputs.
   size_t nudged_count = 0;
 
-  std::vector<Tensor> nudged(size_t sample, const std::vector<Tensor>& inputs, size_t output, const Shape& shape);
+  std::vector<Tensor> nudged(size_t sample, const std::vector<Tensor>& inputs, size_t output);
   void add_blind_spots(Verdict& verdict) const;
 
   void read_expected();
@@ -132,8 +133,7 @@ struct Gate::State {
                const Checks& checks, Verdict& verdict);
 };
 
-std::vector<Tensor> Gate::State::nudged(size_t sample, const std::vector<Tensor>& inputs, size_t output,
-                                        const Shape& shape) {
+std::vector<Tensor> Gate::State::nudged(size_t sample, const std::vector<Tensor>& inputs, size_t output) {
   const std::lock_guard lock(nudge_mutex);
   if (!nudged_model) nudged_model = options.nudged_model();
   const auto [runs, is_new] = nudged_runs.try_emplace(sample);
@@ -148,9 +148,8 @@ std::vector<Tensor> Gate::State::nudged(size_t sample, const std::vector<Tensor>
     }
   }
   std::vector<Tensor> results;
-  for (const size_t run : runs->second) {
-    if (Tensor result = nudged_outputs.get(run)[output]; result.shape() == shape) results.push_back(std::move(result));
-  }
+  results.reserve(runs->second.size());
+  for (const size_t run : runs->second) results.push_back(nudged_outputs.get(run)[output]);
   return results;
 }
 
@@ -262,7 +261,7 @@ void Gate::State::add_tensor_checks(Checks& checks, size_t output, bool screenin
   const double mismatch = options.min_top1 ? 1 - *options.min_top1 : kDefaultMismatch * leeway;
   if (!is_quantity || (surveys[output].holds_labels() && !options.quantized_model))
     return checks.push_back(label_check(subject, mismatch));
-  if (holds_sound(port)) return checks.push_back(sound_check(subject, kDefaultRelativeError * leeway));
+  if (sounds[output]) return checks.push_back(sound_check(subject, kDefaultRelativeError * leeway));
   checks.push_back(number_check(subject, kDefaultRelativeError * leeway));
   if (holds_vectors(output) && port.shape.size() == 2) {
     checks.push_back(top1_check(subject, mismatch, 2 * kDefaultRelativeError * leeway, screening));
@@ -297,7 +296,7 @@ bool Gate::State::compare(size_t sample, const std::vector<Tensor>& inputs, cons
                                 same_shape ? reference[i].real(stray) : 0, spreading_hint(inputs)));
     }
   }
-  const auto nudged_output = [&](size_t output) { return nudged(sample, inputs, output, reference[output].shape()); };
+  const auto nudged_output = [&](size_t output) { return nudged(sample, inputs, output); };
   for (const auto& check : checks) check->add({sample, inputs, actual, reference, nudged_output});
   return true;
 }
@@ -333,8 +332,11 @@ Gate::Gate(const vision::Interface& model, Samples samples, const Runner& refere
   state.model.outputs.resize(example.size());
   bool has_vectors = false;
   for (size_t i = 0; i < example.size(); ++i) {
-    state.model.outputs[i].type = example[i].type();
-    state.model.outputs[i].shape = example[i].shape();
+    Port& port = state.model.outputs[i];
+    const bool chooses_length = !port.shape.empty() && port.shape.back() == 0;
+    port.type = example[i].type();
+    port.shape = example[i].shape();
+    state.sounds.push_back(holds_sound(port, chooses_length ? &example[i] : nullptr));
   }
   state.detections = DetectionOutputs::find(state.model, example);
   for (size_t i = 0; i < example.size(); ++i) has_vectors |= state.holds_vectors(i) || !is_float(example[i].type());

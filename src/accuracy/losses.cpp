@@ -3,19 +3,21 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/pieces.h"
+
 namespace pn::accuracy {
 namespace {
 
-/// Calls visit(index, actual, reference) for every element, as doubles.
+/// Calls visit(index, actual, reference) for the elements [first, end), as doubles.
 template <class Visit>
-void for_each_pair(const Tensor& actual, const Tensor& reference, const Visit& visit) {
+void for_each_pair(const Tensor& actual, const Tensor& reference, int64_t first, int64_t end, const Visit& visit) {
   PN_CHECK(actual.count() == reference.count());
   if (actual.type() == DType::F32 && reference.type() == DType::F32) {
     const auto a = actual.as<float>();
     const auto r = reference.as<float>();
-    for (size_t i = 0; i < a.size(); ++i) visit(i, a[i], r[i]);
+    for (int64_t i = first; i < end; ++i) visit(i, a[i], r[i]);
   } else {
-    for (int64_t i = 0; i < actual.count(); ++i) visit(i, actual.real(i), reference.real(i));
+    for (int64_t i = first; i < end; ++i) visit(i, actual.real(i), reference.real(i));
   }
 }
 
@@ -34,13 +36,17 @@ std::string_view name_of(Loss loss) {
 }
 
 int64_t first_stray(const Tensor& actual, const Tensor& reference) {
-  int64_t first = -1;
-  for_each_pair(actual, reference, [&](int64_t index, double a, double r) {
-    if (std::isfinite(a - r) || first >= 0) return;
-    const bool shared = a == r || (std::isnan(a) && std::isnan(r));
-    if (!shared && !(std::isfinite(a) && std::isfinite(r))) first = index;
+  const auto strays = map_pieces(actual.count(), [&](int64_t first, int64_t end) {
+    int64_t stray = -1;
+    for_each_pair(actual, reference, first, end, [&](int64_t index, double a, double r) {
+      if (std::isfinite(a - r) || stray >= 0) return;
+      const bool shared = a == r || (std::isnan(a) && std::isnan(r));
+      if (!shared && !(std::isfinite(a) && std::isfinite(r))) stray = index;
+    });
+    return stray;
   });
-  return first;
+  const auto found = std::ranges::find_if(strays, [](int64_t stray) { return stray >= 0; });
+  return found == strays.end() ? -1 : *found;
 }
 
 double compute_loss(Loss loss, const Tensor& actual, const Tensor& reference, Tolerance tolerance) {
@@ -54,7 +60,7 @@ double compute_loss(Loss loss, const Tensor& actual, const Tensor& reference, To
   double dot = 0;
   double actual_squares = 0;
   double reference_squares = 0;
-  for_each_pair(actual, reference, [&](int64_t index, double a, double r) {
+  for_each_pair(actual, reference, 0, actual.count(), [&](int64_t index, double a, double r) {
     if (!std::isfinite(r)) return;
     double gap = std::abs(a - r);
     if (wide && gap == 0) {

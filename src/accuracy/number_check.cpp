@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "accuracy/checks.h"
+#include "base/pieces.h"
 
 namespace pn::accuracy {
 namespace {
@@ -61,20 +62,35 @@ class Ruler {
     const Sizes& usual = survey_.usual();
     const double peak = std::max({own_.peak, usual.peak, faint_});
     const double large = faint_ > 0 ? peak : std::min(peak, kLargeValue * ordinary_);
-    const std::vector<float> loudness = loudness_of_values();
-    std::vector<float> gaps(values_.size());
+    const Tensor loud = loudness_of_values();
+    const std::span<const float> loudness = loud.as<float>();
+    Tensor apart(DType::F32, tensor_.shape());
+    const std::span<float> gaps = apart.as<float>();
+    struct Sums {
+      double count = 0, squares = 0, largest = 0, peak = 0;
+    };
+    const auto compare = [&](int64_t first, int64_t end) {
+      Sums own;
+      for (int64_t i = first; i < end; ++i) {
+        if (!std::isfinite(values_[i])) continue;
+        const double gap = std::isfinite(actual[i]) ? std::abs(double{actual[i]} - values_[i]) : 0;
+        gaps[i] = static_cast<float>(std::min(gap, 3e38));
+        ++own.count;
+        own.squares += gap * gap;
+        own.largest = std::max(own.largest, gap);
+        own.peak = std::max(own.peak, over(gap, std::max<double>(large, loudness[i])));
+      }
+      return own;
+    };
     double count = 0;
     double squares = 0;
     Errors errors{};
     largest_gap = 0;
-    for (size_t i = 0; i < gaps.size(); ++i) {
-      if (!std::isfinite(values_[i])) continue;
-      const double gap = std::isfinite(actual[i]) ? std::abs(double{actual[i]} - values_[i]) : 0;
-      gaps[i] = static_cast<float>(std::min(gap, 3e38));
-      ++count;
-      squares += gap * gap;
-      largest_gap = std::max(largest_gap, gap);
-      errors[kPeak] = std::max(errors[kPeak], over(gap, std::max<double>(large, loudness[i])));
+    for (const Sums& piece : map_pieces(tensor_.count(), compare)) {
+      count += piece.count;
+      squares += piece.squares;
+      largest_gap = std::max(largest_gap, piece.largest);
+      errors[kPeak] = std::max(errors[kPeak], piece.peak);
     }
     if (largest_gap == 0) return errors;
     const double error = std::sqrt(squares / count);
@@ -108,38 +124,56 @@ class Ruler {
   }
 
   /// Each value's magnitude, or what its row, column and channel lead one to expect: a loud column crosses zero too.
-  [[nodiscard]] std::vector<float> loudness_of_values() const {
+  [[nodiscard]] Tensor loudness_of_values() const {
     const bool has_fields = own_.rms > 0 && std::isinf(own_.fill);
-    std::vector<float> loudness{has_fields ? static_cast<float>(own_.rms) : 0};
+    std::vector<float> rows{1};
+    std::vector<float> shares{has_fields ? static_cast<float>(own_.rms) : 0};  // Of the latest axis.
     for (const Axis& axis : axes_) {
-      std::vector<float> shares(axis.energies.size());
-      for (size_t i = 0; i < shares.size() && has_fields; ++i)
-        shares[i] = static_cast<float>(field_size(axis, i) / own_.rms);
       std::vector<float> finer;
-      finer.reserve(loudness.size() * shares.size());
-      for (const float outer : loudness) {
+      finer.reserve(rows.size() * shares.size());
+      for (const float outer : rows) {
         for (const float share : shares) finer.push_back(outer * share);
       }
-      loudness = std::move(finer);
+      rows = std::move(finer);
+      shares.assign(axis.energies.size(), 0);
+      for (size_t i = 0; i < shares.size() && has_fields; ++i)
+        shares[i] = static_cast<float>(field_size(axis, i) / own_.rms);
     }
-    for (size_t i = 0; i < values_.size(); ++i)
-      loudness[i] = std::max(std::abs(values_[i]), std::min<float>(loudness[i], own_.peak));
-    return loudness;
+    Tensor result(DType::F32, tensor_.shape());
+    const std::span<float> loudness = result.as<float>();
+    const auto fill_rows = [&](int64_t first, int64_t end) {
+      for (int64_t row = first, i = first * std::ssize(shares); row < end && i < result.count(); ++row) {
+        for (const float share : shares) {
+          loudness[i] = std::max(std::abs(values_[i]), std::min<float>(rows[row] * share, own_.peak));
+          ++i;
+        }
+      }
+    };
+    for_pieces(std::ssize(rows), fill_rows, std::ssize(shares));
+    return result;
   }
 
   /// Each value that is louder than an ordinary one is scaled down to that, and its error with it.
   [[nodiscard]] double ordinary_error(std::span<const float> gaps, std::span<const float> loudness) const {
-    double errors = 0;
-    double signal = 0;
-    double count = 0;
-    for (size_t i = 0; i < gaps.size(); ++i) {
-      const double size = std::abs(values_[i]);
-      if (!(size < own_.fill) || (size == 0 && gaps[i] == 0)) continue;
-      const double scale = loudness[i] > ordinary_ ? ordinary_ / loudness[i] : 1;
-      errors += gaps[i] * scale * gaps[i] * scale;
-      signal += size * scale * size * scale;
-      ++count;
-    }
+    using Sums = std::array<double, 3>;
+    const auto add = [&](int64_t first, int64_t end) {
+      double errors = 0;
+      double signal = 0;
+      double count = 0;
+      for (int64_t i = first; i < end; ++i) {
+        const double size = std::abs(values_[i]);
+        if (!(size < own_.fill) || (size == 0 && gaps[i] == 0)) continue;
+        const double scale = loudness[i] > ordinary_ ? ordinary_ / loudness[i] : 1;
+        errors += gaps[i] * scale * gaps[i] * scale;
+        signal += size * scale * size * scale;
+        ++count;
+      }
+      return Sums{errors, signal, count};
+    };
+    Sums all{};
+    for (const Sums& piece : map_pieces(std::ssize(gaps), add))
+      std::ranges::transform(all, piece, all.begin(), std::plus());
+    const auto [errors, signal, count] = all;
     return over(std::sqrt(errors), std::max(std::sqrt(signal), std::sqrt(count) * ordinary_ / 4));
   }
 

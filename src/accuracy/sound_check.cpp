@@ -71,6 +71,32 @@ SoundErrors errors_of(const Tensor& actual, const Tensor& reference) {
   return errors;
 }
 
+/// Rounding may lengthen one phoneme, which shifts all that follows. A shorter wave ends in silence.
+Tensor cut_to(const Tensor& waves, const Shape& shape) {
+  Tensor result(DType::F32, shape);
+  const int64_t length = waves.shape().back();
+  for (int64_t i = 0; i < result.count(); ++i) {
+    const int64_t from = i / shape.back() * length + i % shape.back();
+    if (i % shape.back() < length && from < waves.count()) result.set_real(i, waves.real(from));
+  }
+  return result;
+}
+
+/// It swings about zero, within 1, and neighbours are alike.
+bool looks_like_waves(const Tensor& values) {
+  double sum = 0;
+  double energy = 0;
+  double likeness = 0;
+  for (int64_t i = 1; i < values.count(); ++i) {
+    const double value = values.real(i);
+    if (!(std::abs(value) <= 1)) return false;
+    sum += value;
+    energy += value * value;
+    likeness += value * values.real(i - 1);
+  }
+  return likeness > energy / 2 && sum * sum < energy * double(values.count()) / 4;
+}
+
 class SoundCheck final : public Check {
  public:
   SoundCheck(Subject output, double limit) : output_(std::move(output)), limit_(limit) {}
@@ -80,8 +106,8 @@ class SoundCheck final : public Check {
     const Tensor& reference = comparison.reference[output_.index];
     SoundErrors errors = errors_of(comparison.actual[output_.index], reference);
     if (!passes(errors) && passes(worst_)) {
-      for (const Tensor& nudged : comparison.nudged(output_.index)) {
-        const SoundErrors noise = errors_of(nudged, reference);
+      for (const Tensor& nudged : comparison.nudged_to_any_shape(output_.index)) {
+        const SoundErrors noise = errors_of(cut_to(nudged, reference.shape()), reference);
         if (errors.whole <= kNudgeLeeway * noise.whole) errors.whole = 0;
         if (errors.worst_window <= kNudgeLeeway * noise.worst_window) errors.worst_window = 0;
       }
@@ -111,11 +137,12 @@ class SoundCheck final : public Check {
 
 }  // namespace
 
-bool holds_sound(const Port& output) {
+bool holds_sound(const Port& output, const Tensor* of_chosen_length) {
   const std::string name = vision::lower_case(output.name);
   const bool is_named =
       name.ends_with("audio") || name.ends_with("speech") || name.ends_with("wav") || name.ends_with("waveform");
-  return is_named && is_float(output.type) && !output.shape.empty() && output.shape.back() >= 4 * kWindow;
+  if (!is_float(output.type) || output.shape.empty() || output.shape.back() < 4 * kWindow) return false;
+  return is_named || (of_chosen_length != nullptr && looks_like_waves(*of_chosen_length));
 }
 
 std::unique_ptr<Check> sound_check(Subject output, double limit) {

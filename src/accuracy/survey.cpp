@@ -5,6 +5,8 @@
 #include <bit>
 #include <numeric>
 
+#include "base/pieces.h"
+
 namespace pn::accuracy {
 namespace {
 
@@ -59,18 +61,37 @@ double usual_size(const std::vector<Sizes>& samples, double Sizes::*member, bool
 }  // namespace
 
 Sizes::Sizes(std::span<const float> values) {
+  struct Tally {
+    Magnitudes counts{};
+    double sum = 0;
+    float peak = 0;
+  };
+  const auto tally = [&](int64_t first, int64_t end) {
+    Tally own;
+    for (const float value : values.subspan(first, end - first)) {
+      if (!std::isfinite(value)) continue;
+      ++own.counts[bin_of(value)];
+      own.sum += value;
+      own.peak = std::max(own.peak, std::abs(value));
+    }
+    return own;
+  };
   Magnitudes counts{};
-  double count = 0;
-  for (const float value : values) {
-    if (!std::isfinite(value)) continue;
-    ++counts[bin_of(value)];
-    ++count;
-    mean += value;
-    peak = std::max<double>(peak, std::abs(value));
+  for (const Tally& piece : map_pieces(std::ssize(values), tally)) {
+    std::ranges::transform(counts, piece.counts, counts.begin(), std::plus());
+    mean += piece.sum;
+    peak = std::max<double>(peak, piece.peak);
   }
+  const auto count = double(std::accumulate(counts.begin(), counts.end(), int64_t{0}));
   if (count == 0) return;
   mean /= count;
-  for (const float value : values) spread += std::isfinite(value) ? (value - mean) * (value - mean) : 0;
+  const auto square = [&](int64_t first, int64_t end) {
+    double sum = 0;
+    for (const float value : values.subspan(first, end - first))
+      sum += std::isfinite(value) ? (value - mean) * (value - mean) : 0;
+    return sum;
+  };
+  for (const double piece : map_pieces(std::ssize(values), square)) spread += piece;
   spread = std::sqrt(spread / count);
   rms = std::hypot(mean, spread);
   fill = remove_fill(counts, peak);
@@ -80,13 +101,19 @@ Sizes::Sizes(std::span<const float> values) {
 std::vector<double> field_energies(std::span<const float> values, const Shape& shape, size_t axis) {
   const int64_t run = dense_strides(shape)[axis];
   std::vector<double> energies(shape[axis]);
-  for (const float* value = values.data(); value != values.data() + values.size();) {
-    for (double& energy : energies) {
-      for (const float* const end = value + run; value != end; ++value) {
-        energy += std::isfinite(*value) ? double{*value} * *value : 0;
+  const auto add_fields = [&](int64_t first, int64_t end) {
+    for (int64_t start = 0; start < std::ssize(values); start += run * shape[axis]) {
+      for (int64_t field = first; field < end; ++field) {
+        double energy = energies[field];
+        for (const float value : values.subspan(start + field * run, run))
+          energy += std::isfinite(value) ? double{value} * value : 0;
+        energies[field] = energy;
       }
     }
-  }
+  };
+  // Threads that took neighbouring elements would each read all memory.
+  const int64_t of_field = std::ssize(values) / std::max<int64_t>(shape[axis], 1);
+  for_pieces(shape[axis], add_fields, std::min(of_field, kPieceElements * run / 16));
   for (double& energy : energies) energy *= static_cast<double>(energies.size()) / static_cast<double>(values.size());
   return energies;
 }
@@ -97,14 +124,31 @@ void Survey::add(const Tensor& reference) {
   const Sizes& sizes = samples_.emplace_back(values);
   is_real_ = is_float(reference.type());
   elements_ += reference.count();
+  struct Bounds {
+    int64_t masked = 0, finite = 0;
+    float least = INFINITY, most = -INFINITY;
+  };
+  const auto bound = [&](int64_t first, int64_t end) {
+    Bounds own;
+    for (const float value : values.subspan(first, end - first)) {
+      own.masked += value == -INFINITY ? 1 : 0;
+      if (!std::isfinite(value)) continue;
+      ++own.finite;
+      own.least = std::min(own.least, value);
+      own.most = std::max(own.most, value);
+    }
+    return own;
+  };
+  for (const Bounds& piece : map_pieces(std::ssize(values), bound)) {
+    masked_ += piece.masked;
+    finite_ += piece.finite;
+    least_ = std::min<double>(least_, piece.least);
+    most_ = std::max<double>(most_, piece.most);
+  }
   float previous = NAN;
   for (const float value : values) {
-    masked_ += value == -INFINITY ? 1 : 0;
-    if (!std::isfinite(value)) continue;
-    ++finite_;
-    least_ = std::min<double>(least_, value);
-    most_ = std::max<double>(most_, value);
-    if (!is_discrete_ || std::exchange(previous, value) == value) continue;
+    if (!is_discrete_) break;
+    if (!std::isfinite(value) || std::exchange(previous, value) == value) continue;
     whole_values_.insert(value);
     is_discrete_ = value == std::floor(value) && whole_values_.size() <= kMostLabels;
   }

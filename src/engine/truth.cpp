@@ -4,6 +4,7 @@
 #include <future>
 
 #include "accuracy/nudge.h"
+#include "base/pieces.h"
 #include "engine/work.h"
 #include "flow/flow.h"
 #include "graph/symbols.h"
@@ -33,7 +34,11 @@ class Truth {
     if (!compiled_) compiled_ = flow::lending_runner(graph_, *backend_, route_);
     std::vector<Tensor> outputs = compiled_(graph_.with_fallbacks(inputs), given);
     for (Tensor& output : outputs) {
-      if (copy) output = Tensor::from_bytes(output.type(), output.shape(), output.bytes());
+      if (!copy) continue;
+      const Tensor lent = std::exchange(output, Tensor(output.type(), output.shape()));
+      for_pieces(lent.byte_size(), [&](int64_t first, int64_t end) {
+        std::copy(lent.data() + first, lent.data() + end, output.data() + first);
+      });
     }
     return outputs;
   }

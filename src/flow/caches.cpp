@@ -11,7 +11,11 @@ class CachingSession final : public Session {
   CachingSession(std::unique_ptr<Session> inner, std::vector<Cache> caches, std::shared_ptr<CacheRooms> rooms,
                  std::unique_ptr<Transfers> transfers)
       : memory_(std::move(transfers)), rooms_(std::move(rooms)), inner_(std::move(inner)) {
-    for (Cache& cache : caches) caches_.push_back({std::move(cache)});
+    const auto sizes_of = [](const Cache& one) { return std::tie(one.lines, one.kept, one.length, one.pitch); };
+    for (Cache& cache : caches) {
+      const bool is_like_last = !caches_.empty() && sizes_of(cache) == sizes_of(caches_.back());
+      caches_.push_back({std::move(cache), is_like_last});
+    }
     fit_caches();
   }
 
@@ -91,6 +95,7 @@ class CachingSession final : public Session {
 
  private:
   struct Held : Cache {
+    bool is_like_last = false;
     int64_t line_count = 0, kept_bytes = 0, length_bytes = 0, pitch_bytes = 0;  // At the present sizes.
     Buffer dense_input, dense_output;
     bool is_exposed = false;      // The caller may read `dense_output` behind our back.
@@ -109,11 +114,11 @@ class CachingSession final : public Session {
 
   void fit_caches() {
     const SymbolValues values = inner_->sizes();
+    std::array<int64_t, 4> sizes{};
     for (Held& cache : caches_) {
-      cache.line_count = cache.lines.at(values);
-      cache.kept_bytes = cache.kept.at(values);
-      cache.length_bytes = cache.length.at(values);
-      cache.pitch_bytes = cache.pitch.at(values);
+      if (!cache.is_like_last)
+        sizes = {cache.lines.at(values), cache.kept.at(values), cache.length.at(values), cache.pitch.at(values)};
+      std::tie(cache.line_count, cache.kept_bytes, cache.length_bytes, cache.pitch_bytes) = std::tuple_cat(sizes);
       cache.result = nullptr;
     }
   }

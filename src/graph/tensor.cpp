@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "base/pieces.h"
 #include "graph/narrow_floats.h"
 
 namespace pn {
@@ -154,13 +155,19 @@ Tensor Tensor::reshaped(Shape shape) const {
 Tensor Tensor::converted(DType type) const {
   if (type == type_) return *this;
   Tensor result(type, shape_);
-  if (type_ == DType::F32 && type == DType::F16) {  // Most weights come this way.
-    std::ranges::transform(as<float>(), result.as<uint16_t>().begin(), float_to_half);
-  } else if (is_float(type_) || is_float(type)) {
-    for (int64_t i = 0; i < count_; ++i) result.set_real(i, real(i));
-  } else {
-    for (int64_t i = 0; i < count_; ++i) result.set_integer(i, integer(i));
-  }
+  for_pieces(count_, [&](int64_t first, int64_t end) {
+    if (type_ == DType::F32 && type == DType::F16) {  // Most weights come this way.
+      std::ranges::transform(as<float>().subspan(first, end - first), result.as<uint16_t>().begin() + first,
+                             float_to_half);
+    } else if (type_ == DType::F16 && type == DType::F32) {
+      std::ranges::transform(as<uint16_t>().subspan(first, end - first), result.as<float>().begin() + first,
+                             half_to_float);
+    } else if (is_float(type_) || is_float(type)) {
+      for (int64_t i = first; i < end; ++i) result.set_real(i, real(i));
+    } else {
+      for (int64_t i = first; i < end; ++i) result.set_integer(i, integer(i));
+    }
+  });
   return result;
 }
 

@@ -1,4 +1,5 @@
 // The primitives that only move elements, by a pattern known in advance.
+#include "base/pieces.h"
 #include "reference/elements.h"
 #include "reference/primitives.h"
 
@@ -36,18 +37,21 @@ void place_part(Tensor& whole, const Tensor& part, int64_t offset) {
 /// In tiles that stay in the cache: the weights of every linear layer come this way.
 template <class Element>
 Tensor transposed_matrix(const Tensor& x) {
-  constexpr int64_t kTile = 16;
+  constexpr int64_t kTile = 64 / sizeof(Element);
   const int64_t rows = x.shape()[0];
   const int64_t columns = x.shape()[1];
   Tensor result(x.type(), {columns, rows});
   const Element* source = x.as<Element>().data();
   Element* target = result.as<Element>().data();
-  for (int64_t top = 0; top < rows; top += kTile) {
-    const int64_t bottom = std::min(top + kTile, rows);
-    for (int64_t column = 0; column < columns; ++column) {
-      for (int64_t row = top; row < bottom; ++row) target[column * rows + row] = source[row * columns + column];
+  const auto move_tiles = [&](int64_t first, int64_t end) {
+    for (int64_t top = first * kTile; top < end * kTile; top += kTile) {
+      const int64_t bottom = std::min(top + kTile, rows);
+      for (int64_t column = 0; column < columns; ++column) {
+        for (int64_t row = top; row < bottom; ++row) target[column * rows + row] = source[row * columns + column];
+      }
     }
-  }
+  };
+  for_pieces(ceil_div(rows, kTile), move_tiles, kTile * columns / 16);
   return result;
 }
 

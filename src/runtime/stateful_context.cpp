@@ -31,6 +31,7 @@ StatefulContext::StatefulContext(std::shared_ptr<const Runtime> runtime)
     outputs_.push_back(context_.outputs()[i]);
     output_places_.push_back(i);
   }
+  results_.resize(outputs_.size());
 }
 
 void StatefulContext::reset() {
@@ -41,6 +42,14 @@ void StatefulContext::reset() {
 Binding StatefulContext::bind(flow::Buffer& buffer, const Port& port) {
   const flow::Place place = memory_.reserve(buffer, port.bytes());
   return {place.data, place.bytes, place.where};
+}
+
+/// Fresh pages would cost a good part of a token's time, so a result that the caller has let go of is written again.
+Tensor StatefulContext::unused_output(size_t index, const Port& port) {
+  auto& [older, newer] = results_[index];
+  std::swap(older, newer);
+  if (newer.storage().use_count() != 1 || newer.shape() != port.shape) newer = Tensor(port.type, port.shape);
+  return newer;
 }
 
 /// Another profile's plan may read a cache as it reads any input.
@@ -128,7 +137,7 @@ std::vector<Tensor> StatefulContext::run(const std::vector<Tensor>& inputs, std:
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Port& port = context_.outputs()[output_places_[i]];
     if (is_measured(port)) continue;
-    outputs[i] = Tensor(port.type, port.shape);
+    outputs[i] = unused_output(i, port);
     targets[output_places_[i]] = {outputs[i].data(), outputs[i].bytes().size()};
   }
   context_.enqueue_bound(sources, optional, targets, nullptr);

@@ -32,6 +32,7 @@ class StatefulContext {
 
   void choose_shapes(const std::vector<Tensor>& inputs);
   void refuse_full_cache() const;
+  Tensor unused_output(size_t index, const Port& port);
   void leave_rooms();
   Binding bind(flow::Buffer& buffer, const Port& port);
   std::vector<Tensor> collect(std::vector<Tensor> outputs);
@@ -43,6 +44,7 @@ class StatefulContext {
   std::vector<Held> held_;  // By pair.
   std::vector<Port> inputs_, outputs_;
   std::vector<size_t> input_places_, output_places_;  // Of those, among the model's.
+  std::vector<std::array<Tensor, 2>> results_;        // Of the last two calls.
   InputShapes shapes_;                                // Kept for its memory.
   bool has_started_ = false;
   size_t profile_ = 0;  // Whose plan the rooms are for.

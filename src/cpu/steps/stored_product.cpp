@@ -96,7 +96,8 @@ class StoredProductStep : public CopyableStep<StoredProductStep> {
   [[nodiscard]] int64_t blocks() const { return ceil_div(form_.depth, form_.block); }
   [[nodiscard]] int64_t staged_floats() const { return round_up(form_.depth + blocks(), 16); }
   [[nodiscard]] int64_t most_block_rows() const {
-    return std::clamp<int64_t>(kRowBlockBytes / 4 / form_.depth, 60, 240);
+    // A panel of FP16 weights lies scattered, which makes it dear to widen.
+    return std::clamp<int64_t>(kRowBlockBytes / 4 / form_.depth, has_codes() ? 60 : 192, 240);
   }
 
   [[nodiscard]] StoredWeights columns_of(const Frame& frame, int64_t first, int64_t end) const {

@@ -2,7 +2,7 @@
 // a cluster share out one query's keys. A few lanes take each key, 8 numbers each.
 //
 // Keys and values that are inputs of the run are fetched while earlier kernels finish. Where a cache is being
-// lengthened, every block computes the new rows that it meets, and the first of those that share them stores them.
+// lengthened, every block computes the new rows that it meets, and one of those that share them stores them at the end.
 #pragma once
 
 #include "kernels/cluster.cuh"
@@ -36,15 +36,30 @@ struct DecodedSide {
     }
   }
 
+  PN_DEVICE Numbers updated(int key) const {
+    return Spec::kOneStep || key == start ? first_update : spec.update(kSide, head, key - start, unit);
+  }
+
   template <class KeyAt>
-  PN_DEVICE void append(const KeyAt& key_at, bool stores) {
+  PN_DEVICE void append(const KeyAt& key_at) {
+    if constexpr (kAppends) {
 #pragma unroll
-    for (int i = 0; kAppends && i < Spec::kUnroll; ++i) {
-      const int key = key_at(i);
-      const bool is_new = inside(key - start, spec.query_count());
-      if (unit >= kUnits || key >= spec.key_count() || (!is_new && key < spec.kept(kSide))) continue;
-      if (is_new) rows[i] = Spec::kOneStep || key == start ? first_update : spec.update(kSide, head, key - start, unit);
-      if (stores) spec.keep(kSide, head, key, unit, rows[i]);
+      for (int i = 0; i < Spec::kUnroll; ++i) {
+        if (unit < kUnits && inside(key_at(i) - start, spec.query_count())) rows[i] = updated(key_at(i));
+      }
+    }
+  }
+
+  /// The new rows, and zeros for any others that lengthen the cache. The threads take `pass` keys at a time.
+  PN_DEVICE void store(int own, int pass) const {
+    if constexpr (kAppends) {
+      if (unit >= kUnits) return;
+      for (int key = start + own; key - start < spec.query_count(); key += pass) {
+        if (inside(key, spec.key_count())) spec.keep(kSide, head, key, unit, updated(key));
+      }
+      for (int key = spec.kept(kSide) + own; key < spec.key_count(); key += pass) {
+        if (!inside(key - start, spec.query_count())) spec.keep(kSide, head, key, unit, Numbers{});
+      }
     }
   }
 };
@@ -86,6 +101,13 @@ PN_DEVICE void decode_attention(const Spec& spec) {
   if (values.kEarly) values.fetch(key_at);
   if constexpr (Spec::kSplits > 1) wait_for_cluster();
   await_inputs<Spec>();
+  float scores[Spec::kUnroll];
+  const auto fetch_mask = [&] {
+#pragma unroll
+    for (int i = 0; i < Spec::kUnroll; ++i)
+      scores[i] = spec.key_count() == 0 ? 0 : spec.mask(head, row, min(key_at(i), spec.key_count() - 1)).at[0];
+  };
+  fetch_mask();
   values.fetch_update();
   keys.fetch_update();
   const Vec<float, 8> query = unit < keys.kUnits ? spec.query(head, row, unit) : Vec<float, 8>{};
@@ -96,13 +118,9 @@ PN_DEVICE void decode_attention(const Spec& spec) {
   for (; first < spec.key_count(); first += Spec::kUnroll * Spec::kSplits * kPass) {
     if (first > 0 || !keys.kEarly) keys.fetch(key_at);
     if (first > 0 || !values.kEarly) values.fetch(key_at);
-    float scores[Spec::kUnroll];
-#pragma unroll
-    for (int i = 0; i < Spec::kUnroll; ++i)
-      scores[i] = spec.mask(head, row, min(key_at(i), spec.key_count() - 1)).at[0];
-    const bool stores = row == 0 && rest(head, Spec::kSharingHeads) == 0;
-    keys.append(key_at, stores);
-    values.append(key_at, stores);
+    if (first > 0) fetch_mask();
+    keys.append(key_at);
+    values.append(key_at);
     float largest = top;
 #pragma unroll
     for (int i = 0; i < Spec::kUnroll; ++i) {
@@ -148,9 +166,14 @@ PN_DEVICE void decode_attention(const Spec& spec) {
     if (threadIdx.x < kWidth) part[column] = joined.at[0];
     if (threadIdx.x == 0) part[kWidth] = joined.at[1], part[kWidth + 1] = joined.at[2];
     sync_cluster();
-    if (split != 0) return;
-    joined = join_parts<Spec::kSplits, kWidth>(shared.splits, column);
   }
+  // Before the barrier, these stores would delay it.
+  if (split == Spec::kSplits - 1 && row == 0 && rest(head, Spec::kSharingHeads) == 0) {
+    keys.store(quot(threadIdx.x, kLanes), kPass);
+    values.store(quot(threadIdx.x, kLanes), kPass);
+  }
+  if (split != 0) return;
+  if constexpr (Spec::kSplits > 1) joined = join_parts<Spec::kSplits, kWidth>(shared.splits, column);
   const float result = spec.key_count() == 0 ? 0 : joined.at[0] / joined.at[2];
   if (threadIdx.x < kWidth) spec.finish(head, row, column, Vec<float, 1>{{result}});
 }

@@ -33,14 +33,6 @@ PN_DEVICE void begin_kernel() {
   if constexpr (Spec::kRelease == Release::AtStart) release_consumers();
 }
 
-/// Starts to fetch this block's share of some constants into the L2 cache (lower/warming.h).
-PN_DEVICE void warm_cache(const u8* first, const u8* end) {
-  if (first == end) return;
-  const u32 bytes = end - first, share = (bytes / (gridDim.x * gridDim.y * gridDim.z) + 256) & ~255U;
-  const u64 start = u64{share} * (blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z));
-  if (start < bytes) prefetch_l2(first + start, min(share, bytes - u32(start)));
-}
-
 /// Where the number of blocks depends on open sizes, the grid is fixed and its blocks take them in turn.
 template <class Spec, class Kernel>
 PN_DEVICE void take_turns(Spec& spec, int first, int step, const Kernel& kernel) {

@@ -23,17 +23,6 @@ PN_DEVICE void sync_some(int name) {
 /// Other blocks see this thread's earlier writes before its later ones.
 PN_DEVICE void fence_device() { __threadfence(); }
 
-/// The threads of a block call this together. `bytes` is a multiple of 16.
-PN_DEVICE void prefetch_l2(const u8* global, u32 bytes) {
-#if __CUDA_ARCH__ >= 900
-  if (threadIdx.x == 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
-#else
-#pragma unroll 1
-  for (u32 at = 64 * threadIdx.x; at < bytes; at += 64 * blockDim.x)
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(global + at));
-#endif
-}
-
 /// 16 bytes of constants that this multiprocessor needs only once. The load starts here, even if a wait follows.
 PN_DEVICE Vec<u32, 4> load_once(const void* global) {
   Vec<u32, 4> words;

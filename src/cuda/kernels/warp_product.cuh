@@ -63,13 +63,13 @@ struct WarpProduct {
     const int least = copy * (Spec::kThreads / kUnits) / Spec::kTileRows;
     return Spec::kTileRows % (Spec::kThreads / kUnits) == 0 ? least : quot(place_of(copy), Spec::kTileRows);
   }
-  PN_DEVICE int row_of(int copy) const {
-    return min(first_row + place_of(copy) - line_of(copy) * Spec::kTileRows, spec.rows() - 1);
-  }
+  PN_DEVICE int row_of(int copy) const { return first_row + place_of(copy) - line_of(copy) * Spec::kTileRows; }
 
+  /// Rows past the last read nothing. If they repeated it, all would queue at one line of the L2 cache.
   PN_DEVICE void find_taps() {
 #pragma unroll
-    for (int copy = 0; copy < kInputCopies; ++copy) taps[copy] = spec.taps_inside(row_of(copy));
+    for (int copy = 0; copy < kInputCopies; ++copy)
+      taps[copy] = row_of(copy) < spec.rows() ? spec.taps_inside(row_of(copy)) : 0;
   }
 
   template <int kParts = 1>
@@ -78,8 +78,9 @@ struct WarpProduct {
     for (int copy = part; copy < kInputCopies; copy += kParts) {
       if ((copy + 1) * Spec::kThreads > kInputBytes / 16 && place_of(copy) >= Spec::kStepLines * Spec::kTileRows) break;
       const int unit = rest(threadIdx.x, kUnits);
-      spec.copy_input(stage_of(step) + offset_of(place_of(0), unit) + copy * 16 * Spec::kThreads, row_of(copy),
-                      taps[copy], (step * Spec::kStepLines + line_of(copy)) * kUnits + unit);
+      spec.copy_input(stage_of(step) + offset_of(place_of(0), unit) + copy * 16 * Spec::kThreads,
+                      min(row_of(copy), spec.rows() - 1), taps[copy],
+                      (step * Spec::kStepLines + line_of(copy)) * kUnits + unit);
     }
   }
 

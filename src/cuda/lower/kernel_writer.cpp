@@ -3,8 +3,6 @@
 
 #include <algorithm>
 
-#include "cuda/lower/warming.h"
-
 namespace pn::cuda {
 namespace {
 
@@ -207,14 +205,6 @@ void KernelWriter::launch(const Geometry& geometry, StepInfo info) {
     initialisers.push_back((by_value ? "&" : "") + member.name);
     step.launch.arguments.push_back(member.argument);
   }
-  step.warms = !writes_.empty() && warms_weights(context);
-  std::string warming;
-  for (int i = 0; step.warms && i < kWarmedStretches; ++i) {
-    parameters.push_back(fmt::format("const u8* cold{0}, const u8* cold_end{0}", i));
-    step.launch.arguments.insert(step.launch.arguments.end(), 2, Pointer{.index = writes_[0]});
-    warming += fmt::format("  warm_cache(cold{0}, cold_end{0});\n", i);
-  }
-  start += "\n" + warming;
   std::string trigger = !context.device.has_dependent_launch ? "exit"
                         : info.nodes.empty()                 ? context.choices.get(kLaunchTrigger)
                                              : context.choices.get(kLaunchTrigger, context.site(info.nodes[0]));
@@ -227,7 +217,7 @@ void KernelWriter::launch(const Geometry& geometry, StepInfo info) {
       "struct Spec {{\n{}  Block block;\n{}  static constexpr int kThreads = {};\n"
       "  static constexpr Release kRelease = Release::{};\n{}}};\n"
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {}({}) {{\n  begin_kernel<Spec>();\n"
-      "  Spec spec{{{}}};\n  {}}}\n",
+      "  Spec spec{{{}}};\n  {}\n}}\n",
       header_, fields, size_members, geometry.threads,
       trigger == "wait"   ? "AfterWait"
       : trigger == "exit" ? "AtExit"

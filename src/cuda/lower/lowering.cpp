@@ -97,10 +97,6 @@ Context::Context(const Graph& graph, Choices& choices, const DeviceFacts& device
       units(graph, uses, choices),
       pixel_rows(find_pixel_rows(graph)) {
   for (const Value& value : graph.values) weight_bytes += value.constant ? value.constant->byte_size() : 0;
-  for (const Unit& unit : units.all()) {
-    const Value& result = graph[unit.result];
-    largest_activation_bytes = std::max(largest_activation_bytes, result.count().typical() * size_of(result.type));
-  }
   for (const Node& node : graph.nodes) {
     if (!node.as<op::Measure>()) continue;
     for (const Symbol& symbol : node.as<op::Measure>()->symbol.symbols()) measures[symbol.index] = &node;

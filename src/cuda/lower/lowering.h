@@ -43,7 +43,6 @@ struct Step {
   StepInfo info;
   std::vector<BufferId> reads, writes;
   std::vector<SizeWord> words;  // What its argument in the space Words points to.
-  bool warms = false;           // See warming.h.
 };
 
 /// What stays the same through the build of one size class.
@@ -73,7 +72,7 @@ struct Context {
   Uses uses;
   Units units;
   std::unordered_map<ValueId, PixelRows> pixel_rows;
-  int64_t weight_bytes = 0, largest_activation_bytes = 0;
+  int64_t weight_bytes = 0;
 };
 
 /// A copy can try out a tactic without harm to the original.

@@ -12,8 +12,8 @@ namespace pn::cuda::rates {
 /// That H100: what NVIDIA states, and what the kernels of pace.cpp reach on it.
 namespace reference {
 inline constexpr double kMegahertz = 1980, kMultiprocessors = 132, kStatedGigabytesPerSecond = 3352;
-inline constexpr double kMemoryBytesPerMicrosecond = 3.0e6, kCacheBytesPerMicrosecond = 6e6;
-inline constexpr double kMultiplyAddsPerMicrosecond = 3.3e8, kMicrosecondsPerLaunch = 1.3;
+inline constexpr double kMemoryBytesPerMicrosecond = 3.1e6, kCacheBytesPerMicrosecond = 8e6;
+inline constexpr double kMultiplyAddsPerMicrosecond = 3.1e8, kMicrosecondsPerLaunch = 1.1;
 /// What a kernel loses where it cannot start before the last one ends.
 inline constexpr double kUnhiddenMicroseconds = 1.3;
 }  // namespace reference
@@ -39,16 +39,16 @@ inline constexpr double kExposedBesideMemory = 0.4;
 
 namespace warp_product {
 inline constexpr double kCyclesPerMicrosecond = 1700;
-inline constexpr double kProductBytesPerCycle = 2400;  // Results times bytes of depth.
-inline constexpr double kSharedBytesPerCycle = 110;
-inline constexpr double kLoadedBytesPerCycle = 36;
-inline constexpr double kStoredBytesPerCycle = 22;
+inline constexpr double kProductBytesPerCycle = 2370;  // Results times bytes of depth.
+inline constexpr double kSharedBytesPerCycle = 150;
+inline constexpr double kLoadedBytesPerCycle = 66;
+inline constexpr double kStoredBytesPerCycle = 13;
 inline constexpr double kEpilogueInstructionsPerCycle = 100;
-inline constexpr double kExposedProducts = 0.25;
-inline constexpr double kStartCycles = 900;
-inline constexpr double kCyclesPerStep = 70;
-inline constexpr double kLoadLatencyCycles = 500;
-inline constexpr double kJoinCycles = 100, kCyclesPerJoinedSum = 2;
+inline constexpr double kExposed = 0.17;
+inline constexpr double kStartCycles = 700;
+inline constexpr double kCyclesPerStep = 20;
+inline constexpr double kLoadLatencyCycles = 270;
+inline constexpr double kJoinCycles = 40, kCyclesPerJoinedSum = 4.2;
 inline constexpr double kMemoryBytesPerMicrosecond = 18e3;  // For each multiprocessor.
 }  // namespace warp_product
 

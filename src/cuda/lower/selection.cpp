@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "cuda/lower/warming.h"
-
 namespace pn::cuda {
 namespace {
 
@@ -82,7 +80,6 @@ Lowering lower_units(const Context& context) {
     position += chosen->units;
   }
   lowering.finish_outputs();
-  plan_warming(lowering);
   return lowering;
 }
 

@@ -72,7 +72,8 @@ double estimate_warp_tile(const Product& product, const DeviceFacts& device, con
   const double loads = depth * (tile.rows + tile.columns) / (kLoadedBytesPerCycle * device.pace.cache / 100);
   const double epilogue = elements * std::max(product.epilogue_work / kEpilogueInstructionsPerCycle,
                                               (product.result_size + product.operand_size) / kStoredBytesPerCycle);
-  const double work = std::max({products, shared, loads}) + kExposedProducts * products + epilogue;
+  const double moving = std::max(shared, loads);
+  const double work = std::max(products, moving) + kExposed * std::min(products, moving) + epilogue;
   const double exposed_load = tile.stages < tile.steps ? kLoadLatencyCycles / (tile.stages - 1) : 0;
   const double latency =
       kStartCycles + tile.steps * (kCyclesPerStep + exposed_load) +
@@ -163,8 +164,8 @@ void write_copy_input(KernelWriter& writer, Lowering& lowering, const Product& p
   Scalars tests;
   const Coords coords = locate(unit / per_tap, tests);
   writer.function("u32 taps_inside(int row)");
-  code.line("u32 taps = 0;");
   if (!tests.empty() && product.taps() <= 32) {
+    code.line("u32 taps = 0;");
     Scalars of_tap;
     locate(Index::variable("tap", product.taps()), of_tap);
     of_tap.emplace_back("true");
@@ -172,6 +173,9 @@ void write_copy_input(KernelWriter& writer, Lowering& lowering, const Product& p
     code.line(fmt::format("for (int tap = 0; tap < {}; ++tap) taps |= u32({}) << tap;", product.taps(),
                           joined(of_tap, " & ")));
     tests = {fmt::format("((taps & 1U << (({}) & 31)) != 0)", (unit / per_tap).text())};
+  } else {
+    code.line("const u32 taps = 1;");
+    tests.emplace_back("(taps != 0)");
   }
   code.line("return taps;");
   code.close();

@@ -13,10 +13,6 @@ void sync_some(int name) {
   emulator::sync_threads(name, kThreads);
 }
 inline void fence_device() {}
-/// Reads both ends, so that a stretch outside memory is noticed.
-inline void prefetch_l2(const u8* global, u32 bytes) {
-  [[maybe_unused]] const volatile u8 seen = global[0] | global[bytes - 1];
-}
 inline Vec<u32, 4> load_once(const void* global) { return *static_cast<const Vec<u32, 4>*>(global); }
 inline void allow_early_inputs() { emulator::unlock_activations(); }
 inline void wait_for_producers() { emulator::note_wait_for_producers(); }
