@@ -9,14 +9,6 @@ namespace {
 
 constexpr Tiles kTiles = kLanes == 16 ? kWideTiles : kNarrowTiles<kLanes>;
 
-// AVX2's own product of bytes saturates. Its product of 16-bit numbers is exact, and still does twice the work of
-// FP32's.
-#if defined(__AVX2__) && !defined(__AVXVNNI__) && !defined(__AVX512F__)
-constexpr bool kSpreadsBytes = true;
-#else
-constexpr bool kSpreadsBytes = false;
-#endif
-
 // In assembly because GCC copies the sums between registers around these instructions' intrinsics.
 template <Arithmetic Type>
 PN_INLINE void accumulate(Floats& sum, Floats row, Floats weights) {
@@ -24,9 +16,6 @@ PN_INLINE void accumulate(Floats& sum, Floats row, Floats weights) {
     sum += row * weights;
   } else if constexpr (Type == Arithmetic::BF16) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(row), "v"(weights));
-  } else if constexpr (kSpreadsBytes) {
-    Floats pairs;
-    asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(pairs) : "x"(row), "x"(weights));
   } else if constexpr (kLanes == 16) {
     asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(row), "v"(weights));
   } else {
@@ -34,69 +23,94 @@ PN_INLINE void accumulate(Floats& sum, Floats row, Floats weights) {
   }
 }
 
-/// The even or the odd bytes, as 16-bit numbers.
-PN_INLINE Floats signed_bytes(Floats bytes, bool odd) {
-  using Halves = int16_t __attribute__((vector_size(kLanes * 4)));
-  return Floats((odd ? Halves(bytes) : Halves(bytes) << 8) >> 8);
-}
-
-/// `upcoming` advances by one cache line a step.
-template <Arithmetic Type, int Vectors, int Rows>
-void multiply_tile(const PanelProduct& product, int64_t first_row, float* out, int64_t out_stride,
-                   const std::byte* upcoming) {
+/// The sums of some rows, in registers.
+template <int Vectors, int Rows>
+struct Tile {
   Floats sums[Rows][Vectors];
-  constexpr int64_t kSpread = Type == Arithmetic::Int8 && kSpreadsBytes ? 2 : 1;
   const std::byte* rows[Rows];
-  PN_UNROLL for (int r = 0; r < Rows; ++r) {
-    rows[r] = product.source + kSpread * product.row_offsets[first_row + r];
-    asm("" : "+r"(rows[r]));  // Keeps each row's address whole, so that a step needs no address arithmetic.
+
+  /// Calls visit(sum, row, offset in the row).
+  template <class Visit>
+  PN_INLINE void for_sums(const Visit& visit) {
+    PN_UNROLL for (int r = 0; r < Rows; ++r) {
+      PN_UNROLL for (int v = 0; v < Vectors; ++v) visit(sums[r][v], r, v * kLanes);
+    }
   }
-  const float* start = product.start + first_row * product.start_stride;
-  PN_UNROLL for (int r = 0; r < Rows; ++r, start += product.start_stride) {
-    PN_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = load(start + v * kLanes);
-  }
-  const std::byte* panel = product.panel;
-  const int32_t* step = product.depth_offsets;
-  const int32_t* const end = step + product.depth;
-  do {
-    const int64_t offset = kSpread * *step;
-    if (Rows <= 8) __builtin_prefetch(upcoming, 0, 2);
-    PN_UNROLL for (int64_t half = 0; half < kSpread; ++half) {
+};
+
+/// For the types that one instruction multiplies and adds.
+template <Arithmetic Type, int Vectors>
+struct PlainTiles {
+  static constexpr Arithmetic kType = Type;
+  static constexpr int kVectors = Vectors;
+  static constexpr int kRows = kTiles.rows[Vectors];
+
+  /// `upcoming` advances by one vector a step.
+  template <int Rows>
+  PN_INLINE static void add_steps(Tile<Vectors, Rows>& tile, const PanelProduct& product, const std::byte* upcoming) {
+    const std::byte* panel = product.panel;
+    const int32_t* step = product.depth_offsets;
+    const int32_t* const end = step + product.depth;
+    do {
+      const int64_t offset = *step;
+      if (Rows <= 8) __builtin_prefetch(upcoming, 0, 2);
       Floats weights[Vectors];
-      PN_UNROLL for (int v = 0; v < Vectors; ++v) {
-        weights[v] = load(panel + v * sizeof(Floats));
-        if constexpr (kSpread == 2) weights[v] = signed_bytes(weights[v], half);
-      }
+      PN_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = load(panel + v * sizeof(Floats));
       PN_UNROLL for (int r = 0; r < Rows; ++r) {
-        const Floats row = splat(load<float>(rows[r] + offset + 4 * half));
-        PN_UNROLL for (int v = 0; v < Vectors; ++v) accumulate<Type>(sums[r][v], row, weights[v]);
+        const Floats row = splat(load<float>(tile.rows[r] + offset));
+        PN_UNROLL for (int v = 0; v < Vectors; ++v) accumulate<Type>(tile.sums[r][v], row, weights[v]);
       }
-      if constexpr (kSpread == 2)
-        asm volatile("" ::: "memory");  // Loads the weights again: no register is free for them.
-    }
-    panel += Vectors * sizeof(Floats);
-    upcoming += kLanes * 4;
-  } while (++step != end);
-  if (Type == Arithmetic::Int8 && product.scales) {
-    PN_UNROLL for (int v = 0; v < Vectors; ++v) {
-      const Floats scale = load(product.scales + v * kLanes);
-      const Floats bias = load(product.bias + v * kLanes);
-      PN_UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = to_floats(Ints(sums[r][v])) * scale + bias;
-    }
+      panel += Vectors * sizeof(Floats);
+      upcoming += sizeof(Floats);
+    } while (++step != end);
   }
-  PN_UNROLL for (int r = 0; r < Rows; ++r) {
-    PN_UNROLL for (int v = 0; v < Vectors; ++v) store(out + r * out_stride + v * kLanes, sums[r][v]);
+};
+
+/// Tiles that follow each other, and where their sums go.
+struct TileRun {
+  int64_t first_row, tiles;
+  float* out;
+  int64_t out_stride;
+  bool clamps;  // As the product's Finish says.
+};
+
+template <class Family, int Rows>
+void multiply_tiles(const PanelProduct& product, const TileRun& run) {
+  const int32_t* row_offsets = product.row_offsets + run.first_row;
+  const float* start = product.start + run.first_row * product.start_stride;
+  int64_t fetched = run.first_row / Family::kRows * product.depth * kLanes * 4;
+  float* out = run.out;
+  for (int64_t left = run.tiles; left > 0; --left, row_offsets += Rows, fetched += product.depth * kLanes * 4) {
+    Tile<Family::kVectors, Rows> tile;
+    PN_UNROLL for (int r = 0; r < Rows; ++r, start += product.start_stride) {
+      tile.rows[r] = product.source + row_offsets[r];
+      asm("" : "+r"(tile.rows[r]), "+r"(start));  // Whole addresses, so that a step needs no address arithmetic.
+      PN_UNROLL for (int v = 0; v < Family::kVectors; ++v) tile.sums[r][v] = load(start + v * kLanes);
+    }
+    Family::add_steps(tile, product, fetched < product.upcoming_bytes ? product.upcoming + fetched : product.panel);
+    if (Family::kType == Arithmetic::Int8 && product.scales) {
+      tile.for_sums([&](Floats& sum, int, int at) PN_LAMBDA {
+        sum = to_floats(Ints(sum)) * load(product.scales + at) + load(product.bias + at);
+      });
+    }
+    if (run.clamps) {
+      tile.for_sums([&](Floats& sum, int, int)
+                        PN_LAMBDA { sum = clamp(sum, product.finish->low, product.finish->high); });
+    }
+    const int64_t out_stride = run.out_stride;
+    PN_UNROLL for (int r = 0; r < Rows; ++r, out += out_stride) {
+      asm("" : "+r"(out));
+      PN_UNROLL for (int v = 0; v < Family::kVectors; ++v) store(out + v * kLanes, tile.sums[r][v]);
+    }
   }
 }
 
-using TileLoop = void (*)(const PanelProduct&, int64_t, float*, int64_t, const std::byte*);
-
-template <Arithmetic Type, int Vectors, int Rows = kTiles.rows[Vectors]>
-PN_INLINE TileLoop tile_loop(int64_t rows) {
+template <class Family, int Rows = Family::kRows>
+PN_INLINE auto tile_loop(int64_t rows) {
   if constexpr (Rows > 1) {
-    if (rows < Rows) return tile_loop<Type, Vectors, Rows - 1>(rows);
+    if (rows < Rows) return tile_loop<Family, Rows - 1>(rows);
   }
-  return multiply_tile<Type, Vectors, Rows>;
+  return &multiply_tiles<Family, Rows>;
 }
 
 template <bool ForWriting>
@@ -124,8 +138,8 @@ class Fetcher {
     if (region.rows > 0) share_ = region.rows * (region.row_bytes + 63) / 64 / tiles + 1;
   }
 
-  PN_INLINE void fetch_share() {
-    for (int64_t left = share_; left > 0 && region_.rows > 0; --left) {
+  PN_INLINE void fetch_shares(int64_t tiles) {
+    for (int64_t left = tiles * share_; left > 0 && region_.rows > 0; --left) {
       __builtin_prefetch(region_.data + at_, 0, 2);
       if ((at_ += 64) < region_.row_bytes) continue;
       at_ = 0;
@@ -139,34 +153,41 @@ class Fetcher {
   int64_t share_ = 0, at_ = 0;
 };
 
-template <Arithmetic Type, int Vectors>
+template <class Family>
 void multiply_panel(const PanelProduct& product) {
-  constexpr int64_t kRows = kTiles.rows[Vectors];
-  constexpr int64_t kWidth = Vectors * kLanes;
-  constexpr int64_t kBatchRows = kRows * (48 / (kRows * Vectors));  // Finishing few sums at a time would be slow.
+  constexpr int64_t kRows = Family::kRows;
+  constexpr int64_t kWidth = Family::kVectors * kLanes;
+  constexpr int64_t kBatchRows =
+      kRows * (48 / (kRows * Family::kVectors));  // Finishing few sums at a time would be slow.
   alignas(64) float batch[kBatchRows * kWidth];
   const Finish* const finish = product.finish;
-  const bool in_place = !finish || (finish->activation == Activation::None && !finish->residual.data &&
+  const bool clamps = finish && finish->activation == Activation::Clamp;
+  const bool in_place = !finish || ((clamps || finish->activation == Activation::None) && !finish->residual.data &&
                                     product.columns == kWidth && finish->out.encoding.storage == Storage::F32);
   float* const sums = finish ? static_cast<float*>(finish->out.data) : product.sums;
   const int64_t sums_stride = finish ? finish->out.row_stride : product.sums_stride;
   Finish rest = in_place ? Finish{} : *finish;
   const FinishLoop finish_batch = finish_loop(rest);
+  // Deep tiles go one at a time, so that fetches are spread evenly.
+  const int64_t most_tiles = product.depth > 64 ? 1 : kBatchRows / kRows;
   Fetcher next_source(product.next_source, (product.rows + kRows - 1) / kRows);
-  for (int64_t row = 0, waiting = 0, fetched = 0; row < product.rows; fetched += product.depth * kLanes * 4) {
+  for (int64_t row = 0, waiting = 0; row < product.rows;) {
     const int64_t left = product.rows - row;
-    const int64_t rows = left >= 2 * kRows ? kRows : left > kRows ? (left + 1) / 2 : left;  // A short tile is slow.
-    next_source.fetch_share();
+    const int64_t height = left >= 2 * kRows ? kRows : left > kRows ? (left + 1) / 2 : left;  // A short tile is slow.
+    const int64_t tiles =
+        left >= 2 * kRows ? smaller(smaller(left / kRows - 1, most_tiles), (kBatchRows - waiting) / kRows) : 1;
+    const int64_t rows = tiles * height;
+    next_source.fetch_shares(tiles);
     if (finish && product.fetches_outputs) {
       fetch_ahead<true>(finish->out, row, rows, product.columns);
       if (finish->residual.data) fetch_ahead<false>(finish->residual, row, rows, product.columns);
     }
-    const std::byte* upcoming = fetched < product.upcoming_bytes ? product.upcoming + fetched : product.panel;
-    tile_loop<Type, Vectors>(rows)(product, row, in_place ? sums + row * sums_stride : batch + waiting * kWidth,
-                                   in_place ? sums_stride : kWidth, upcoming);
+    tile_loop<Family>(height)(product, in_place ? TileRun{row, tiles, sums + row * sums_stride, sums_stride, clamps}
+                                                : TileRun{row, tiles, batch + waiting * kWidth, kWidth, false});
     row += rows;
+    if (in_place) continue;
     waiting += rows;
-    if (in_place || (waiting + kRows <= kBatchRows && row < product.rows)) continue;
+    if (waiting + kRows <= kBatchRows && row < product.rows) continue;
     finish_batch(rest, batch, kWidth, waiting, product.columns);
     rest.out.data = address(rest.out, waiting);
     if (rest.residual.data) rest.residual.data = address(rest.residual, waiting);
@@ -174,17 +195,19 @@ void multiply_panel(const PanelProduct& product) {
   }
 }
 
+PN_INLINE PanelProduct with_start(PanelProduct product) {
+  alignas(64) static constexpr float kZeros[kTiles.widest_panel * kLanes] = {};
+  if (!product.start) product.start = kZeros;
+  return product;
+}
+
 template <Arithmetic Type>
 void multiply(const PanelProduct& given) {
-  alignas(64) static constexpr float kZeros[kTiles.widest_panel * kLanes] = {};
-  PanelProduct product = given;
-  if (!product.start) product.start = kZeros;
-  if (product.columns <= kLanes) return multiply_panel<Type, 1>(product);
-  if constexpr (Type != Arithmetic::Int8 || !kSpreadsBytes) {
-    if (product.columns > 3 * kLanes) return multiply_panel<Type, kTiles.widest_panel>(product);
-    if (product.columns > 2 * kLanes) return multiply_panel<Type, 3>(product);
-  }
-  multiply_panel<Type, 2>(product);
+  const PanelProduct product = with_start(given);
+  if (product.columns <= kLanes) return multiply_panel<PlainTiles<Type, 1>>(product);
+  if (product.columns <= 2 * kLanes) return multiply_panel<PlainTiles<Type, 2>>(product);
+  if (product.columns <= 3 * kLanes) return multiply_panel<PlainTiles<Type, 3>>(product);
+  multiply_panel<PlainTiles<Type, kTiles.widest_panel>>(product);
 }
 
 }  // namespace

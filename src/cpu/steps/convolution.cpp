@@ -152,9 +152,10 @@ Fetches Fetches::allowed(Lowering& lowering) {
 }
 
 Fetches Fetches::useful(const BoundConvolution& convolution, int threads) const {
-  constexpr int64_t kCachedBytes = 256 << 10;  // For each thread.
+  static const bool has_near_cache = has_fast_last_cache();
+  const int64_t near_bytes = has_near_cache ? 8 << 20 : int64_t{threads} << 18;
   const auto is_large = [&](const Array& image) {
-    return image.count() * image.format.bytes() * convolution.items() > kCachedBytes * threads;
+    return image.count() * image.format.bytes() * convolution.items() > near_bytes;
   };
   return {inputs && is_large(convolution.x), outputs && is_large(convolution.out)};
 }

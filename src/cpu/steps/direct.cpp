@@ -1,6 +1,7 @@
 // Any convolution or matrix product as an implicit matrix product: blocks of pixels times panels of packed weights.
 #include <algorithm>
 
+#include "cpu/kernels/step_groups.h"
 #include "cpu/steps/panels.h"
 #include "cpu/steps/stage.h"
 
@@ -13,14 +14,19 @@ constexpr int64_t kManyColumns = 768;  // Stands for an open number of them: eve
 constexpr int64_t kCachedWeights =
     160 << 10;  // Up to here, reading all the weights again for each block costs nothing.
 
+Tiles tiles_for(const Lowering& lowering, const Convolution& convolution) {
+  return convolution.arithmetic == Arithmetic::Int8 && lowering.isa.groups_steps ? kGroupedTiles
+                                                                                 : lowering.isa.kernels.tiles;
+}
+
 class DirectStep : public CopyableStep<DirectStep> {
  public:
   DirectStep(Lowering& lowering, const Convolution& convolution, int64_t panel_width, int64_t block_pixels)
       : conv_(lowering, convolution),
         numbers_(numbers_per_step(conv_.arithmetic)),
         block_pixels_(block_pixels),
-        tile_rows_(lowering.isa.kernels.tiles.rows[panel_width / lowering.lanes()]),
-        spreads_(conv_.arithmetic == Arithmetic::Int8 && lowering.isa.spreads_bytes),
+        tile_rows_(tiles_for(lowering, convolution).rows[panel_width / lowering.lanes()]),
+        groups_steps_(conv_.arithmetic == Arithmetic::Int8 && lowering.isa.groups_steps),
         allowed_fetches_(Fetches::allowed(lowering)),
         panels_{.width = panel_width, .lanes = lowering.lanes()} {
     const Operand& x = convolution.x;
@@ -37,7 +43,8 @@ class DirectStep : public CopyableStep<DirectStep> {
   Operand add_workspace(Lowering& lowering, const Convolution& convolution) {
     const Size depth = planar_ ? Size(panels_.depth) : ceil_div(convolution.x.extent(0), numbers_) * conv_.taps();
     const Size columns = round_up(convolution.out.extent(0), panels_.lanes);
-    Operand workspace = lowering.workspace(convolution.sets() * (columns * (depth + 3) * 4 + 64));
+    Operand workspace = lowering.workspace(convolution.sets() *
+                                           (columns * (depth + 3) * 4 + panels_.count() * panels_.header_bytes + 64));
     workspace_ = lowering.array(workspace);
     return workspace;
   }
@@ -46,11 +53,10 @@ class DirectStep : public CopyableStep<DirectStep> {
     if (!conv_.bind(fit)) return false;
     const Array& x = conv_.x;
     size_panels();
-    chunk_depth_ = panels_.depth == 0 ? 0 : even_share(panels_.depth, kChunkBytes / (panels_.width * 4));
     choose_blocks(fit.threads);
     int64_t reach = 0;
     for (size_t axis = 0; axis < 4; ++axis) reach += x.extent(axis) * std::abs(x.stride(axis));
-    staged_ = spreads_ || planar_ || x.format != format_ || x.stride(0) != 1 || x.extent(0) % numbers_ != 0 ||
+    staged_ = planar_ || x.format != format_ || x.stride(0) != 1 || x.extent(0) % numbers_ != 0 ||
               conv_.reads_padding() || reach > INT32_MAX / 4;
     staged_ = staged_ && panels_.depth > 0;
     const int64_t pitch = planar_ ? x.extent(0) : round_up(x.extent(0), numbers_);
@@ -63,13 +69,13 @@ class DirectStep : public CopyableStep<DirectStep> {
   }
 
   [[nodiscard]] int64_t scratch_bytes() const override {
-    return staged_bytes() + (chunk_depth_ < panels_.depth ? height_ * width_ * panels_.width * 4 : 0);
+    return stage_.bytes() + (chunk_depth_ < panels_.depth ? height_ * width_ * panels_.width * 4 : 0);
   }
 
   [[nodiscard]] Packing packing() const override {
     if (workspace_) return {};
     Writer recipe;
-    recipe(std::string("direct"), conv_.arithmetic, panels_.width, panels_.lanes, planar_, spreads_, format_.scale,
+    recipe(std::string("direct"), conv_.arithmetic, panels_.width, panels_.lanes, planar_, groups_steps_, format_.scale,
            format_.zero_point, conv_.weight_scales);
     for (int64_t i = 0; i < conv_.sets(); ++i) {
       const BoundConvolution::WeightSet set = conv_.set(i);
@@ -92,9 +98,7 @@ class DirectStep : public CopyableStep<DirectStep> {
     frame.parallel(blocks() * shares, [&](int64_t task, Worker& worker) {
       const Block block = block_at(task / shares);
       if (staged_ && std::exchange(worker.holds, task / shares) != task / shares) {
-        std::byte* bytes = worker.scratch + staged_bytes() - stage_.bytes();
-        stage_.fill(frame, conv_, block.item.x, conv_.x.extent(0), block.at, block.height, block.width, bytes);
-        if (spreads_) frame.kernels.spread_bytes(bytes, stage_.bytes(), worker.scratch);
+        stage_.fill(frame, conv_, block.item.x, conv_.x.extent(0), block.at, block.height, block.width, worker.scratch);
       }
       const int64_t first = task % shares * task_panels_;
       const Region next =
@@ -117,7 +121,7 @@ class DirectStep : public CopyableStep<DirectStep> {
   [[nodiscard]] int64_t set_bytes() const {
     return round_up(panels_.bytes() + panels_.padded_columns() * (conv_.arithmetic == Arithmetic::Int8 ? 12 : 4), 64);
   }
-  [[nodiscard]] int64_t staged_bytes() const { return stage_.bytes() * (spreads_ ? 3 : 1); }
+  [[nodiscard]] int64_t header_bytes(int64_t depth) const { return groups_steps_ ? group_header_bytes(depth) : 0; }
   [[nodiscard]] int64_t images() const { return conv_.items() * conv_.out.extent(kDepth); }
   [[nodiscard]] int64_t blocks() const { return images() * blocks_down_ * blocks_across_; }
 
@@ -126,6 +130,12 @@ class DirectStep : public CopyableStep<DirectStep> {
     const int64_t runs = planar_ ? conv_.kernel[0] * conv_.kernel[1] * conv_.x.extent(0) : conv_.taps();
     panels_.columns = conv_.out.extent(0);
     panels_.depth = runs * ceil_div(run_length_, numbers_);
+    if (panels_.depth == 0) return;
+    chunk_depth_ =
+        even_share(panels_.depth, groups_steps_ ? StepGroups::kMostSteps : kChunkBytes / (panels_.width * 4));
+    const int64_t whole_chunks = (panels_.depth - 1) / chunk_depth_;
+    panels_.header_bytes =
+        whole_chunks * header_bytes(chunk_depth_) + header_bytes(panels_.depth - whole_chunks * chunk_depth_);
   }
 
   /// A block is whole rows, or part of one, so that its outputs are evenly spaced.
@@ -235,7 +245,7 @@ class DirectStep : public CopyableStep<DirectStep> {
       const bool integers = conv_.arithmetic == Arithmetic::Int8;
       float* start = reinterpret_cast<float*>(base + panels_.bytes()) + first;
       int32_t sums[kWideTiles.lanes * kWideTiles.widest_panel] = {};
-      std::byte* next = base + panels_.offset(panel);
+      std::byte* next = base + panels_.offset(panel) + panels_.header_bytes;
       for_runs([&](const Triple& tap, int64_t channel) {
         if (run_length_ == 0) return;
         const int64_t offset = set.weights + first * weights.stride(0) + channel * weights.stride(1) +
@@ -244,6 +254,7 @@ class DirectStep : public CopyableStep<DirectStep> {
                           frame.matrix(weights, offset, weights.stride(planar_ ? 4 : 1), weights.stride(0)),
                           run_length_, columns, next, integers ? sums : nullptr);
       });
+      if (groups_steps_) group_chunks(base + panels_.offset(panel), panels_.step_bytes(panel));
       float* bias = start + (integers ? 2 * panels_.padded_columns() : 0);
       std::memset(bias, 0, panels_.step_bytes(panel));
       if (conv_.bias) {
@@ -256,6 +267,17 @@ class DirectStep : public CopyableStep<DirectStep> {
         start[panels_.padded_columns() + i] = format_.scale * conv_.weight_scales[scale];
       }
     });
+  }
+
+  /// The steps arrive at the panel's end, and each chunk moves down to follow its own header.
+  void group_chunks(std::byte* panel, int64_t step_bytes) const {
+    const std::byte* steps = panel + panels_.header_bytes;
+    for (int64_t done = 0; done < panels_.depth; done += chunk_depth_) {
+      const int64_t depth = std::min(chunk_depth_, panels_.depth - done);
+      std::memmove(panel + header_bytes(depth), steps + done * step_bytes, depth * step_bytes);
+      group_steps(panel, depth, step_bytes);
+      panel += header_bytes(depth) + depth * step_bytes;
+    }
   }
 
   void multiply(const Frame& frame, const Block& block, const std::byte* packed, int64_t panel, const Region& next,
@@ -271,7 +293,7 @@ class DirectStep : public CopyableStep<DirectStep> {
                          .columns = panels_.columns_of(panel),
                          .panel = packed + panels_.offset(panel),
                          .start = start,
-                         .sums = reinterpret_cast<float*>(scratch + staged_bytes()),
+                         .sums = reinterpret_cast<float*>(scratch + stage_.bytes()),
                          .sums_stride = panels_.width};
     if (!staged_) {
       product.source = frame.address(conv_.x, block.item.x) + source_bytes(block.at, conv_.strides) -
@@ -280,7 +302,7 @@ class DirectStep : public CopyableStep<DirectStep> {
     for (int64_t done = 0; done < panels_.depth; done += chunk_depth_) {
       product.depth_offsets = depth_offsets_.data() + done;
       product.depth = std::min(chunk_depth_, panels_.depth - done);
-      product.upcoming_bytes = product.depth * panels_.step_bytes(panel);
+      product.upcoming_bytes = header_bytes(product.depth) + product.depth * panels_.step_bytes(panel);
       product.upcoming = product.panel + product.upcoming_bytes;
       if (done + product.depth == panels_.depth) {
         product.finish = &finish;
@@ -300,7 +322,7 @@ class DirectStep : public CopyableStep<DirectStep> {
 
   BoundConvolution conv_;
   int64_t numbers_, block_pixels_, tile_rows_;
-  bool spreads_;   // The pixels are staged as bytes, and spread to 16 bits before them in the scratch memory.
+  bool groups_steps_;
   Format format_;  // Of the pixels as they are multiplied.
   bool planar_ = false, staged_ = false;
   Fetches allowed_fetches_, fetches_;
@@ -314,8 +336,8 @@ class DirectStep : public CopyableStep<DirectStep> {
 };
 
 /// Small blocks stay in the first-level cache, but each block reads all the weights.
-int64_t usual_block_pixels(const Convolution& convolution, bool spreads) {
-  const int64_t size = spreads ? 2 : 4 / numbers_per_step(convolution.arithmetic);
+int64_t usual_block_pixels(const Convolution& convolution) {
+  const int64_t size = 4 / numbers_per_step(convolution.arithmetic);
   const int64_t pixel_bytes = std::max<int64_t>(convolution.x.extent(0).typical(), 1) * size *
                               (convolution.taps() > 1 ? convolution.strides[1] * convolution.strides[2] : 1);
   const bool cached = convolution.weights.count().typical() * size <= kCachedWeights;
@@ -326,10 +348,8 @@ int64_t usual_block_pixels(const Convolution& convolution, bool spreads) {
 }  // namespace
 
 std::vector<Tactic> direct_tactics(const Lowering& lowering, const Convolution& convolution) {
-  const bool spreads = convolution.arithmetic == Arithmetic::Int8 && lowering.isa.spreads_bytes;
-  Tiles tiles = lowering.isa.kernels.tiles;
-  if (spreads) tiles.widest_panel = 2;
-  const int64_t usual = usual_block_pixels(convolution, spreads);
+  const Tiles tiles = tiles_for(lowering, convolution);
+  const int64_t usual = usual_block_pixels(convolution);
   const Size& columns = convolution.out.extent(0);
   const std::vector<int64_t> widths = panel_widths(tiles, columns.is_number() ? columns.number() : kManyColumns);
   std::vector<Tactic> tactics;

@@ -16,11 +16,12 @@ inline DType type_of(Arithmetic arithmetic) {
 /// Panels of `width` columns, one after another. The last may be narrower, and is padded to whole vectors.
 struct Panels {
   int64_t columns = 0, depth = 0, width = 0, lanes = 0;
+  int64_t header_bytes = 0;  // In each panel, beside its steps.
 
   [[nodiscard]] int64_t count() const { return ceil_div(columns, width); }
   [[nodiscard]] int64_t padded_columns() const { return round_up(columns, lanes); }
-  [[nodiscard]] int64_t bytes() const { return padded_columns() * depth * 4; }
-  [[nodiscard]] int64_t offset(int64_t panel) const { return panel * width * depth * 4; }
+  [[nodiscard]] int64_t bytes() const { return padded_columns() * depth * 4 + count() * header_bytes; }
+  [[nodiscard]] int64_t offset(int64_t panel) const { return panel * (width * depth * 4 + header_bytes); }
   [[nodiscard]] int64_t columns_of(int64_t panel) const { return std::min(width, columns - panel * width); }
   [[nodiscard]] int64_t step_bytes(int64_t panel) const { return round_up(columns_of(panel), lanes) * 4; }
 };
