@@ -20,6 +20,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   pacenote_cpu_kernels(avx512 ${avx512})
   pacenote_cpu_kernels(avx512_vnni ${avx512} -mavx512vnni)
   pacenote_cpu_kernels(avx512_bf16 ${avx512} -mavx512vnni -mavx512bf16)
+  pacenote_cpu_kernels(amx ${avx512} -mavx512vnni -mavx512bf16)
 endif()
 
 # oneDNN is loaded at run time, from where it is found now.

@@ -15,7 +15,7 @@ namespace pn::test {
 inline std::vector<std::string> supported_instruction_sets() {
   std::vector<std::string> names{"portable"};
 #if defined(__x86_64__)
-  for (const char* name : {"avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16"}) {
+  for (const char* name : {"avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "amx"}) {
     if (cpu::instruction_set(name).supported) names.emplace_back(name);
   }
 #endif

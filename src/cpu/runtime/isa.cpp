@@ -2,6 +2,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 #include <algorithm>
@@ -11,6 +13,9 @@
 #include "base/error.h"
 
 namespace pn::cpu {
+
+Multiply amx_multiply(Arithmetic type);
+
 namespace {
 
 using InstructionSets = std::vector<InstructionSet>;
@@ -22,6 +27,18 @@ InstructionSets::const_iterator find_set(const InstructionSets& sets, std::strin
   for (const InstructionSet& set : sets) known += fmt::format("{}{}", known.empty() ? "" : ", ", set.name);
   fail("The CPU back end has no instruction set '{}'. Choose one of: {}.", name, known);
 }
+
+#if defined(__x86_64__)
+/// Linux hands out the tile registers only to a process that has asked for them.
+bool may_use_amx() {
+  constexpr unsigned kTilesInBf16AndInt8 = 1U << 22 | 1U << 24 | 1U << 25;
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  unsigned features[4] = {};
+  __get_cpuid_count(7, 0, &features[0], &features[1], &features[2], &features[3]);
+  return (features[3] & kTilesInBf16AndInt8) == kTilesInBf16AndInt8 &&
+         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+#endif
 
 /// From the weakest to the best.
 InstructionSets detect_instruction_sets() {
@@ -45,6 +62,10 @@ InstructionSets detect_instruction_sets() {
   sets.push_back({"avx512_vnni", vnni, false, true, wide});
   if (vnni) sets.back().kernels.multiply[int(Arithmetic::Int8)] = avx512_int8_multiply();
   sets.push_back({"avx512_bf16", bf16, true, true, bf16 ? avx512_bf16_kernels() : wide});
+  sets.push_back({"amx", bf16 && may_use_amx(), true, true, sets.back().kernels});
+  for (const Arithmetic type : {Arithmetic::BF16, Arithmetic::Int8}) {
+    if (sets.back().supported) sets.back().kernels.multiply[int(type)] = amx_multiply(type);
+  }
 #endif
   if (const char* limit = std::getenv("PACENOTE_MAX_ISA"); limit && *limit) {
     for (size_t i = find_set(sets, limit) - sets.cbegin() + 1; i < sets.size(); ++i) sets[i].supported = false;
@@ -65,7 +86,16 @@ bool has_slow_bf16() {
 #if defined(__x86_64__)
   unsigned features[4] = {};
   __get_cpuid_count(7, 0, &features[0], &features[1], &features[2], &features[3]);
-  return __builtin_cpu_is("intel") && (features[3] & 1U << 23) != 0;
+  return __builtin_cpu_is("intel") && (features[3] & 1U << 23) != 0 && instruction_set().name != "amx";
+#else
+  return false;
+#endif
+}
+
+// Measured on Zen 3.
+bool has_fast_last_cache() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amdfam19h");
 #else
   return false;
 #endif
