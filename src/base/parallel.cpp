@@ -4,31 +4,49 @@
 
 #include <algorithm>
 #include <atomic>
+#include <climits>
+#include <cmath>
 #include <fstream>
 #include <mutex>
 #include <thread>
 
+#include "base/error.h"
 #include "base/progress.h"
 #include "base/team.h"
 
 namespace pn {
 namespace {
 
-/// The container's CPU quota in cores, rounded up, or 0 where there is none.
-int cgroup_cores() {
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+/// In either version of control groups. Infinite where there is no quota.
+double cores_of_group(const std::string& folder) {
+  double quota = 0;
+  double period = 0;
+  if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
+    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
   }
-  return quota > 0 && period > 0 ? static_cast<int>((quota + period - 1) / period) : 0;
+  return quota > 0 && period > 0 ? std::ceil(quota / period) : INFINITY;
 }
 
 }  // namespace
 
+int quota_in_cores(const std::string& root) {
+  const std::string mount = root + "/sys/fs/cgroup";
+  // A container may see its own group as the top one.
+  double cores = std::min(cores_of_group(mount), cores_of_group(mount + "/cpu"));
+  std::ifstream memberships(root + "/proc/self/cgroup");
+  for (std::string number, controllers, path; std::getline(memberships, number, ':') &&
+                                              std::getline(memberships, controllers, ':') &&
+                                              std::getline(memberships, path);) {
+    if (!controllers.empty() && fmt::format(",{},", controllers).find(",cpu,") == std::string::npos) continue;
+    const std::string top = controllers.empty() ? mount : mount + "/cpu";
+    for (; path.starts_with('/'); path.resize(path.rfind('/'))) cores = std::min(cores, cores_of_group(top + path));
+  }
+  return cores < INT_MAX ? static_cast<int>(cores) : 0;
+}
+
 int usable_cores() {
-  static const int quota = cgroup_cores();
+  static const int quota = quota_in_cores();
   cpu_set_t allowed;
   const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
                         ? CPU_COUNT(&allowed)
