@@ -68,6 +68,16 @@ class LeaseKeeper {
     if (leases_.contains(&file)) ::madvise(file.start_, file.size_, MADV_DONTNEED);
   }
 
+  void release_pages_of(std::string_view part) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [file, lease] : leases_) {
+      const size_t offset = reinterpret_cast<uintptr_t>(part.data()) - reinterpret_cast<uintptr_t>(file->start_);
+      if (offset >= file->size_ || part.size() > file->size_ - offset) continue;
+      const size_t before = offset % ::sysconf(_SC_PAGESIZE);
+      ::madvise(static_cast<char*>(file->start_) + offset - before, before + part.size(), MADV_DONTNEED);
+    }
+  }
+
  private:
   struct Lease {
     int descriptor = -1;
@@ -156,5 +166,7 @@ MappedFile::~MappedFile() {
 }
 
 void MappedFile::release_pages() const { LeaseKeeper::instance().release_pages(*this); }
+
+void MappedFile::release_pages_of(std::string_view part) { LeaseKeeper::instance().release_pages_of(part); }
 
 }  // namespace pn

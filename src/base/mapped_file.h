@@ -21,6 +21,8 @@ class MappedFile {
   [[nodiscard]] std::string_view bytes() const { return {static_cast<const char*>(start_), size_}; }
   /// Gives back the memory of pages that can be read from the file again.
   void release_pages() const;
+  /// Likewise for those that hold `part`, if it lies in any such file.
+  static void release_pages_of(std::string_view part);
 
  private:
   friend class LeaseKeeper;

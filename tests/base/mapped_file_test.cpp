@@ -28,7 +28,9 @@ TEST_F(MappedFileTest, OutlivesEveryChangeToItsFile) {
   for (const auto& change : changes) {
     write_file(path, content);
     const auto file = MappedFile::open(path);
+    MappedFile::release_pages_of(file->bytes().substr(5'000, 70'000));
     change();
+    MappedFile::release_pages_of(file->bytes().substr(5'000, 70'000));
     file->release_pages();
     EXPECT_TRUE(file->bytes() == content);
   }

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/fork.h"
+#include "base/mapped_file.h"
 #include "cpu/runtime/pages.h"
 
 namespace pn::cpu {
@@ -49,6 +50,11 @@ void pack_step(const Program& program, const Step& step, Frame frame, std::byte*
     frame.buffers = addresses;
   }
   step.pack(frame, packed);
+  // At once, so that loading never holds both forms of all the weights.
+  for (const Array& source : step.packing().sources) {
+    const std::optional<Tensor>& constant = source ? program.buffers[source.buffer].constant : std::nullopt;
+    if (constant && constant->byte_size() >= 65536) MappedFile::release_pages_of(constant->bytes());
+  }
 }
 
 }  // namespace
