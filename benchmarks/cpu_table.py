@@ -6,6 +6,7 @@
 All three run the same file at its own precision, from Python, each in a process that is held to the same cores. They
 take turns. A time is the mean over a model's calls, each at the lowest of its turns' medians. A model with several
 calls gets one engine for their range of shapes. OpenVINO is left out where it is not installed.
+Load time, peak memory and the CPU time spent in the 50 ms after a last call are Pacenote's / ONNX Runtime's.
 """
 
 import argparse
@@ -66,7 +67,7 @@ OPENERS = {"pacenote": open_pacenote, "onnxruntime": open_onnxruntime, "openvino
 
 
 def serve(library: str, path: Path, model: Path, cores: list[int], pipe: Connection) -> None:
-    """Sends its load time and outputs, and then answers each turn with its calls' times and its peak memory."""
+    """Sends its load time and outputs, and then answers each turn with its times, peak memory and idle CPU time."""
     os.sched_setaffinity(0, cores)
     calls = read_calls(model)
     interpreter = memory_mib("VmRSS")
@@ -85,9 +86,10 @@ def serve(library: str, path: Path, model: Path, cores: list[int], pipe: Connect
                 start = time.perf_counter()
                 infer(feeds)
                 times[-1].append((time.perf_counter() - start) * 1e3)
+        start = time.process_time()
         if len(cores) > 1:
             time.sleep(0.05)  # Lets its threads stop spinning before the next turn.
-        pipe.send((np.median(times, axis=0), memory_mib("VmHWM") - interpreter))
+        pipe.send((np.median(times, axis=0), memory_mib("VmHWM") - interpreter, (time.process_time() - start) * 1e3))
 
 
 class Contender:
@@ -98,16 +100,20 @@ class Contender:
         far_end.close()
         self.load_ms, self.outputs = self.pipe.recv()
         self.turns: list[Array] = []
-        self.peak_mib = 0.0
+        self.peak_mib = self.idle_ms = 0.0
 
     def take_turn(self, seconds: float) -> None:
         self.pipe.send(seconds)
-        times, self.peak_mib = self.pipe.recv()
+        times, self.peak_mib, self.idle_ms = self.pipe.recv()
         self.turns.append(times)
 
     def finish(self) -> float:
         self.pipe.send(0)
         return float(np.min(self.turns, axis=0).mean())
+
+
+def is_integer(model: Path) -> bool:
+    return "int8" in model.stem
 
 
 def build(model: Path, engine: Path) -> None:
@@ -116,7 +122,10 @@ def build(model: Path, engine: Path) -> None:
     calls = read_calls(model)
     shapes = [{name: array.shape for name, array in feeds.items() if array.ndim} for feeds in calls]
     profile = pacenote.Profile(shapes[0], shapes[len(calls) // 2], shapes[-1])
-    pacenote.build(model, backend="cpu", profiles=[profile], save_engine=engine)
+    pacenote.set_log_level("warning")
+    pacenote.build(
+        model, backend="cpu", precision="int8" if is_integer(model) else "fp32", profiles=[profile], save_engine=engine
+    )
 
 
 def difference(outputs: list[Array], truths: list[Array]) -> float:
@@ -144,7 +153,7 @@ def contest(model: Path, engine: Path, cores: list[int], options: argparse.Names
     ours, theirs = sides["pacenote"], sides["onnxruntime"]
     error = difference(ours.outputs, theirs.outputs)
     # One rounding that falls the other way in an integer model moves all that follows it.
-    if not error < (0.2 if "int8" in model.stem else 1e-3):
+    if not error < (0.2 if is_integer(model) else 1e-3):
         raise SystemExit(f"{model.name}: the results differ from ONNX Runtime's by {error:.1e}.")
     for _ in range(options.rounds):
         for side in sides.values():
@@ -157,6 +166,7 @@ def contest(model: Path, engine: Path, cores: list[int], options: argparse.Names
         *(f"{ms[library] / ms['pacenote']:.2f}" if library in ms else "" for library in ("onnxruntime", "openvino")),
         f"{ours.load_ms:.0f} / {theirs.load_ms:.0f}",
         f"{ours.peak_mib:.0f} / {theirs.peak_mib:.0f}",
+        f"{ours.idle_ms:.0f} / {theirs.idle_ms:.0f}",
         f"{error:.0e}",
     ]
     print("|", " | ".join(map(str, cells)), "|", flush=True)
@@ -177,7 +187,7 @@ def main() -> None:
     models = [options.folder / f"{name}.onnx" for name in options.names] or sorted(options.folder.glob("*.onnx"))
     print(
         "| Model | Threads | Pacenote, ms | ONNX Runtime | OpenVINO | Over ONNX Runtime | Over OpenVINO "
-        "| Load, ms | Peak MiB | Difference |\n" + "|---" * 10 + "|"
+        "| Load, ms | Peak MiB | Idle CPU, ms | Difference |\n" + "|---" * 11 + "|"
     )
     results: dict[int, list[dict[str, float]]] = {threads: [] for threads in options.threads}
     with tempfile.TemporaryDirectory() as scratch:
