@@ -35,7 +35,10 @@ class CpuBackend : public Backend {
 
   void optimize(Graph& graph, Choices& choices) override {
     constexpr passes::Pass kOwnPasses[] = {{"share_key_heads", passes::share_key_heads}};
-    passes::optimize(graph, choices);
+    constexpr passes::Pass kEarlyPasses[] = {{"dequantize_early", passes::dequantize_early},
+                                             {"narrow_integer_convolutions", passes::narrow_integer_convolutions},
+                                             {"look_up_one_hot", passes::look_up_one_hot}};
+    passes::optimize(graph, choices, kEarlyPasses);
     passes::run(graph, choices, kOwnPasses);
   }
 

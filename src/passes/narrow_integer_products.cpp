@@ -2,6 +2,7 @@
 // may be known only at run time. INT8 kernels need a constant one, so this moves the difference behind the product:
 //   (q - zero) W = (q - middle) (W - shift) + (middle - zero) sum(W) + sum(q - middle) shift
 // Every term is a whole number that FP32 holds, so the result does not change by a bit.
+// A convolution's padding must count as q - zero = 0, so its bytes are padded with the zero point beforehand.
 #include <algorithm>
 #include <cmath>
 
@@ -14,6 +15,9 @@ namespace {
 const Knob kNarrowIntegerProducts(
     {.name = "narrow_integer_products",
      .help = "Give the matrix products of a dynamically quantised model a form that can run in INT8."});
+const Knob kNarrowIntegerConvolutions(
+    {.name = "cpu:narrow_integer_convolutions",
+     .help = "Give the convolutions of a dynamically quantised model a form that can run in INT8."});
 
 /// The 8-bit value that `value` is a cast of, or kNone.
 ValueId uncast_bytes(const Rewriter& graph, ValueId value) {
@@ -42,11 +46,12 @@ struct CentredBytes {
   std::vector<op::Slice> slices;  // Of the summed axis, the last one first. Importing splits long sums.
 };
 
-std::optional<CentredBytes> match_centred(const Rewriter& graph, ValueId value) {
+std::optional<CentredBytes> match_centred(const Rewriter& graph, ValueId value, size_t summed_axis) {
   CentredBytes found;
   for (const Node* cut; (cut = graph.made_by<op::Slice>(value)) != nullptr; value = cut->inputs[0]) {
     const op::Slice& slice = found.slices.emplace_back(*cut->as<op::Slice>());
-    for (size_t axis = 0; axis + 1 < slice.shape.size(); ++axis) {
+    for (size_t axis = 0; axis < slice.shape.size(); ++axis) {
+      if (axis == summed_axis) continue;
       if (slice.shape[axis] != graph.shape(cut->inputs[0])[axis] || slice.steps[axis] != 1) return std::nullopt;
     }
   }
@@ -96,37 +101,151 @@ std::optional<ShiftedWeights> shift_into_int8(const Tensor& weights) {
   return std::ranges::max(reach) * 256 <= 0x1p24 ? std::optional(result) : std::nullopt;
 }
 
+ValueId less_middle(Rewriter& graph, ValueId bytes) {
+  const DType type = graph[bytes].logical_type();
+  return graph.apply(Fn::Dequantize, {bytes, graph.add_scalar(1), graph.add_scalar(middle_of(type), type)});
+}
+
+ValueId plus_term(Rewriter& graph, ValueId sum, ValueId for_rows, const Tensor& for_columns) {
+  return graph.apply(Fn::Add, {sum, graph.apply(Fn::Mul, {for_rows, graph.add_constant(for_columns)})});
+}
+
+ValueId middle_less_zero(Rewriter& graph, const CentredBytes& input) {
+  const ValueId middle = graph.add_scalar(middle_of(graph[input.bytes].logical_type()));
+  return input.zero == kNone ? middle : graph.apply(Fn::Sub, {middle, input.zero});
+}
+
+bool is_shifted(const ShiftedWeights& weights) {
+  return std::ranges::any_of(weights.shifts.as<float>(), [](float shift) { return shift != 0; });
+}
+
 ValueId narrowed_product(Rewriter& graph, const Node& product, const CentredBytes& input,
                          const ShiftedWeights& weights) {
-  const DType type = graph[input.bytes].logical_type();
-  ValueId x = graph.apply(Fn::Dequantize, {input.bytes, graph.add_scalar(1), graph.add_scalar(middle_of(type), type)});
+  ValueId x = less_middle(graph, input.bytes);
   for (auto slice = input.slices.rbegin(); slice != input.slices.rend(); ++slice) x = graph.add(*slice, {x});
   // Under a new name, since a route's tactic for the old layer may not suit it.
   ValueId sum = graph.add(op::MatMul{}, {x, graph.add_constant(weights.steps)}, product.name + "/narrow");
-  const auto add_term = [&](ValueId for_rows, const Tensor& for_columns) {
-    sum = graph.apply(Fn::Add, {sum, graph.apply(Fn::Mul, {for_rows, graph.add_constant(for_columns)})});
-  };
-  if (std::ranges::any_of(weights.shifts.as<float>(), [](float shift) { return shift != 0; })) {
-    add_term(graph.add(op::Reduce{op::Combine::Sum, {graph[x].rank() - 1}}, {x}), weights.shifts);
+  if (is_shifted(weights)) {
+    sum = plus_term(graph, sum, graph.add(op::Reduce{op::Combine::Sum, {graph[x].rank() - 1}}, {x}), weights.shifts);
   }
-  const ValueId middle = graph.add_scalar(middle_of(type));
-  add_term(input.zero == kNone ? middle : graph.apply(Fn::Sub, {middle, input.zero}), weights.sums);
-  return sum;
+  return plus_term(graph, sum, middle_less_zero(graph, input), weights.sums);
+}
+
+/// Of FP32 numbers, seen as that many rows.
+Tensor transposed_rows(const Tensor& matrix, int64_t rows) {
+  const int64_t columns = matrix.count() / rows;
+  Tensor result(DType::F32, {columns, rows});
+  const std::span<const float> from = matrix.as<float>();
+  const std::span<float> to = result.as<float>();
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) to[column * rows + row] = from[row * columns + column];
+  }
+  return result;
+}
+
+ValueId padded_with_zero_point(Rewriter& graph, const CentredBytes& input, const op::Window& window) {
+  const DType type = graph[input.bytes].logical_type();
+  const ValueId zero =
+      input.zero == kNone ? graph.add_scalar(0, type) : graph.cast(graph.reshape(input.zero, {}), type);
+  ValueId bytes = input.bytes;
+  for (size_t axis = window.strides.size(); axis-- > 0;) {
+    const auto border = [&](int64_t amount) {
+      Sizes shape = graph.shape(bytes);
+      shape[axis + 2] = amount;
+      return graph.broadcast(zero, shape);
+    };
+    std::vector<ValueId> parts{bytes};
+    if (window.pad_before[axis] > 0) parts.insert(parts.begin(), border(window.pad_before[axis]));
+    if (window.pad_after[axis] > 0) parts.push_back(border(window.pad_after[axis]));
+    if (parts.size() > 1) bytes = graph.add(op::Concat{static_cast<int64_t>(axis) + 2}, parts);
+  }
+  return bytes;
+}
+
+/// The sum of all that each output reads. Channels are summed first, by a layer that can read 8 bits too.
+ValueId window_totals(Rewriter& graph, ValueId x, const Shape& filter, const op::Window& window, Sizes outputs) {
+  const size_t axes = window.strides.size();
+  Shape ones(filter.size(), 1);
+  ones[1] = filter[1];
+  ValueId totals = graph.add(
+      op::Conv{{Shape(axes, 1), Shape(axes, 1), Shape(axes), Shape(axes)}},
+      {x, graph.add_constant(Tensor::filled(DType::F32, ones, 1)), graph.add_constant(Tensor(DType::F32, {1}))});
+  for (size_t axis = 2; axis < filter.size(); ++axis) {
+    op::Slice tap{Sizes(filter.size()), Shape(filter.size(), 1), graph.shape(totals)};
+    tap.steps[axis] = window.strides[axis - 2];
+    tap.shape[axis] = outputs[axis];
+    ValueId sum = graph.add(tap, {totals});
+    for (int64_t i = 1; i < filter[axis]; ++i) {
+      tap.starts[axis] += window.dilations[axis - 2];
+      sum = graph.apply(Fn::Add, {sum, graph.add(tap, {totals})});
+    }
+    totals = sum;
+  }
+  return totals;
+}
+
+ValueId narrowed_convolution(Rewriter& graph, const Node& product, const CentredBytes& input,
+                             const ShiftedWeights& weights) {
+  op::Window window = product.as<op::Conv>()->window;
+  const Shape filter = graph.shape(product.inputs[1]).numbers();
+  ValueId x = less_middle(graph, padded_with_zero_point(graph, input, window));
+  window.pad_before = window.pad_after = Shape(window.strides.size(), 0);
+  for (auto slice = input.slices.rbegin(); slice != input.slices.rend(); ++slice) {
+    op::Slice part = *slice;
+    std::copy(graph.shape(x).begin() + 2, graph.shape(x).end(), part.shape.begin() + 2);
+    x = graph.add(part, {x});
+  }
+  const Tensor steps = transposed_rows(weights.steps, weights.steps.shape()[0]).reshaped(filter);
+  ValueId sum =
+      graph.add(op::Conv{window}, {x, graph.add_constant(steps), product.inputs[2]}, product.name + "/narrow");
+  Shape by_channel(filter.size() - 1, 1);
+  by_channel[0] = filter[0];
+  if (is_shifted(weights)) {
+    const ValueId totals = window_totals(graph, x, filter, window, graph.shape(sum));
+    sum = plus_term(graph, sum, totals, weights.shifts.reshaped(by_channel));
+  }
+  return plus_term(graph, sum, middle_less_zero(graph, input), weights.sums.reshaped(by_channel));
+}
+
+/// The product with constant FP32 weights whose sums `node` casts back to integers, or null.
+/// That cast is what keeps the terms in FP32 at every precision.
+template <class Product>
+const Node* integer_product(const Rewriter& graph, const Node& node) {
+  if (function_of(node) != Fn::Cast || graph[node.outputs[0]].type != DType::I32) return nullptr;
+  const Node* product = graph.used_once(node.inputs[0]) ? graph.made_by<Product>(node.inputs[0]) : nullptr;
+  const Tensor* weights = product ? graph.constant(product->inputs[1]) : nullptr;
+  return weights && weights->type() == DType::F32 && weights->count() > 0 ? product : nullptr;
 }
 
 }  // namespace
 
 bool narrow_integer_products(Graph& graph, Choices& choices) {
   return Rewriter::sweep(graph, "narrow", [&](Rewriter& rewriter, const Node& node) {
-    // The cast back to integers is what keeps the terms in FP32 at every precision.
-    if (function_of(node) != Fn::Cast || rewriter[node.outputs[0]].type != DType::I32) return kNone;
-    const Node* product = rewriter.used_once(node.inputs[0]) ? rewriter.made_by<op::MatMul>(node.inputs[0]) : nullptr;
+    const Node* product = integer_product<op::MatMul>(rewriter, node);
     const Tensor* weights = product ? rewriter.constant(product->inputs[1]) : nullptr;
-    if (!product || !weights || weights->type() != DType::F32 || weights->shape().size() != 2) return kNone;
-    const std::optional<CentredBytes> input = match_centred(rewriter, product->inputs[0]);
-    if (!input || weights->count() == 0 || !choices.on(kNarrowIntegerProducts)) return kNone;
+    if (!weights || weights->shape().size() != 2) return kNone;
+    const std::optional<CentredBytes> input =
+        match_centred(rewriter, product->inputs[0], rewriter.shape(product->inputs[0]).size() - 1);
+    if (!input || !choices.on(kNarrowIntegerProducts)) return kNone;
     const std::optional<ShiftedWeights> shifted = shift_into_int8(*weights);
     return shifted ? rewriter.cast(narrowed_product(rewriter, *product, *input, *shifted), DType::I32) : kNone;
+  });
+}
+
+bool narrow_integer_convolutions(Graph& graph, Choices& choices) {
+  return Rewriter::sweep(graph, "narrow", [&](Rewriter& rewriter, const Node& node) {
+    const Node* product = integer_product<op::Conv>(rewriter, node);
+    const Tensor* bias = product ? rewriter.constant(product->inputs[2]) : nullptr;
+    if (!bias || std::ranges::count(bias->as<float>(), 0) != bias->count()) return kNone;
+    const op::Conv& conv = *product->as<op::Conv>();
+    const std::optional<CentredBytes> input = match_centred(rewriter, product->inputs[0], 1);
+    // A picture's few channels gain less than the terms cost.
+    if (conv.groups != 1 || rewriter.shape(product->inputs[1])[1].number() < 8 || !input) return kNone;
+    if (input->zero != kNone && rewriter[input->zero].count() != 1) return kNone;
+    if (!choices.on(kNarrowIntegerConvolutions)) return kNone;
+    const Tensor& weights = *rewriter.constant(product->inputs[1]);
+    const std::optional<ShiftedWeights> shifted = shift_into_int8(transposed_rows(weights, weights.shape()[0]));
+    return shifted ? rewriter.cast(narrowed_convolution(rewriter, *product, *input, *shifted), DType::I32) : kNone;
   });
 }
 

@@ -7,7 +7,8 @@ namespace {
 
 Shape order_ending_with(size_t rank, const Shape& axes) {
   Shape order = row_major_order(rank);
-  std::stable_partition(order.begin(), order.end(), [&](int64_t axis) { return std::ranges::count(axes, axis) == 0; });
+  std::erase_if(order, [&](int64_t axis) { return std::ranges::count(axes, axis) > 0; });
+  order.insert(order.end(), axes.begin(), axes.end());
   return order;
 }
 

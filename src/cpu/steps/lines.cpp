@@ -199,6 +199,13 @@ class IntegerLineStep : public CopyableStep<IntegerLineStep> {
   bool reduces_;
 };
 
+/// A reduction may take its elements in any order, and that of their memory needs no copy.
+Shape in_memory_order(const View& view, const Shape& axes) {
+  Shape order = view.axis_order();
+  std::erase_if(order, [&](int64_t axis) { return std::ranges::count(axes, axis) == 0; });
+  return order;
+}
+
 class LineLowering {
  public:
   LineLowering(Lowering& lowering, const Node& node, ValueId result)
@@ -271,7 +278,8 @@ bool lower_lines(Lowering& lowering, const Node& node, const Epilogue& epilogue,
   } else if (const auto* normalize = node.as<op::Normalize>()) {
     lines.lower_normalize(*normalize, epilogue);
   } else if (reduce && reduce->combine != op::Combine::Product) {
-    lines.emit("reduce", std::make_unique<ReduceStep>(lines.lines(reduce->axes), reduce->combine));
+    const Shape axes = in_memory_order(lowering.input(node.inputs[0]).view, reduce->axes);
+    lines.emit("reduce", std::make_unique<ReduceStep>(lines.lines(axes), reduce->combine));
   } else if (accumulate) {
     lines.emit_transform("accumulate", lines.lines({accumulate->axis}),
                          [how = *accumulate](const Frame&, const float* in, float* out, int64_t length) {

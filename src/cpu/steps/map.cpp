@@ -132,6 +132,16 @@ class MapStep : public CopyableStep<MapStep> {
   Sweep sweep_;
 };
 
+/// Whether the Map only dequantizes bytes to the grid that its result is stored on, and so keeps their bits.
+bool only_relabels(const Expr& expr, const Format& from, const Format& to) {
+  const Instruction& last = expr.code.back();
+  if (last.function != Fn::Dequantize || from != Format{to.type} || !to.quantized) return false;
+  const auto [bytes, scale, zero] = last.operands;
+  return expr.code[bytes].function == Fn::Input && expr.code[scale].function == Fn::Constant &&
+         expr.code[zero].function == Fn::Constant && expr.code[scale].real == to.scale &&
+         expr.code[zero].integer == to.zero_point;
+}
+
 }  // namespace
 
 bool lower_map(Lowering& lowering, const Node& node) {
@@ -143,6 +153,12 @@ bool lower_map(Lowering& lowering, const Node& node) {
   for (const ValueId id : node.inputs) {
     const Operand input = lowering.input(id);
     operands.push_back(input.with(broadcast_to(input.view, result.shape)));
+  }
+  if (const Format format = Format::of(result);
+      operands.size() == 1 && format.is_real() && only_relabels(map->expr, operands[0].format, format)) {
+    operands[0].format = format;
+    emit_copy(lowering, operands[0], lowering.output(node.outputs[0]));
+    return true;
   }
   std::optional<MapCode> code = compile_map(map->expr, operands, Format::of(result));
   if (!code) return false;
