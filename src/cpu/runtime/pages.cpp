@@ -12,6 +12,8 @@ namespace pn::cpu {
 namespace {
 
 constexpr int64_t kHugePage = 2 << 20;
+/// Of a block that may grow. Faulting in more small pages would take longer than a call that needs so little.
+constexpr int64_t kMostOnSmallPages = 64 << 10;
 
 int64_t page_bytes() { return sysconf(_SC_PAGESIZE); }
 
@@ -61,7 +63,7 @@ void GrowingPages::reserve(int64_t bytes, bool expects_more) {
   const int64_t page = page_bytes();
   int64_t size = round_up(bytes, page);
   if (expects_more) {
-    size = 2 * size <= kHugePage ? static_cast<int64_t>(std::bit_ceil(uint64_t(2 * size))) : round_up(size, kHugePage);
+    size = size <= kMostOnSmallPages ? static_cast<int64_t>(std::bit_ceil(uint64_t(2 * size))) : round_up(size, kHugePage);
   }
   std::byte* start = map_pages(size);
   // Moving a few small pages would keep a huge one from taking their place.
@@ -72,7 +74,7 @@ void GrowingPages::reserve(int64_t bytes, bool expects_more) {
   }
   if (data_ && !moves) munmap(data_, size_);
   if (size >= kHugePage) madvise(start, size, MADV_HUGEPAGE);
-  for (int64_t at = moves ? size_ : 0; expects_more && size < kHugePage && at < size; at += page) start[at] = {};
+  for (int64_t at = moves ? size_ : 0; expects_more && size <= kHugePage && at < size; at += page) start[at] = {};
   data_ = start;
   size_ = size;
 }
