@@ -18,7 +18,8 @@ bool is_tactic_site(const Site& site) { return site.option.starts_with("-cpu:tac
 /// An engine on zero inputs, with the shortest time seen for the step of each tactic site.
 class ProfiledEngine {
  public:
-  ProfiledEngine(const Graph& graph, const InstructionSet& isa, const Route& route) {
+  ProfiledEngine(const Graph& graph, const InstructionSet& isa, Route route) {
+    route.set("-cpu:depth_first", "off");
     Choices choices(route);
     const std::shared_ptr<const Plan> plan = make_plan(graph, isa, choices);
     session_ = plan->load(0)->create_session({});

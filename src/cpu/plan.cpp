@@ -9,6 +9,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "cpu/lower/lowering.h"
+#include "cpu/lower/narrow_storage.h"
 #include "graph/symbols.h"
 
 namespace pn::cpu {
@@ -103,7 +104,7 @@ class CpuPlan : public Plan {
 }  // namespace
 
 std::shared_ptr<const Plan> make_plan(const Graph& graph, const InstructionSet& isa, Choices& choices) {
-  return std::make_shared<CpuPlan>(graph, isa, Decisions(choices));
+  return std::make_shared<CpuPlan>(with_narrow_storage(graph, isa, choices), isa, Decisions(choices));
 }
 
 std::shared_ptr<const Plan> read_plan(Reader& reader) {

@@ -33,8 +33,8 @@ void expect_each_close(const Graph& graph, const std::vector<Tensor>& inputs) {
 }
 
 TEST(CpuMap, EveryFunctionOfRealsIsAccurateUpToInfinity) {
-  std::vector<float> values{0,  -0.0F, INFINITY, -INFINITY, NAN,  1e-20F, 1e20F, -1e20F,
-                            88, -87,   89,       -104,      0.5F, 1.5F,   2.5F,  -2.5F};
+  std::vector<float> values{0,  -0.0F, INFINITY, -INFINITY, NAN,  1e-20F, 1e20F,   -1e20F, 88,  -87,
+                            89, -104,  0.5F,     1.5F,      2.5F, -2.5F,  8191.5F, -7000,  8200};
   for (int i = -300; i <= 300; ++i) values.push_back(i * std::abs(i) * 2e-4F);
   const Tensor a = Tensor::from_floats({std::ssize(values)}, values);
   std::rotate(values.begin(), values.begin() + 3, values.end());

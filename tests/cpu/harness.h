@@ -1,12 +1,14 @@
 // Runs a graph as it stands, with no passes, on each instruction set of this processor.
 #pragma once
 
+#include <gmock/gmock.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "backend/backend.h"
 #include "cpu/runtime/isa.h"
 #include "cpu/runtime/pages.h"
+#include "graph/symbols.h"
 #include "reference/evaluate.h"
 #include "support/net.h"
 
@@ -123,6 +125,52 @@ inline void expect_like_reference(const Graph& graph, const std::vector<Tensor>&
 
 inline void expect_like_reference(const Graph& graph, double tolerance = 2e-5) {
   expect_like_reference(graph, random_inputs(graph), tolerance);
+}
+
+/// Each symbol's bounds, 1, and sizes in between, in an order that both grows and shrinks.
+inline std::vector<Shape> spread_of_sizes(const Graph& graph, int count) {
+  const std::vector<Symbol> symbols = symbols_of(graph);
+  std::vector<Shape> spread(count, typical_values(symbols));
+  Random random(count);
+  for (int round = 0; round < count; ++round) {
+    for (const Symbol& symbol : symbols) {
+      const int64_t style = round < 3 ? round : random.integer(0, 7);
+      const int64_t value = style == 0   ? 1
+                            : style == 1 ? symbol.high
+                            : style == 2 ? 0
+                                         : random.integer(symbol.low, symbol.high);
+      spread[round][symbol.index] = std::clamp(value, symbol.low, symbol.high);
+    }
+  }
+  return spread;
+}
+
+/// `adjust` may change the random inputs.
+inline void expect_at_all_sizes(const Net& net, int count = 12, const std::vector<std::string>& routes = {""},
+                                const std::function<void(std::vector<Tensor>&)>& adjust = {}, double tolerance = 3e-5) {
+  net.validate();
+  std::vector<std::pair<std::string, std::unique_ptr<Session>>> sessions;
+  for (const std::string& isa : supported_instruction_sets()) {
+    for (const std::string& route : routes) {
+      Choices choices(Route::parse(route));
+      const auto plan = cpu_plan(net, choices, isa);
+      EXPECT_THAT(tactics_of(*plan), ::testing::Not(::testing::Contains("reference")));
+      sessions.emplace_back(isa + route, plan->load(0)->create_session({.spin_wait = false}));
+    }
+  }
+  for (const Shape& sizes : spread_of_sizes(net, count)) {
+    const Graph fixed = fixed_at(net, sizes);
+    std::vector<Tensor> inputs = random_inputs(fixed);
+    if (adjust) adjust(inputs);
+    const std::vector<Tensor> expected = reference::evaluate(fixed, inputs);
+    for (const auto& [name, session] : sessions) {
+      session->set_sizes(sizes);
+      run_session(*session, fixed, poisoned(inputs));
+      ASSERT_TRUE(close(run_fenced(*session, fixed, inputs), expected, tolerance))
+          << name << " at " << shape_text(sizes) << "\n"
+          << net.text();
+    }
+  }
 }
 
 /// Stores a value as `type`. Bytes cover about [-4, 4], with a zero point off the middle.

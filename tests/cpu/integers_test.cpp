@@ -50,12 +50,13 @@ TEST(CpuIntegers, ProductsAreExactOnTheLargestBytesWhateverTheWeights) {
     for (int64_t i = 0; i < weights.count(); ++i) {
       weights.set_integer(i, random.chance(0.01) ? random.integer(-128, 127) : random.integer(-reach, reach));
     }
+    for (int64_t k = 0; k < depth; ++k) weights.set_integer(k * columns, weights.integer(k * columns) / 3 * 3);
     Net net;
     const ValueId x = net.relu(net.input({rows, depth}));
     net[x].type = DType::U8;
     net[x].quantization = {.scales = {1}};
     const ValueId steps = net.add_constant(weights);
-    net[steps].quantization = {.scales = {1}};
+    net[steps].quantization = {.scales = std::vector<float>(columns, 1), .axis = 1};
     const ValueId product = net.matmul(x, steps);
     net[product].type = DType::F32;
     net.output(product);
@@ -111,6 +112,78 @@ TEST(CpuIntegers, DequantizingToTheStoredGridIsACopy) {
     net.output(net.relu(stored_as(net, net.add(op::Map{expr}, {net.input({3, 37}, DType::U8)}), DType::U8)));
     EXPECT_EQ(tactics_of(*cpu_plan(net))[0], zero == 120 ? "copy" : "map");
     expect_like_reference(net, 0);
+  }
+}
+
+int32_t rounded(Expr& expr, int32_t x, double step, int zero, DType type) {
+  const int32_t scale = expr.constant(step, DType::F32);
+  const int32_t point = expr.constant(zero, type);
+  return expr.apply(Fn::Dequantize, expr.apply(Fn::Quantize, x, scale, point), scale, point);
+}
+
+/// A convolution whose sums are exact: multiples of 2^-11, many of them beyond [-4, 4].
+ValueId exact_convolution(Net& net, int64_t channels, int64_t groups) {
+  const ValueId x = stored_as(net, net.apply(Fn::Neg, {net.input({2, 12, 7, 9})}), DType::U8);
+  const ValueId weights = net.weights({channels, 12 / groups, 3, 3}, -100, 100, DType::I8);
+  net[weights].quantization = {.scales = {1.0F / 64}};
+  const ValueId sums =
+      net.add(op::Conv{{{1, 1}, {1, 1}, {1, 1}, {1, 1}}, groups}, {x, weights, net.weights({channels}, 0, 0)});
+  net[sums].type = DType::F32;
+  return sums;
+}
+
+TEST(CpuIntegers, AConvolutionRoundsBeforeItsResidualAsTheModelDoes) {
+  for (const auto& [channels, groups] : {std::pair(16, 1), {75, 1}, {12, 12}}) {
+    for (const DType type : {DType::U8, DType::I8}) {
+      for (const bool has_residual : {false, true}) {
+        Net net;
+        std::vector<ValueId> operands{exact_convolution(net, channels, groups)};
+        Expr expr;
+        const int32_t x = rounded(expr, expr.input(0, DType::F32), 1.0 / 32, type == DType::U8 ? 100 : -9, type);
+        if (has_residual) {
+          operands.push_back(net.input(net.shape(operands[0])));
+          expr.apply(Fn::Relu, expr.apply(Fn::Add, x, expr.input(1, DType::F32)));
+        }
+        net.output(net.add(op::Map{expr}, operands));
+        EXPECT_THAT(tactics_of(*cpu_plan(net)), ::testing::Contains("map").Times(1));
+        Choices direct(Route::parse("-cpu:tactic=direct"));
+        const std::vector<Tensor> inputs = random_inputs(net);
+        for (const std::string& isa : supported_instruction_sets()) {
+          EXPECT_TRUE(close(run_plan(*cpu_plan(net, direct, isa), net, inputs), reference::evaluate(net, inputs), 0));
+        }
+      }
+    }
+  }
+}
+
+TEST(CpuIntegers, AnActivationBetweenRoundingsIsATable) {
+  for (const DType type : {DType::U8, DType::I8}) {
+    Net net;
+    const ValueId sums = exact_convolution(net, 21, 1);
+    Expr expr;
+    const int32_t x = rounded(expr, expr.input(0, DType::F32), 1.0 / 32, type == DType::U8 ? 100 : -9, type);
+    expr.apply(Fn::Mul, x, rounded(expr, expr.apply(Fn::Sigmoid, x), 1.0 / 256, 0, DType::U8));
+    net.output(net.relu(stored_as(net, net.add(op::Map{expr}, {sums}), type)));
+    const std::vector<Tensor> inputs = random_inputs(net);
+    for (const std::string& isa : supported_instruction_sets()) {
+      Choices direct(Route::parse("-cpu:tactic=direct"));
+      const auto plan = cpu_plan(net, direct, isa);
+      EXPECT_THAT(tactics_of(*plan), ::testing::Contains("look_up"));
+      EXPECT_TRUE(close(run_plan(*plan, net, inputs), reference::evaluate(net, inputs), 0)) << isa;
+    }
+  }
+}
+
+TEST(CpuIntegers, TablesTakeEveryByteInAnyLayout) {
+  Random random(4);
+  for (int round = 0; round < 20; ++round) {
+    Net net;
+    const DType type = round % 2 == 0 ? DType::U8 : DType::I8;
+    const ValueId x =
+        scrambled_input(net, {random.integer(1, 3), random.integer(1, 90), random.integer(1, 70)}, random, type);
+    net.output(net.relu(stored_as(net, net.apply(Fn::Abs, {x}), round % 3 == 0 ? DType::U8 : DType::I8)));
+    EXPECT_THAT(tactics_of(*cpu_plan(net)), ::testing::Contains("look_up"));
+    expect_like_reference(net, {random_tensor(net.shape(net.inputs[0].value), round, -4.5, 4.5)}, 0);
   }
 }
 

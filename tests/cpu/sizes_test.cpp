@@ -13,52 +13,6 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 using ::testing::ThrowsMessage;
 
-/// Each symbol's bounds, 1, and sizes in between, in an order that both grows and shrinks.
-std::vector<Shape> spread_of_sizes(const Graph& graph, int count) {
-  const std::vector<Symbol> symbols = symbols_of(graph);
-  std::vector<Shape> spread(count, typical_values(symbols));
-  Random random(count);
-  for (int round = 0; round < count; ++round) {
-    for (const Symbol& symbol : symbols) {
-      const int64_t style = round < 3 ? round : random.integer(0, 7);
-      const int64_t value = style == 0   ? 1
-                            : style == 1 ? symbol.high
-                            : style == 2 ? 0
-                                         : random.integer(symbol.low, symbol.high);
-      spread[round][symbol.index] = std::clamp(value, symbol.low, symbol.high);
-    }
-  }
-  return spread;
-}
-
-/// `adjust` may change the random inputs.
-void expect_at_all_sizes(const Net& net, int count = 12, const std::vector<std::string>& routes = {""},
-                         const std::function<void(std::vector<Tensor>&)>& adjust = {}, double tolerance = 3e-5) {
-  net.validate();
-  std::vector<std::pair<std::string, std::unique_ptr<Session>>> sessions;
-  for (const std::string& isa : supported_instruction_sets()) {
-    for (const std::string& route : routes) {
-      Choices choices(Route::parse(route));
-      const auto plan = cpu_plan(net, choices, isa);
-      EXPECT_THAT(tactics_of(*plan), Not(Contains("reference")));
-      sessions.emplace_back(isa + route, plan->load(0)->create_session({.spin_wait = false}));
-    }
-  }
-  for (const Shape& sizes : spread_of_sizes(net, count)) {
-    const Graph fixed = fixed_at(net, sizes);
-    std::vector<Tensor> inputs = random_inputs(fixed);
-    if (adjust) adjust(inputs);
-    const std::vector<Tensor> expected = reference::evaluate(fixed, inputs);
-    for (const auto& [name, session] : sessions) {
-      session->set_sizes(sizes);
-      run_session(*session, fixed, poisoned(inputs));
-      ASSERT_TRUE(close(run_fenced(*session, fixed, inputs), expected, tolerance))
-          << name << " at " << shape_text(sizes) << "\n"
-          << net.text();
-    }
-  }
-}
-
 TEST(CpuSizes, ConvolutionsAndPools) {
   Net net;
   const ValueId image = net.input({net.open(0, 3), 3, net.open(1, 21), net.open(1, 37)});
@@ -94,6 +48,43 @@ TEST(CpuSizes, ProductsWithEveryExtentOpen) {
   net.output(net.matmul(net.input({heads, rows, 5}), net.slice(net.weights({2, 5, 7}), 0, 0, heads)));
   net.output(net.linear(net.input({batch, rows, 20}), 50));
   expect_at_all_sizes(net, 30);
+}
+
+TEST(CpuSizes, WinogradAlongALine) {
+  Random random(5);
+  for (const int64_t kernel : {3, 4, 5, 6, 7, 11}) {
+    Net net;
+    const int64_t dilation = random.integer(1, 5);
+    const ConvShape form{.channels = random.integer(5, 50), .kernel = kernel, .dilation = dilation};
+    const ValueId x =
+        net.conv(net.input({net.open(1, 2), 3, net.open(dilation + 1, 500)}), {.channels = random.integer(8, 19)});
+    net.output(net.relu(net.conv(x, form)));
+    EXPECT_THAT(tactics_of(*cpu_plan(net, "-cpu:tactic=winograd")), Contains(::testing::StartsWith("winograd_line")));
+    expect_at_all_sizes(net, 6, {"-cpu:tactic=winograd"});
+  }
+}
+
+TEST(CpuSizes, AttentionOfFewQueriesAndOfMany) {
+  for (const bool is_masked : {false, true}) {
+    Net net;
+    const Size queries = net.open(1, is_masked ? 5 : 150), keys = net.open(1, 140);
+    const ValueId values = net.transpose(net.input({1, keys, 2, 112}), {0, 2, 1, 3});
+    std::vector<ValueId> operands{net.input({1, 2, queries, 32}), net.input({1, 2, keys, 32}), values};
+    if (is_masked) operands.push_back(net.input({queries, keys}));
+    net.output(net.add(op::Attention{0.3}, operands));
+    expect_at_all_sizes(net, 8);
+  }
+}
+
+TEST(CpuSizes, WeightsAreHalvedOnlyWhereThatIsExact) {
+  for (const bool is_exact : {false, true}) {
+    Net net;
+    Tensor weights = random_tensor({260, 259}, 1).converted(DType::F16).converted(DType::F32);
+    if (!is_exact) weights.set_real(weights.count() - 1, 0.1);
+    net.output(net.matmul(net.input({net.open(1, 20, 1), 260}), net.add_constant(weights)));
+    EXPECT_EQ(tactics_of(*cpu_plan(net))[0] == "stored16", is_exact);
+    expect_at_all_sizes(net, 5);
+  }
 }
 
 TEST(CpuSizes, WideLinearLayers) {

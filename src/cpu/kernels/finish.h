@@ -76,7 +76,7 @@ void finish_in_stages(const Finish& finish, const float* sums, int64_t sums_stri
   }
 }
 
-PN_INLINE FinishLoop finish_loop(const Finish& finish) {
+PN_INLINE FinishLoop unrounded_loop(const Finish& finish) {
   const Storage type = finish.out.encoding.storage;
   if (finish.residual.data && finish.residual.encoding.storage != type) return finish_in_stages;
   if (type == Storage::F32) return kFinishLoops<Storage::F32>[int(finish.activation)];
@@ -87,6 +87,39 @@ PN_INLINE FinishLoop finish_loop(const Finish& finish) {
   if (type == Storage::U8) return kFinishLoops<Storage::U8>[int(finish.activation)];
 #endif
   return finish_in_stages;
+}
+
+/// Divides as a Quantize does, so that fusing it changes no bit.
+void finish_rounded(const Finish& finish, const float* sums, int64_t sums_stride, int64_t rows, int64_t columns) {
+  constexpr int64_t kRows = 24, kColumns = 4 * kLanes;
+  alignas(64) float rounded[kRows * kColumns];
+  const auto [scale, fewest, most, of_nan] = finish.rounding;
+  const FinishLoop finish_rest = unrounded_loop(finish);
+  for (int64_t top = 0; top < rows; top += kRows) {
+    for (int64_t left = 0; left < columns; left += kColumns) {
+      const int64_t height = smaller(kRows, rows - top);
+      const int64_t width = smaller(kColumns, columns - left);
+      for (int64_t at = 0; at < width; at += kLanes) {
+        for (int64_t row = 0; row < height; ++row) {
+          const Floats steps = round_even(load(sums + (top + row) * sums_stride + left + at) / scale);
+          store(rounded + row * kColumns + at, replace_nan(clamp(steps, fewest, most), steps, splat(of_nan)) * scale);
+        }
+      }
+      Finish rest = finish;
+      rest.out.data = address(finish.out, top, left);
+      if (finish.residual.data) rest.residual.data = address(finish.residual, top, left);
+      finish_rest(rest, rounded, kColumns, height, width);
+    }
+  }
+}
+
+PN_INLINE FinishLoop finish_loop(const Finish& finish) {
+  return finish.rounding.scale != 0 ? finish_rounded : unrounded_loop(finish);
+}
+
+/// Whether FP32 sums need nothing but perhaps their activation to become the output.
+PN_INLINE bool only_activates(const Finish& finish) {
+  return !finish.residual.data && finish.rounding.scale == 0 && finish.out.encoding.storage == Storage::F32;
 }
 
 [[maybe_unused]] void finish_rows(const Finish& finish, const float* sums, int64_t sums_stride, int64_t rows,

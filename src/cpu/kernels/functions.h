@@ -102,6 +102,34 @@ PN_INLINE Floats tanh(Floats x) {
   return magnitude(x) < 0.3F ? series : with_sign_of(1 - 2 / (exp2(magnitude(x) * (2 * kLog2E)) + 1), x);
 }
 
+/// For |x| up to kMostAngle: pi is taken in three parts, whose products with so few half turns are exact.
+constexpr float kMostAngle = 8192;
+template <bool Cosine>
+PN_INLINE Floats sine(Floats x) {
+  const Floats whole = round_even(x * 0.318309886F + (Cosine ? 0.5F : -0.0F));
+  const Floats turns = Cosine ? whole - 0.5F : whole;
+  const Floats rest = x - turns * 3.140625F - turns * 9.67502593994140625e-4F - turns * 1.509957990978376e-7F;
+  const Floats result = rest * polynomial(rest * rest, 1.0F / 6227020800.0F, -1.0F / 39916800, 1.0F / 362880,
+                                          -1.0F / 5040, 1.0F / 120, -1.0F / 6, 1.0F);
+  return Floats(Words(result) ^ (Words(__builtin_convertvector(whole, Ints)) << 31));
+}
+
+template <bool Cosine>
+void sines(float* out, const float* in, const float* /*unused*/, const float* /*unused*/, int64_t count) {
+  Floats largest{};
+  for (int64_t i = 0; i < count; i += kLanes)
+    largest = at_least(largest, replace_nan(magnitude(load(in + i)), load(in + i), Floats{}));
+  const bool all_near = fold_lanes<Fold::Max>(largest) <= kMostAngle;
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Floats x = load(in + i);
+    store(out + i, sine<Cosine>(x));
+    for (int lane = 0; !all_near && lane < kLanes; ++lane) {
+      const float far = x[lane];
+      if (__builtin_fabsf(far) > kMostAngle) out[i + lane] = Cosine ? __builtin_cosf(far) : __builtin_sinf(far);
+    }
+  }
+}
+
 template <Activation Kind, bool Rough = false>
 PN_INLINE Floats activate(Floats x, float low = 0, float high = 0) {
   if (Kind == Activation::Clamp) return clamp(x, low, high);

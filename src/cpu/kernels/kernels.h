@@ -28,6 +28,11 @@ struct Matrix {
 
 enum class Activation : uint8_t { None, Clamp, Leaky, Sigmoid, Silu, Gelu, GeluTanh, HardSwish };
 
+/// To whole steps of `scale`, between two bounds. A scale of zero is no rounding.
+struct Rounding {
+  float scale = 0, fewest = 0, most = 0, of_nan = 0;
+};
+
 /// What happens to sums on their way to memory. Both matrices have a column stride of 1.
 struct Finish {
   Activation activation = Activation::None;
@@ -35,6 +40,7 @@ struct Finish {
   bool residual_first = false;
   Matrix residual;  // Added before or after the activation, unless it has no data.
   Matrix out;
+  Rounding rounding;  // Before all else.
 };
 
 /// The type that a product multiplies in. One step of its depth is 4 bytes of a row: 1, 2 or 4 numbers.
@@ -101,13 +107,15 @@ struct WindowRow {
   const float* source = nullptr;  // Where the first window starts, which may be in the padding.
   int64_t source_row_stride = 0;  // Between the kernel's rows, with dilation.
   int64_t source_pixel_stride = 0;
-  int64_t first_inside = 0, end_inside = 0;  // Other pixels of `source` count as zero. Pooling reads them all.
-  int64_t channels = 0;                      // Whole vectors; also the distance between taps, and between outputs.
+  int64_t first_inside = 0, end_inside = 0;  // Other pixels of `source` are left out.
+  int64_t channels = 0;                      // Whole vectors; also the distance between taps.
   int64_t kernel_height = 1, kernel_width = 1, stride = 1, dilation = 1;
   const float* bias = nullptr;
   const float* weights = nullptr;
   float* out = nullptr;
-  int64_t width = 0;
+  int64_t out_pixel_stride = 0, width = 0;
+  bool clamps = false;
+  float low = 0, high = 0;
 };
 
 /// Tiles of Winograd's F(m x m, 3 x 3) that lie side by side. The (m + 2)^2 transformed values of a channel are
@@ -119,6 +127,38 @@ struct WinogradTiles {
   int64_t plane_stride = 0, tile_stride = 0;
   int64_t channels = 0, count = 0;
   const float* bias = nullptr;  // For the output transform.
+};
+
+/// Tiles of Winograd's F(4, r) along a line. A tile's pixels are `dilation` apart, and so many tiles interleave.
+struct LineTiles {
+  float* pixels = nullptr;
+  int64_t pixel_stride = 0, dilation = 1;
+  float* planes = nullptr;
+  int64_t plane_stride = 0, tile_stride = 0;
+  int64_t channels = 0, count = 0;
+  const float* bias = nullptr;  // For the output transform.
+};
+
+/// Each row of `out` is a weighted sum of rows of `source`, at the offsets that the row's position has for each tap.
+struct ResampledRows {
+  static constexpr size_t kMostTaps = 4;
+  const float* source = nullptr;
+  float* out = nullptr;
+  int64_t source_stride = 0, out_stride = 0, position_stride = 0;
+  int64_t rows = 0, columns = 0, taps = 0;
+  const int64_t* offsets[kMostTaps]{};
+  const float* weights[kMostTaps]{};
+};
+
+/// One query's attention. The depth and the features are whole vectors.
+struct LoneQuery {
+  const float *query = nullptr, *keys = nullptr, *values = nullptr;
+  int64_t key_stride = 0, value_stride = 0;
+  int64_t count = 0, depth = 0, features = 0;
+  float scale = 1;
+  const float* mask = nullptr;  // May be null.
+  float* scores = nullptr;      // Room for one a key.
+  float* out = nullptr;
 };
 
 /// The softmax of an attention, down each column of scores * scale + mask. It leaves the powers, as a panel.
@@ -160,6 +200,8 @@ enum class VectorFn : uint8_t {
   IsNan,
   Erf,
   Tanh,
+  Sin,
+  Cos,
   Relu,
   Sigmoid,
   Silu,
@@ -201,8 +243,6 @@ struct Kernels {
   Tiles tiles;
   Multiply multiply[3];  // By Arithmetic; null where the instruction set lacks it.
 
-  /// Set where an Int8 product reads each byte of its rows as 16 bits, at twice its offset. Takes whole cache lines.
-  void (*spread_bytes)(const std::byte* from, int64_t count, std::byte* to);
   /// Writes `row` times `factors`, scaled to about 1, as the row `slot` of a tile.
   void (*stage_paired_row)(const float* row, int64_t depth, const float* factors, int64_t slot, float* tile);
   void (*multiply_paired)(const PairedProduct& product);
@@ -217,6 +257,11 @@ struct Kernels {
   void (*pool)(Fold fold, const WindowRow& row);
   void (*winograd_input)(int tile, const WinogradTiles& data);
   void (*winograd_output)(int tile, const WinogradTiles& data);
+  void (*line_input)(int points, const LineTiles& line);
+  void (*line_output)(int points, const LineTiles& line);
+  void (*resample)(const ResampledRows& rows);
+  /// `to` must not overlap `from`.
+  void (*look_up_bytes)(const uint8_t* table, const uint8_t* from, uint8_t* to, int64_t count);
 
   /// One row times `count` FP32 panels of two vectors each. It takes several at once, to keep the multipliers busy.
   void (*multiply_row)(const float* row, int64_t depth, const float* panels, int64_t count, const float* start,
@@ -231,6 +276,7 @@ struct Kernels {
 
   VectorLoop loops[static_cast<int>(VectorFn::Count)];
   void (*column_softmax)(const ColumnSoftmax& softmax);
+  void (*attend_alone)(const LoneQuery& query);
   /// These take lines of any length, and may work in place.
   void (*softmax)(const float* in, float* out, int64_t count, bool log);
   /// `gain` and `shift` may be null.
@@ -243,11 +289,11 @@ struct Kernels {
 
 Kernels portable_kernels();
 Kernels avx2_kernels();
-/// With Int8 in 16-bit steps, on panels of at most two vectors.
-Kernels avx2_spreading_kernels();
 Kernels avx512_kernels();
 Kernels avx512_bf16_kernels();
+Multiply avx2_grouped_multiply();
 Multiply avx2_int8_multiply();
 Multiply avx512_int8_multiply();
+Multiply amx_multiply(Arithmetic type);
 
 }  // namespace pn::cpu

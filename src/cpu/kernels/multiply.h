@@ -162,8 +162,8 @@ void multiply_panel(const PanelProduct& product) {
   alignas(64) float batch[kBatchRows * kWidth];
   const Finish* const finish = product.finish;
   const bool clamps = finish && finish->activation == Activation::Clamp;
-  const bool in_place = !finish || ((clamps || finish->activation == Activation::None) && !finish->residual.data &&
-                                    product.columns == kWidth && finish->out.encoding.storage == Storage::F32);
+  const bool in_place = !finish || ((clamps || finish->activation == Activation::None) && only_activates(*finish) &&
+                                    product.columns == kWidth);
   float* const sums = finish ? static_cast<float*>(finish->out.data) : product.sums;
   const int64_t sums_stride = finish ? finish->out.row_stride : product.sums_stride;
   Finish rest = in_place ? Finish{} : *finish;

@@ -94,8 +94,7 @@ void multiply_paired(const PairedProduct& product) {
   constexpr int kLines = (kQuadBytes + 255) / 256;  // With which four tiles fetch all of the next panel.
   alignas(64) float batch[kBatchRows * kWidth];
   Finish rest = *product.finish;
-  const bool in_place = rest.activation == Activation::None && !rest.residual.data && product.columns == kWidth &&
-                        rest.out.encoding.storage == Storage::F32;
+  const bool in_place = rest.activation == Activation::None && only_activates(rest) && product.columns == kWidth;
   const FinishLoop finish_batch = finish_loop(rest);
   const int64_t tiles = product.tiles;
   const int64_t lines = tiles < 4 ? 2 * kLines : kLines;

@@ -2,10 +2,14 @@
 #pragma once
 
 #include "cpu/kernels/convert.h"
+#include "cpu/kernels/line_winograd.h"
 #include "cpu/kernels/lines.h"
+#include "cpu/kernels/lone_query.h"
+#include "cpu/kernels/look_up.h"
 #include "cpu/kernels/multiply.h"
 #include "cpu/kernels/paired.h"
 #include "cpu/kernels/recurrent.h"
+#include "cpu/kernels/resample.h"
 #include "cpu/kernels/stored.h"
 #include "cpu/kernels/window.h"
 #include "cpu/kernels/winograd.h"
@@ -30,12 +34,17 @@ Kernels kernel_table() {
                 .pool = pool,
                 .winograd_input = winograd_input,
                 .winograd_output = winograd_output,
+                .line_input = transform_line_of<true>,
+                .line_output = transform_line_of<false>,
+                .resample = resample,
+                .look_up_bytes = look_up_bytes,
                 .multiply_row = multiply_row,
                 .stage_stored_row = stage_stored_row,
                 .multiply_stored = multiply_stored,
                 .widen_stored = widen_stored,
                 .advance_cells = advance_cells,
                 .column_softmax = column_softmax,
+                .attend_alone = attend_alone,
                 .softmax = softmax,
                 .normalize = normalize,
                 .fold_line = fold_line,
@@ -81,6 +90,8 @@ Kernels kernel_table() {
   PN_LOOP(Saturate,
           replace_nan(at_most(at_least(with_sign_of(round_down(magnitude(a)), a) + 0.0F, b), c), a, Floats{}));
 #undef PN_LOOP
+  table.loops[int(VectorFn::Sin)] = sines<false>;
+  table.loops[int(VectorFn::Cos)] = sines<true>;
   return table;
 }
 

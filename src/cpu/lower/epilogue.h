@@ -1,9 +1,8 @@
 // Finds the Maps that the step before them can apply to its results before it stores them.
 #pragma once
 
-#include "cpu/kernels/kernels.h"
 #include "cpu/lower/decisions.h"
-#include "graph/graph.h"
+#include "cpu/runtime/array.h"
 
 namespace pn::cpu {
 
@@ -15,10 +14,14 @@ struct Epilogue {
   float low = 0, high = 0;
   ValueId gain = kNone, bias = kNone, residual = kNone;
   bool residual_first = false;
+  std::optional<Format> rounding;  // A Conv's x may first pass through a Q/DQ pair on this grid.
 };
 
 /// One for each node; `map` is kNone where nothing is fused into it.
 std::vector<Epilogue> find_epilogues(const Graph& graph, const Uses& uses, Decisions& decisions);
+
+/// The grid, if that instruction ends a Q/DQ pair of FP32 numbers with one constant scale and zero point.
+std::optional<Format> rounding_grid(const std::vector<Instruction>& code, int64_t position);
 
 /// Whether the kernels can read or write the value as real numbers.
 bool is_real(const Value& value);

@@ -85,6 +85,7 @@ class LayoutPlanner {
     if (node.as<op::Attention>()) return {0, 2, 1, 3};  // The heads are nearly always joined next.
     if (node.as<op::Reshape>()) return order_of_copy(views_[node.inputs[0]], result.shape);
     if (node.as<op::Gather>() && graph_[node.inputs[1]].rank() == 1 && result.rank() > 2) {
+      if (grows_into_output(node)) return row_major_order(result.rank());
       return order_like(views_[node.inputs[0]]);  // As in a Resize, whose pixels then move whole.
     }
     const bool follows_input = node.as<op::Map>() || node.as<op::Concat>() || node.as<op::Pad>() ||
@@ -99,6 +100,17 @@ class LayoutPlanner {
       most = std::max(most, weight);
     }
     return leader ? order_like(*leader) : row_major_order(result.rank());
+  }
+
+  /// Whether it starts a Resize that much enlarges an image for the caller. That is turned row-major while it is small.
+  [[nodiscard]] bool grows_into_output(const Node& gather) const {
+    ValueId value = gather.outputs[0];
+    for (int steps = 0; steps < 3 && !uses_.is_output(value) && !uses_.readers(value).empty(); ++steps) {
+      const Node& reader = graph_.nodes[uses_.readers(value).front()];
+      if (!reader.as<op::Map>() && !reader.as<op::Gather>()) return false;
+      value = reader.outputs[0];
+    }
+    return uses_.is_output(value) && graph_[value].count().typical() >= 4 * graph_[gather.outputs[0]].count().typical();
   }
 
   static int64_t distinct_elements(const View& view) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "cpu/lower/chains.h"
+#include "cpu/steps/resample.h"
 #include "graph/symbols.h"
 
 namespace pn::cpu {
@@ -79,6 +81,7 @@ Program Lowering::run() {
               {program_.outputs[i], View::dense(value.shape), value.constant ? from.format : Format::of(value)});
     if (program_.steps.size() > steps) program_.reports.back().info.nodes.clear();
   }
+  join_chains(program_, decisions);
   plan_arena(program_, decisions.on(kReuseMemory));
   return std::move(program_);
 }
@@ -98,7 +101,8 @@ void Lowering::lower_node(const Node& node, const Epilogue& epilogue) {
   }
   PN_CHECK(symbols_defined_by(node.op).empty());
   if (is_view(node.op)) return lower_view(node);
-  const bool lowered = lower_counting(*this, node) || lower_map(*this, node) ||
+  if (is_resampled(*this, node)) return;
+  const bool lowered = lower_counting(*this, node) || lower_look_up(*this, node) || lower_map(*this, node) ||
                        lower_stored_product(*this, node, epilogue, result) ||
                        lower_product(*this, node, epilogue, result) || lower_append(*this, node) ||
                        lower_movement(*this, node) || lower_pool(*this, node) || lower_attention(*this, node) ||

@@ -48,6 +48,7 @@ class Lowering {
   /// `touched` are the operands that the step reads or writes in a run; unset ones are skipped.
   void emit(const StepLabel& label, std::unique_ptr<Step> step, const std::vector<Operand>& touched);
 
+  [[nodiscard]] const Uses& uses() const { return uses_; }
   [[nodiscard]] int threads() const { return program_.threads(); }
   [[nodiscard]] int64_t lanes() const { return isa.kernels.tiles.lanes; }
 
@@ -68,6 +69,7 @@ class Lowering {
 };
 
 // Each of these returns false, having emitted nothing, if the node's types or shapes are beyond it.
+bool lower_look_up(Lowering& lowering, const Node& node);
 bool lower_map(Lowering& lowering, const Node& node);
 /// Concat, Pad and Upsample.
 bool lower_movement(Lowering& lowering, const Node& node);
@@ -94,6 +96,12 @@ void lower_to_reference(Lowering& lowering, const Node& node);
 
 /// The formats must be equal, or both real. Emits nothing if the data is there already.
 void emit_copy(Lowering& lowering, const Operand& from, const Operand& to);
+
+/// Checks the indices along an axis of `data`, and gives their int64 offsets in it.
+Operand emit_offsets(Lowering& lowering, ValueId indices, const Operand& data, int64_t axis);
+
+/// Whether a product of this input is usually bound by reading its weights.
+bool has_few_rows(const Value& x);
 
 /// Whether every input and the first output hold real numbers that the kernels can take, and none is always empty.
 bool has_real_operands(const Graph& graph, const Node& node);

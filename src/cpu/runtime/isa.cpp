@@ -14,8 +14,6 @@
 
 namespace pn::cpu {
 
-Multiply amx_multiply(Arithmetic type);
-
 namespace {
 
 using InstructionSets = std::vector<InstructionSet>;
@@ -55,7 +53,8 @@ InstructionSets detect_instruction_sets() {
 
   const Kernels narrow = avx2 ? avx2_kernels() : Kernels{.tiles = kNarrowTiles<8>};
   const Kernels wide = avx512 ? avx512_kernels() : Kernels{.tiles = kWideTiles};
-  sets.push_back({"avx2", avx2, false, true, avx2 ? avx2_spreading_kernels() : narrow, true});
+  sets.push_back({"avx2", avx2, false, true, narrow, true});
+  if (avx2) sets.back().kernels.multiply[int(Arithmetic::Int8)] = avx2_grouped_multiply();
   sets.push_back({"avx2_vnni", avx2_vnni, false, true, narrow});
   if (avx2_vnni) sets.back().kernels.multiply[int(Arithmetic::Int8)] = avx2_int8_multiply();
   sets.push_back({"avx512", avx512, false, false, wide});

@@ -39,13 +39,19 @@ class AttentionStep : public CopyableStep<AttentionStep> {
     queries_ = {at_.q.extent(2), ceil_div(at_.q.extent(3), numbers_), best_panel_width(tiles_, at_.q.extent(2)),
                 tiles_.lanes};
     key_steps_ = ceil_div(keys_, numbers_);
-    value_pitch_ = numbers_ == 1 ? features_ : key_steps_ | 1;
+    // In BF16, the two numbers of a step must be adjacent. In FP32, a tile would use a quarter of each cache line.
+    turns_values_ = numbers_ == 2 || (queries_.count() > 2 && keys_ * features_ > 4096);
+    value_pitch_ = turns_values_ ? round_up(key_steps_, 16) | 16 : features_;
+    const auto has_vectors = [&](const Array& heads) {
+      return heads.format == Format{} && heads.stride(3) == 1 && heads.extent(3) % tiles_.lanes == 0;
+    };
+    goes_alone_ = at_.q.extent(2) <= kMostLoneQueries && has_vectors(at_.k) && has_vectors(at_.v);
     // A decoder's few queries read each key once, so staging would double the work.
     reads_in_place_ = queries_.count() == 1 && numbers_ == 1 && is_as_staged(at_.k) && is_as_staged(at_.v);
     space_evenly(key_rows_, keys_, queries_.depth * 4);
     space_evenly(key_depth_, queries_.depth, 4);
-    space_evenly(value_rows_, features_, numbers_ == 1 ? 4 : value_pitch_ * 4);
-    space_evenly(value_depth_, key_steps_, numbers_ == 1 ? value_pitch_ * 4 : 4);
+    space_evenly(value_rows_, features_, turns_values_ ? value_pitch_ * 4 : 4);
+    space_evenly(value_depth_, key_steps_, turns_values_ ? 4 : value_pitch_ * 4);
     return true;
   }
 
@@ -58,12 +64,15 @@ class AttentionStep : public CopyableStep<AttentionStep> {
     frame.parallel(at_.q.extent(0) * at_.q.extent(1) * queries_.count(), [&](int64_t task, Worker& worker) {
       const int64_t head = task / queries_.count();
       if (keys_ == 0) return give_zeros(frame, head, task % queries_.count());
+      if (goes_alone_) return attend_alone(frame, head, reinterpret_cast<float*>(worker.scratch));
       if (!reads_in_place_ && std::exchange(worker.holds, head) != head) stage_head(frame, head, worker.scratch);
       attend(frame, head, task % queries_.count(), worker.scratch);
     });
   }
 
  private:
+  static constexpr int64_t kMostLoneQueries = 4;
+
   static bool is_as_staged(const Array& heads) {
     return heads.format == Format{DType::F32} && heads.stride(3) == 1 && heads.stride(2) == heads.extent(3);
   }
@@ -74,7 +83,7 @@ class AttentionStep : public CopyableStep<AttentionStep> {
 
   [[nodiscard]] int64_t key_bytes() const { return round_up(keys_ * queries_.depth * 4, 64); }
   [[nodiscard]] int64_t value_bytes() const {
-    return round_up(value_pitch_ * (numbers_ == 1 ? keys_ : features_) * 4, 64);
+    return round_up(value_pitch_ * (turns_values_ ? features_ : keys_) * 4, 64);
   }
 
   /// The transpose of a head's matrix, from its row `first` on.
@@ -89,14 +98,14 @@ class AttentionStep : public CopyableStep<AttentionStep> {
                           queries_.columns_of(panel));
   }
 
-  /// In BF16, the two numbers of a step must be adjacent, so the values are stored with a row for each feature.
+  /// Turned values have a row for each feature.
   void stage_head(const Frame& frame, int64_t head, std::byte* scratch) const {
     const Encoding encoding = Format{type()}.encoding();
     if (at_.k.extent(3) % numbers_ != 0 || keys_ % numbers_ != 0) std::memset(scratch, 0, key_bytes() + value_bytes());
     frame.kernels.convert(transposed(frame, at_.k, head), {scratch, 1, queries_.depth * numbers_, encoding},
                           at_.k.extent(3), keys_);
     Matrix values{scratch + key_bytes(), value_pitch_ * numbers_, 1, encoding};
-    if (numbers_ == 1) std::swap(values.row_stride, values.column_stride);
+    if (!turns_values_) std::swap(values.row_stride, values.column_stride);
     frame.kernels.convert(transposed(frame, at_.v, head), values, features_, keys_);
   }
 
@@ -130,6 +139,24 @@ class AttentionStep : public CopyableStep<AttentionStep> {
     const auto* row = static_cast<const std::byte*>(transposed(frame, operand, head, panel * queries_.width).data);
     for (int64_t left = queries_.columns_of(panel); left > 0; --left, row += operand.stride(2) * size) {
       for (int64_t at = 0; at < operand.extent(3) * size; at += 64) __builtin_prefetch(row + at, 0, 2);
+    }
+  }
+
+  void attend_alone(const Frame& frame, int64_t head, float* scratch) const {
+    const int64_t depth = at_.q.extent(3);
+    float* const out = scratch + depth;
+    float* const scores = out + features_;
+    float* const mask = at_.mask ? scores + keys_ : nullptr;
+    const auto rows_of = [&](const Array& heads) {
+      return static_cast<const float*>(transposed(frame, heads, head).data);
+    };
+    for (int64_t query = 0; query < at_.q.extent(2); ++query) {
+      frame.kernels.convert(transposed(frame, at_.q, head, query), {scratch, 1}, depth, 1);
+      if (mask) frame.kernels.convert(transposed(frame, at_.mask, head, query), {mask, 1}, keys_, 1);
+      frame.kernels.attend_alone({scratch, rows_of(at_.k), rows_of(at_.v), at_.k.stride(2), at_.v.stride(2),
+                                  mask ? visible_keys(frame.kernels, mask, 1, 1, scores) : keys_, depth, features_,
+                                  scale_, mask, scores, out});
+      frame.kernels.convert({out, 1}, transposed(frame, at_.out, head, query), features_, 1);
     }
   }
 
@@ -189,7 +216,7 @@ class AttentionStep : public CopyableStep<AttentionStep> {
   int64_t keys_ = 0, features_ = 0;
   Arithmetic arithmetic_ = Arithmetic::F32;
   int64_t numbers_ = 1, key_steps_ = 0, value_pitch_ = 0;
-  bool reads_in_place_ = false;
+  bool reads_in_place_ = false, turns_values_ = false, goes_alone_ = false;
   Panels queries_;
   std::vector<int32_t> key_rows_, key_depth_, value_rows_, value_depth_;
 };

@@ -117,6 +117,11 @@ bool BoundConvolution::reads_padding() const {
 Finish BoundConvolution::finish(const Frame& frame, const Item& item, int64_t channel, const Triple& at) const {
   Finish finish{epilogue.activation, epilogue.low, epilogue.high, epilogue.residual_first};
   finish.out = frame.matrix(out, item.out + channel + pixel_offset(out, at), out.stride(kWidth), 1);
+  if (const std::optional<Format>& grid = epilogue.rounding) {
+    const auto zero = static_cast<float>(grid->zero_point);
+    const float lowest = grid->type == DType::I8 ? -128 : 0;
+    finish.rounding = {grid->scale, lowest - zero, lowest + 255 - zero, -zero};
+  }
   if (residual) {
     finish.residual =
         frame.matrix(residual, item.residual + channel + pixel_offset(residual, at), residual.stride(kWidth), 1);

@@ -122,8 +122,9 @@ struct Tactic {
 // Each lists those that suit the convolution, the most promising first.
 std::vector<Tactic> direct_tactics(const Lowering& lowering, const Convolution& convolution);
 std::vector<Tactic> depthwise_tactics(const Lowering& lowering, const Convolution& convolution);
-/// In these two, `promising` tells whether the first is likely to beat the direct tactics.
+/// In these three, `promising` tells whether the first is likely to beat the direct tactics.
 std::vector<Tactic> winograd_tactics(const Lowering& lowering, const Convolution& convolution, bool& promising);
+std::vector<Tactic> line_winograd_tactics(const Lowering& lowering, const Convolution& convolution, bool& promising);
 std::vector<Tactic> paired_tactics(const Lowering& lowering, const Convolution& convolution, bool& promising);
 std::vector<Tactic> onednn_tactics(const Lowering& lowering, const Convolution& convolution);
 

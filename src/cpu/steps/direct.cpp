@@ -3,6 +3,7 @@
 
 #include "cpu/kernels/step_groups.h"
 #include "cpu/steps/panels.h"
+#include "cpu/steps/row_step.h"
 #include "cpu/steps/stage.h"
 
 namespace pn::cpu {
@@ -19,10 +20,10 @@ Tiles tiles_for(const Lowering& lowering, const Convolution& convolution) {
                                                                                  : lowering.isa.kernels.tiles;
 }
 
-class DirectStep : public CopyableStep<DirectStep> {
+class DirectStep : public RowStep {
  public:
   DirectStep(Lowering& lowering, const Convolution& convolution, int64_t panel_width, int64_t block_pixels)
-      : conv_(lowering, convolution),
+      : RowStep(lowering, convolution),
         numbers_(numbers_per_step(conv_.arithmetic)),
         block_pixels_(block_pixels),
         tile_rows_(tiles_for(lowering, convolution).rows[panel_width / lowering.lanes()]),
@@ -38,6 +39,8 @@ class DirectStep : public CopyableStep<DirectStep> {
     planar_ = x.stride(kWidth) == 1 && x.extent(0).high() <= 4 && conv_.kernel[2] > 1 && conv_.dilations[2] == 1;
     size_panels();
   }
+
+  [[nodiscard]] std::unique_ptr<Step> copy() const override { return std::make_unique<DirectStep>(*this); }
 
   /// Returns where it then packs its weights in each run.
   Operand add_workspace(Lowering& lowering, const Convolution& convolution) {
@@ -104,13 +107,29 @@ class DirectStep : public CopyableStep<DirectStep> {
       const Region next =
           fetches_.inputs && task / shares + 1 < blocks() ? inputs_of(frame, block_at(task / shares + 1)) : Region{};
       for (int64_t panel = first; panel < std::min(panels_.count(), first + task_panels_); ++panel) {
-        multiply(frame, block, packed + block.item.set * set_bytes(), panel, share_of(next, panel, panels_.count()),
-                 worker.scratch);
+        multiply(frame, block, packed + block.item.set * set_bytes(), panel,
+                 {share_of(next, panel, panels_.count()), fetches_.outputs}, worker.scratch);
       }
     });
   }
 
+  [[nodiscard]] bool takes_any_pixels() const override { return true; }
+  void run_pixels(const Frame& frame, int64_t first, int64_t end, std::byte* scratch) const override {
+    while (first < end) {
+      const Triple at = position_of(first);
+      const int64_t width = std::min({width_, conv_.out.extent(kWidth) - at[2], end - first});
+      const Block block{{}, at, std::min({height_, conv_.out.extent(kHeight) - at[1], (end - first) / width}), width};
+      if (staged_) stage_.fill(frame, conv_, 0, conv_.x.extent(0), at, block.height, width, scratch);
+      for (int64_t panel = 0; panel < panels_.count(); ++panel) multiply(frame, block, packed_, panel, {}, scratch);
+      first += block.height * width;
+    }
+  }
+
  private:
+  struct Ahead {
+    Region inputs;
+    bool outputs = false;
+  };
   struct Block {
     BoundConvolution::Item item;
     Triple at;
@@ -280,7 +299,7 @@ class DirectStep : public CopyableStep<DirectStep> {
     }
   }
 
-  void multiply(const Frame& frame, const Block& block, const std::byte* packed, int64_t panel, const Region& next,
+  void multiply(const Frame& frame, const Block& block, const std::byte* packed, int64_t panel, const Ahead& ahead,
                 std::byte* scratch) const {
     const Finish finish = conv_.finish(frame, block.item, panel * panels_.width, block.at);
     const float* start = reinterpret_cast<const float*>(packed + panels_.bytes()) + panel * panels_.width;
@@ -306,8 +325,8 @@ class DirectStep : public CopyableStep<DirectStep> {
       product.upcoming = product.panel + product.upcoming_bytes;
       if (done + product.depth == panels_.depth) {
         product.finish = &finish;
-        product.next_source = next;
-        product.fetches_outputs = fetches_.outputs;
+        product.next_source = ahead.inputs;
+        product.fetches_outputs = ahead.outputs;
         if (conv_.arithmetic == Arithmetic::Int8) {
           product.scales = start + panels_.padded_columns();
           product.bias = start + 2 * panels_.padded_columns();
@@ -320,7 +339,6 @@ class DirectStep : public CopyableStep<DirectStep> {
     }
   }
 
-  BoundConvolution conv_;
   int64_t numbers_, block_pixels_, tile_rows_;
   bool groups_steps_;
   Format format_;  // Of the pixels as they are multiplied.
@@ -330,7 +348,6 @@ class DirectStep : public CopyableStep<DirectStep> {
   int64_t height_ = 1, width_ = 1, blocks_down_ = 1, blocks_across_ = 1, task_panels_ = 1;
   Panels panels_;
   Stage stage_;
-  Array workspace_;  // For weights that must be packed in each run.
   const std::byte* packed_ = nullptr;
   std::vector<int32_t> row_offsets_, depth_offsets_;
 };

@@ -89,6 +89,15 @@ class IndexedCopyStep : public CopyableStep<IndexedCopyStep> {
   Sweep sweep_;
 };
 
+/// `data` in the shape of its indices, without the indexed axis' stride.
+Operand by_elements(Operand data, const Sizes& shape, int64_t axis) {
+  data.view.shape = shape;
+  data.view.strides[axis] = 0;
+  return data;
+}
+
+}  // namespace
+
 Operand emit_offsets(Lowering& lowering, ValueId indices, const Operand& data, int64_t axis) {
   const Operand dense = lowering.dense(lowering.input(indices));
   Operand offsets = lowering.temporary(dense.view.shape, row_major_order(dense.view.shape.size()), {DType::I64});
@@ -98,15 +107,6 @@ Operand emit_offsets(Lowering& lowering, ValueId indices, const Operand& data, i
                 {dense, offsets});
   return offsets;
 }
-
-/// `data` in the shape of its indices, without the indexed axis' stride.
-Operand by_elements(Operand data, const Sizes& shape, int64_t axis) {
-  data.view.shape = shape;
-  data.view.strides[axis] = 0;
-  return data;
-}
-
-}  // namespace
 
 bool lower_indexing(Lowering& lowering, const Node& node) {
   const auto* gather = node.as<op::Gather>();

@@ -3,6 +3,7 @@
 
 #include "cpu/lower/lowering.h"
 #include "cpu/steps/map_code.h"
+#include "cpu/steps/resample.h"
 #include "cpu/steps/scalars.h"
 #include "cpu/steps/sweep.h"
 
@@ -150,8 +151,21 @@ bool lower_map(Lowering& lowering, const Node& node) {
   const Value& result = lowering.graph[node.outputs[0]];
   std::vector<Operand> operands;
   operands.reserve(node.inputs.size() + 1);
+  Expr expr = map->expr;
+  Operand resampled;
+  const std::optional<Resampling> resampling = find_resampling(lowering, node);
+  if (resampling) {
+    const Operand out = lowering.output(node.outputs[0]);
+    const bool is_all = resampling->sum + 1 == std::ssize(expr.code) && out.format == Format{};
+    resampled = is_all ? out : lowering.temporary(result.shape, out.view.axis_order(), {});
+    emit_resampling(lowering, *resampling, resampled);
+    if (is_all) return true;
+    const auto first = std::ranges::find(node.inputs, resampling->taps[0].gathered);
+    expr.code[resampling->sum] = {.function = Fn::Input, .integer = first - node.inputs.begin()};
+  }
   for (const ValueId id : node.inputs) {
-    const Operand input = lowering.input(id);
+    const bool is_tap = resampling && std::ranges::count(resampling->taps, id, &Resampling::Tap::gathered) > 0;
+    const Operand input = is_tap ? resampled : lowering.input(id);
     operands.push_back(input.with(broadcast_to(input.view, result.shape)));
   }
   if (const Format format = Format::of(result);
@@ -160,7 +174,7 @@ bool lower_map(Lowering& lowering, const Node& node) {
     emit_copy(lowering, operands[0], lowering.output(node.outputs[0]));
     return true;
   }
-  std::optional<MapCode> code = compile_map(map->expr, operands, Format::of(result));
+  std::optional<MapCode> code = compile_map(expr, operands, Format::of(result));
   if (!code) return false;
   operands.insert(operands.begin(), lowering.output(node.outputs[0]));
   lowering.emit({"map", result.type}, std::make_unique<MapStep>(std::move(*code), lowering.arrays(operands)), operands);

@@ -17,7 +17,7 @@ std::optional<VectorFn> vector_function(Fn function) {
   PN_SAME(Neg) PN_SAME(Abs) PN_SAME(Floor) PN_SAME(Ceil) PN_SAME(Round) PN_SAME(Sqrt) PN_SAME(Exp) PN_SAME(Erf)
   PN_SAME(Tanh) PN_SAME(Relu) PN_SAME(Sigmoid) PN_SAME(Silu) PN_SAME(Gelu) PN_SAME(GeluTanh) PN_SAME(HardSwish)
   PN_SAME(Add) PN_SAME(Sub) PN_SAME(Mul) PN_SAME(Div) PN_SAME(Min) PN_SAME(Max) PN_SAME(Equal) PN_SAME(Less)
-  PN_SAME(LessEqual) PN_SAME(Log) PN_SAME(Softplus) PN_SAME(IsNan) PN_SAME(Select)
+  PN_SAME(LessEqual) PN_SAME(Log) PN_SAME(Softplus) PN_SAME(IsNan) PN_SAME(Select) PN_SAME(Sin) PN_SAME(Cos)
   return std::nullopt;
   // clang-format on
 #undef PN_SAME

@@ -179,13 +179,15 @@ std::optional<StoredWeights> stored_form(const Graph& graph, const Node& node) {
     return StoredWeights{nullptr, packed->bits,  x.shape.back().number(), shape[0],
                          0,       packed->block, node.inputs.size() > 3};
   if (second.type != DType::F16 || shape.size() != 2 || second.count() == 0 || shape[0] > kMostDepth ||
-      x.shape.back() != shape[0] || x.count().typical() > kMostTypicalRows * shape[0]) {
+      x.shape.back() != shape[0] || !has_few_rows(x)) {
     return std::nullopt;
   }
   return StoredWeights{nullptr, 16, shape[0], shape[1], 2 * shape[1], shape[0]};
 }
 
 }  // namespace
+
+bool has_few_rows(const Value& x) { return x.count().typical() <= kMostTypicalRows * x.shape.back().typical(); }
 
 bool lower_stored_product(Lowering& lowering, const Node& node, const Epilogue& epilogue, ValueId result) {
   const std::optional<StoredWeights> form = stored_form(lowering.graph, node);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "cpu/steps/panels.h"
+#include "cpu/steps/row_step.h"
 #include "cpu/steps/stage.h"
 
 namespace pn::cpu {
@@ -13,13 +14,15 @@ struct WindowBlocking {
 };
 
 /// A convolution if `combine` is unset.
-class WindowStep : public CopyableStep<WindowStep> {
+class WindowStep : public RowStep {
  public:
   WindowStep(Lowering& lowering, const Convolution& convolution, std::optional<op::Combine> combine,
              const WindowBlocking& limits)
-      : conv_(lowering, convolution), combine_(combine), lanes_(lowering.lanes()), limits_(limits) {
+      : RowStep(lowering, convolution), combine_(combine), lanes_(lowering.lanes()), limits_(limits) {
     if (!combine_) slice_channels();  // Weights fix them.
   }
+
+  [[nodiscard]] std::unique_ptr<Step> copy() const override { return std::make_unique<WindowStep>(*this); }
 
   /// Returns where it then packs its weights in each run.
   Operand add_workspace(Lowering& lowering) {
@@ -36,14 +39,18 @@ class WindowStep : public CopyableStep<WindowStep> {
     block_.height = even_share(out.extent(kHeight), limits_.height, out.count() > 16384 ? fit.threads : 1);
     stage_ = stage_for(block_.channels);
     last_stage_ = stage_for(round_up(out.extent(0) - (slices_ - 1) * block_.channels, lanes_));
-    reads_in_place_ = !combine_ && conv_.x.format == Format{} && conv_.x.stride(0) == 1 &&
-                      out.extent(0) % lanes_ == 0 && conv_.x.count() > 0;
+    const bool has_whole_vectors = out.extent(0) % lanes_ == 0;
+    reads_in_place_ = has_whole_vectors && conv_.x.format == Format{} && conv_.x.stride(0) == 1 && conv_.x.count() > 0;
+    const Epilogue& epilogue = conv_.epilogue;
+    writes_in_place_ = has_whole_vectors && out.format == Format{} && !conv_.residual && !epilogue.rounding &&
+                       (epilogue.activation == Activation::None || epilogue.activation == Activation::Clamp);
     return true;
   }
 
   [[nodiscard]] int64_t scratch_bytes() const override { return stage_.bytes() + block_.width * block_.channels * 4; }
   [[nodiscard]] Packing packing() const override {
-    return combine_ || workspace_ ? Packing{} : Packing{weight_bytes(), {conv_.weights, conv_.bias}};
+    if (combine_ || workspace_) return {};
+    return {weight_bytes(), {conv_.weights, conv_.bias}, fmt::format("window {} {}", block_.channels, lanes_)};
   }
 
   void pack(const Frame& frame, std::byte* packed) const override {
@@ -59,8 +66,22 @@ class WindowStep : public CopyableStep<WindowStep> {
     frame.parallel(conv_.out.extent(kDepth) * down * across * slices_, [&](int64_t task, Worker& worker) {
       const int64_t block = task / slices_;
       const Triple at{block / across / down, block / across % down * block_.height, block % across * block_.width};
-      run_block(frame, at, task % slices_, weights, worker.scratch);
+      const int64_t height = std::min(block_.height, conv_.out.extent(kHeight) - at[1]);
+      run_block(frame, at, height, task % slices_, weights, worker.scratch);
     });
+  }
+
+  void run_pixels(const Frame& frame, int64_t first, int64_t end, std::byte* scratch) const override {
+    const int64_t width = conv_.out.extent(kWidth);
+    for (int64_t height = 0; first < end; first += height * width) {
+      Triple at = position_of(first);
+      height = std::min(block_.height, (end - first) / width);
+      for (; at[2] < width; at[2] += block_.width) {
+        for (int64_t slice = 0; slice < slices_; ++slice) {
+          run_block(frame, at, height, slice, reinterpret_cast<const float*>(packed_), scratch);
+        }
+      }
+    }
   }
 
  private:
@@ -98,11 +119,11 @@ class WindowStep : public CopyableStep<WindowStep> {
     }
   }
 
-  void run_block(const Frame& frame, Triple at, int64_t slice, const float* weights, std::byte* scratch) const {
+  void run_block(const Frame& frame, Triple at, int64_t height, int64_t slice, const float* weights,
+                 std::byte* scratch) const {
     const Stage& stage = slice + 1 < slices_ ? stage_ : last_stage_;
     const int64_t first = slice * block_.channels;
     const int64_t channels = channels_of(slice);
-    const int64_t height = std::min(block_.height, conv_.out.extent(kHeight) - at[1]);
     WindowRow row{.source_row_stride = stage.tap_rows * stage.row_bytes / 4,
                   .source_pixel_stride = stage.pixel_bytes / 4,
                   .end_inside = INT32_MAX,
@@ -112,7 +133,11 @@ class WindowStep : public CopyableStep<WindowStep> {
                   .stride = conv_.strides[2],
                   .dilation = conv_.dilations[2],
                   .out = reinterpret_cast<float*>(scratch + stage_.bytes()),
-                  .width = std::min(block_.width, conv_.out.extent(kWidth) - at[2])};
+                  .out_pixel_stride = writes_in_place_ ? conv_.out.stride(kWidth) : stage.pixel_bytes / 4,
+                  .width = std::min(block_.width, conv_.out.extent(kWidth) - at[2]),
+                  .clamps = writes_in_place_ && conv_.epilogue.activation == Activation::Clamp,
+                  .low = conv_.epilogue.low,
+                  .high = conv_.epilogue.high};
     if (!combine_) {
       row.bias = weights + slice * slice_floats();
       row.weights = row.bias + row.channels;
@@ -122,13 +147,14 @@ class WindowStep : public CopyableStep<WindowStep> {
     for (int64_t y = 0; y < height; ++y, ++at[1], conv_.move_down(finish)) {
       row.source = reinterpret_cast<const float*>(scratch + stage.output_offset(y, 0));
       if (reads_in_place_) aim_at_image(frame, at, first, row);
+      if (writes_in_place_) row.out = static_cast<float*>(finish.out.data);
       if (combine_) {
         frame.kernels.pool(combine_ == op::Combine::Max ? Fold::Max : Fold::Sum, row);
       } else {
         frame.kernels.depthwise(row);
       }
       if (combine_ == op::Combine::Mean) divide_by_counts(row, at);
-      frame.kernels.finish(finish, row.out, row.channels, row.width, channels);
+      if (!writes_in_place_) frame.kernels.finish(finish, row.out, row.channels, row.width, channels);
     }
   }
 
@@ -144,7 +170,7 @@ class WindowStep : public CopyableStep<WindowStep> {
     row.first_inside = -left;
     row.end_inside = x.extent(kWidth) - left;
     row.kernel_height = taps_inside(1, at[1]);
-    row.weights = row.bias + (1 + skipped * row.kernel_width) * row.channels;
+    if (!combine_) row.weights = row.bias + (1 + skipped * row.kernel_width) * row.channels;
   }
 
   /// The taps of an output's window that lie before the input position `limit`.
@@ -160,20 +186,19 @@ class WindowStep : public CopyableStep<WindowStep> {
     const int64_t rows = taps_inside(1, at[1]);
     for (int64_t x = 0; x < row.width; ++x) {
       const float factor = 1 / static_cast<float>(rows * taps_inside(2, at[2] + x));
-      for (float* sum = row.out + x * row.channels; sum < row.out + (x + 1) * row.channels; sum += 4) {
+      float* const pixel = row.out + x * row.out_pixel_stride;
+      for (float* sum = pixel; sum < pixel + row.channels; sum += 4) {
         for (int lane = 0; lane < 4; ++lane) sum[lane] *= factor;
       }
     }
   }
 
-  BoundConvolution conv_;
   std::optional<op::Combine> combine_;
   int64_t lanes_;
   WindowBlocking limits_, block_{};
   int64_t slices_ = 0;
-  bool reads_in_place_ = false;
+  bool reads_in_place_ = false, writes_in_place_ = false;
   Stage stage_, last_stage_;
-  Array workspace_;
   const std::byte* packed_ = nullptr;
 };
 

@@ -268,6 +268,7 @@ double estimated_cost(const Convolution& convolution, int64_t tile, int64_t lane
 }  // namespace
 
 std::vector<Tactic> winograd_tactics(const Lowering& lowering, const Convolution& convolution, bool& promising) {
+  if (convolution.kernel[1] == 1) return line_winograd_tactics(lowering, convolution, promising);
   const Triple ones{1, 1, 1};
   const int64_t channels = convolution.x.extent(0).typical();
   if (convolution.arithmetic != Arithmetic::F32 || convolution.kernel != Triple{1, 3, 3} ||

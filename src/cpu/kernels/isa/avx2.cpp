@@ -5,10 +5,6 @@ namespace pn::cpu {
 
 Kernels avx2_kernels() { return kernel_table(); }
 
-Kernels avx2_spreading_kernels() {
-  Kernels table = kernel_table();
-  table.multiply[int(Arithmetic::Int8)] = multiply_groups;
-  return table;
-}
+Multiply avx2_grouped_multiply() { return multiply_groups; }
 
 }  // namespace pn::cpu
