@@ -117,6 +117,11 @@ bool BoundConvolution::reads_padding() const {
 Finish BoundConvolution::finish(const Frame& frame, const Item& item, int64_t channel, const Triple& at) const {
   Finish finish{epilogue.activation, epilogue.low, epilogue.high, epilogue.residual_first};
   finish.out = frame.matrix(out, item.out + channel + pixel_offset(out, at), out.stride(kWidth), 1);
+  if (const std::optional<Format>& grid = epilogue.rounding) {
+    const auto zero = static_cast<float>(grid->zero_point);
+    const float lowest = grid->type == DType::I8 ? -128 : 0;
+    finish.rounding = {grid->scale, lowest - zero, lowest + 255 - zero, -zero};
+  }
   if (residual) {
     finish.residual =
         frame.matrix(residual, item.residual + channel + pixel_offset(residual, at), residual.stride(kWidth), 1);
@@ -152,9 +157,10 @@ Fetches Fetches::allowed(Lowering& lowering) {
 }
 
 Fetches Fetches::useful(const BoundConvolution& convolution, int threads) const {
-  constexpr int64_t kCachedBytes = 256 << 10;  // For each thread.
+  static const bool has_near_cache = has_fast_last_cache();
+  const int64_t near_bytes = has_near_cache ? 8 << 20 : int64_t{threads} << 18;
   const auto is_large = [&](const Array& image) {
-    return image.count() * image.format.bytes() * convolution.items() > kCachedBytes * threads;
+    return image.count() * image.format.bytes() * convolution.items() > near_bytes;
   };
   return {inputs && is_large(convolution.x), outputs && is_large(convolution.out)};
 }
