@@ -11,6 +11,7 @@ import ctypes
 import math
 import os
 import random
+import re
 import shutil
 import statistics
 import subprocess
@@ -158,7 +159,8 @@ def compare_lstm(work: Path) -> None:
     axes = {"x": {0: "length", 1: "batch"}}
     torch.onnx.export(layers, (torch.rand(32, 1, 512),), model, input_names=["x"], dynamic_axes=axes, dynamo=False)
     bounds = ("--minShapes=x:1x1x512", "--optShapes=x:80x1x512", "--maxShapes=x:512x32x512")
-    pacenote("build", model, "--fp16", *bounds, f"--saveEngine={engine}")
+    log = pacenote("build", model, "--fp16", *bounds, f"--saveEngine={engine}")
+    print("\nThe LSTM's engine has", re.findall(r"It has (\d+) steps", log)[0], "kernels.")
     layers = layers.half().cuda()
     print("\n| Steps x sequences | cuDNN | Pacenote | |\n|---|---|---|---|")
     for shape in (25, 1, 512), (80, 1, 512), (320, 1, 512), (80, 8, 512), (80, 32, 512), (320, 32, 512):

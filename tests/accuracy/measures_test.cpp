@@ -37,9 +37,10 @@ TEST(Sound, IsJudgedByItsSpectrogram) {
     const auto time = static_cast<double>(i);
     return 0.4 * std::sin(time * pitch + drift * time / 16000) + 0.1 * std::sin(time * 0.83);
   };
-  const auto passes = [&](const std::string& name, const std::function<double(int64_t, double)>& engine) {
+  const auto passes = [&](const std::string& name, const std::function<double(int64_t, double)>& engine,
+                          int64_t known_length = 16000) {
     const Shape shape{1, 16000};
-    const vision::Interface model{{{"number", DType::I64, {1}}}, {{name, DType::F32, shape}}};
+    const vision::Interface model{{{"number", DType::I64, {1}}}, {{name, DType::F32, {1, known_length}}}};
     const Gate gate(model, Samples::seeded(model.inputs),
                     output_of(shape, DType::F32, [&](int64_t, int64_t i, double) { return tone(i); }));
     return gate.judge(output_of(shape, DType::F32, [&](int64_t, int64_t i, double x) { return engine(i, x); }))
@@ -48,6 +49,9 @@ TEST(Sound, IsJudgedByItsSpectrogram) {
   const auto drifting = [&](int64_t i, double) { return tone(i, 0.11, 2); };
   EXPECT_TRUE(passes("waveform", drifting));
   EXPECT_FALSE(passes("features", drifting));
+  EXPECT_TRUE(passes("output", drifting, 0));
+  EXPECT_FALSE(passes(
+      "output", [&](int64_t i, double) { return tone(i, 0.115); }, 0));
   EXPECT_FALSE(passes("waveform", [&](int64_t i, double) { return tone(i, 0.115); }));
   EXPECT_FALSE(passes("waveform", [&](int64_t i, double) { return 0.8 * tone(i); }));
   EXPECT_FALSE(passes("waveform", [&](int64_t i, double noise) { return tone(i) + 0.05 * noise; }));

@@ -53,3 +53,18 @@ def test_a_host_tail_of_format_1_runs():
     np.array([1, -1, 0, 2], "f").tofile("x.bin")
     pacenote("run", FIXTURES / "format1_host_tail.plan", "--loadInputs=x:x.bin", "--exportOutput=o.json", *BRIEFLY)
     assert exported_output("o.json").tolist() == [[0, 3]]  # NonZero(Relu(x))
+
+
+def test_a_branch_and_a_cache_of_format_2_run():
+    np.array([1, -2], "f").tofile("x.bin")
+    np.array([3, 4, 5, 6], "f").tofile("past.bin")
+    np.array([True]).tofile("negate.bin")
+    flags = ("--shapes=x:1x1x2,past_key:1x2x2", "--loadInputs=x:x.bin,past_key:past.bin,negate:negate.bin")
+    pacenote("run", FIXTURES / "format2_branch.plan", *flags, "--exportOutput=o.json", *BRIEFLY)
+    mean, present = (output["values"] for output in strict_json("o.json"))
+    assert present == [3, 4, 5, 6, -1, 2]
+    np.testing.assert_allclose(mean, [7 / 3, 4], rtol=1e-6)
+
+
+def test_a_cuda_engine_of_format_2_opens():
+    assert "sm_75" in pacenote("inspect", FIXTURES / "format2_cuda.plan").stdout

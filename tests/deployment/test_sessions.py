@@ -1,5 +1,9 @@
 """State that stays in the engine, against ONNX Runtime with the state passed by hand. On a GPU where there is one."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -104,6 +108,28 @@ def test_a_call_that_fails_leaves_the_state_as_it_was(decoder):
     assert_step(session, peer(decoder), [[1]])
 
 
+def test_results_that_the_caller_keeps_are_never_written_again(decoder):
+    session, wanted = build(decoder).session(), peer(decoder)
+    steps = [np.int64([[token]]) for token in range(6)]
+    kept = [session.run({"input_ids": ids})["logits"] for ids in steps]
+    np.testing.assert_allclose(kept, [wanted(ids) for ids in steps], atol=1e-4)
+
+
+def test_a_cache_survives_the_move_to_a_larger_room(decoder):
+    ends = ((1, 0), (1, 100), (2000, 9000))
+    profile = pacenote.Profile(*({"input_ids": (1, tokens), "past_*": (1, 2, past, 8)} for tokens, past in ends))
+    session, wanted = build(decoder, profiles=[profile]).session(), peer(decoder)
+    random = np.random.default_rng(2)
+    for tokens in (2000, 2000, 95, 1, 1, 1, 700):
+        assert_step(session, wanted, random.integers(0, 40, (1, tokens)))
+
+
+def test_a_cache_moves_between_profiles(decoder):
+    session, wanted = build(decoder, profiles=cache_range(0, 6) + cache_range(7, 30)).session(), peer(decoder)
+    for ids in ([[1, 2, 3, 4]], [[5, 6]], [[7]], [[8, 9]], [[10]]):
+        assert_step(session, wanted, ids)
+
+
 def test_a_cache_never_starts_with_made_up_tokens(decoder):
     with pytest.raises(pacenote.Error, match="starts with an empty 'past_key'"):
         build(decoder, profiles=cache_range(1, 6)).session().run({"input_ids": np.int64([[1]])})
@@ -179,3 +205,51 @@ def test_an_empty_output_keeps_its_state():
     for step in range(3):
         inputs = {"encoded": np.full((1, 5, 2), step + 1, np.float32), "use_cache_branch": np.array([step > 0])}
         assert session.run(inputs)["y"].tolist() == [[[-5, -5]]]
+
+
+def write_tiny_decoder(precision):
+    script = Path(__file__).parents[2] / "benchmarks" / "make_decoder.py"
+    subprocess.run([sys.executable, script, "tiny", precision, f"{precision}.onnx"], check=True)
+    return f"{precision}.onnx"
+
+
+def rollout(run):
+    """The logits of a prompt, and of some single tokens after it."""
+    tokens = np.random.default_rng(0).integers(0, 2048, (1, 12))
+    steps = [(0, 7), *((start, start + 1) for start in range(7, 12))]
+    feeds = [{"input_ids": tokens[:, start:end], "attention_mask": np.ones((1, end), np.int64)} for start, end in steps]
+    return np.concatenate([np.float32(run(inputs)) for inputs in feeds], axis=1)
+
+
+def peer_rollout(model):
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    ports = session.get_inputs()[2:]
+    cache = {port.name: np.zeros((1, 2, 0, 16), "float16" if "16" in port.type else "float32") for port in ports}
+
+    def run(inputs):
+        logits, *present = session.run(None, inputs | cache)
+        cache.update(zip(list(cache), present, strict=True))
+        return logits
+
+    return rollout(run)
+
+
+def relative_error(found, wanted):
+    return np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
+
+
+# ONNX Runtime rounds the activations of a 4-bit product to 8 bits.
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 1e-2), ("int4", 4e-2)])
+def test_a_decoder_with_grouped_rotary_attention(precision, tolerance):
+    model = write_tiny_decoder(precision)
+    session = build(model).session()
+    assert relative_error(rollout(lambda inputs: session.run(inputs)["logits"]), peer_rollout(model)) < tolerance
+
+
+def test_a_product_of_one_row_can_keep_its_weights_in_8_bits():
+    random = np.random.default_rng(0)
+    weights, x = (np.float32(random.normal(size=shape)) for shape in ((256, 512), (1, 256)))
+    model = save("(float[1,256] x) => (float[1,512] y) { y = MatMul(x, w) }", w=weights)
+    engine = pacenote.build(model, precision="auto", route="-weight_bits=8")
+    assert len(engine.to_bytes()) < weights.nbytes / 2
+    assert 1e-4 < relative_error(engine(x), x @ weights) < 1e-2

@@ -29,6 +29,16 @@ struct DecodedSide {
     }
   }
 
+  /// The first round goes to registers, and the next few to the L2 cache.
+  template <class KeyAt>
+  PN_DEVICE void fetch_early(const KeyAt& key_at) {
+    fetch(key_at);
+#pragma unroll 1
+    for (int i = Spec::kUnroll; i < 4 * Spec::kUnroll && unit < kUnits && key_at(i) < spec.kept(kSide); ++i) {
+      spec.prefetch(kSide, head, key_at(i), unit);
+    }
+  }
+
   PN_DEVICE void fetch_update() {
     if constexpr (kAppends) {
       first_update = spec.update(kSide, head, 0, min(unit, kUnits - 1));
@@ -97,8 +107,8 @@ PN_DEVICE void decode_attention(const Spec& spec) {
   DecodedSide<Spec, 1> values{spec, head, unit};
   if constexpr (Spec::kSplits > 1) arrive_in_cluster();
   if (Spec::kEarlySides != 0) allow_early_inputs();
-  if (keys.kEarly) keys.fetch(key_at);
-  if (values.kEarly) values.fetch(key_at);
+  if (keys.kEarly) keys.fetch_early(key_at);
+  if (values.kEarly) values.fetch_early(key_at);
   if constexpr (Spec::kSplits > 1) wait_for_cluster();
   await_inputs<Spec>();
   float scores[Spec::kUnroll];

@@ -23,6 +23,8 @@ PN_DEVICE void sync_some(int name) {
 /// Other blocks see this thread's earlier writes before its later ones.
 PN_DEVICE void fence_device() { __threadfence(); }
 
+PN_DEVICE void prefetch_l2(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
+
 /// 16 bytes of constants that this multiprocessor needs only once. The load starts here, even if a wait follows.
 PN_DEVICE Vec<u32, 4> load_once(const void* global) {
   Vec<u32, 4> words;

@@ -11,7 +11,7 @@ const Knob kLaunchTrigger(
      .values = {"wait", "auto", "exit", "start"},
      .per_site = true,
      .help = "When a kernel lets its dependent launches begin: after its own wait, as it exits, or as it starts. With "
-             "auto, a large layer does so as it exits and a small one after its wait. With wait, a decoder's kernels "
+             "auto, a large layer does so as it exits and a small one after its wait. With wait, a decoder's products "
              "do so as they start."});
 
 constexpr std::string_view kGridAxes = "xyz";

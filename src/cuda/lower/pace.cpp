@@ -22,6 +22,7 @@ const Knob kPace(
 
 constexpr int kProductRounds = 512;
 constexpr int kCachePasses = 8;
+constexpr double kTolerated = 1.35;
 
 int rounded_percent(double share) {
   constexpr std::array kSteps{6, 9, 12, 18, 25, 35, 50, 70, 100, 140, 200, 280, 400};
@@ -62,7 +63,10 @@ Pace time_probes(const DeviceFacts& facts, const KernelCompiler& compiler, int d
   add(fmt::format("read_memory<{}, {}>(vectors, {})", cached / 16, kCachePasses, blocks), blocks);
   add(fmt::format("multiply_registers<{}>(vectors)", kProductRounds), blocks);
   compiler.compile(probes.kernels);
-  const std::vector<double> times = time_alone(std::move(probes), device);
+  // Other work on the GPU can only slow a probe down.
+  std::vector<double> times = time_alone(probes, device);
+  for (int again = 0; again < 2; ++again)
+    std::ranges::transform(times, time_alone(probes, device), times.begin(), std::ranges::min);
 
   const auto rate = [&](size_t probe, double amount) { return amount / (times[probe] - times[0]); };
   const std::array rates{rate(1, double(uncached)), rate(2, double(cached * kCachePasses)),
@@ -73,10 +77,14 @@ Pace time_probes(const DeviceFacts& facts, const KernelCompiler& compiler, int d
       rates[0], rates[1], rates[2], times[0]);
   using namespace rates::reference;
   const double scale = over_reference_cycles(facts);
-  pace.memory = rounded_percent(scale * rates[0] / kMemoryBytesPerMicrosecond);
-  pace.cache = rounded_percent(scale * rates[1] / kCacheBytesPerMicrosecond);
-  pace.products = rounded_percent(scale * rates[2] / kMultiplyAddsPerMicrosecond);
-  pace.launch = rounded_percent(times[0] * facts.megahertz / (kMicrosecondsPerLaunch * kMegahertz));
+  // Near what was expected, noise must not decide which kernels a GPU gets.
+  const auto correct = [](int& percent, double share) {
+    if (std::abs(std::log(100 * share / percent)) > std::log(kTolerated)) percent = rounded_percent(share);
+  };
+  correct(pace.memory, scale * rates[0] / kMemoryBytesPerMicrosecond);
+  correct(pace.cache, scale * rates[1] / kCacheBytesPerMicrosecond);
+  correct(pace.products, scale * rates[2] / kMultiplyAddsPerMicrosecond);
+  correct(pace.launch, times[0] * facts.megahertz / (kMicrosecondsPerLaunch * kMegahertz));
   return pace;
 }
 

@@ -12,8 +12,8 @@ namespace pn::cuda::rates {
 /// That H100: what NVIDIA states, and what the kernels of pace.cpp reach on it.
 namespace reference {
 inline constexpr double kMegahertz = 1980, kMultiprocessors = 132, kStatedGigabytesPerSecond = 3352;
-inline constexpr double kMemoryBytesPerMicrosecond = 3.1e6, kCacheBytesPerMicrosecond = 8e6;
-inline constexpr double kMultiplyAddsPerMicrosecond = 3.1e8, kMicrosecondsPerLaunch = 1.1;
+inline constexpr double kMemoryBytesPerMicrosecond = 3.19e6, kCacheBytesPerMicrosecond = 7.1e6;
+inline constexpr double kMultiplyAddsPerMicrosecond = 3.1e8, kMicrosecondsPerLaunch = 1.2;
 /// What a kernel loses where it cannot start before the last one ends.
 inline constexpr double kUnhiddenMicroseconds = 1.3;
 }  // namespace reference
@@ -44,6 +44,7 @@ inline constexpr double kSharedBytesPerCycle = 150;
 inline constexpr double kLoadedBytesPerCycle = 66;
 inline constexpr double kStoredBytesPerCycle = 13;
 inline constexpr double kEpilogueInstructionsPerCycle = 100;
+inline constexpr double kCrowdedEpilogue = 1.15;  // Of a tile whose sums leave few registers.
 inline constexpr double kExposed = 0.17;
 inline constexpr double kStartCycles = 700;
 inline constexpr double kCyclesPerStep = 20;
@@ -80,7 +81,7 @@ inline constexpr double kExposed = 0.1;
 }  // namespace thin
 
 namespace decode {
-inline constexpr double kStartMicroseconds = 0.5, kClusterMicroseconds = 0.3;
+inline constexpr double kStartMicroseconds = 1.5, kClusterMicroseconds = 0.3;
 inline constexpr double kMicrosecondsPerRound = 0.6;
 }  // namespace decode
 

@@ -28,7 +28,7 @@ struct Decoding {
     using namespace rates::decode;
     const AttentionLayer fixed = layer.at(values);
     const int64_t keys = std::max(fixed.keys.number(), std::min<int64_t>(layer.keys.high() / 3, 1024));
-    const auto waves = double(ceil_div((fixed.heads * fixed.queries).number() * splits, 2 * device.multiprocessors));
+    const auto waves = double(ceil_div((fixed.heads * fixed.queries).number() * splits, device.multiprocessors));
     return kLaunchMicroseconds + (splits > 1 ? kClusterMicroseconds : 0) - kMicrosecondsPerRound +
            waves * (kStartMicroseconds + double(ceil_div(keys, keys_in_round())) * kMicrosecondsPerRound);
   }
@@ -75,8 +75,7 @@ class DecodeKernel {
                     .threads = kDecodeThreads,
                     .shared_bytes = 4 * (kDecodeThreads / 32 + decoding_.splits) * (layer_.width + 2),
                     .cluster = {decoding_.splits, 1, 1},
-                    .blocks_per_multiprocessor = 2,
-                    .runs_ahead = true},
+                    .blocks_per_multiprocessor = 2},
                    decoding_.name(), decoding_.units);
   }
 
@@ -120,13 +119,23 @@ class DecodeKernel {
     by_side("int kept(int side)", [&](size_t, const Node* append, int64_t) {
       writer_.code.line(fmt::format("return {};", code_of(append ? append->as<op::Append>()->kept : layer_.keys)));
     });
+    const auto stored = [&](size_t side, const Node* append, int64_t width) {
+      Lanes places = lanes(layer_.group, key, width);
+      for (Coords& coords : places) {
+        if (!append && layer_.group > 1) coords.insert(coords.begin() + 2, 0);
+      }
+      return std::pair(append ? append->outputs[0] : layer_.operands[side + 1], places);
+    };
     by_side("Vec<float, 8> stored(int side, int head, int key, int unit)",
             [&](size_t side, const Node* append, int64_t width) {
-              Lanes places = lanes(layer_.group, key, width);
-              for (Coords& coords : places) {
-                if (!append && layer_.group > 1) coords.insert(coords.begin() + 2, 0);
-              }
-              give(writer_.read(append ? append->outputs[0] : layer_.operands[side + 1], places));
+              const auto [value, places] = stored(side, append, width);
+              give(writer_.read(value, places));
+            });
+    by_side("void prefetch(int side, int head, int key, int unit)",
+            [&](size_t side, const Node* append, int64_t width) {
+              const auto [value, places] = stored(side, append, width);
+              if (const auto address = writer_.address(value, places))
+                writer_.code.line(fmt::format("prefetch_l2({});", *address));
             });
     by_side("Vec<float, 8> update(int side, int head, int step, int unit)",
             [&](size_t, const Node* append, int64_t width) {

@@ -39,15 +39,15 @@ struct WarpTile {
   }
 };
 
-constexpr std::array<WarpTile, 38> kWarpTiles{{
-    {16, 16, 1, 1, 4},   {16, 32, 1, 1, 4},   {16, 32, 1, 1, 8},   {32, 16, 2, 1, 4},   {32, 32, 2, 2, 1},
-    {32, 32, 2, 1, 2},   {32, 32, 2, 1, 4},   {64, 16, 4, 1, 1},   {64, 32, 4, 1, 1},   {64, 32, 2, 1, 4},
-    {32, 64, 2, 2, 2},   {64, 64, 2, 2, 1},   {64, 64, 2, 2, 2},   {128, 16, 4, 1, 1},  {128, 32, 4, 1, 1},
-    {128, 64, 4, 1, 1},  {64, 128, 2, 2, 1},  {128, 128, 4, 2, 1}, {128, 128, 2, 2, 1}, {48, 32, 1, 1, 8},
-    {48, 64, 1, 1, 8},   {48, 64, 1, 1, 4},   {64, 64, 2, 1, 4},   {80, 64, 1, 2, 4},   {96, 64, 2, 1, 4},
-    {112, 64, 1, 2, 4},  {128, 64, 4, 1, 2},  {192, 64, 4, 1, 1},  {256, 64, 4, 1, 1},  {48, 128, 1, 2, 4},
-    {48, 128, 1, 2, 2},  {64, 128, 2, 2, 2},  {96, 128, 2, 2, 1},  {96, 128, 2, 2, 2},  {128, 128, 2, 2, 2},
-    {192, 128, 4, 2, 1}, {256, 128, 4, 2, 1}, {96, 256, 2, 4, 1},
+constexpr std::array<WarpTile, 37> kWarpTiles{{
+    {16, 16, 1, 1, 4},   {16, 32, 1, 1, 4},  {16, 32, 1, 1, 8},   {32, 16, 2, 1, 4},   {32, 32, 2, 2, 1},
+    {32, 32, 2, 1, 2},   {32, 32, 2, 1, 4},  {64, 16, 4, 1, 1},   {64, 32, 4, 1, 1},   {64, 32, 2, 1, 4},
+    {32, 64, 2, 2, 2},   {64, 64, 2, 2, 1},  {64, 64, 2, 2, 2},   {128, 16, 4, 1, 1},  {128, 32, 4, 1, 1},
+    {128, 64, 4, 1, 1},  {64, 128, 2, 2, 1}, {128, 128, 4, 2, 1}, {128, 128, 2, 2, 1}, {48, 32, 1, 1, 8},
+    {48, 64, 1, 1, 8},   {48, 64, 1, 1, 4},  {64, 64, 2, 1, 4},   {80, 64, 1, 2, 4},   {96, 64, 2, 1, 4},
+    {112, 64, 1, 2, 4},  {128, 64, 4, 1, 2}, {192, 64, 4, 1, 1},  {48, 128, 1, 2, 4},  {48, 128, 1, 2, 2},
+    {64, 128, 2, 2, 2},  {96, 128, 2, 2, 1}, {96, 128, 2, 2, 2},  {128, 128, 2, 2, 2}, {192, 128, 4, 2, 1},
+    {256, 128, 4, 2, 1}, {96, 256, 2, 4, 1},
 }};
 
 int64_t units_per_tap(const Product& product) {
@@ -73,7 +73,8 @@ double estimate_warp_tile(const Product& product, const DeviceFacts& device, con
   const double epilogue = elements * std::max(product.epilogue_work / kEpilogueInstructionsPerCycle,
                                               (product.result_size + product.operand_size) / kStoredBytesPerCycle);
   const double moving = std::max(shared, loads);
-  const double work = std::max(products, moving) + kExposed * std::min(products, moving) + epilogue;
+  const double work = std::max(products, moving) + kExposed * std::min(products, moving) +
+                      epilogue * (tile.sums() >= 128 ? kCrowdedEpilogue : 1);
   const double exposed_load = tile.stages < tile.steps ? kLoadLatencyCycles / (tile.stages - 1) : 0;
   const double latency =
       kStartCycles + tile.steps * (kCyclesPerStep + exposed_load) +
