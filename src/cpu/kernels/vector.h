@@ -89,7 +89,19 @@ PN_INLINE void store(void* to, Vector vector, int64_t count) {
 #else
 #if defined(__AVX2__)
   if constexpr (sizeof(Vector) == 32) {
-    return _mm256_maskstore_ps(static_cast<float*>(to), __m256i(lane_numbers() < int32_t(count)), __m256(vector));
+    // AMD's cores take dozens of cycles over a masked store.
+    auto* const floats = static_cast<float*>(to);
+    __m128 rest = _mm256_castps256_ps128(__m256(vector));
+    if ((count & 4) != 0) {
+      _mm_storeu_ps(floats, rest);
+      rest = _mm256_extractf128_ps(__m256(vector), 1);
+    }
+    if ((count & 2) != 0) {
+      __builtin_memcpy(floats + (count & 4), &rest, 8);
+      rest = _mm_movehl_ps(rest, rest);
+    }
+    if ((count & 1) != 0) __builtin_memcpy(floats + (count & 6), &rest, 4);
+    return;
   }
 #endif
   __builtin_memcpy(to, &vector, (count & (kLanes - 1)) * sizeof vector[0]);
