@@ -57,7 +57,11 @@ def decode(run: Callable[[Feeds], Array], encoded: Array) -> tuple[float, Array]
     """The median seconds of a token, and the logits after each of some seeded ones."""
     times, logits = [], []
     for step, ids in enumerate([WHISPER_START, *np.random.default_rng(0).integers(200, 9000, (TOKENS, 1))]):
-        feeds = {"input_ids": np.array([ids]), "encoder_hidden_states": encoded, "use_cache_branch": np.array([step > 0])}
+        feeds = {
+            "input_ids": np.array([ids]),
+            "encoder_hidden_states": encoded,
+            "use_cache_branch": np.array([step > 0]),
+        }
         start = time.perf_counter()
         logits.append(run(feeds)[0, -1])
         times.append(time.perf_counter() - start)
