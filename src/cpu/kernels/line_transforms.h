@@ -12,7 +12,7 @@ struct LineTransforms {
   float weights[kMostLinePoints][kMostLinePoints]{};
   float output[kLineTile][kMostLinePoints]{};
 
-  consteval explicit LineTransforms(int points) {
+  constexpr explicit LineTransforms(int points) {
     constexpr double kPoints[] = {0, 1, -1, 2, -2, 0.5, -0.5};
     const int last = points - 1;
     for (int j = 0; j < points; ++j) {

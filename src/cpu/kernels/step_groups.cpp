@@ -69,9 +69,9 @@ void group_steps(std::byte* panel, int64_t depth, int64_t step_bytes) {
   const std::span order(reinterpret_cast<uint16_t*>(panel + sizeof(StepGroups)), depth);
   int32_t safe = 0;
   int32_t widened = 0;
-  for (uint16_t step = 0; step < depth; ++step) {
+  for (int64_t step = 0; step < depth; ++step) {
     demands[step] = Demand::of(steps + step * step_bytes, step_bytes);
-    order[demands[step].fits_with({}) ? safe++ : depth - ++widened] = step;
+    order[demands[step].fits_with({}) ? safe++ : depth - ++widened] = static_cast<uint16_t>(step);
   }
   const int32_t in_twos = join_groups(order.first(safe), 1, demands.data());
   const int32_t in_fours = join_groups(order.first(in_twos), 2, demands.data());

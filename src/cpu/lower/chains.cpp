@@ -1,7 +1,6 @@
 #include "cpu/lower/chains.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "cpu/steps/row_step.h"
 
@@ -52,6 +51,13 @@ class ChainFinder {
       break;
     }
     return std::ranges::all_of(links, [](const auto& link) { return is_pixelwise(link->stated()); }) ? Links{} : links;
+  }
+
+  [[nodiscard]] bool finds_any() const {
+    for (size_t step = 0; step < program_.steps.size(); ++step) {
+      if (starting_at(step).size() > 1) return true;
+    }
+    return false;
   }
 
  private:
@@ -144,8 +150,7 @@ StepReport joined_report(std::span<const StepReport> reports, const Links& links
 }  // namespace
 
 void join_chains(Program& program, Decisions& decisions) {
-  const auto starts_one = [&](size_t step) { return ChainFinder(program, true).starting_at(step).size() > 1; };
-  if (std::ranges::none_of(std::views::iota(size_t{0}, program.steps.size()), starts_one)) return;
+  if (!ChainFinder(program, true).finds_any()) return;
   const std::string choice = decisions.get(kDepthFirst);
   if (choice == "off") return;
   const ChainFinder finder(program, choice == "on");
