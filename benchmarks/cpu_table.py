@@ -116,16 +116,14 @@ def is_integer(model: Path) -> bool:
     return "int8" in model.stem
 
 
-def build(model: Path, engine: Path) -> None:
+def build(model: Path, engine: Path, precision: Any) -> None:
     import pacenote
 
     calls = read_calls(model)
     shapes = [{name: array.shape for name, array in feeds.items() if array.ndim} for feeds in calls]
     profile = pacenote.Profile(shapes[0], shapes[len(calls) // 2], shapes[-1])
     pacenote.set_log_level("warning")
-    pacenote.build(
-        model, backend="cpu", precision="int8" if is_integer(model) else "fp32", profiles=[profile], save_engine=engine
-    )
+    pacenote.build(model, backend="cpu", precision=precision, profiles=[profile], save_engine=engine)
 
 
 def difference(outputs: list[Array], truths: list[Array]) -> float:
@@ -178,6 +176,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", help="all by default")
     parser.add_argument("--threads", type=int, nargs="+", default=[len(os.sched_getaffinity(0))])
+    parser.add_argument("--integer-precision", default="int8", help="of the models with int8 in their names")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.15, help="of each turn")
     options = parser.parse_args()
@@ -193,7 +192,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for model in models:
             engine = Path(scratch) / "engine.plan"
-            build(model, engine)
+            build(model, engine, options.integer_precision if is_integer(model) else "fp32")
             for threads, rows in results.items():
                 rows.append(contest(model, engine, cores[:threads], options))
     print()

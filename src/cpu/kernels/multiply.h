@@ -153,6 +153,26 @@ class Fetcher {
   int64_t share_ = 0, at_ = 0;
 };
 
+/// A short tile is slow, so the last two share what is left.
+template <class Family>
+PN_INLINE int64_t tile_height(int64_t rows_left) {
+  return rows_left >= 2 * Family::kRows ? Family::kRows : rows_left > Family::kRows ? (rows_left + 1) / 2 : rows_left;
+}
+
+/// For sums that are the output, with nothing to fetch meanwhile.
+template <class Family>
+PN_INLINE void multiply_in_place(const PanelProduct& product, float* sums, int64_t stride, bool clamps) {
+  for (int64_t row = 0; row < product.rows;) {
+    const int64_t left = product.rows - row;
+    const int64_t height = tile_height<Family>(left);
+    const int64_t tiles = left % Family::kRows == 0   ? left / Family::kRows
+                          : left >= 2 * Family::kRows ? left / Family::kRows - 1
+                                                      : 1;
+    tile_loop<Family>(height)(product, {row, tiles, sums + row * stride, stride, clamps});
+    row += tiles * height;
+  }
+}
+
 template <class Family>
 void multiply_panel(const PanelProduct& product) {
   constexpr int64_t kRows = Family::kRows;
@@ -166,6 +186,9 @@ void multiply_panel(const PanelProduct& product) {
                                     product.columns == kWidth);
   float* const sums = finish ? static_cast<float*>(finish->out.data) : product.sums;
   const int64_t sums_stride = finish ? finish->out.row_stride : product.sums_stride;
+  if (in_place && product.next_source.rows == 0 && !product.fetches_outputs) {
+    return multiply_in_place<Family>(product, sums, sums_stride, clamps);
+  }
   Finish rest = in_place ? Finish{} : *finish;
   const FinishLoop finish_batch = finish_loop(rest);
   // Deep tiles go one at a time, so that fetches are spread evenly.
@@ -173,7 +196,7 @@ void multiply_panel(const PanelProduct& product) {
   Fetcher next_source(product.next_source, (product.rows + kRows - 1) / kRows);
   for (int64_t row = 0, waiting = 0; row < product.rows;) {
     const int64_t left = product.rows - row;
-    const int64_t height = left >= 2 * kRows ? kRows : left > kRows ? (left + 1) / 2 : left;  // A short tile is slow.
+    const int64_t height = tile_height<Family>(left);
     const int64_t tiles =
         left >= 2 * kRows ? smaller(smaller(left / kRows - 1, most_tiles), (kBatchRows - waiting) / kRows) : 1;
     const int64_t rows = tiles * height;
