@@ -23,8 +23,9 @@ VERIFY(OpenMeasure, OneAfterAnother) {
 VERIFY(OpenMeasure, AFedSizeWithoutABound) {
   const Size rows = net.open(0, op::Measure::kUnbounded, 8);
   net.add(op::Measure{rows}, {net.input_within({}, 0, 70, DType::I64)});
-  net.output(
-      net.linear(net.plus(net.input({16}), net.apply(Fn::Sin, {net.reshape(net.count_to(rows), {rows, 1})})), 8));
+  const ValueId waves = net.plus(net.input({16}), net.apply(Fn::Sin, {net.reshape(net.count_to(rows), {rows, 1})}));
+  net.output(net.linear(waves, 8));
+  net.output(net.add(op::Normalize{1, 1e-5, true}, {net.transpose(waves, {1, 0})}));
 }
 
 VERIFY(OpenIf, BranchesOfDifferentShapesShareWeights) {

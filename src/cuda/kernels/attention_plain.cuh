@@ -7,7 +7,7 @@
 template <class Spec>
 PN_DEVICE void attention_plain(const Spec& spec) {
   using T = typename Spec::Element;
-  constexpr int kShare = (Spec::ValueSize::kMost + 31) / 32;
+  constexpr int kShare = (Spec::ValueSize::kMost + i64{31}) / 32;
   const int lane = threadIdx.x % 32;
   const int query = spec.block.x * (Spec::kThreads / 32) + threadIdx.x / 32;
   T* weights = reinterpret_cast<T*>(shared_memory()) + threadIdx.x - lane;

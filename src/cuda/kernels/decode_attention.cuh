@@ -5,9 +5,9 @@
 // lengthened, every block computes the new rows that it meets, and one of those that share them stores them at the end.
 #pragma once
 
-#include "kernels/cluster.cuh"
 #include "kernels/launch.cuh"
 #include "kernels/running_softmax.cuh"
+#include "kernels/tma.cuh"
 
 /// The keys if kSide is 0, and else the values.
 template <class Spec, int kSide>
@@ -18,7 +18,8 @@ struct DecodedSide {
 
   const Spec& spec;
   int head, unit;
-  Numbers rows[Spec::kUnroll], first_update;
+  const Numbers* first_update;  // By unit, in shared memory.
+  Numbers rows[Spec::kUnroll];
   int start;
 
   template <class KeyAt>
@@ -29,25 +30,8 @@ struct DecodedSide {
     }
   }
 
-  /// The first round goes to registers, and the next few to the L2 cache.
-  template <class KeyAt>
-  PN_DEVICE void fetch_early(const KeyAt& key_at) {
-    fetch(key_at);
-#pragma unroll 1
-    for (int i = Spec::kUnroll; i < 4 * Spec::kUnroll && unit < kUnits && key_at(i) < spec.kept(kSide); ++i) {
-      spec.prefetch(kSide, head, key_at(i), unit);
-    }
-  }
-
-  PN_DEVICE void fetch_update() {
-    if constexpr (kAppends) {
-      first_update = spec.update(kSide, head, 0, min(unit, kUnits - 1));
-      start = spec.start(kSide, head);
-    }
-  }
-
   PN_DEVICE Numbers updated(int key) const {
-    return Spec::kOneStep || key == start ? first_update : spec.update(kSide, head, key - start, unit);
+    return Spec::kOneStep || key == start ? first_update[unit] : spec.update(kSide, head, key - start, unit);
   }
 
   template <class KeyAt>
@@ -74,28 +58,59 @@ struct DecodedSide {
   }
 };
 
-/// Joins results that each have their largest score and their sum of weights after them.
-template <int kParts, int kWidth>
-PN_DEVICE Vec<float, 4> join_parts(const float (&parts)[kParts][kWidth + 2], int column) {
-  float top = lowest<float>(), total = 0, sum = 0;
+/// One column's result over some of the keys.
+struct alignas(16) PartialResult {
+  float sum, top, total;  // The largest score, and the sum of the weights.
+};
+
+template <int kParts, class PartAt>
+PN_DEVICE PartialResult join_parts(const PartAt& part_at) {
+  PartialResult joined{0, lowest<float>(), 0};
 #pragma unroll
-  for (int i = 0; i < kParts; ++i) top = fmaxf(top, parts[i][kWidth]);
+  for (int i = 0; i < kParts; ++i) joined.top = fmaxf(joined.top, part_at(i).top);
 #pragma unroll
   for (int i = 0; i < kParts; ++i) {
-    const float weight = softmax_weight(parts[i][kWidth], top);
-    total = fmaf(weight, parts[i][kWidth + 1], total);
-    sum = fmaf(weight, parts[i][column], sum);
+    const PartialResult part = part_at(i);
+    const float weight = softmax_weight(part.top, joined.top);
+    joined.total = fmaf(weight, part.total, joined.total);
+    joined.sum = fmaf(weight, part.sum, joined.sum);
   }
-  return {{sum, top, total}};
+  return joined;
 }
+
+/// What a block needs of earlier kernels. Each piece is a wait for memory, so each has a warp of its own. That goes for
+/// the halves of a row too, which a rotary embedding computes apart.
+template <class Spec>
+struct alignas(16) FreshRows {
+  Vec<float, 8> query[Spec::kKeyLanes], updates[2][Spec::kKeyLanes];
+  int starts[2];
+
+  PN_DEVICE void compute(const Spec& spec, int head, int row) {
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const int units = (warp < 4 ? Spec::kDepth : Spec::kWidth) / 8, half = (units + 1) / 2;
+    const int unit = warp % 2 * half + lane;
+    const bool has_unit = lane < half && unit < units;
+    if (warp / 2 == 0 && has_unit) query[unit] = spec.query(head, row, unit);
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      if ((Spec::kAppendedSides >> side & 1) == 0) continue;
+      if (warp / 2 == 1 + side && has_unit) updates[side][unit] = spec.update(side, head, 0, unit);
+      if (warp == 6 + side && lane == 0) starts[side] = spec.start(side, head);
+    }
+  }
+};
 
 template <class Spec>
 PN_DEVICE void decode_attention(const Spec& spec) {
   constexpr int kLanes = Spec::kKeyLanes, kPass = Spec::kThreads / kLanes, kWarps = Spec::kThreads / 32;
   constexpr int kWidth = Spec::kWidth;
   struct Shared {
-    float warps[kWarps][kWidth + 2], splits[Spec::kSplits][kWidth + 2];
+    PartialResult splits[Spec::kSplits][kWidth];  // Sent to the first block.
+    FreshRows<Spec> fresh;
+    Barrier arrived;
+    float warps[kWarps][kWidth + 2];
   };
+  static_assert(sizeof(Shared) <= Spec::kSharedBytes && kWarps >= 8);
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
   const int split = spec.block.x, unit = rest(threadIdx.x, kLanes);
   const int head = Spec::kOneStep ? spec.block.y : quot(spec.block.y, spec.by_queries());
@@ -103,12 +118,19 @@ PN_DEVICE void decode_attention(const Spec& spec) {
   int first = 0;
   const auto key_at = [&](int i) { return first + (i * Spec::kSplits + split) * kPass + quot(threadIdx.x, kLanes); };
 
-  DecodedSide<Spec, 0> keys{spec, head, unit};
-  DecodedSide<Spec, 1> values{spec, head, unit};
-  if constexpr (Spec::kSplits > 1) arrive_in_cluster();
+  DecodedSide<Spec, 0> keys{spec, head, unit, shared.fresh.updates[0]};
+  DecodedSide<Spec, 1> values{spec, head, unit, shared.fresh.updates[1]};
+  if constexpr (Spec::kSplits > 1) {
+    if (split == 0 && threadIdx.x == 0) {
+      set_up_barrier(&shared.arrived, 1, spec.block.is_repeat);
+      arrive_expecting(&shared.arrived, sizeof(shared.splits));
+      publish_barriers();
+    }
+    arrive_in_cluster_relaxed();
+  }
   if (Spec::kEarlySides != 0) allow_early_inputs();
-  if (keys.kEarly) keys.fetch_early(key_at);
-  if (values.kEarly) values.fetch_early(key_at);
+  if (keys.kEarly) keys.fetch(key_at);
+  if (values.kEarly) values.fetch(key_at);
   if constexpr (Spec::kSplits > 1) wait_for_cluster();
   await_inputs<Spec>();
   float scores[Spec::kUnroll];
@@ -117,10 +139,11 @@ PN_DEVICE void decode_attention(const Spec& spec) {
     for (int i = 0; i < Spec::kUnroll; ++i)
       scores[i] = spec.key_count() == 0 ? 0 : spec.mask(head, row, min(key_at(i), spec.key_count() - 1)).at[0];
   };
+  shared.fresh.compute(spec, head, row);
   fetch_mask();
-  values.fetch_update();
-  keys.fetch_update();
-  const Vec<float, 8> query = unit < keys.kUnits ? spec.query(head, row, unit) : Vec<float, 8>{};
+  sync_block();
+  keys.start = shared.fresh.starts[0], values.start = shared.fresh.starts[1];
+  const Vec<float, 8> query = unit < keys.kUnits ? shared.fresh.query[unit] : Vec<float, 8>{};
 
   Vec<float, 8> sums{};
   float top = lowest<float>(), total = 0;
@@ -169,21 +192,26 @@ PN_DEVICE void decode_attention(const Spec& spec) {
   }
   if (threadIdx.x % 32 == 0) mine[kWidth] = top, mine[kWidth + 1] = total;
   sync_block();
-  const int column = min(int(threadIdx.x), kWidth - 1);
-  Vec<float, 4> joined = join_parts<kWarps, kWidth>(shared.warps, column);
-  if constexpr (Spec::kSplits > 1) {
-    float* const part = in_block(shared.splits[split], 0);
-    if (threadIdx.x < kWidth) part[column] = joined.at[0];
-    if (threadIdx.x == 0) part[kWidth] = joined.at[1], part[kWidth + 1] = joined.at[2];
-    sync_cluster();
+  const int column = threadIdx.x;
+  PartialResult joined{};
+  if (column < kWidth) {
+    joined = join_parts<kWarps>([&](int warp) {
+      return PartialResult{shared.warps[warp][column], shared.warps[warp][kWidth], shared.warps[warp][kWidth + 1]};
+    });
+    if constexpr (Spec::kSplits > 1) {
+      const Vec<u32, 4> words{
+          {__float_as_uint(joined.sum), __float_as_uint(joined.top), __float_as_uint(joined.total)}};
+      send_to_block(&shared.splits[split][column], 0, words, &shared.arrived);
+    }
   }
-  // Before the barrier, these stores would delay it.
   if (split == Spec::kSplits - 1 && row == 0 && rest(head, Spec::kSharingHeads) == 0) {
     keys.store(quot(threadIdx.x, kLanes), kPass);
     values.store(quot(threadIdx.x, kLanes), kPass);
   }
-  if (split != 0) return;
-  if constexpr (Spec::kSplits > 1) joined = join_parts<Spec::kSplits, kWidth>(shared.splits, column);
-  const float result = spec.key_count() == 0 ? 0 : joined.at[0] / joined.at[2];
-  if (threadIdx.x < kWidth) spec.finish(head, row, column, Vec<float, 1>{{result}});
+  if (split != 0 || column >= kWidth) return;
+  if constexpr (Spec::kSplits > 1) {
+    wait_for_phase(&shared.arrived, 0);
+    joined = join_parts<Spec::kSplits>([&](int from) { return shared.splits[from][column]; });
+  }
+  spec.finish(head, row, column, Vec<float, 1>{{spec.key_count() == 0 ? 0 : joined.sum / joined.total}});
 }

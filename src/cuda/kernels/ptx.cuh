@@ -23,14 +23,14 @@ PN_DEVICE void sync_some(int name) {
 /// Other blocks see this thread's earlier writes before its later ones.
 PN_DEVICE void fence_device() { __threadfence(); }
 
-PN_DEVICE void prefetch_l2(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
-
-/// 16 bytes of constants that this multiprocessor needs only once. The load starts here, even if a wait follows.
+/// 16 bytes of constants that this multiprocessor needs only once. The load starts here, even if a wait follows:
+/// the assembler would move a read-only (.nc) one past it.
 PN_DEVICE Vec<u32, 4> load_once(const void* global) {
   Vec<u32, 4> words;
-  asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+  asm volatile("ld.global.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
-               : "l"(global));
+               : "l"(global)
+               : "memory");
   return words;
 }
 

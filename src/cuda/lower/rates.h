@@ -82,7 +82,7 @@ inline constexpr double kExposed = 0.1;
 
 namespace decode {
 inline constexpr double kStartMicroseconds = 1.5, kClusterMicroseconds = 0.3;
-inline constexpr double kMicrosecondsPerRound = 0.6;
+inline constexpr double kMicrosecondsPerRound = 1.5, kMicrosecondsPerWarp = 0.05;
 }  // namespace decode
 
 namespace batched_product {

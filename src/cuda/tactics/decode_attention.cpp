@@ -10,27 +10,30 @@ namespace pn::cuda {
 namespace {
 
 constexpr int64_t kMostQueries = 4;
-constexpr int64_t kDecodeThreads = 256;
 constexpr int64_t kKeysOfLane = 4;
 
 struct Decoding {
   AttentionLayer layer;
   std::span<const Unit> units;
   std::array<const Node*, 2> appends{};  // Of the keys and the values, where this kernel does them.
-  int64_t splits = 1;
+  int64_t splits = 1, warps = 8;
 
   [[nodiscard]] int64_t key_lanes() const { return std::bit_ceil<uint64_t>(std::max(layer.depth, layer.width) / 8); }
-  [[nodiscard]] int64_t keys_in_round() const { return kKeysOfLane * splits * kDecodeThreads / key_lanes(); }
-  [[nodiscard]] std::string name() const { return fmt::format("decode{}.c{}", units.size(), splits); }
+  [[nodiscard]] int64_t keys_in_round() const { return kKeysOfLane * splits * 32 * warps / key_lanes(); }
+  [[nodiscard]] int64_t shared_bytes() const {
+    return 16 * splits * layer.width + 96 * key_lanes() + 4 * warps * (layer.width + 2) + 128;
+  }
+  [[nodiscard]] std::string name() const { return fmt::format("decode{}.c{}.w{}", units.size(), splits, warps); }
 
-  /// A cache fills up as it is used, so its length counts as at least a third of the most.
+  /// A cache fills up as it is used, so its length counts as at least half of the most.
   [[nodiscard]] double microseconds(const DeviceFacts& device, SymbolValues values) const {
     using namespace rates::decode;
     const AttentionLayer fixed = layer.at(values);
-    const int64_t keys = std::max(fixed.keys.number(), std::min<int64_t>(layer.keys.high() / 3, 1024));
+    const int64_t keys = std::max(fixed.keys.number(), std::min<int64_t>(layer.keys.high() / 2, 1280));
     const auto waves = double(ceil_div((fixed.heads * fixed.queries).number() * splits, device.multiprocessors));
     return kLaunchMicroseconds + (splits > 1 ? kClusterMicroseconds : 0) - kMicrosecondsPerRound +
-           waves * (kStartMicroseconds + double(ceil_div(keys, keys_in_round())) * kMicrosecondsPerRound);
+           waves * (kStartMicroseconds + double(ceil_div(keys, keys_in_round())) * kMicrosecondsPerRound +
+                    double(warps) * kMicrosecondsPerWarp);
   }
 };
 
@@ -58,6 +61,7 @@ class DecodeKernel {
     for (const auto& [name, value] :
          std::initializer_list<std::pair<const char*, int64_t>>{{"kSplits", decoding_.splits},
                                                                 {"kUnroll", kKeysOfLane},
+                                                                {"kSharedBytes", decoding_.shared_bytes()},
                                                                 {"kKeyLanes", decoding_.key_lanes()},
                                                                 {"kSharingHeads", layer_.group},
                                                                 {"kAppendedSides", appended},
@@ -72,10 +76,10 @@ class DecodeKernel {
     layer_.write_mask(writer_, 1);
     layer_.write_finish(writer_, layer_.width, 1);
     writer_.launch({.grid = {decoding_.splits, is_one_step ? layer_.heads : layer_.heads * layer_.queries, 1},
-                    .threads = kDecodeThreads,
-                    .shared_bytes = 4 * (kDecodeThreads / 32 + decoding_.splits) * (layer_.width + 2),
+                    .threads = 32 * decoding_.warps,
+                    .shared_bytes = decoding_.shared_bytes(),
                     .cluster = {decoding_.splits, 1, 1},
-                    .blocks_per_multiprocessor = 2},
+                    .blocks_per_multiprocessor = 16 / decoding_.warps},
                    decoding_.name(), decoding_.units);
   }
 
@@ -119,23 +123,13 @@ class DecodeKernel {
     by_side("int kept(int side)", [&](size_t, const Node* append, int64_t) {
       writer_.code.line(fmt::format("return {};", code_of(append ? append->as<op::Append>()->kept : layer_.keys)));
     });
-    const auto stored = [&](size_t side, const Node* append, int64_t width) {
-      Lanes places = lanes(layer_.group, key, width);
-      for (Coords& coords : places) {
-        if (!append && layer_.group > 1) coords.insert(coords.begin() + 2, 0);
-      }
-      return std::pair(append ? append->outputs[0] : layer_.operands[side + 1], places);
-    };
     by_side("Vec<float, 8> stored(int side, int head, int key, int unit)",
             [&](size_t side, const Node* append, int64_t width) {
-              const auto [value, places] = stored(side, append, width);
-              give(writer_.read(value, places));
-            });
-    by_side("void prefetch(int side, int head, int key, int unit)",
-            [&](size_t side, const Node* append, int64_t width) {
-              const auto [value, places] = stored(side, append, width);
-              if (const auto address = writer_.address(value, places))
-                writer_.code.line(fmt::format("prefetch_l2({});", *address));
+              Lanes places = lanes(layer_.group, key, width);
+              for (Coords& coords : places) {
+                if (!append && layer_.group > 1) coords.insert(coords.begin() + 2, 0);
+              }
+              give(writer_.read(append ? append->outputs[0] : layer_.operands[side + 1], places));
             });
     by_side("Vec<float, 8> update(int side, int head, int step, int unit)",
             [&](size_t, const Node* append, int64_t width) {
@@ -202,11 +196,14 @@ void offer_decoding(const Context& context, int64_t position, std::vector<Candid
     if (!take_append(context, unit, decoding)) return;
   }
   for (; decoding.splits <= (has_clusters(context) ? 8 : 1); decoding.splits *= 2) {
-    if (decoding.splits > 1 && decoding.keys_in_round() / 2 >= layer->keys.high()) break;
-    const auto estimate = [&](SymbolValues values) { return decoding.microseconds(context.device, values); };
-    candidates.push_back({decoding.name(), context.sizes.mean(estimate),
-                          [decoding](Lowering& lowering) { DecodeKernel(lowering, decoding).launch(); },
-                          std::ssize(decoding.units)});
+    for (const int64_t warps : {8, 16}) {
+      decoding.warps = warps;
+      if (decoding.splits * warps > 8 && decoding.keys_in_round() / 2 >= layer->keys.high()) break;
+      const auto estimate = [&](SymbolValues values) { return decoding.microseconds(context.device, values); };
+      candidates.push_back({decoding.name(), context.sizes.mean(estimate),
+                            [decoding](Lowering& lowering) { DecodeKernel(lowering, decoding).launch(); },
+                            std::ssize(decoding.units)});
+    }
   }
 }
 

@@ -37,7 +37,9 @@ RowLayout lay_out_rows(Lowering& lowering, const Node& node, int spread) {
   RowLayout layout{{kept, order, -1, 1}, {reduced, order, adjacent ? fastest : -1, 8}, adjacent};
 
   const int64_t rows = layout.rows.items().typical();
-  const int64_t vectors = std::max<int64_t>(layout.along.items().typical(), 1);
+  // A lone row may be far longer than is typical, as a decoder's mask is, and spare threads cost it nothing.
+  const int64_t vectors = std::max<int64_t>(layout.along.items().typical(),
+                                            rows == 1 ? std::clamp<int64_t>(layout.along.items().high(), 1, 1024) : 1);
   const int64_t busy = lowering.context().device.multiprocessors * 512;
   int64_t& sharers = layout.sharers;
   const int64_t most = std::min<int64_t>(adjacent || rows < 8 ? 1024 : 32, std::bit_ceil<uint64_t>(vectors));

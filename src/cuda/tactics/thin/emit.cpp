@@ -46,7 +46,7 @@ class ThinKernel {
     writer_.launch({.grid = {tile_.blocks, is_one ? 1 : ceil_div(layer_.rows, tile_.rows), 1},
                     .threads = tile_.threads(),
                     .shared_bytes = tile_.shared_bytes(layer_),
-                    .blocks_per_multiprocessor = tile_.resident(layer_),
+                    .blocks_per_multiprocessor = tile_.resident(),
                     .runs_ahead = tile_.rows <= 16},
                    tile_.name(layer_), layer_.units);
   }

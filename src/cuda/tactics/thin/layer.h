@@ -36,7 +36,7 @@ struct ThinTile {
   [[nodiscard]] int64_t threads() const { return 32 * column_warps * depth_warps; }
   [[nodiscard]] int64_t column_tiles(const ThinLayer& layer) const { return ceil_div(layer.columns(), columns()); }
   /// The blocks that a multiprocessor's registers must hold.
-  [[nodiscard]] int64_t resident(const ThinLayer& layer) const;
+  [[nodiscard]] int64_t resident() const;
   /// Of a warp.
   [[nodiscard]] int64_t steps(const ThinLayer& layer) const {
     return ceil_div(layer.depth * layer.weight_bits() / 8, 64 * depth_warps);

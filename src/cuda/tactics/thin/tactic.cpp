@@ -16,7 +16,7 @@ double estimate_thin_tile(const ThinLayer& layer, const ThinTile& tile, const De
   const int64_t row_tiles = ceil_div(std::max<int64_t>(rows, 1), tile.rows);
   const int64_t turns = ceil_div(tile.column_tiles(layer), tile.blocks);
   const int64_t blocks = ceil_div(tile.blocks * row_tiles, device.multiprocessors);
-  const auto waves = double(ceil_div(blocks, tile.resident(layer)));
+  const auto waves = double(ceil_div(blocks, tile.resident()));
   const auto rounds = double(turns * ceil_div(tile.steps(layer), tile.ahead(layer)));
   const double latency = waves * ((rounds - 1) * kMicrosecondsPerRound + kMicrosecondsPerBlock) +
                          double(turns * tile.steps(layer)) * kMicrosecondsPerStep;
@@ -53,7 +53,7 @@ std::vector<ThinTile> thin_tiles(const Context& context, const ThinLayer& layer)
     const bool can_stage = most <= kMostThinRows && layer.depth / 8 * tile.rows <= kMostStagedTurns * tile.threads();
     tile.stages = can_stage && !is_stored_for(context, layer);
     tile.blocks = tile.column_tiles(layer);
-    int64_t at_once = context.device.multiprocessors * tile.resident(layer);
+    int64_t at_once = context.device.multiprocessors * tile.resident();
     if (most <= kMostThinRows) tile.blocks = ceil_div(tile.blocks, ceil_div(tile.blocks, at_once));
   }
   std::erase_if(tiles, [&](const ThinTile& tile) {
@@ -81,10 +81,7 @@ const RegisterTactic kThinProduct(offer_thin_product);
 
 }  // namespace
 
-int64_t ThinTile::resident(const ThinLayer& layer) const {
-  if (rows > kMostThinRows) return 1;
-  return 512 / threads();
-}
+int64_t ThinTile::resident() const { return rows > kMostThinRows ? 1 : 512 / threads(); }
 
 int64_t ThinTile::ahead(const ThinLayer& layer) const {
   int64_t most = std::max<int64_t>((rows > kMostThinRows ? 4 : 8) / (layer.matrices() * slabs), 1);
