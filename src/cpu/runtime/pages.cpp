@@ -63,7 +63,8 @@ void GrowingPages::reserve(int64_t bytes, bool expects_more) {
   const int64_t page = page_bytes();
   int64_t size = round_up(bytes, page);
   if (expects_more) {
-    size = size <= kMostOnSmallPages ? static_cast<int64_t>(std::bit_ceil(uint64_t(2 * size))) : round_up(size, kHugePage);
+    size =
+        size <= kMostOnSmallPages ? static_cast<int64_t>(std::bit_ceil(uint64_t(2 * size))) : round_up(size, kHugePage);
   }
   std::byte* start = map_pages(size);
   // Moving a few small pages would keep a huge one from taking their place.
