@@ -31,7 +31,8 @@ class PACENOTE_API BuilderConfig {
  public:
   std::string backend;  // "cpu" or "cuda". Empty: cuda where there is a GPU.
   int device = 0;
-  std::optional<Precision> precision;  // Unset: Fp32 for build(), and Auto for tune().
+  std::optional<Precision>
+      precision;  // Unset: Auto for tune(). For build(), Fp32; Int8 if a quantised model is for a CPU.
   bool allow_tf32 = true;
 
   /// With neither of these two, open dimensions get a range that follows from the model and the samples.

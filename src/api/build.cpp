@@ -62,6 +62,7 @@ engine::BuildOptions build_options(const fs::path& model, const pacenote::Builde
   for (const auto& [min, opt, max] : config.profiles) options.profiles.push_back({named(min), named(opt), named(max)});
   for (const pacenote::Shapes& shapes : config.prebuilt_shapes) options.wanted_shapes.push_back(named(shapes));
   if (!config.samples.empty() || config.accuracy.metric) add_named_parts(options, config);
+  options.keeps_integers = !config.precision && fallback == pacenote::Precision::Fp32;
   return options;
 }
 

@@ -33,7 +33,7 @@ std::vector<Option> model_options() {
        .flag = "precision",
        .value = "TYPE",
        .fallback = "fp32",
-       .help = "The lowest type allowed: fp32, fp16, bf16, int8 or auto.",
+       .help = "The lowest type allowed: fp32, fp16, bf16, int8 or auto. On a CPU, a quantised model defaults to int8.",
        .choices = {"fp32", "fp16", "bf16", "int8", "auto"}},
       {.keyword = "allow_tf32",
        .member = PN_SETTING(config.allow_tf32),

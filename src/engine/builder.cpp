@@ -208,6 +208,10 @@ Builder::Builder(BuildOptions options)
   solvers.reserve(graphs.size());
   for (const Graph& graph : graphs) solvers.emplace_back(Signature::of(graph));
   options_.gate.quantized_model = is_quantized(graphs[0]);
+  if (options_.keeps_integers && options_.gate.quantized_model && backend_->name() == "cpu" &&
+      std::ranges::count(backend_->target().fast_types, DType::I8) > 0) {
+    options_.precision = precision::Mode::Int8;
+  }
   open_samples(solvers);
   for (size_t i = 0; i < graphs.size(); ++i) {
     const size_t runs = samples_.size() + (solvers[i].open_symbols().empty() ? 0 : kRunsOverARange);

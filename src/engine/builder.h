@@ -29,6 +29,7 @@ struct BuildOptions {
   fs::path calibration_cache;    // TensorRT's.
   std::string state;             // See state_pairs().
   NamedTensors optional_values;  // To check optional inputs with. Empty: made-up ones.
+  bool keeps_integers = false;   // On the CPU, a quantised model is built in INT8 whatever `precision` is.
 };
 
 /// `wanted` if it is not empty, else the best back end that this machine can run.

@@ -50,3 +50,16 @@ def test_it_is_exact(form, precision, backend):
     if precision == "auto" and (backend == "cuda" or CPU_HAS_INT8):
         layers = strict_json("layers.json")["Layers"]
         assert {layer["Precision"] for layer in layers if layer["MultiplyAdds"]} == {"int8"}
+
+
+@pytest.mark.skipif(not CPU_HAS_INT8, reason="needs a CPU with INT8")
+@pytest.mark.parametrize(("flags", "in_int8"), [(["build"], True), (["build", "--precision=fp32"], False), ([], False)])
+def test_build_keeps_a_quantised_model_in_integers_on_the_cpu(flags, in_int8):
+    nodes = [
+        helper.make_node("DynamicQuantizeLinear", ["x"], ["codes", "scale", "zero"]),
+        helper.make_node("MatMulInteger", ["codes", "w", "zero"], ["y"]),
+    ]
+    x, y = helper.make_tensor_value_info("x", 1, [5, 80]), helper.make_tensor_value_info("y", 6, [5, 24])
+    write_model("product.onnx", nodes, [x], [y], {"w": random_bytes(np.random.default_rng(0), (80, 24), "i1")})
+    pacenote(*flags, "--onnx=product.onnx", "--backend=cpu", "--saveEngine=e.plan", "--skipInference")
+    assert ("100.0% in int8" in pacenote("inspect", "e.plan").stdout) == in_int8

@@ -20,7 +20,7 @@ PN_DEVICE T shuffle_any_xor(T value, int mask) {
 template <class Spec>
 struct RowPart {
   static constexpr int kRowsPerBlock = Spec::kThreads / Spec::kSharers;
-  static constexpr int kTurns = (Spec::Vectors::kMost + Spec::kSharers - i64{1}) / Spec::kSharers;  // At most.
+  static constexpr int kTurns = (i64{Spec::Vectors::kMost} + Spec::kSharers - 1) / Spec::kSharers;  // At most.
 
   const Spec& spec;
   int sharer = Spec::kAdjacent ? rest(threadIdx.x, Spec::kSharers) : quot(threadIdx.x, kRowsPerBlock);
