@@ -178,7 +178,8 @@ engine::BuildOptions build_options(const Arguments& arguments) {
   engine::BuildOptions options = api::build_options(arguments.text("onnx"), settings.config, pacenote::Precision::Fp32);
   options.target.architecture = architecture(arguments);
   options.precision = precision_mode(arguments, options.precision);
-  options.keeps_integers &= !arguments.verb.empty() && options.precision == precision::Mode::Fp32;
+  options.keeps_integers =
+      !arguments.verb.empty() && !arguments.has("precision") && options.precision == precision::Mode::Fp32;
   options.profiles = named_profiles(arguments);
   options.shapes = engine::parse_named_shapes(arguments.text("shapes"), "shapes");
   options.samples = sample_options(arguments);

@@ -13,7 +13,6 @@ extern "C" __global__ void every(float* x, u32* w) {
   u32 a[4], b[2];
   float sums[4] = {};
   int counts[4] = {};
-  prefetch_l2(x);
   wait_for_producers();
   copy_async(shared_memory(), x);
   copy_async_cached<8>(shared_memory(), x, *w);
