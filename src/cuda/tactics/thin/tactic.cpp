@@ -53,7 +53,7 @@ std::vector<ThinTile> thin_tiles(const Context& context, const ThinLayer& layer)
     const bool can_stage = most <= kMostThinRows && layer.depth / 8 * tile.rows <= kMostStagedTurns * tile.threads();
     tile.stages = can_stage && !is_stored_for(context, layer);
     tile.blocks = tile.column_tiles(layer);
-    int64_t at_once = context.device.multiprocessors * tile.resident();
+    const int64_t at_once = context.device.multiprocessors * tile.resident();
     if (most <= kMostThinRows) tile.blocks = ceil_div(tile.blocks, ceil_div(tile.blocks, at_once));
   }
   std::erase_if(tiles, [&](const ThinTile& tile) {
@@ -84,7 +84,7 @@ const RegisterTactic kThinProduct(offer_thin_product);
 int64_t ThinTile::resident() const { return rows > kMostThinRows ? 1 : 512 / threads(); }
 
 int64_t ThinTile::ahead(const ThinLayer& layer) const {
-  int64_t most = std::max<int64_t>((rows > kMostThinRows ? 4 : 8) / (layer.matrices() * slabs), 1);
+  const int64_t most = std::max<int64_t>((rows > kMostThinRows ? 4 : 8) / (layer.matrices() * slabs), 1);
   return ceil_div(steps(layer), ceil_div(steps(layer), most));
 }
 
