@@ -114,7 +114,7 @@ class Decoder:
         for name, length in ("input_ids", "sequence_length"), ("attention_mask", "total_sequence_length"):
             self.graph.input.append(helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", length]))
         kind = helper.np_dtype_to_tensor_dtype(self.dtype)
-        logits = ["batch", "sequence_length", shapes.vocabulary]
+        logits: list[str | int] = ["batch", "sequence_length", shapes.vocabulary]
         self.graph.output.append(helper.make_tensor_value_info("logits", kind, logits))
         one, axis = self.weights(np.array(1)), self.weights(np.array([1]))
         lasts = self.add("Sub", self.add("ReduceSum", "attention_mask", axis, keepdims=0), one)

@@ -70,7 +70,7 @@ std::vector<Graph> blocks_to_lower(const Program& program) {
   std::vector<Graph> blocks;
   for (size_t block = 0; block < program.blocks.size(); ++block) {
     std::optional<BlockInPlace> kept = in_place(program, block);
-    blocks.push_back(kept ? std::move(kept->graph) : program.blocks[block]);
+    blocks.push_back(kept ? std::move(kept->graph) : Graph(program.blocks[block]));
   }
   return blocks;
 }

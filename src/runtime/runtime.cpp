@@ -37,7 +37,7 @@ size_t choose_profile(std::span<const Solver> solvers, const InputShapes& shapes
 
 Context::Context(std::shared_ptr<const Runtime> runtime, SessionOptions options)
     : runtime_(std::move(runtime)),
-      options_(options),
+      options_(std::move(options)),
       inputs_(runtime_->engine().inputs()),
       outputs_(runtime_->engine().outputs()),
       sessions_(runtime_->executables_.size()) {

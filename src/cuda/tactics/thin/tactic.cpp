@@ -20,8 +20,8 @@ double estimate_thin_tile(const ThinLayer& layer, const ThinTile& tile, const De
   const auto rounds = double(turns * ceil_div(tile.steps(layer), tile.ahead(layer)));
   const double latency = waves * ((rounds - 1) * kMicrosecondsPerRound + kMicrosecondsPerBlock) +
                          double(turns * tile.steps(layer)) * kMicrosecondsPerStep;
-  const auto steps = double(blocks * turns * tile.threads() / 32 * tile.steps(layer));
-  const double issuing = steps * double(128 / layer.weight_bits()) *
+  const auto steps = double(blocks * turns * tile.column_warps * tile.depth_warps * tile.steps(layer));
+  const double issuing = steps * 128 / double(layer.weight_bits()) *
                          (double(layer.matrices() * tile.slabs) + double(ceil_div(tile.rows, 8))) *
                          kMicrosecondsPerDepth;
   const double memory =
