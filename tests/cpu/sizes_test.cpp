@@ -77,9 +77,11 @@ TEST(CpuSizes, AttentionOfFewQueriesAndOfMany) {
 }
 
 TEST(CpuSizes, WeightsAreHalvedOnlyWhereThatIsExact) {
-  for (const bool is_exact : {false, true}) {
+  for (const auto& [type, is_exact] :
+       {std::pair{DType::F16, false}, {DType::F16, true}, {DType::BF16, false}, {DType::BF16, true}}) {
     Net net;
-    Tensor weights = random_tensor({260, 259}, 1).converted(DType::F16).converted(DType::F32);
+    Tensor weights = random_tensor({260, 259}, 1).converted(type).converted(DType::F32);
+    if (type == DType::BF16) weights.set_real(0, 0x1p-40);  // Which FP16 cannot hold.
     if (!is_exact) weights.set_real(weights.count() - 1, 0.1);
     net.output(net.matmul(net.input({net.open(1, 20, 1), 260}), net.add_constant(weights)));
     EXPECT_EQ(tactics_of(*cpu_plan(net))[0] == "stored16", is_exact);

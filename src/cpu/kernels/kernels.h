@@ -89,15 +89,16 @@ struct PairedProduct {
   bool fetches_outputs = false;
 };
 
-/// Columns of weights that have fewer bits than FP32. With 16 they are rows of FP16 numbers. With 4 or 8 they are
-/// panels of two vectors, in which each block has a row of scales, perhaps one of zeros, and then words of one column's
-/// codes.
+/// Columns of weights that have fewer bits than FP32. With 16 they are rows of FP16 or BF16 numbers. With 4 or 8 they
+/// are panels of two vectors, in which each block has a row of scales, perhaps one of zeros, and then words of one
+/// column's codes.
 struct StoredWeights {
   const std::byte* data = nullptr;
   int64_t bits = 4, depth = 0, columns = 0;
   int64_t stride = 0;  // In bytes: from a row to the next, or from a panel to the next.
   int64_t block = 0;
   bool has_zeros = false;
+  bool is_bfloat = false;
 };
 
 enum class Fold : uint8_t { Sum, Max, Min };

@@ -71,8 +71,12 @@ void multiply_codes(const StoredWeights& weights, const std::byte* at, const flo
   PN_UNROLL for (int v = 0; v < 2; ++v) store(out + v * kLanes, results[v]);
 }
 
+PN_INLINE Floats from_shorts(Shorts bits, bool is_bfloat) {
+  return is_bfloat ? Floats(widened(bits) << 16) : from_halves(bits);
+}
+
 /// Adds a few rows of weights at a time to sums that stay in the first-level cache.
-template <int Rows>
+template <int Rows, bool IsBfloat>
 PN_INLINE void add_half_rows(const StoredWeights& weights, int64_t first, const float* row, float* sums) {
   const std::byte* const top = weights.data + first * weights.stride;
   for_vectors(weights.columns, [&](int64_t column, int64_t count) PN_LAMBDA {
@@ -80,19 +84,23 @@ PN_INLINE void add_half_rows(const StoredWeights& weights, int64_t first, const 
     PN_UNROLL for (int r = 0; r < Rows; ++r) {
       const std::byte* const from = top + r * weights.stride + 2 * column;
       if (column % 32 == 0) __builtin_prefetch(from + Rows * weights.stride);
-      sum += splat(row[first + r]) * from_halves(load<Shorts>(from, count));
+      sum += splat(row[first + r]) * from_shorts(load<Shorts>(from, count), IsBfloat);
     }
     store(sums + column, load(sums + column) + sum);
   });
 }
 
+template <bool IsBfloat>
+void multiply_halves(const StoredWeights& weights, const float* row, float* sums) {
+  int64_t first = 0;
+  for (; first + 8 <= weights.depth; first += 8) add_half_rows<8, IsBfloat>(weights, first, row, sums);
+  for (; first < weights.depth; ++first) add_half_rows<1, IsBfloat>(weights, first, row, sums);
+}
+
 void multiply_stored(const StoredWeights& weights, const float* row, float* sums) {
   if (weights.bits == 16) {
     for (int64_t column = 0; column < weights.columns; column += kLanes) store(sums + column, Floats{});
-    int64_t first = 0;
-    for (; first + 8 <= weights.depth; first += 8) add_half_rows<8>(weights, first, row, sums);
-    for (; first < weights.depth; ++first) add_half_rows<1>(weights, first, row, sums);
-    return;
+    return (weights.is_bfloat ? multiply_halves<true> : multiply_halves<false>)(weights, row, sums);
   }
   const std::byte* panel = weights.data;
   for (int64_t column = 0; column < weights.columns; column += kStoredPanel, panel += weights.stride) {
@@ -128,7 +136,8 @@ void widen_stored(const StoredWeights& weights, float* panel) {
     const std::byte* const from = weights.data + i * weights.stride;
     __builtin_prefetch(from + 16 * weights.stride);
     for (int64_t v = 0; v < vectors; ++v, panel += kLanes) {
-      store(panel, from_halves(load<Shorts>(from + v * sizeof(Shorts), weights.columns - v * kLanes)));
+      store(panel,
+            from_shorts(load<Shorts>(from + v * sizeof(Shorts), weights.columns - v * kLanes), weights.is_bfloat));
     }
   }
 }

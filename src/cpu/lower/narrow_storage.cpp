@@ -1,6 +1,8 @@
 #include "cpu/lower/narrow_storage.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "cpu/lower/epilogue.h"
@@ -12,7 +14,7 @@ namespace {
 
 const Knob kExactHalves(
     {.name = "cpu:exact_halves",
-     .help = "Keep the weights of a product with few rows in FP16, where that holds them exactly."});
+     .help = "Keep the weights of a product with few rows in FP16 or BF16, where that holds them exactly."});
 const Knob kRoundEarly({.name = "cpu:round_early",
                         .help = "Let an INT8 layer of a Q/DQ model write bytes, so that its activation is a table."});
 
@@ -21,24 +23,26 @@ constexpr int64_t kLeastHalvedWeights = 1 << 16;
 std::optional<Tensor> as_exact_halves(const Tensor& weights) {
   const std::span<const float> from = weights.as<float>();
   const auto is_half = [](float weight) { return half_to_float(float_to_half(weight)) == weight; };
-  if (!std::ranges::all_of(from, is_half)) return std::nullopt;
-  Tensor halves(DType::F16, weights.shape());
-  std::ranges::transform(from, halves.as<uint16_t>().begin(), float_to_half);
-  return halves;
+  const auto is_bfloat = [](float weight) {
+    return std::bit_cast<uint32_t>(weight) % 0x10000 == 0 && !std::isnan(weight);
+  };
+  if (std::ranges::all_of(from, is_half)) return weights.converted(DType::F16);
+  if (std::ranges::all_of(from, is_bfloat)) return weights.converted(DType::BF16);
+  return std::nullopt;
 }
 
-/// Many FP32 files were trained or published in FP16, and a decoder's step takes as long as reading its weights.
+/// Many FP32 files were trained or published in 16 bits, and a decoder's step takes as long as reading its weights.
 void halve_weights(Graph& graph, const Uses& uses, const Node& product, Choices& choices) {
   Value& weights = graph[product.inputs[1]];
   if (!product.as<op::MatMul>() || !weights.constant || weights.type != DType::F32 || weights.rank() != 2 ||
       weights.constant->count() < kLeastHalvedWeights || uses.only_reader(product.inputs[1]) == kNone ||
-      !has_few_rows(graph[product.inputs[0]])) {
+      graph[product.inputs[0]].type != DType::F32 || !has_few_rows(graph[product.inputs[0]])) {
     return;
   }
   std::optional<Tensor> halves = as_exact_halves(*weights.constant);
   if (!halves || !choices.on(kExactHalves)) return;
+  weights.type = halves->type();
   weights.constant = std::move(halves);
-  weights.type = DType::F16;
 }
 
 /// Weights that came on a coarser grid than INT8's may have been stretched to fill it. Smaller ones multiply faster

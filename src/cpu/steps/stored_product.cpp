@@ -179,11 +179,12 @@ std::optional<StoredWeights> stored_form(const Graph& graph, const Node& node) {
   if (packed)
     return StoredWeights{nullptr, packed->bits,  x.shape.back().number(), shape[0],
                          0,       packed->block, node.inputs.size() > 3};
-  if (second.type != DType::F16 || shape.size() != 2 || second.count() == 0 || shape[0] > kMostDepth ||
+  const bool is_bfloat = second.type == DType::BF16 && x.type == DType::F32;
+  if ((second.type != DType::F16 && !is_bfloat) || shape.size() != 2 || second.count() == 0 || shape[0] > kMostDepth ||
       x.shape.back() != shape[0] || !has_few_rows(x)) {
     return std::nullopt;
   }
-  return StoredWeights{nullptr, 16, shape[0], shape[1], 2 * shape[1], shape[0]};
+  return StoredWeights{nullptr, 16, shape[0], shape[1], 2 * shape[1], shape[0], false, is_bfloat};
 }
 
 }  // namespace
