@@ -50,7 +50,8 @@ std::unique_ptr<Check> label_check(Subject output, double limit);
 /// Whether it is long enough to have a spectrogram, and named as a waveform. Where the model chooses the length, as
 /// speech does, values like a waveform's do instead of the name.
 bool holds_sound(const Port& output, const Tensor* of_chosen_length);
-std::unique_ptr<Check> sound_check(Subject output, double limit);
+/// With `may_abstain`, a sample on which the FP32 model misses the limit against itself gives a doubt and no measure.
+std::unique_ptr<Check> sound_check(Subject output, double limit, bool may_abstain);
 
 // tensor_checks.cpp
 /// With `tie` above 0, a pair of classes whose reference scores lie within that share of their range may swap.

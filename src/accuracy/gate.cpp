@@ -261,7 +261,10 @@ void Gate::State::add_tensor_checks(Checks& checks, size_t output, bool screenin
   const double mismatch = options.min_top1 ? 1 - *options.min_top1 : kDefaultMismatch * leeway;
   if (!is_quantity || (surveys[output].holds_labels() && !options.quantized_model))
     return checks.push_back(label_check(subject, mismatch));
-  if (sounds[output]) return checks.push_back(sound_check(subject, kDefaultRelativeError * leeway));
+  if (sounds[output]) {
+    const bool may_abstain = options.engine_is_fp32 && samples.origin() == Samples::Origin::Seeded;
+    return checks.push_back(sound_check(subject, kDefaultRelativeError * leeway, may_abstain));
+  }
   checks.push_back(number_check(subject, kDefaultRelativeError * leeway));
   if (holds_vectors(output) && port.shape.size() == 2) {
     checks.push_back(top1_check(subject, mismatch, 2 * kDefaultRelativeError * leeway, screening));

@@ -36,6 +36,7 @@ struct GateOptions {
 
   /// Makes the reference with nudged weights (see nudge.h), once an engine misses a limit. Unset: the reference serves.
   std::function<Runner()> nudged_model;
+  bool engine_is_fp32 = false;  // Then a made-up sample that rounding upsets is no ground to refuse its sound.
 };
 
 /// A loss and its limit. Lower is better, and the value is never NaN.

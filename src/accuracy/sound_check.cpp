@@ -99,7 +99,8 @@ bool looks_like_waves(const Tensor& values) {
 
 class SoundCheck final : public Check {
  public:
-  SoundCheck(Subject output, double limit) : output_(std::move(output)), limit_(limit) {}
+  SoundCheck(Subject output, double limit, bool may_abstain)
+      : output_(std::move(output)), limit_(limit), may_abstain_(may_abstain) {}
 
   void add(const Comparison& comparison) override {
     constexpr double kNudgeLeeway = 2;
@@ -108,15 +109,27 @@ class SoundCheck final : public Check {
     if (!passes(errors) && passes(worst_)) {
       for (const Tensor& nudged : comparison.nudged_to_any_shape(output_.index)) {
         const SoundErrors noise = errors_of(cut_to(nudged, reference.shape()), reference);
+        if (may_abstain_ && !passes(noise)) {
+          ++unjudged_;
+          return;
+        }
         if (errors.whole <= kNudgeLeeway * noise.whole) errors.whole = 0;
         if (errors.worst_window <= kNudgeLeeway * noise.worst_window) errors.worst_window = 0;
       }
       forgiven_ += passes(errors) ? 1 : 0;
     }
+    ++judged_;
     worst_ = {std::max(worst_.whole, errors.whole), std::max(worst_.worst_window, errors.worst_window)};
   }
 
   void finish(Verdict& verdict) const override {
+    if (unjudged_ > 0) {
+      verdict.doubts.push_back(fmt::format(
+          "On {} of the made-up samples, FP32's own rounding changes the sound of '{}', so that sound is NOT checked. "
+          "Give real samples with --data.",
+          unjudged_, output_.name));
+      if (judged_ == 0) return mention(verdict, fmt::format("the sound of '{}' is NOT checked", output_.name));
+    }
     record(verdict, output_.name + "/sound", "relative error of the spectrogram", worst_.whole,
            limit_ * kSpectrumLeeway);
     record(verdict, output_.name + "/moment", "error of the worst moment's spectrum over the loudest one",
@@ -131,8 +144,9 @@ class SoundCheck final : public Check {
 
   Subject output_;
   double limit_;
+  bool may_abstain_;
   SoundErrors worst_;
-  int64_t forgiven_ = 0;
+  int64_t forgiven_ = 0, judged_ = 0, unjudged_ = 0;
 };
 
 }  // namespace
@@ -145,8 +159,8 @@ bool holds_sound(const Port& output, const Tensor* of_chosen_length) {
   return is_named || (of_chosen_length != nullptr && looks_like_waves(*of_chosen_length));
 }
 
-std::unique_ptr<Check> sound_check(Subject output, double limit) {
-  return std::make_unique<SoundCheck>(std::move(output), limit);
+std::unique_ptr<Check> sound_check(Subject output, double limit, bool may_abstain) {
+  return std::make_unique<SoundCheck>(std::move(output), limit, may_abstain);
 }
 
 }  // namespace pn::accuracy

@@ -212,6 +212,7 @@ Builder::Builder(BuildOptions options)
       std::ranges::count(backend_->target().fast_types, DType::I8) > 0) {
     options_.precision = precision::Mode::Int8;
   }
+  options_.gate.engine_is_fp32 = options_.precision == precision::Mode::Fp32;
   open_samples(solvers);
   for (size_t i = 0; i < graphs.size(); ++i) {
     const size_t runs = samples_.size() + (solvers[i].open_symbols().empty() ? 0 : kRunsOverARange);

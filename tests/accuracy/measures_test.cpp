@@ -58,6 +58,25 @@ TEST(Sound, IsJudgedByItsSpectrogram) {
   EXPECT_FALSE(passes("waveform", [&](int64_t i, double) { return i / 100 == 70 ? 0 : tone(i); }));
 }
 
+TEST(Sound, ThatRoundingChangesIsLeftUnjudgedOnlyInFp32) {
+  const auto tone = [](double volume) {
+    return output_of({1, 16000}, DType::F32,
+                     [=](int64_t, int64_t i, double) { return volume * std::sin(0.11 * double(i)); });
+  };
+  const vision::Interface model{{{"number", DType::I64, {1}}}, {{"waveform", DType::F32, {1, 16000}}}};
+  const auto verdict = [&](double nudged, bool is_fp32) {
+    GateOptions options;
+    options.engine_is_fp32 = is_fp32;
+    options.nudged_model = [&] { return tone(nudged); };
+    return Gate(model, Samples::seeded(model.inputs), tone(0.5), options).judge(tone(0.2));
+  };
+  const Verdict unjudged = verdict(0.4, true);
+  EXPECT_TRUE(unjudged.passed());
+  EXPECT_NE(unjudged.kept.find("NOT checked"), std::string::npos);
+  EXPECT_FALSE(verdict(0.4, false).passed());
+  EXPECT_FALSE(verdict(0.48, true).passed());
+}
+
 struct Hiding {
   std::string name;
   Shape shape;
