@@ -13,7 +13,7 @@
 #include "base/log.h"
 #include "cuda/lower/selection.h"
 #include "cuda/runtime/plan.h"
-#include "cuda/tactics/product.h"
+#include "cuda/tactics/product/product.h"
 #include "onnx/import.h"
 #include "precision/calibration.h"
 #include "precision/precision.h"

@@ -5,6 +5,7 @@ model_zoo.py NAME BATCH FILE
 """
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import timm
@@ -43,6 +44,36 @@ def latent_decoder() -> Any:
     return nn.Sequential(*layers, Residual(*layer(128, 128), *layer(128, 128)), *layer(128, 3))
 
 
+def qwen3_encoder() -> Any:
+    """The shapes of Qwen3-Embedding-0.6B, with a smaller vocabulary."""
+    config = transformers.Qwen3Config(
+        vocab_size=32000,
+        hidden_size=1024,
+        intermediate_size=3072,
+        num_hidden_layers=28,
+        num_attention_heads=16,
+        num_key_value_heads=8,
+        head_dim=128,
+        use_cache=False,
+    )
+    return transformers.Qwen3Model(config)
+
+
+def bert_large() -> Any:
+    config = transformers.BertConfig(
+        hidden_size=1024, num_hidden_layers=24, num_attention_heads=16, intermediate_size=4096
+    )
+    return transformers.BertModel(config, add_pooling_layer=False)
+
+
+# With the tokens of a sequence.
+ENCODERS: dict[str, tuple[Callable[[], Any], int]] = {
+    "modernbert": (lambda: transformers.ModernBertModel(transformers.ModernBertConfig()), 512),
+    "qwen3_encoder": (qwen3_encoder, 512),
+    "bert_large": (bert_large, 384),
+}
+
+
 def untrained(name: str, batch: int) -> tuple[Any, Any]:
     if name == "latent_decoder":
         return latent_decoder(), torch.rand(batch, 4, 64, 64)
@@ -56,6 +87,9 @@ def untrained(name: str, batch: int) -> tuple[Any, Any]:
     if name == "gpt2":
         config = transformers.GPT2Config(n_layer=6, use_cache=False)
         return First(transformers.GPT2Model(config)), torch.randint(1000, 20000, (batch, 512))
+    if name in ENCODERS:
+        make, tokens = ENCODERS[name]
+        return First(make()), torch.randint(1000, 20000, (batch, tokens))
     return timm.create_model(name), torch.rand(batch, 3, 224, 224)
 
 
@@ -65,6 +99,8 @@ def seeded(name: str, batch: int) -> tuple[Any, Any]:
     for weights in model.parameters():
         if not weights.any():  # A compiler may drop a branch that is scaled by zero.
             nn.init.normal_(weights, std=0.05)
+        elif weights.dim() == 1 and weights.eq(1).all():  # Or a norm's scale of one.
+            nn.init.normal_(weights, mean=1, std=0.05)
     return model.eval(), example
 
 

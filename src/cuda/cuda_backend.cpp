@@ -23,6 +23,9 @@ const Knob kKernels({.name = "cuda:kernels",
                      .help = "Kernels generated for each layer, or at fixed shapes the slower ones that dynamic "
                              "engines of format 1 hold."});
 
+constexpr passes::Pass kOwnPasses[] = {{"split_gates", passes::split_gates},
+                                       {"fold_norm_scales", passes::fold_norm_scales}};
+
 /// Memory is set aside for the most that a measured size can be, so a larger one is left to the host.
 constexpr int64_t kMostMeasured = int64_t{1} << 24;
 
@@ -57,7 +60,7 @@ class CudaBackend : public Backend {
   [[nodiscard]] const Target& target() const override { return target_; }
   [[nodiscard]] bool can_run() const override { return can_run_; }
 
-  void optimize(Graph& graph, Choices& choices) override { passes::optimize(graph, choices); }
+  void optimize(Graph& graph, Choices& choices) override { passes::optimize(graph, choices, {}, kOwnPasses); }
 
   [[nodiscard]] bool measures(const op::Measure& measure) const override {
     return measure.limit.typical() <= kMostMeasured;

@@ -50,12 +50,13 @@ bool run(Graph& graph, Choices& choices, std::span<const Pass> passes) {
   return changed;
 }
 
-void optimize(Graph& graph, Choices& choices, std::span<const Pass> early) {
+void optimize(Graph& graph, Choices& choices, std::span<const Pass> early, std::span<const Pass> later) {
   graph.tidy();
   run(graph, choices, kPrepare);
   simplify(graph, choices);
   if (run(graph, choices, early)) simplify(graph, choices);
   if (run(graph, choices, kRecognise)) simplify(graph, choices);
+  if (run(graph, choices, later)) simplify(graph, choices);
   if (run(graph, choices, kFold)) simplify(graph, choices);
   run(graph, choices, kGroup);
 }

@@ -22,8 +22,9 @@ bool run(Graph& graph, Choices& choices, std::span<const Pass> passes);
 ///   for a MatMul its bias. The product may be any of that Map's inputs.
 /// - Scalar constants are instructions of a Map, not inputs.
 /// - A run of Reshapes and Transposes is as short as it can be.
-/// `early` are a back end's own, which see the simplified graph with one function in each Map.
-void optimize(Graph& graph, Choices& choices, std::span<const Pass> early = {});
+/// `early` and `later` are a back end's own. Both see one function in each Map: the first in the simplified graph, and
+/// the second once activations, norms and attention are recognised.
+void optimize(Graph& graph, Choices& choices, std::span<const Pass> early = {}, std::span<const Pass> later = {});
 
 // The passes, in the order of the standard list. Those before merge_maps see one function in each Map.
 bool split_maps(Graph& graph, Choices& choices);
@@ -52,6 +53,10 @@ bool merge_siblings(Graph& graph, Choices& choices);
 bool dequantize_early(Graph& graph, Choices& choices);
 bool narrow_integer_convolutions(Graph& graph, Choices& choices);  // Beside narrow_integer_products.
 bool look_up_one_hot(Graph& graph, Choices& choices);
+
+// The GPU's later ones.
+bool fold_norm_scales(Graph& graph, Choices& choices);
+bool split_gates(Graph& graph, Choices& choices);
 
 // Not in that list: a GPU's kernels read repeated heads where they lie.
 bool share_key_heads(Graph& graph, Choices& choices);

@@ -60,6 +60,7 @@ class StoredNet : public test::Net {
   std::vector<Shape> points{{}};
   std::vector<std::string> named_tiles;  // In place of those on offer.
   void name_layer() { layer_ = nodes.back().name; }
+  void name_layer(std::string name) { layer_ = std::move(name); }
 
   /// Compares each of some tiles whose names start with `family`. With open sizes, one plan runs at each of `points`.
   void check(std::string_view family, double tolerance = 0);
@@ -180,6 +181,32 @@ TEST(TensorCoreTiles, LargeAndUnevenOnesMatchTheReference) {
   check_convolution(layer, net, layer.input);
 }
 
+/// Enough rows that each multiprocessor gets several tiles.
+int64_t rows_for_rounds(int64_t rows_in_round) {
+  return (unavailable_reason().empty() ? build_target(0).facts.multiprocessors : 1) * rows_in_round + 77;
+}
+
+// Three tiles of columns seldom divide the workers, so these also move from one to another.
+TEST(TensorCoreTiles, TeamsAndPairsMatchTheReference) {
+  for (const bool is_open : {false, true}) {
+    StoredNet net(DType::F16);
+    net.named_tiles = {"wgmma.64x96.g1b1t3p", "wgmma.128x96.g2b1t2", "wgmma.128x192.g1b1t2p", "wgmma.128x192.g2b1p"};
+    const int64_t usual = rows_for_rounds(128);
+    const Size rows = is_open ? net.open(0, usual + 300, usual) : usual;
+    if (is_open) net.points = {{usual + 300}, {129}, {0}};
+    const ValueId sums = net.narrow_weights(net.matmul(net.tokens({1, rows, 72}), net.weights({72, 280}, -0.1, 0.1)));
+    net.finish(sums, {280}, net.tokens({1, rows, 280}));
+    net.check("wgmma");
+  }
+}
+
+TEST(TensorCoreTiles, TeamsAndPairsConvolve) {
+  StoredNet net(DType::U8);
+  net.named_tiles = {"wgmma.patch.64x96.g1b1t2p", "wgmma.patch.128x96.g1b1t2", "wgmma.128x96.g2b1p"};
+  const ConvCase layer{"", "wgmma", DType::U8, {rows_for_rounds(160) / 210, 16, 14, 15}, {.channels = 96, .kernel = 3}};
+  check_convolution(layer, net, layer.input);
+}
+
 INSTANTIATE_TEST_SUITE_P(
     , TensorCoreConv,
     ::testing::Values(
@@ -258,6 +285,75 @@ TEST_P(TensorCoreProduct, MultipliesAnyNumberOfTokens) {
       net.narrow_weights(net.matmul(net.tokens({1, batch, length, 520}), net.weights({520, 96}, -0.06, 0.06)));
   net.finish(sums, {96}, net.tokens({1, batch, length, 96}));
   net.check(GetParam());
+}
+
+// The next product reads the norm as its input, and the one after as its residual. Rows lie far from zero.
+TEST_P(TensorCoreProduct, LeavesANormToItsReaders) {
+  for (const bool centred : {true, false}) {
+    StoredNet net(DType::F16);
+    const Size rows = net.open(0, 200, 99);
+    net.points = {{99}, {200}, {1}};
+    const auto product = [&](ValueId x, int64_t width) {
+      return net.narrow_weights(net.matmul(x, net.weights({net.sizes(x).back().number(), width}, -0.1, 0.1)));
+    };
+    const ValueId first = product(net.tokens({1, rows, 264}), 192);
+    const std::string layer = net.nodes.back().name;
+    const ValueId normal =
+        net.alike(net.add(op::Normalize{2, 1e-5, centred}, {net.alike(net.plus(first, net.scalar(1.5)))}));
+    net.finish(product(net.alike(product(normal, 80)), 192), {192}, normal);
+    net.name_layer(layer);
+    net.check(std::string(GetParam()) + "2", 0.006);
+  }
+}
+
+// Two heads of queries and one of keys are normalised and rotated, and one of values is left as it is.
+TEST_P(TensorCoreProduct, NormalisesAndRotatesHeads) {
+  for (const int64_t width : {32, 64}) {
+    StoredNet net(DType::F16);
+    const Size length = net.open(1, 90, 70);
+    net.points = {{70}, {90}, {3}};
+    const ValueId cosines = net.input({length, width}), sines = net.input({length, width});
+    const ValueId all = net.alike(
+        net.narrow_weights(net.matmul(net.tokens({1, 2, length, 136}), net.weights({136, 4 * width}, -0.1, 0.1))));
+    const auto heads = [&](int64_t first, int64_t count) {
+      return net.alike(
+          net.reshape(net.alike(net.slice(all, 3, first * width, count * width)), {2, length, count, width}));
+    };
+    const auto by_head = [&](ValueId x) { return net.alike(net.transpose(x, {0, 2, 1, 3})); };
+    const auto rotated = [&](ValueId plain) {
+      const ValueId x =
+          by_head(net.alike(net.times(net.add(op::Normalize{3, 1e-6, width == 32}, {plain}), net.weights({width}))));
+      const auto half = [&](int64_t first) { return net.alike(net.slice(x, 3, first, width / 2)); };
+      const ValueId turned = net.concat({net.apply(Fn::Neg, {half(width / 2)}), net.cast(half(0), DType::F32)}, 3);
+      Expr expr;
+      const auto term = [&](int i) {
+        return expr.apply(Fn::Mul, expr.input(i, DType::F32), expr.input(i + 1, DType::F32));
+      };
+      const int32_t straight = term(0);
+      expr.apply(Fn::Add, straight, term(2));
+      return net.alike(net.add(op::Map{expr}, {x, cosines, turned, sines}));
+    };
+    const auto twice = [&](ValueId x) { return net.alike(net.add(op::Broadcast{{2, 2, length, width}}, {x})); };
+    net.output(
+        net.add(op::Attention{0.3}, {rotated(heads(0, 2)), twice(rotated(heads(2, 1))), twice(by_head(heads(3, 1)))}));
+    net.check(std::string(GetParam()) + "5", 0.006);
+  }
+}
+
+TEST(TensorCoreGate, MultipliesBothMatrices) {
+  for (const DType type : {DType::F16, DType::U8}) {
+    StoredNet net(type);
+    const ValueId x = net.tokens({1, 150, 520});
+    const auto product = [&] { return net.narrow_weights(net.matmul(x, net.weights({520, 200}, -0.06, 0.06))); };
+    const ValueId first = product();
+    const std::string layer = net.nodes.back().name;
+    Expr expr;
+    expr.apply(Fn::Silu, expr.apply(Fn::Add, expr.input(0, DType::F32), expr.input(1, DType::F32)));
+    const ValueId gate = net.add(op::Map{expr}, {first, net.weights({200})});
+    net.finish(product(), {200}, gate);
+    net.name_layer(layer);
+    net.check("wgmma2");
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, TensorCoreProduct, ::testing::Values("gemm", "wgmma"),
@@ -386,11 +482,18 @@ TEST(TensorCoreMasks, HiddenAndUnmaskedChunksChangeNothing) {
   const std::pair<Shape, Rule> masks[] = {
       {{kTokens, kTokens}, [](auto, auto query, auto key) { return key > query ? -INFINITY : 0; }},
       {{2, 1, 1, kTokens}, [&](auto entry, auto, auto key) { return key >= 1 + entry * 256 ? kLowest : 0; }},
+      {{kTokens, kTokens}, [&](auto, auto query, auto key) { return std::abs(key - query) > 21 ? kLowest : 0; }},
+      {{2, 1, kTokens, kTokens},
+       [](auto entry, auto query, auto key) {
+         return (key + 9 * entry) / 110 == (query + 9 * entry) / 110 ? 0 : -INFINITY;
+       }},
       // One query sees nothing, so it weighs all keys alike; another has a bias on a single early key.
       {{2, 1, kTokens, kTokens}, [&](auto entry, auto query, auto key) {
          return key > query || query == 70 * entry + 65 ? kLowest : query == 290 && key == 5 ? 6.0F : 0;
        }}};
-  for (const auto& [shape, rule] : masks) {
+  // Each as a constant, and as one that only a kernel can look over.
+  for (size_t trial = 0; trial < 2 * std::size(masks); ++trial) {
+    const auto& [shape, rule] = masks[trial / 2];
     StoredNet net(DType::F16);
     const auto heads = [&] { return net.alike(net.transpose(net.tokens({1, 2, kTokens, 2, 32}), {0, 1, 3, 2, 4})); };
     std::vector<ValueId> inputs(3);
@@ -400,10 +503,27 @@ TEST(TensorCoreMasks, HiddenAndUnmaskedChunksChangeNothing) {
     for (int64_t i = 0; i < mask.count(); ++i)
       mask.set_real(i, rule(i / kTokens / rows, i / kTokens % rows, i % kTokens));
     inputs.push_back(net.add_constant(mask));
+    if (trial % 2 == 1) inputs.back() = net.plus(inputs.back(), net.times(net.input({1}), net.scalar(0)));
     net.output(net.add(op::Attention{0.7}, inputs));
     net.name_layer();
     net.check("flashgroup");
   }
+}
+
+// Scores rise along the keys, so that the base of the weights must move; and each block takes several jobs.
+TEST(TensorCoreMasks, ManyCausalHeadsWithRisingScores) {
+  constexpr int64_t kTokens = 270;
+  StoredNet net(DType::F16);
+  net.named_tiles = {"flashgroup.128x16.k64t", "flashgroup.192x16.k96"};
+  const int64_t heads = rows_for_rounds(77) / 77;
+  const auto operand = [&] { return net.tokens({1, heads, kTokens, 16}); };
+  const ValueId places = net.reshape(net.count_to(kTokens), {kTokens, 1});
+  const ValueId keys =
+      net.alike(net.times(net.input({1, heads, kTokens, 16}), net.times(places, net.scalar(1.0 / 32))));
+  const ValueId mask = net.times(net.relu(net.minus(net.count_to(kTokens), places)), net.scalar(-1e31));
+  net.output(net.add(op::Attention{1}, {operand(), keys, operand(), mask}));
+  net.name_layer();
+  net.check("flashgroup");
 }
 
 struct AttentionCase {

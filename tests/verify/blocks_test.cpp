@@ -93,6 +93,28 @@ VERIFY(Block, GatedFeedForward) {
   net.output(net.plus(x, net.linear(net.times(net.silu(net.linear(normal, 64)), net.linear(normal, 64)), 48)));
 }
 
+VERIFY(Block, GateOfTwoHalves) {
+  const ValueId x = net.linear(net.input({1, 21, 16}), 64);
+  const ValueId both = net.linear(net.layer_norm(x), 96);
+  net.output(net.plus(x, net.linear(net.times(net.gelu(net.slice(both, 2, 48, 48)), net.slice(both, 2, 0, 48)), 64)));
+}
+
+VERIFY(Block, RotaryAttention) {
+  const ValueId all = net.reshape(net.linear(net.input({2, 19, 16}), 384), {2, 19, 3, 2, 64});
+  const auto heads = [&](int64_t part) {
+    return net.transpose(net.reshape(net.slice(all, 2, part, 1), {2, 19, 2, 64}), {0, 2, 1, 3});
+  };
+  // Only the first half of each head turns.
+  const ValueId cosines = net.weights({19, 16}), sines = net.weights({19, 16});
+  const auto rotated = [&](ValueId x) {
+    const ValueId a = net.slice(x, 3, 0, 16), b = net.slice(x, 3, 16, 16);
+    return net.concat({net.minus(net.times(a, cosines), net.times(b, sines)),
+                       net.plus(net.times(a, sines), net.times(b, cosines)), net.slice(x, 3, 32, 32)},
+                      3);
+  };
+  net.output(net.add(op::Attention{0.125}, {rotated(heads(0)), rotated(heads(1)), heads(2)}));
+}
+
 VERIFY(Block, ChannelsLastMixing) {
   const ValueId x = net.features({1, 32, 6, 7});
   const ValueId last = net.transpose(net.conv(x, {.channels = 32, .kernel = 7, .groups = 32}), {0, 2, 3, 1});

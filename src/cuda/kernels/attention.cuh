@@ -3,6 +3,7 @@
 // occupies many warps. Each keeps a running maximum and sum; they are merged at the end.
 #pragma once
 
+#include "kernels/mask_reach.cuh"
 #include "kernels/product.cuh"
 #include "kernels/running_softmax.cuh"
 
@@ -75,8 +76,8 @@ PN_DEVICE void attention(const Spec& spec) {
     unmasked = spec.key_count();
 #pragma unroll
     for (int row = 0; row < Tile::kRows; row += 64) {
-      const Vec<int, 2> reach = spec.reach(head, quot(min(first_row + row, spec.query_count() - 1), 64));
-      unmasked = min(unmasked, reach.at[0]), needed = max(needed, reach.at[1]);
+      const MaskReach& reach = spec.reach(head, quot(min(first_row + row, spec.query_count() - 1), 64));
+      unmasked = min(unmasked, reach.clear.first == 0 ? reach.clear.end : 0), needed = max(needed, reach.needed.end);
     }
     chunks = min(chunks, quot(needed + Tile::kChunk - 1, Tile::kChunk));
   }

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "kernels/launch.cuh"
-#include "kernels/scalar.cuh"
+#include "kernels/moments.cuh"
 
 /// The tensor cores' product for elements of type T, added to four sums.
 template <class T, class Sum>
@@ -52,46 +52,57 @@ PN_DEVICE void copy_channel_table(const Spec& spec, float* table, int column_til
   }
 }
 
-/// One warp's sums: kSlabs slabs of 16 rows by kColumns. Vectors are numbered down the rows first.
+/// One warp's sums: kSlabs slabs of 16 rows by kColumns, for each of Spec::kMatrices. The epilogue takes them in
+/// pieces: Spec::kSpan neighbouring vectors of one row, from each matrix. Pieces are numbered down the rows first.
 template <class Spec, int kSlabs, int kColumns>
 struct WarpSums {
   static constexpr int kRows = 2 * kSlabs;  // Of one lane.
-  static constexpr int kVectors = kRows * kColumns / (4 * Spec::kVector);
-  static constexpr int kAhead = Spec::kFetchAhead < kVectors ? Spec::kFetchAhead : kVectors;
-  using Values = Vec<float, Spec::kVector>;
+  static constexpr int kInMatrix = Spec::kSpan * Spec::kVector;
+  static constexpr int kPieces = kRows * kColumns / (4 * kInMatrix);
+  static constexpr int kAhead = Spec::kFetchAhead < kPieces ? Spec::kFetchAhead : kPieces;
+  using Values = Vec<float, Spec::kMatrices * kInMatrix>;
 
-  typename Spec::Sum sums[kSlabs][kColumns / 2];
+  typename Spec::Sum sums[kSlabs][Spec::kMatrices * kColumns / 2];
   int rows[kRows];  // Of the result; negative where there is none.
-  typename Spec::Operands operands[kVectors];
+  typename Spec::RowNorms norms[kRows];
+  typename Spec::Operands operands[kPieces];
 
-  static PN_DEVICE int column_of(int vector) { return (vector / kRows * 4 + threadIdx.x % 4) * Spec::kVector; }
+  static PN_DEVICE int column_of(int piece) {
+    return (piece / kRows * 4 * Spec::kSpan + threadIdx.x % 4) * Spec::kVector;
+  }
 
-  PN_DEVICE Values values_of(int vector) const {
+  PN_DEVICE Values values_of(int piece) const {
     Values values;
 #pragma unroll
-    for (int i = 0; i < Spec::kVector; ++i) {
-      values.at[i] = sums[vector % kRows / 2][vector / kRows * 2 * Spec::kVector + i / 2 * 4 + vector % 2 * 2 + i % 2];
+    for (int i = 0; i < Spec::kMatrices * kInMatrix; ++i) {
+      const int first = i / kInMatrix * kColumns / 2 + piece / kRows * 2 * kInMatrix + piece % 2 * 2;
+      values.at[i] = sums[piece % kRows / 2][first + i % kInMatrix / 2 * 4 + i % 2];
     }
     return values;
   }
 
-  PN_DEVICE void fetch(const Spec& spec, int vector, int first_channel) {
-    operands[vector] = spec.fetch(max(rows[vector % kRows], 0), quot(first_channel + column_of(vector), Spec::kVector));
+  PN_DEVICE void fetch(const Spec& spec, int piece, int first_channel) {
+    operands[piece] = spec.fetch(max(rows[piece % kRows], 0), quot(first_channel + column_of(piece), Spec::kVector));
   }
 
   /// Starts the first loads of the epilogue (a residual, say), so that they arrive during the products.
   PN_DEVICE void fetch_ahead(const Spec& spec, int first_channel) {
 #pragma unroll
-    for (int vector = 0; vector < kAhead; ++vector) fetch(spec, vector, first_channel);
+    for (int piece = 0; piece < kAhead; ++piece) fetch(spec, piece, first_channel);
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) norms[i] = spec.row_norms(max(rows[i], 0));
   }
 
   PN_DEVICE void finish(const Spec& spec, int first_channel, const float* table) {
+    Moments moments[kRows];
 #pragma unroll
-    for (int vector = 0; vector < kVectors; ++vector) {
-      const int row = rows[vector % kRows], column = column_of(vector);
-      spec.finish(row >= 0, max(row, 0), quot(first_channel + column, Spec::kVector), values_of(vector), table + column,
-                  operands[vector]);
-      if (vector + kAhead < kVectors) fetch(spec, vector + kAhead, first_channel);
+    for (int piece = 0; piece < kPieces; ++piece) {
+      const int row = rows[piece % kRows], column = column_of(piece);
+      spec.finish(row >= 0, max(row, 0), quot(first_channel + column, Spec::kVector), values_of(piece), table + column,
+                  operands[piece], norms[piece % kRows], moments[piece % kRows]);
+      if (piece + kAhead < kPieces) fetch(spec, piece + kAhead, first_channel);
     }
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) store_moments(spec, rows[i], quot(first_channel, kColumns), moments[i]);
   }
 };

@@ -124,6 +124,24 @@ PN_DEVICE u16 pack_e4m3(float low, float high) {
 }
 #endif
 
+#if __CUDA_ARCH__ >= 860
+#define PN_PACKS_BYTES
+#define PN_PACK_BYTES(type)                                                                               \
+  asm("{.reg .s32 a, b, c, d, high; cvt.rni.s32.f32 a, %1; cvt.rni.s32.f32 b, %2; cvt.rni.s32.f32 c, %3;" \
+      "cvt.rni.s32.f32 d, %4; cvt.pack.sat." type ".s32.b32 high, d, c, 0; cvt.pack.sat." type            \
+      ".s32.b32 %0, b, a, high;}"                                                                         \
+      : "=r"(word)                                                                                        \
+      : "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3]))
+/// Rounds to nearest even and saturates. The assembler makes two instructions of all this.
+template <class T>
+PN_DEVICE u32 pack_bytes(const float* four) {
+  u32 word;
+  if constexpr (kSame<T, u8>) PN_PACK_BYTES("u8");
+  if constexpr (kSame<T, i8>) PN_PACK_BYTES("s8");
+  return word;
+}
+#endif
+
 /// a * b + c on pairs of halves.
 PN_DEVICE u32 fma_halves(u32 a, u32 b, u32 c) {
   asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));

@@ -164,10 +164,9 @@ PN_DEVICE float rough_gelu(float x) {  // An odd quintic inside tanh follows erf
 
 }  // namespace fn
 
-/// Quantised storage: the stored number for a real one.
+/// The nearest number that T holds, where a float stands for FP8.
 template <class T>
-PN_DEVICE T to_quantized(float real, float inverse_scale, float zero_point) {
-  const float steps = fmaf(real, inverse_scale, zero_point);
+PN_DEVICE T nearest_step(float steps) {
   if constexpr (kSame<T, float>) {
     return steps;
   } else {
@@ -176,4 +175,29 @@ PN_DEVICE T to_quantized(float real, float inverse_scale, float zero_point) {
     if constexpr (sizeof(T) <= 2) return static_cast<T>(__float_as_uint(clamped + 0x1.8p23F));
     return static_cast<T>(static_cast<int>(rintf(clamped)));
   }
+}
+
+/// Quantised storage: the stored number for a real one.
+template <class T>
+PN_DEVICE T to_quantized(float real, float inverse_scale, float zero_point) {
+  return nearest_step<T>(fmaf(real, inverse_scale, zero_point));
+}
+
+template <class T, int kCount>
+PN_DEVICE void store_quantized(T* to, Vec<float, kCount> values, float inverse_scale, float zero_point) {
+#pragma unroll
+  for (float& value : values.at) value = fmaf(value, inverse_scale, zero_point);
+#ifdef PN_PACKS_BYTES
+  if constexpr ((kSame<T, u8> || kSame<T, i8>)&&kCount >= 4) {
+    Vec<u32, kCount / 4> words;
+#pragma unroll
+    for (int i = 0; i < kCount / 4; ++i) words.at[i] = pack_bytes<T>(values.at + 4 * i);
+    *reinterpret_cast<Vec<u32, kCount / 4>*>(to) = words;
+    return;
+  }
+#endif
+  Vec<decltype(widen(*to)), kCount> steps;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) steps.at[i] = nearest_step<decltype(widen(*to))>(values.at[i]);
+  store(to, steps);
 }

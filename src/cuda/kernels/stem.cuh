@@ -95,8 +95,9 @@ struct Stem {
 #pragma unroll
       for (int i = 0; i < Spec::kVector; ++i) values.at[i] = sums[i / 2][half * 2 + i % 2];
       const int vector = quot(channel, Spec::kVector);
+      Moments unused;
       if constexpr (Spec::kPools) {
-        values = spec.finish(exists, row, vector, values, table + channel, spec.fetch(row, vector));
+        values = spec.finish(exists, row, vector, values, table + channel, spec.fetch(row, vector), {}, unused);
         Vec<u32, Spec::kVector / 2> words;
 #pragma unroll
         for (int i = 0; i < Spec::kVector / 2; ++i) {
@@ -104,7 +105,7 @@ struct Stem {
         }
         if (place < kTilePixels) *reinterpret_cast<decltype(words)*>(kept + place * kKeptPitch + channel) = words;
       } else {
-        spec.finish(exists, row, vector, values, table + channel, spec.fetch(row, vector));
+        spec.finish(exists, row, vector, values, table + channel, spec.fetch(row, vector), {}, unused);
       }
     }
   }

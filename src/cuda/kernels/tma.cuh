@@ -33,6 +33,15 @@ PN_DEVICE void arrive(Barrier* barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
 }
 
+/// On the barrier at the same place in block `rank`.
+PN_DEVICE void arrive_in_block(Barrier* barrier, int rank) {
+  asm volatile(
+      "{.reg .u32 remote; mapa.shared::cluster.u32 remote, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [remote];}" ::
+          "r"(shared_address(barrier)),
+      "r"(rank)
+      : "memory");
+}
+
 PN_DEVICE void arrive_expecting(Barrier* barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes)
                : "memory");
@@ -69,6 +78,15 @@ PN_DEVICE void copy_bulk(void* shared, const void* global, int bytes, Barrier* b
                    shared_address(shared)),
                "l"(global), "r"(bytes), "r"(shared_address(barrier))
                : "memory");
+}
+
+/// To the same place in both blocks of a cluster, for one read of the L2 cache. Each block's barrier counts its bytes.
+PN_DEVICE void copy_bulk_to_pair(void* shared, const void* global, int bytes, Barrier* barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], "
+      "%4;" ::"r"(shared_address(shared)),
+      "l"(global), "r"(bytes), "r"(shared_address(barrier)), "h"(u16{3})
+      : "memory");
 }
 
 PN_DEVICE void prefetch_bulk(const void* global, int bytes) {

@@ -43,7 +43,8 @@ struct WarpProduct {
   template <int kParts = 1>
   PN_DEVICE void copy_weights(int step, int part = 0) const {
     constexpr int kTileBytes = Spec::kColumns * Spec::kRowBytes;  // Of one line.
-    const u8* const from = spec.weights + i64{step} * (Spec::kStepLines * Spec::kLineBytes) + column_tile * kTileBytes;
+    const u8* const from =
+        spec.matrix(0) + i64{step} * (Spec::kStepLines * Spec::kLineBytes) + column_tile * kTileBytes;
 #pragma unroll
     for (int first = 16 * Spec::kThreads * (kParts - 1 - part); first < kWeightBytes;
          first += 16 * Spec::kThreads * kParts) {
@@ -52,7 +53,7 @@ struct WarpProduct {
       const bool exists =
           Spec::kLines % Spec::kStepLines == 0 || step * Spec::kStepLines + quot(at, kTileBytes) < Spec::kLines;
       if (first + 16 * Spec::kThreads <= kWeightBytes || at < kWeightBytes)
-        copy_async(stage_of(step) + kInputBytes + at, exists ? from + skipped + at : spec.weights, exists ? 16 : 0);
+        copy_async(stage_of(step) + kInputBytes + at, exists ? from + skipped + at : spec.matrix(0), exists ? 16 : 0);
     }
   }
 

@@ -1,19 +1,20 @@
-// A convolution or matrix product on Hopper. The grid is (column tiles, workers, splits): a block keeps to one tile
-// of columns and works through tiles of rows. One warp copies weights and never waits for earlier kernels, another
-// copies inputs, and kGroups warpgroups multiply. Weights that fit stay in shared memory from tile to tile.
+// A convolution or matrix product on Hopper, as a pipeline (pipeline.cuh). One warp copies weights and never waits for
+// earlier kernels, another copies inputs, and a team of kGroups warpgroups multiplies a tile.
+//
+// With kOneTile, the grid is (column tiles, row tiles, splits). Otherwise kWorkers take the tiles in turn. A worker is
+// a block or, with kPair, two that take neighbouring rows and share each copy of the weights. Its kTeams take its tiles
+// in turn, so that one stores its results while another multiplies. Weights that fit stay from tile to tile.
 //
 // The sum runs over blocks of kRowBytes of channels and, within each, over the filter's taps. Inputs arrive as
 //   Rows:    consecutive rows of a matrix;
 //   Windows: one tap of consecutive output pixels (im2col);
-//   Patch:   the pixels under squares of 8 x 8 outputs, once for all taps of one layer of the filter, which each read
-//   it
-//            from another offset.
+//   Patch:   the pixels under squares of 8 x 8 outputs, once for all taps of one layer of the filter, which each
+//            read it from another offset.
 // With kSplits > 1, the blocks of a cluster share out the sum of one tile and add it up through shared memory.
 #pragma once
 
+#include "kernels/pipeline.cuh"
 #include "kernels/product.cuh"
-#include "kernels/tma.cuh"
-#include "kernels/wgmma.cuh"
 
 enum class Feed { Rows, Windows, Patch };
 
@@ -25,17 +26,6 @@ PN_DEVICE void copy_open_rows(void* shared, const TensorMap& map, int channel, i
   copy_box(shared, map, channel, kEnd - rows + first, rows, kEnd, barrier);
 }
 
-/// A position in a ring of stages.
-template <int kStages>
-struct Ring {
-  int stage = 0, parity = 0;
-
-  PN_DEVICE int previous() const { return (stage == 0 ? kStages : stage) - 1; }
-  PN_DEVICE void advance() {
-    if (++stage == kStages) stage = 0, parity ^= 1;
-  }
-};
-
 template <class Spec>
 struct WarpgroupProduct {
   static constexpr bool kPatch = Spec::kFeed == Feed::Patch;
@@ -46,27 +36,37 @@ struct WarpgroupProduct {
   static constexpr int kInputSteps = Spec::kChannelBlocks * Spec::kFilterLayers * (kPatch ? 1 : kTaps);
   static constexpr int kStepsPerSplit = (kInputSteps + Spec::kSplits - 1) / Spec::kSplits;
   static constexpr int kWeightStepsPerInput = kPatch ? kTaps / Spec::kTapsPerStage : 1;
-  static constexpr int kTapBytes = Spec::kColumns * Spec::kRowBytes;
+  static constexpr int kTapBytes = Spec::kMatrices * Spec::kColumns * Spec::kRowBytes;
   static constexpr int kWeightBytes = Spec::kTapsPerStage * kTapBytes;
-  static constexpr bool kWeightsStay = Spec::kWeightStages == kStepsPerSplit * kWeightStepsPerInput;
+  static constexpr int kBlocks = Spec::kPair ? 2 : 1;  // Of a worker.
+  static constexpr bool kWeightsStay = Spec::kWeightsStay;
   static constexpr bool kInputsStay = Spec::kOneTile && Spec::kInputStages == kStepsPerSplit;
+  /// Whether a worker meets several tiles of columns.
+  static constexpr bool kRoams = !Spec::kOneTile && (Spec::kRowsFirst || Spec::kWorkers % Spec::kColumnTiles != 0);
+  static constexpr int kTableFloats = Spec::kTableRows * Spec::kColumns;
   using Sums = WarpSums<Spec, Spec::kSlabs, Spec::kColumns>;
-  /// When splits are added up, an item is one vector from each lane of a warp.
-  static constexpr int kItems = kWarps * Sums::kVectors;
+  using InputRing = Ring<Spec::kInputStages>;
+  using WeightRing = Ring<Spec::kWeightStages>;
+  /// When splits are added up, an item is one piece from each lane of a warp.
+  static constexpr int kItems = kWarps * Sums::kPieces;
   static constexpr int kItemsPerSplit = (kItems + Spec::kSplits - 1) / Spec::kSplits;
-  static constexpr int kQuads = Spec::kVector / 4;
+  static constexpr int kQuads = sizeof(typename Sums::Values) / 16;
 
   struct Shared {
     u8 inputs[Spec::kInputStages][Spec::kInputBytes];
     u8 weights[Spec::kWeightStages][kWeightBytes];
     Vec<u32, 4> partial[Spec::kSplits > 1 ? Spec::kSplits* kItemsPerSplit* kQuads * 32 : 1];
-    alignas(16) float table[Spec::kTableRows * Spec::kColumns];
-    Barrier input_full[Spec::kInputStages], input_free[Spec::kInputStages];
-    Barrier weights_full[Spec::kWeightStages], weights_free[Spec::kWeightStages];
+    alignas(16) float tables[kRoams ? Spec::kTeams : 1][kTableFloats > 0 ? kTableFloats : 4];
+    Pipe<Spec::kInputStages, kInputsStay> input_pipe;
+    Pipe<Spec::kWeightStages, kWeightsStay, kBlocks> weight_pipe;
+    Turns<Spec::kTeams> turns;
     Barrier partial_full;
   };
-  static_assert(sizeof(Shared) <= Spec::kSharedBytes);
+  static_assert(sizeof(Shared) <= Spec::kSharedBytes && !(kWeightsStay && (kRoams || Spec::kPair)));
 
+  struct Tile {
+    int row, column;
+  };
   struct Pixel {
     int image, y, x;  // In a volume, each layer counts as an image.
   };
@@ -76,17 +76,35 @@ struct WarpgroupProduct {
   const int split = Spec::kSplits > 1 ? spec.block.z : 0;
   const int first_step = split * kStepsPerSplit;
   const int steps = kInputSteps % Spec::kSplits == 0 ? kStepsPerSplit : min(kStepsPerSplit, kInputSteps - first_step);
-  const int first_channel = spec.block.x * Spec::kColumns;
-  const int warp = shuffle(threadIdx.x / 32, 0);  // Which tells the compiler that a warp's lanes agree.
+  const int worker = Spec::kOneTile ? 0 : quot(spec.block.x, kBlocks), rank = rest(spec.block.x, kBlocks);
+  const int role = warp_in_block();
+  const int team = Spec::kTeams > 1 ? quot(role, kWarps) : 0, warp = role - team * kWarps;
   const int lane = threadIdx.x % 32;
 
-  template <class Body>
-  PN_DEVICE void for_each_tile(const Body& body) const {
-    int tile = spec.block.y;
+  /// A band is the tiles of rows that a worker takes together, and a job is one band of one tile of columns.
+  PN_DEVICE int jobs() const { return spec.bands() * Spec::kColumnTiles; }
+  PN_DEVICE int band_of(int job) const {
+    return Spec::kRowsFirst ? rest(job, spec.by_bands()) : quot(job, Spec::kColumnTiles);
+  }
+
+  PN_DEVICE Tile tile_of(int job) const {
+    if constexpr (Spec::kOneTile) return {int(spec.block.y), int(spec.block.x)};
+    const int band = Spec::kBackwards ? spec.bands() - 1 - band_of(job) : band_of(job);
+    // A block with no rows of its own repeats its partner's, since it must still copy its share of the weights.
+    return {Spec::kPair ? min(2 * band + rank, spec.row_tiles() - 1) : band,
+            Spec::kRowsFirst ? quot(job, spec.by_bands()) : rest(kRoams ? job : worker, Spec::kColumnTiles)};
+  }
+
+  /// Calls body(tile, whether it is the first) for every kEvery-th tile of this worker, from the one at `first` on.
+  template <int kEvery = 1, class Body>
+  PN_DEVICE void for_each_tile(const Body& body, int first = 0) const {
+    const int start = worker + first * Spec::kWorkers;
+    if (kEvery > 1 && start >= jobs()) return;
+    int job = start;
 #pragma unroll 1
     do {
-      body(Spec::kBackwards ? spec.row_tiles() - 1 - tile : tile, tile == spec.block.y);
-    } while (!Spec::kOneTile && (tile += Spec::kWorkers) < spec.row_tiles());
+      body(tile_of(job), job == start);
+    } while (!Spec::kOneTile && (job += kEvery * Spec::kWorkers) < jobs());
   }
 
   PN_DEVICE Pixel first_pixel(int tile) const {
@@ -118,59 +136,57 @@ struct WarpgroupProduct {
     }
   }
 
-  template <int kStages>
-  PN_DEVICE void init_ring(Barrier (&full)[kStages], Barrier (&free)[kStages], bool stays) const {
-#pragma unroll
-    for (int i = 0; i < kStages; ++i) {
-      set_up_barrier(&full[i], 1, spec.block.is_repeat);
-      if (!stays) set_up_barrier(&free[i], kWarps, spec.block.is_repeat);
-    }
-  }
-
   PN_DEVICE void init_barriers() const {
-    if (warp == 0 && elect_one()) init_ring(shared.input_full, shared.input_free, kInputsStay);
-    if (warp == 1 && elect_one()) init_ring(shared.weights_full, shared.weights_free, kWeightsStay);
-    if (Spec::kSplits > 1 && warp == 2 && elect_one()) {
+    if (role == 0 && elect_one()) shared.input_pipe.set_up(kWarps, spec.block.is_repeat);
+    if (role == 1 && elect_one()) shared.weight_pipe.set_up(kWarps, spec.block.is_repeat);
+    if (Spec::kTeams > 1 && role == 2 && elect_one()) shared.turns.set_up(kWarps, spec.block.is_repeat);
+    if (Spec::kSplits > 1 && role == 2 && elect_one()) {
       set_up_barrier(&shared.partial_full, 1, spec.block.is_repeat);
       const int items = (kItems - split + Spec::kSplits - 1) / Spec::kSplits;
       arrive_expecting(&shared.partial_full, items * Spec::kSplits * kQuads * 32 * 16);
     }
-    publish_barriers();
-    sync_block();
-    if constexpr (Spec::kSplits > 1) {
-      arrive_in_cluster_relaxed();
-      wait_for_cluster();
-    }
+    share_barriers<(Spec::kSplits > 1 || Spec::kPair)>();
   }
 
+  /// One tap's weights arrive in two halves if they come from two matrices, or by two blocks.
   PN_DEVICE void copy_weights() const {
-    const u8* const weights = spec.weights + spec.block.x * kTapBytes +
-                              i64{first_step} * (kWeightStepsPerInput * Spec::kTapsPerStage) * Spec::kLineBytes;
-    const auto line_of = [&](int step, int tap) {
-      return weights + i64{step * Spec::kTapsPerStage + tap} * Spec::kLineBytes;
-    };
+    constexpr int kParts = Spec::kPair || Spec::kMatrices > 1 ? 2 : 1, kPartBytes = kTapBytes / kParts;
+    constexpr int kOwnParts = kParts / kBlocks;
     const int count = steps * kWeightStepsPerInput;
-    Ring<Spec::kWeightStages> ring;
-    for_each_tile([&](int, bool first) {
+    WeightRing ring;
+    for_each_tile([&](Tile tile, bool first) {
       if (kWeightsStay && !first) return;
+      const auto source = [&](int step, int tap, int part) {
+        const u8* const start = Spec::kMatrices > 1 ? spec.matrix(part) + tile.column * kPartBytes
+                                                    : spec.matrix(0) + tile.column * kTapBytes + part * kPartBytes;
+        return start + i64{(first_step * kWeightStepsPerInput + step) * Spec::kTapsPerStage + tap} * Spec::kLineBytes;
+      };
 #pragma unroll 1
       for (int step = 0; step < count; ++step, ring.advance()) {
         // While earlier kernels finish, the weights that do not fit yet can at least reach the L2 cache.
         if (!kWeightsStay && first && step == Spec::kWeightStages) {
+          constexpr int kAlike =
+              Spec::kOneTile || Spec::kRowsFirst ? Spec::kWorkers : Spec::kWorkers / Spec::kColumnTiles;
+          const int sharers = max(min(kAlike, spec.bands()), 1);
 #pragma unroll 1
-          for (int later = step + spec.block.y; later < count; later += min(Spec::kWorkers, spec.row_tiles())) {
-            prefetch_bulk(line_of(later, 0), kTapBytes);
+          for (int later = step + (Spec::kOneTile ? tile.row : band_of(worker)); later < count; later += sharers) {
+            for (int part = 0; part < kOwnParts; ++part) prefetch_bulk(source(later, 0, rank + part), kPartBytes);
           }
         }
-        if (!kWeightsStay) wait_for_phase(&shared.weights_free[ring.stage], ring.parity ^ 1);
-        arrive_expecting(&shared.weights_full[ring.stage], kWeightBytes);
+        Barrier* const full = shared.weight_pipe.fill(ring, kWeightBytes);
 #pragma unroll
-        for (int tap = 0; tap < Spec::kTapsPerStage; ++tap) {
-          copy_bulk(shared.weights[ring.stage] + tap * kTapBytes, line_of(step, tap), kTapBytes,
-                    &shared.weights_full[ring.stage]);
+        for (int i = 0; i < Spec::kTapsPerStage * kOwnParts; ++i) {
+          const int tap = i / kOwnParts, part = rank + i % kOwnParts;
+          u8* const to = shared.weights[ring.stage] + tap * kTapBytes + part * kPartBytes;
+          if constexpr (Spec::kPair) {
+            copy_bulk_to_pair(to, source(step, tap, part), kPartBytes, full);
+          } else {
+            copy_bulk(to, source(step, tap, part), kPartBytes, full);
+          }
         }
       }
     });
+    shared.weight_pipe.drain(ring);
   }
 
   /// Counts on by one, and says whether that led back to zero.
@@ -183,10 +199,10 @@ struct WarpgroupProduct {
 
   PN_DEVICE void copy_inputs() const {
     constexpr int kAcross = kPatch ? 1 : Spec::kFilterWidth, kDown = kPatch ? 1 : Spec::kFilterHeight;
-    Ring<Spec::kInputStages> ring;
+    InputRing ring;
     if (!spec.block.is_repeat) spec.prepare_maps();
-    for_each_tile([&](int tile, bool first_tile) {
-      const Pixel first = first_pixel(tile);
+    for_each_tile([&](Tile tile, bool first_tile) {
+      const Pixel first = first_pixel(tile.row);
       const int x = first.x * Spec::kStrideX - Spec::kPadX, y = first.y * Spec::kStrideY - Spec::kPadY;
       int z = 0, image = first.image;
       if constexpr (Spec::kVolume) {
@@ -203,11 +219,9 @@ struct WarpgroupProduct {
       for (int step = 0; step < kStepsPerSplit; ++step, ring.advance()) {
         if (step == steps) break;
         u8* const to = shared.inputs[ring.stage];
-        Barrier* const full = &shared.input_full[ring.stage];
         int channel;
-        const TensorMap& map = spec.source(block, channel);
-        if (!kInputsStay) wait_for_phase(&shared.input_free[ring.stage], ring.parity ^ 1);
-        arrive_expecting(full, Spec::kCopiedBytes);
+        const TensorMap& map = spec.source(block, tile.column, channel);
+        Barrier* const full = shared.input_pipe.fill(ring, Spec::kCopiedBytes);
         if constexpr (kPatch) {
           // A stride splits the columns of pixels into planes, so that a tap's eight pixels lie side by side.
           for (int plane = 0; plane < Spec::kStrideX; ++plane) {
@@ -219,9 +233,9 @@ struct WarpgroupProduct {
             }
           }
         } else if constexpr (Spec::kOpenRows) {
-          copy_open_rows(to, map, channel, tile * kTileRows, spec.rows(), full);
+          copy_open_rows(to, map, channel, tile.row * kTileRows, spec.rows(), full);
         } else if constexpr (Spec::kFeed == Feed::Rows) {
-          copy_box(to, map, channel, tile * kTileRows, full);
+          copy_box(to, map, channel, tile.row * kTileRows, full);
         } else if constexpr (Spec::kVolume) {
           copy_windows(to, map, channel, x, y, z, image, tap_x * Spec::kDilationX, tap_y * Spec::kDilationY,
                        tap_z * Spec::kDilationZ, full);
@@ -244,15 +258,14 @@ struct WarpgroupProduct {
            (y * Spec::kPatchWidth + x) * Spec::kRowBytes;
   }
 
-  PN_DEVICE void multiply_tile(Sums& mine, Ring<Spec::kInputStages>& inputs, Ring<Spec::kWeightStages>& weights,
-                               bool first_tile) const {
+  PN_DEVICE void multiply_tile(Sums& mine, InputRing& inputs, WeightRing& weights, bool first_tile) const {
     constexpr int kGroupBytes = (kPatch ? Spec::kPatchWidth * Spec::kStrideY : 8) * Spec::kRowBytes;
     const u64 first_input = matrix_descriptor<Spec::kRowBytes, kGroupBytes>(
         shared.inputs[0] + input_offset(quot(warp, 4) * Spec::kSlabs, 0));
     const u64 first_weights = matrix_descriptor<Spec::kRowBytes>(shared.weights);
     const auto release = [&](bool input_too) {
-      if (!kWeightsStay && lane == 0) arrive(&shared.weights_free[weights.previous()]);
-      if (!kInputsStay && input_too && lane == 0) arrive(&shared.input_free[inputs.previous()]);
+      shared.weight_pipe.release(weights.previous());
+      if (input_too) shared.input_pipe.release(inputs.previous());
     };
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, inputs.advance()) {
@@ -260,8 +273,8 @@ struct WarpgroupProduct {
       for (int part = 0; part < kWeightStepsPerInput; ++part, weights.advance()) {
         const u64 a = moved_on(first_input, inputs.stage * Spec::kInputBytes);
         const u64 b = moved_on(first_weights, weights.stage * kWeightBytes);
-        if (!kWeightsStay || first_tile) wait_for_phase(&shared.weights_full[weights.stage], weights.parity);
-        if (part == 0) wait_for_phase(&shared.input_full[inputs.stage], inputs.parity);
+        if (!kWeightsStay || first_tile) shared.weight_pipe.await(weights);
+        if (part == 0) shared.input_pipe.await(inputs);
         begin_products();
 #pragma unroll
         for (int tap = 0; tap < Spec::kTapsPerStage; ++tap) {
@@ -281,34 +294,38 @@ struct WarpgroupProduct {
         if (step + part > 0) release(part == 0);
       }
     }
+    shared.turns.pass(team);
     wait_for_products<0>();
     release(true);
 #pragma unroll
-    for (int i = 0; i < Spec::kSlabs * Spec::kColumns / 2; ++i) pin(mine.sums[i % Spec::kSlabs][i / Spec::kSlabs]);
+    for (int slab = 0; slab < Spec::kSlabs; ++slab) pin_all(mine.sums[slab]);
   }
 
   /// Item i belongs to split i % kSplits, where the warps take turns at the items.
   PN_DEVICE void multiply_and_add_splits() const {
     constexpr int kTurns = (kItemsPerSplit + kWarps - 1) / kWarps;
+    const int first_channel = spec.block.x * Spec::kColumns;
     const auto item_at = [&](int turn) { return (turn * kWarps + warp) * Spec::kSplits + split; };
     const auto row_at = [&](int item) {
-      return row_of(spec.block.y, quot(item, Sums::kVectors), rest(item, Sums::kRows));
+      return row_of(spec.block.y, quot(item, Sums::kPieces), rest(item, Sums::kRows));
     };
-    const auto column_at = [&](int item) { return Sums::column_of(rest(item, Sums::kVectors)); };
+    const auto column_at = [&](int item) { return Sums::column_of(rest(item, Sums::kPieces)); };
     typename Spec::Operands operands[kTurns];
+    typename Spec::RowNorms norms[kTurns];
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
       const int item = min(item_at(turn), kItems - 1);
       operands[turn] = spec.fetch(max(row_at(item), 0), quot(first_channel + column_at(item), Spec::kVector));
+      norms[turn] = spec.row_norms(max(row_at(item), 0));
     }
     Sums mine;
-    Ring<Spec::kInputStages> inputs;
-    Ring<Spec::kWeightStages> weights;
+    InputRing inputs;
+    WeightRing weights;
     multiply_tile(mine, inputs, weights, true);
 #pragma unroll
-    for (int vector = 0; vector < Sums::kVectors; ++vector) {
-      const int item = warp * Sums::kVectors + vector;
-      const auto values = mine.values_of(vector);
+    for (int piece = 0; piece < Sums::kPieces; ++piece) {
+      const int item = warp * Sums::kPieces + piece;
+      const auto values = mine.values_of(piece);
 #pragma unroll
       for (int quad = 0; quad < kQuads; ++quad) {
         Vec<u32, 4> words;
@@ -329,44 +346,73 @@ struct WarpgroupProduct {
         const Vec<u32, 4> words = shared.partial[slot * 32 + lane];
         for (int j = 0; j < 4; ++j) total.at[i % kQuads * 4 + j] += __uint_as_float(words.at[j]);
       }
-      const int row = row_at(item), column = column_at(item);
-      spec.finish(row >= 0, max(row, 0), quot(first_channel + column, Spec::kVector), total, shared.table + column,
-                  operands[turn]);
+      const int row = row_at(item), vector = quot(first_channel + column_at(item), Spec::kVector);
+      Moments moments;
+      spec.finish(row >= 0, max(row, 0), vector, total, shared.tables[0] + column_at(item), operands[turn], norms[turn],
+                  moments);
+      store_moments(spec, row, quot(vector, 4), moments);
     }
   }
 
+  /// Over the team's last one, while the products run.
+  PN_DEVICE void start_copying_table(int column) const {
+    sync_some<32 * kWarps>(2 + team);
+#pragma unroll
+    for (int first = 0; first < kTableFloats; first += 128 * kWarps) {
+      const int i = first + (warp * 32 + lane) * 4;
+      if (i < kTableFloats) copy_async(shared.tables[team] + i, spec.channel_table + column * kTableFloats + i);
+    }
+    commit_copies();
+  }
+
+  PN_DEVICE void multiply_tiles() const {
+    constexpr bool kRenewsTable = kRoams && kTableFloats > 0;
+    InputRing inputs;
+    WeightRing weights;
+    const auto pass_over_tile = [&] {
+      inputs.template skip<kInputSteps>();
+      if (!kWeightsStay) weights.template skip<kInputSteps * kWeightStepsPerInput>();
+    };
+    for (int earlier = 0; earlier < team; ++earlier) pass_over_tile();
+    int turn = 0;
+    const auto take_tile = [&](Tile tile, bool first) {
+      if constexpr (kRenewsTable) start_copying_table(tile.column);
+      Sums mine;
+#pragma unroll
+      for (int i = 0; i < Sums::kRows; ++i) mine.rows[i] = row_of(tile.row, warp, i);
+      mine.fetch_ahead(spec, tile.column * Spec::kColumns);
+      shared.turns.take(team, turn);
+      multiply_tile(mine, inputs, weights, first);
+      for (int other = 1; other < Spec::kTeams; ++other) pass_over_tile();
+      if constexpr (kRenewsTable) {
+        wait_for_copies<0>();
+        sync_some<32 * kWarps>(2 + team);
+      }
+      mine.finish(spec, tile.column * Spec::kColumns, shared.tables[kRoams ? team : 0]);
+    };
+    for_each_tile<Spec::kTeams>(take_tile, team);
+  }
+
   PN_DEVICE void multiply() const {
-    copy_channel_table<Spec, 32 * kWarps>(spec, shared.table, spec.block.x);
-    sync_some<32 * kWarps>(1);
+    if constexpr (!kRoams) {
+      copy_channel_table<Spec, 128 * Spec::kWarpgroups>(spec, shared.tables[0], tile_of(worker).column);
+      sync_some<128 * Spec::kWarpgroups>(1);
+    }
     await_inputs<Spec>();
     if constexpr (Spec::kSplits > 1) {
       multiply_and_add_splits();
     } else {
-      Ring<Spec::kInputStages> inputs;
-      Ring<Spec::kWeightStages> weights;
-      for_each_tile([&](int tile, bool first) {
-        Sums mine;
-#pragma unroll
-        for (int i = 0; i < Sums::kRows; ++i) mine.rows[i] = row_of(tile, warp, i);
-        mine.fetch_ahead(spec, first_channel);
-        multiply_tile(mine, inputs, weights, first);
-        mine.finish(spec, first_channel, shared.table);
-      });
+      multiply_tiles();
     }
   }
 };
 
 template <class Spec>
 PN_DEVICE void warpgroup_product(const Spec& spec) {
-  constexpr bool kMayIdle = !Spec::kOneTile && Spec::RowTiles::kLeast < Spec::kWorkers;
-  if (kMayIdle && spec.block.y >= spec.row_tiles()) return leave_idle<Spec>();
   const WarpgroupProduct<Spec> block{spec};
+  constexpr bool kMayIdle = !Spec::kOneTile && i64{Spec::Bands::kLeast} * Spec::kColumnTiles < Spec::kWorkers;
+  if (kMayIdle && block.worker >= block.jobs()) return leave_idle<Spec>();
   block.init_barriers();
-  if (block.warp < block.kWarps) {
-    block.multiply();
-  } else if (block.warp == block.kWarps) {
-    if (elect_one()) block.copy_inputs();
-  } else {
-    if (elect_one()) block.copy_weights();
-  }
+  take_roles<Spec>(
+      block.role, [&] { block.multiply(); }, [&] { block.copy_inputs(); }, [&] { block.copy_weights(); });
 }

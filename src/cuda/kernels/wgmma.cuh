@@ -24,6 +24,17 @@ PN_DEVICE void wait_for_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
+/// Lowers the registers of each thread to kCount.
+template <int kCount>
+PN_DEVICE void keep_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+/// Raises them, once other warpgroups have given up enough.
+template <int kCount>
+PN_DEVICE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
 /// Stops the compiler from moving a use of this register across a wait.
 PN_DEVICE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 PN_DEVICE void pin(u32& word) { asm volatile("" : "+r"(word)::"memory"); }

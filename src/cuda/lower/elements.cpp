@@ -111,13 +111,40 @@ Scalars KernelWriter::load(ValueId value, const Placement& from, const Lanes& la
   return results;
 }
 
+bool KernelWriter::shows_held(ValueId value) const {
+  const Node* node = lowering_.context().units.lazy(value);
+  return held_.contains(value) || (node != nullptr && is_view(node->op) && shows_held(node->inputs[0]));
+}
+
 Scalars KernelWriter::read(ValueId value, const Lanes& lanes) {
   const Value& wanted = graph_[value];
   if (wanted.count() == 0) return {lanes.size(), literal(0, wanted.logical_type())};
+  if (held_.contains(value)) return held_.at(value)(lanes);
+  if (shows_held(value)) return compute(*lowering_.context().units.lazy(value), lanes);
   if (const auto from = lowering_.placement(value)) return load(value, *from, lanes);
+  if (const DeferredNorm* norm = lowering_.deferred_norm(value)) return compute_norm(*norm, lanes);
   const Node* node = lowering_.context().units.lazy(value);
   if (node == nullptr) PN_BUG("'{}' is read before it is stored", wanted.name);
   return compute(*node, lanes);
+}
+
+std::string KernelWriter::row_norm(const DeferredNorm& norm, const Index& row, int64_t sharers) {
+  const op::Normalize& form = *norm.node->as<op::Normalize>();
+  const auto length = double(graph_[norm.node->inputs[0]].shape.back().number());
+  return fmt::format("::row_norm<{}, {}, {}>({}, {}, {}, {})", norm.parts, sharers, form.centred,
+                     pointer({}, norm.moments, DType::F32, Access::Read), row.text(), literal(1 / length, DType::F32),
+                     literal(form.epsilon, DType::F32));
+}
+
+Scalars KernelWriter::compute_norm(const DeferredNorm& norm, const Lanes& lanes) {
+  const Sizes& shape = graph_[norm.node->inputs[0]].shape;
+  const Sizes strides = dense_strides(Sizes(shape.begin(), shape.end() - 1));
+  Scalars values = read(norm.node->inputs[0], lanes);
+  for (size_t lane = 0; lane < lanes.size(); ++lane) {
+    const Index row = dot(Coords(lanes[lane].begin(), lanes[lane].end() - 1), strides);
+    values[lane] = code.let("f32", fmt::format("{}.of({})", code.let("auto", row_norm(norm, row, 1)), values[lane]));
+  }
+  return values;
 }
 
 Scalars KernelWriter::read_broadcast(ValueId value, Lanes lanes) {
@@ -155,6 +182,7 @@ Scalars KernelWriter::read_padded(ValueId value, const Lanes& lanes, const std::
 
 std::optional<std::string> KernelWriter::address(ValueId value, const Lanes& lanes) {
   const DType type = graph_[value].type;
+  if (shows_held(value)) return std::nullopt;
   if (const auto from = lowering_.placement(value)) {
     const std::vector<Index> offsets = offsets_in(from->view, lanes);
     if (!offsets[0].is_multiple_of(16 / size_of(type))) return std::nullopt;
@@ -294,19 +322,18 @@ void KernelWriter::write(ValueId value, const Lanes& lanes, const Scalars& value
   write(value, *to, graph_[value].type, lanes, values);
 }
 
-void KernelWriter::write(ValueId value, const Placement& to, DType type, const Lanes& lanes, Scalars values) {
-  if (const auto& grid = graph_[value].quantization; grid && type == graph_[value].type) {
-    for (std::string& element : values) {
-      element = fmt::format("to_quantized<{}>({}, {}, {})", register_name(type), element,
-                            literal(1.0 / grid->scales[0], DType::F32), grid->zero_point);
-    }
-  }
+void KernelWriter::write(ValueId value, const Placement& to, DType type, const Lanes& lanes, const Scalars& values) {
+  const auto& grid = graph_[value].quantization;
   const std::string base = pointer({}, to.buffer, type, Access::Write);
   const std::vector<Index> offsets = offsets_in(to.view, lanes);
   for (size_t first = 0, width = 0; first < lanes.size(); first += width) {
     width = run_length(offsets, first, type);
-    code.line(fmt::format("::store({} + ({}), {});", base, offsets[first].text(),
-                          vector_of(type, Scalars(values.begin() + first, values.begin() + first + width))));
+    const Scalars run(values.begin() + first, values.begin() + first + width);
+    const std::string place = fmt::format("{} + ({})", base, offsets[first].text());
+    code.line(grid && type == graph_[value].type
+                  ? fmt::format("store_quantized({}, {}, {}, {});", place, vector_of(DType::F32, run),
+                                literal(1.0 / grid->scales[0], DType::F32), grid->zero_point)
+                  : fmt::format("::store({}, {});", place, vector_of(type, run)));
   }
 }
 

@@ -213,7 +213,7 @@ void KernelWriter::launch(const Geometry& geometry, StepInfo info) {
   if (trigger == "auto") trigger = info.multiply_adds > 800'000'000 || info.bytes > 12'000'000 ? "exit" : "wait";
   step.kernel.entry = function_ + "_kernel";
   step.kernel.source = fmt::format(
-      "#include \"kernels/launch.cuh\"\n#include \"kernels/scalar.cuh\"\n#include \"kernels/{}\"\n"
+      "#include \"kernels/launch.cuh\"\n#include \"kernels/moments.cuh\"\n#include \"kernels/{}\"\n"
       "struct Spec {{\n{}  Block block;\n{}  static constexpr int kThreads = {};\n"
       "  static constexpr Release kRelease = Release::{};\n{}}};\n"
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {}({}) {{\n  begin_kernel<Spec>();\n"

@@ -66,6 +66,11 @@ class KernelWriter {
   Scalars read_padded(ValueId value, const Lanes& lanes, const std::string& outside);
   /// A pointer to the first lane, if the lanes lie side by side in memory from a 16-byte boundary.
   std::optional<std::string> address(ValueId value, const Lanes& lanes);
+  /// From now on, read() takes `value` from there and not from memory.
+  void hold(ValueId value, std::function<Scalars(const Lanes&)> source) { held_[value] = std::move(source); }
+  void drop_held() { held_.clear(); }
+  /// The expression for a row's RowNorm, which so many neighbouring lanes evaluate together: 1 or 4.
+  std::string row_norm(const DeferredNorm& norm, const Index& row, int64_t sharers);
   /// The output of a node that could be lazy, from its inputs.
   Scalars compute(const Node& node, const Lanes& lanes);
 
@@ -74,7 +79,7 @@ class KernelWriter {
                          const std::map<ValueId, Scalars>& known = {});
   /// Rounds or quantises to the value's storage, and stores where it was allocated.
   void write(ValueId value, const Lanes& lanes, const Scalars& values);
-  void write(ValueId value, const Placement& to, DType type, const Lanes& lanes, Scalars values);
+  void write(ValueId value, const Placement& to, DType type, const Lanes& lanes, const Scalars& values);
   /// apply_epilogue, then write.
   void finish(const Unit& unit, const Lanes& lanes, const Scalars& values);
 
@@ -102,6 +107,9 @@ class KernelWriter {
   /// A pointer into whichever part holds the lanes, so that threads in different parts load together. `tests` say
   /// whether they lie before the end of each part.
   std::optional<std::string> address_among(const Node& concat, const Scalars& tests, Lanes lanes);
+  /// Whether it is held, or a view of what is.
+  [[nodiscard]] bool shows_held(ValueId value) const;
+  Scalars compute_norm(const DeferredNorm& norm, const Lanes& lanes);
   Scalars compute_concat(const Node& node, const Lanes& lanes);
   Scalars compute_gather(const Node& node, const Lanes& lanes);
 
@@ -109,6 +117,7 @@ class KernelWriter {
   const Graph& graph_;
   std::string header_, function_;
   std::vector<Member> members_;
+  std::map<ValueId, std::function<Scalars(const Lanes&)>> held_;
   std::vector<BufferId> reads_, writes_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "base/hash.h"
 #include "cuda/lower/copy.h"
@@ -129,6 +130,13 @@ std::vector<Part> Context::parts(ValueId value, int64_t axis) const {
   std::vector<Part> parts;
   append_parts(*this, {value, 0, graph[value].shape[axis].number()}, axis, parts);
   return parts;
+}
+
+ValueId Context::same_rows(ValueId value) const {
+  const Node* node = units.lazy(value);
+  if (node == nullptr || !node->as<op::Reshape>()) return value;
+  const Sizes &from = graph[node->inputs[0]].shape, &to = graph[value].shape;
+  return !from.empty() && !to.empty() && from.back() == to.back() ? same_rows(node->inputs[0]) : value;
 }
 
 Lowering::Lowering(const Context& context) : context_(&context) {
@@ -303,6 +311,23 @@ Shape Lowering::memory_order(ValueId value) {
     for (int64_t& axis : order) axis = std::ranges::find(transpose->order, axis) - transpose->order.begin();
   }
   return order;
+}
+
+const DeferredNorm* Lowering::deferred_norm(ValueId value) const {
+  const auto found = deferred_.find(value);
+  return found != deferred_.end() ? &found->second : nullptr;
+}
+
+void Lowering::drop_unread_steps() {
+  std::vector<bool> is_read(buffers.size());
+  const auto matters = [&](BufferId id) { return is_read[id] || buffers[id].place.space != Pointer::Space::Arena; };
+  std::vector<Step> kept;
+  for (Step& step : steps | std::views::reverse) {
+    if (!step.writes.empty() && std::ranges::none_of(step.writes, matters)) continue;
+    for (const BufferId id : step.reads) is_read[id] = true;
+    kept.push_back(std::move(step));
+  }
+  steps.assign(std::move_iterator(kept.rbegin()), std::move_iterator(kept.rend()));
 }
 
 void Lowering::finish_outputs() {

@@ -36,6 +36,13 @@ struct Part {
   bool operator==(const Part&) const = default;
 };
 
+/// A Normalize whose result is not stored (kernels/moments.cuh).
+struct DeferredNorm {
+  const Node* node = nullptr;
+  BufferId moments = kNone;
+  int64_t parts = 0;  // Of a row.
+};
+
 /// A launch before scheduling: each Pointer::index among its arguments is a BufferId.
 struct Step {
   Kernel kernel;
@@ -52,6 +59,8 @@ struct Context {
 
   /// `value` as runs along `axis`, which is fixed, of other values, looking through lazy Slices and Concats.
   [[nodiscard]] std::vector<Part> parts(ValueId value, int64_t axis) const;
+  /// What `value` is made of by lazy Reshapes that keep its last axis; else itself.
+  [[nodiscard]] ValueId same_rows(ValueId value) const;
   /// Whether only the GPU knows it, so that it cannot go into a tensor map.
   [[nodiscard]] bool is_measured(const Size& size) const;
   /// The most that it can be, as a size that the host knows.
@@ -116,8 +125,14 @@ class Lowering {
   [[nodiscard]] BufferId report() const { return 0; }
   [[nodiscard]] BufferId size_table() const { return 1; }
 
+  void defer(const DeferredNorm& norm) { deferred_[norm.node->outputs[0]] = norm; }
+  /// Null unless `value` is the result of one.
+  [[nodiscard]] const DeferredNorm* deferred_norm(ValueId value) const;
+
   /// Copies whatever outputs are not yet in their buffers.
   void finish_outputs();
+  /// Such as that of a mask which attention turned out not to need.
+  void drop_unread_steps();
 
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
@@ -132,6 +147,7 @@ class Lowering {
   std::unordered_map<ValueId, Placement> output_places_;
   std::map<std::tuple<ValueId, int64_t, DType>, Placement> aligned_copies_;
   std::map<std::pair<ValueId, std::string>, BufferId> derived_;
+  std::unordered_map<ValueId, DeferredNorm> deferred_;
   std::vector<BufferId> output_buffers_;
 };
 

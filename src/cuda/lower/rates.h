@@ -63,10 +63,12 @@ inline constexpr double kWgmmaColumnsPerCycle = 2;
 inline constexpr double kNarrowWgmmaCycles = 18, kNarrowWgmmaColumnsPerCycle = 4;  // Shared memory is then the limit.
 inline constexpr double kLeastBytesPerCopiedRow = 140;                             // A shorter row costs as much.
 inline constexpr double kLoadedBytesPerCycle = 70, kLoadedBytesPerCycleOnFullGpu = 52;
+inline constexpr double kLoadedBytesPerCycleForLong = 36;
 inline constexpr double kStoredBytesPerCycle = 34, kStoredBytesPerCycleOnFullGpu = 25;
 inline constexpr double kEpilogueInstructionsPerCycle = 60, kEpilogueInstructionsPerCycleAlone = 52;
 inline constexpr double kSplitCycles = 400, kSplitElementsPerCycle = 3;
 inline constexpr double kExposedInMainLoop = 0.1, kExposedEpilogue = 0.28, kExposedBesideMemory = 0.15;
+inline constexpr double kExposedEpilogueInTeams = 0.05, kPairCycles = 300;
 inline constexpr double kCrowdingMicroseconds = 0.5;
 /// Of the whole GPU. The rate falls from the L2 cache's to the memory's as the tensors grow.
 inline constexpr double kCacheBytesPerMicrosecond = 5.5e6, kMemoryBytesPerMicrosecond = 2.9e6;
@@ -118,13 +120,14 @@ inline constexpr double kThreadsAtOnce = 256;
 
 namespace warpgroup_attention {
 inline constexpr double kCyclesPerMicrosecond = 1750;
-inline constexpr double kKeyElementsPerCycle = 38;  // Each is multiplied by 64 queries.
-inline constexpr double kSoftmaxCyclesPerChunk = 97, kSoftmaxCyclesPerKey = 3.2;
+inline constexpr double kKeyElementsPerCycle = 32;  // Each is multiplied by 64 queries.
+inline constexpr double kSoftmaxCyclesPerChunk = 60, kSoftmaxCyclesPerKey = 3.8;
 inline constexpr double kFullMaskCyclesPerKey = 7.5, kRowMaskCyclesPerKey = 3.1;
 inline constexpr double kLoadedBytesPerCycle = 39, kStraddlingBytesPerCycle = 16;
 inline constexpr double kCyclesPerResultColumn = 6.5;
-inline constexpr double kStartCycles = 150, kLatencyCyclesPerChunk = 364;
-inline constexpr double kExposedInChunk = 0.74, kExposedSoftmax = 0.93, kExposedLatency = 0.54;
+inline constexpr double kStartCycles = 150, kCyclesPerJob = 500, kLatencyCyclesPerChunk = 250;
+inline constexpr double kExposedInChunk = 0.3, kExposedInTurns = 0.25;
+inline constexpr double kExposedProducts = 0.6, kExposedSoftmax = 0.93, kExposedLatency = 0.2;
 }  // namespace warpgroup_attention
 
 namespace plain_attention {

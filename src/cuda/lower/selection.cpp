@@ -80,6 +80,7 @@ Lowering lower_units(const Context& context) {
     position += chosen->units;
   }
   lowering.finish_outputs();
+  lowering.drop_unread_steps();
   return lowering;
 }
 

@@ -41,6 +41,31 @@ bool may_be_lazy(const Node& node, Choices& choices) {
   return per_element && choices.on(kInlineMaps);
 }
 
+/// Whether it may be a rotary embedding: a Concat on the last axis, or a Map of one.
+bool rotates(const Graph& graph, const Uses& uses, const Node& node) {
+  const auto joins = [&](const Node& one) {
+    return one.as<op::Concat>() && one.as<op::Concat>()->axis == graph[one.outputs[0]].rank() - 1;
+  };
+  return joins(node) || (node.as<op::Map>() && std::ranges::any_of(node.inputs, [&](ValueId input) {
+                           return uses.producer(input) != kNone && joins(graph.nodes[uses.producer(input)]);
+                         }));
+}
+
+/// Attention for many queries needs its rotated queries and keys in memory. As units, a product can take them along.
+std::vector<bool> rotated_heads(const Graph& graph, const Uses& uses) {
+  constexpr int64_t kFewQueries = 16;
+  std::vector<bool> rotated(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (!node.as<op::Attention>() || graph[node.inputs[0]].shape[2].typical() <= kFewQueries) continue;
+    for (const ValueId heads : std::span(node.inputs).first(2)) {
+      NodeId source = uses.producer(heads);
+      while (source != kNone && is_view(graph.nodes[source].op)) source = uses.producer(graph.nodes[source].inputs[0]);
+      if (source != kNone && rotates(graph, uses, graph.nodes[source])) rotated[graph.nodes[source].outputs[0]] = true;
+    }
+  }
+  return rotated;
+}
+
 /// For each value, the number of costly nodes on the longest path to it.
 std::vector<int64_t> value_depths(const Graph& graph) {
   std::vector<int64_t> depths(graph.values.size());
@@ -157,12 +182,13 @@ void Units::choose_lazy(const Graph& graph, const Uses& uses, Choices& choices, 
     }
   }
 
+  const std::vector<bool> rotated = rotated_heads(graph, uses);
   std::vector<InlineCost> costs(graph.values.size());
   for (size_t id = 0; id < costs.size(); ++id) costs[id] = {graph.values[id].constant ? 0 : 1, 0, 1};
   for (size_t id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
     const ValueId result = node.outputs[0];
-    if (anchor_of[id] != kNone || !may_be_lazy(node, choices)) continue;
+    if (anchor_of[id] != kNone || rotated[result] || !may_be_lazy(node, choices)) continue;
     const auto* map = node.as<op::Map>();
     const bool one_of_inputs = node.as<op::Concat>() != nullptr;
     InlineCost cost{0, map ? std::ssize(map->expr.code) - std::ssize(node.inputs) : 0, 1};

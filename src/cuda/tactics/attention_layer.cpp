@@ -1,5 +1,7 @@
 #include "cuda/tactics/attention_layer.h"
 
+#include "cuda/tactics/mask_reach.h"
+
 namespace pn::cuda {
 namespace {
 
@@ -7,27 +9,6 @@ Lanes lanes_in_head(const AttentionLayer& layer, const Index& first, int64_t cou
   const Index head = Index::variable("head", layer.heads);
   const Index row = Index::variable("row", layer.queries);
   return lanes_along({head / layer.heads_in_batch, head % layer.heads_in_batch, row, first}, 3, count);
-}
-
-/// `shape` is the mask's, with four axes.
-BufferId launch_mask_reach(Lowering& lowering, ValueId mask, const Sizes& shape) {
-  const Value& value = lowering.graph()[mask];
-  const Size tiles = ceil_div(shape[2], 64);
-  const BufferId reaches = lowering.add_scratch(8 * shape[0] * shape[1] * tiles);
-  KernelWriter writer(lowering, "mask_reach.cuh", "mask_reach");
-  writer.pointer("reaches", reaches, DType::I32, Access::Write);
-  writer.extent("rows", shape[2]);
-  writer.extent("tiles", tiles);
-  writer.extent("keys", shape[3]);
-  writer.function("float mask(int matrix, int row, int key)");
-  Coords coords = unflatten(Index::variable("matrix", shape[0] * shape[1]), {shape[0], shape[1]});
-  coords.insert(coords.end(), {Index::variable("row", shape[2]), Index::variable("key", shape[3])});
-  writer.code.line(fmt::format("return {};", writer.read_broadcast(mask, {coords})[0]));
-  writer.code.close();
-  writer.launch(
-      {.grid = {tiles, shape[0] * shape[1], 1}, .threads = shape[2] != 1 ? 1024 : 32, .shared_bytes = 256},
-      {.name = "reach of " + value.name, .tactic = "reach", .bytes = value.count().typical() * size_of(value.type)});
-  return reaches;
 }
 
 /// What these heads repeat, and how often.
@@ -106,20 +87,24 @@ void AttentionLayer::write_mask(KernelWriter& writer, int64_t count) const {
   writer.code.close();
 }
 
-void AttentionLayer::write_reach(KernelWriter& writer, Lowering& lowering) const {
-  const ValueId mask = unit->anchor->inputs[3];
-  Sizes shape = lowering.graph()[mask].shape;
+Sizes AttentionLayer::mask_shape(const Graph& graph) const {
+  Sizes shape = graph[unit->anchor->inputs[3]].shape;
   shape.insert(shape.begin(), 4 - shape.size(), 1);
   shape[3] = keys;
-  const BufferId reaches = lowering.derived(mask, fmt::format("reach {}", keys.key()),
-                                            [&] { return launch_mask_reach(lowering, mask, shape); });
-  shape = {shape[0], shape[1], ceil_div(shape[2], 64), 2};
+  return shape;
+}
+
+void AttentionLayer::write_reach(KernelWriter& writer, Lowering& lowering) const {
+  Sizes shape = mask_shape(lowering.graph());
+  const BufferId reaches = require_reaches(lowering, unit->anchor->inputs[3], shape);
+  shape = {shape[0], shape[1], ceil_div(shape[2], 64), 1};
   Coords coords = lanes_in_head(*this, 0, 1)[0];
   coords[2] = Index::variable("tile", shape[2]);
   for (size_t axis = 0; axis < 2; ++axis) coords[axis] = shape[axis] != 1 ? coords[axis] : 0;
   const std::string base = writer.pointer({}, reaches, DType::I32, Access::Read);
-  writer.function("Vec<int, 2> reach(int head, int tile)");
-  writer.code.line(fmt::format("return ::load<2>({} + ({}));", base, dot(coords, dense_strides(shape)).text()));
+  writer.function("const MaskReach& reach(int head, int tile)");
+  writer.code.line(fmt::format("return reinterpret_cast<const MaskReach*>({})[{}];", base,
+                               dot(coords, dense_strides(shape)).text()));
   writer.code.close();
 }
 

@@ -34,8 +34,9 @@ struct AttentionLayer {
   void write_constants(KernelWriter& writer) const;
   /// mask(head, row, run), for the `count` keys from run * count on. `count` divides the keys.
   void write_mask(KernelWriter& writer, int64_t count) const;
-  /// reach(head, tile), which gives what kernels/mask_reach.cuh found for a tile of 64 queries. Launches that kernel,
-  /// unless an earlier layer with this mask has.
+  /// With four axes and all the keys.
+  [[nodiscard]] Sizes mask_shape(const Graph& graph) const;
+  /// reach(head, tile), which gives the MaskReach of a tile of 64 queries.
   void write_reach(KernelWriter& writer, Lowering& lowering) const;
   /// finish(head, row, vector, result), for blocks of `slice` columns in vectors of `vector`.
   void write_finish(KernelWriter& writer, int64_t slice, int64_t vector) const;

@@ -6,7 +6,7 @@
 #include "cuda/lower/copy.h"
 #include "cuda/lower/rates.h"
 #include "cuda/lower/sweep.h"
-#include "cuda/tactics/product.h"
+#include "cuda/tactics/product/product.h"
 
 namespace pn::cuda {
 namespace {

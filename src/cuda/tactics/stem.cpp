@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cuda/lower/rates.h"
-#include "cuda/tactics/product.h"
+#include "cuda/tactics/product/epilogue.h"
 #include "route/confine_nan.h"
 
 namespace pn::cuda {
@@ -153,7 +153,7 @@ void emit_stem(Lowering& lowering, const StemPlan& plan) {
                                       [&] { return stem_weights(plan, weights); });
   writer.pointer("weights", lowering.add_constant(packed), DType::U8, Access::Read);
   write_pixel(writer, lowering.graph(), product);
-  write_epilogue(writer, lowering, product, plan.columns(), plan.warp_columns() / 4,
+  write_epilogue(writer, lowering, product, {plan.columns(), plan.warp_columns(), plan.warp_columns() / 4},
                  plan.pooling ? Ending::Return : Ending::Store);
   if (plan.pooling != nullptr) {
     lowering.allocate_image(plan.pooling->result);

@@ -4,7 +4,7 @@
 
 #include "cuda/lower/rates.h"
 #include "cuda/lower/selection.h"
-#include "cuda/tactics/product.h"
+#include "cuda/tactics/product/epilogue.h"
 
 namespace pn::cuda {
 namespace {
@@ -34,8 +34,8 @@ struct WarpTile {
     const int64_t registers = sums() + (rows / row_warps + columns / column_warps) / 2 + (sums() > 64 ? 56 : 32);
     return std::clamp<int64_t>(65536 / (threads() * round_up(std::min<int64_t>(registers, 255), 8)), 1, 8);
   }
-  [[nodiscard]] std::string name() const {
-    return fmt::format("gemm.{}x{}.w{}k{}", rows, columns, row_warps * column_warps, depth_warps);
+  [[nodiscard]] std::string name(const Product& product) const {
+    return fmt::format("{}.{}x{}.w{}k{}", product.family("gemm"), rows, columns, row_warps * column_warps, depth_warps);
   }
 };
 
@@ -93,6 +93,8 @@ std::vector<WarpTile> warp_tiles(const Product& product, const Context& context)
   for (WarpTile tile : kWarpTiles) {
     if (tile.columns > 16 && tile.columns >= 2 * product.channels) continue;
     if (product.groups > 1 && product.bundle_channels() % tile.columns != 0) continue;  // A tile lies within a bundle.
+    if (!product.suits_columns(tile.columns / tile.column_warps)) continue;
+    if (product.defers_norm && product.channels % tile.columns != 0) continue;
     if (tile.depth_warps > 1 && depth < 128 * tile.depth_warps) continue;
     if (tile.rows > 128 && tile.rows >= 2 * context.sizes.most(context.host_bound(product.rows()))) continue;
     const int64_t wanted = ceil_div(tile.blocks(product, product.rows()).typical(), device.multiprocessors);
@@ -249,27 +251,32 @@ void emit_warp_product(Lowering& lowering, const Product& product, const WarpTil
   }
   write_weights(writer, lowering, product, vector, tile.row_bytes, runs);
   write_copy_input(writer, lowering, product, tile);
-  write_epilogue(writer, lowering, product, tile.columns, vector);
+  write_epilogue(writer, lowering, product, {tile.columns, tile.columns / tile.column_warps, vector});
   writer.launch({.grid = {tile.blocks(product, product.rows()), 1, 1},
                  .threads = tile.threads(),
                  .shared_bytes = tile.shared_bytes,
                  .blocks_per_multiprocessor = std::min<int64_t>(tile.resident(), 2)},
-                tile.name(), {product.unit, 1});
+                tile.name(product), product.units());
 }
 
 void offer_warp_product(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
-  const auto found = Product::of(context, context.units.all()[position]);
-  if (!found || (found->input_type == DType::F8E4M3 && !context.device.multiplies_fp8)) return;
-  const auto product = std::make_shared<const Product>(*found);
-  const double copying = copying_microseconds(context, *product, true);
-  const std::string* named = context.choices.route().find(tactic_option(context, *product->unit));
-  size_t offered = 0;
-  for (const WarpTile& tile : context.cache.memoised("gemm " + product->key() + context.sizes.key(),
-                                                     [&] { return warp_tiles(*product, context); })) {
-    if (++offered > kMostWarpTiles && (named == nullptr || *named != tile.name())) continue;
-    const bool is_usual = product->is_usual_packing(tile.columns / tile.column_warps, tile.row_bytes);
-    candidates.push_back({tile.name(), tile.microseconds * (is_usual ? 1 : context.price_of_repacking()) + copying,
-                          [product, tile](Lowering& lowering) { emit_warp_product(lowering, *product, tile); }});
+  const std::string* named = context.choices.route().find(tactic_option(context, context.units.all()[position]));
+  for (Product& found : Product::starting_at(context, position)) {
+    if (found.gate || (found.input_type == DType::F8E4M3 && !context.device.multiplies_fp8)) continue;
+    const auto product = std::make_shared<const Product>(std::move(found));
+    const double copying = copying_microseconds(context, *product, true);
+    size_t offered = 0;
+    for (const WarpTile& tile : context.cache.memoised("gemm " + product->key() + context.sizes.key(),
+                                                       [&] { return warp_tiles(*product, context); })) {
+      if (++offered > kMostWarpTiles && (named == nullptr || *named != tile.name(*product))) continue;
+      const bool is_usual = product->is_usual_packing(tile.columns / tile.column_warps, tile.row_bytes);
+      const auto emit = [product, tile](Lowering& lowering) {
+        emit_warp_product(lowering, past_deferred_norm(lowering, *product), tile);
+      };
+      candidates.push_back({tile.name(*product),
+                            tile.microseconds * (is_usual ? 1 : context.price_of_repacking()) + copying, emit,
+                            std::ssize(product->units())});
+    }
   }
 }
 

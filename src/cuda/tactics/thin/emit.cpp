@@ -1,7 +1,7 @@
 // Writes the Spec of kernels/thin_product.cuh.
 #include <algorithm>
 
-#include "cuda/tactics/product.h"
+#include "cuda/tactics/product/product.h"
 #include "cuda/tactics/thin/layer.h"
 
 namespace pn::cuda {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cuda/tactics/product.h"
+#include "cuda/tactics/product/product.h"
 
 namespace pn::cuda {
 namespace {
@@ -29,13 +29,9 @@ std::optional<ThinLayer> single_product(const Context& context, const Unit& unit
                    .vector = product->vector(32)};
 }
 
-/// Whether the second multiplies the same input likewise, and its epilogue is all that needs the first.
-bool gates(const Context& context, const Unit& first, const ThinLayer& form, const Unit& second) {
+bool gates_likewise(const Context& context, const Unit& first, const ThinLayer& form, const Unit& second) {
   const std::optional<ThinLayer> other = single_product(context, second);
-  const NodeId reader = context.uses.only_reader(first.result);
-  const auto type_of = [&](const Unit& unit) { return context.graph[unit.anchor->inputs[1]].type; };
-  return other && second.anchor->inputs[0] == first.anchor->inputs[0] && reader != kNone &&
-         &context.graph.nodes[reader] == second.epilogue && type_of(first) == type_of(second) &&
+  return other && gates(context, first, second) &&
          std::tie(other->channels, other->packed, other->has_zeros) ==
              std::tie(form.channels, form.packed, form.has_zeros);
 }
@@ -54,7 +50,7 @@ std::vector<ThinLayer> ThinLayer::starting_at(const Context& context, int64_t po
   std::optional<ThinLayer> layer = first < rest.size() ? single_product(context, rest[first]) : std::nullopt;
   if (!layer || (first == 1 && rest[1].anchor->inputs[0] != rest[0].result)) return {};
   layer->normalizes = first == 1;
-  const bool is_gated = first + 1 < rest.size() && gates(context, rest[first], *layer, rest[first + 1]);
+  const bool is_gated = first + 1 < rest.size() && gates_likewise(context, rest[first], *layer, rest[first + 1]);
   std::vector<ThinLayer> layers;
   for (size_t matrices = 1; matrices <= (is_gated ? 2 : 1); ++matrices) {
     layer->units = rest.first(first + matrices);

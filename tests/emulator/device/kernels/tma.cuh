@@ -19,6 +19,10 @@ inline void publish_barriers() {}
 inline void publish_to_async() {}
 inline void arrive(Barrier* barrier) { emulator::arrive(barrier, 0); }
 inline void arrive_expecting(Barrier* barrier, int bytes) { emulator::arrive(barrier, bytes); }
+inline void arrive_in_block(Barrier* barrier, int rank) { arrive(in_block(barrier, rank)); }
+inline void copy_bulk_to_pair(void* shared, const void* global, int bytes, Barrier* barrier) {
+  for (int rank = 0; rank < 2; ++rank) copy_bulk(in_block(shared, rank), global, bytes, in_block(barrier, rank));
+}
 inline bool elect_one() {
   sync_warp();
   return threadIdx.x % 32 == 0;

@@ -17,6 +17,10 @@ void wait_for_products() {
   emulator::wait_for_products(kPending);
   sync_warp();
 }
+template <int kCount>
+void keep_registers() {}
+template <int kCount>
+void take_registers() {}
 template <class Sum>
 void pin(Sum&) {}
 

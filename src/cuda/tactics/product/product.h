@@ -22,9 +22,14 @@ struct ProductAxis {
   }
 };
 
+struct HeadLayers;
+
 struct Product {
   /// Nothing unless the unit is such a product, in types that the device's tensor cores take.
   static std::optional<Product> of(const Context& context, const Unit& unit);
+
+  /// The product at `position` alone, and with each run of units that its kernel could take along.
+  static std::vector<Product> starting_at(const Context& context, int64_t position);
 
   const Unit* unit = nullptr;
   bool is_convolution = false;
@@ -42,7 +47,22 @@ struct Product {
   int64_t channel_constants = 0;  // The table's rows besides the biases.
   int32_t zero_point = 0;         // Of the input, as multiplied.
   int64_t epilogue_work = 0;      // Instructions for each element.
+  bool may_read_norm = false;     // Whether the input may be a DeferredNorm that subtracts a mean.
 
+  // What it takes along: at most one of these.
+  std::shared_ptr<const Product> gate;      // The unit before, of the same input, which only this epilogue reads.
+  std::shared_ptr<const HeadLayers> heads;  // The units after.
+  bool defers_norm = false;                 // The unit after becomes a DeferredNorm.
+
+  [[nodiscard]] std::span<const Unit> units() const;
+  /// Of weights. A tile holds the same columns of each.
+  [[nodiscard]] int64_t matrices() const { return gate ? 2 : 1; }
+  /// The tactic's name, with the number of units if there are several.
+  [[nodiscard]] std::string family(std::string_view tactic) const;
+  /// Whether one warp may hold so many columns of the result.
+  [[nodiscard]] bool suits_columns(int64_t columns) const;
+  /// The vectors of a row that the epilogue takes together.
+  [[nodiscard]] int64_t span(int64_t columns) const;
   [[nodiscard]] Size rows() const { return images * z.output * y.output * x.output; }
   [[nodiscard]] int64_t plane_taps() const { return y.filter * x.filter; }
   [[nodiscard]] int64_t taps() const { return z.filter * plane_taps(); }
@@ -54,7 +74,9 @@ struct Product {
   [[nodiscard]] int64_t element_size() const { return size_of(input_type); }
   /// Copies pad with zeros, not with the zero point, so its share of the bias depends on how a window is clipped.
   [[nodiscard]] int64_t biases() const { return zero_point == 0 ? 1 : y.zones() * x.zones(); }
-  [[nodiscard]] int64_t table_rows() const { return biases() + channel_constants; }
+  [[nodiscard]] int64_t table_rows() const {
+    return biases() + channel_constants + (may_read_norm ? 1 : 0) + (gate ? gate->table_rows() : 0);
+  }
   /// Whether each row of the result comes from the same row of the input.
   [[nodiscard]] bool is_pointwise() const;
   /// The axes of the input and of the result with channels innermost.
@@ -71,22 +93,22 @@ struct Product {
   }
 };
 
+/// Whether the second unit multiplies the first's input by weights of the same type, and its epilogue is all that needs
+/// the first's result.
+bool gates(const Context& context, const Unit& first, const Unit& second);
+
+/// The epilogue's inputs besides the product, each once.
+std::vector<ValueId> other_inputs(const Unit& unit);
+
 /// Whether an input of the epilogue is a float constant that varies along the channels alone.
 bool is_channel_constant(const Graph& graph, const Product& product, ValueId input);
 
 /// The distance between consecutive rows, if one number gives it. `order` ends with the channels.
 std::optional<Size> row_stride(const View& view, const Shape& order);
 
-/// Adds the member `weights`, a pointer to bytes, and kLineBytes. The arguments are as in ProductPacking.
+/// Adds matrix(index), a pointer to bytes, and kLineBytes. The arguments are as in ProductPacking.
 void write_weights(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t vector, int64_t row_bytes,
                    std::vector<DepthRun> runs);
-
-/// Whether Spec::finish stores its vector in the result, which is then allocated, or returns it.
-enum class Ending : uint8_t { Store, Return };
-
-/// Writes all that kernels/product.cuh needs of a Spec. To return vectors, the channels must fill whole tiles.
-void write_epilogue(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t columns, int64_t vector,
-                    Ending ending = Ending::Store);
 
 /// The type `Element`, the extents rows(), height() and so on, and the constants kFilterHeight, kStrideY, kDilationY,
 /// kPadY and their like.

@@ -1,17 +1,20 @@
 // The ways to tile a product for kernels/warpgroup_product.cuh, and how long each should take.
 #pragma once
 
-#include "cuda/tactics/product.h"
+#include "cuda/tactics/product/product.h"
+#include "cuda/tactics/warpgroup/crew.h"
 
 namespace pn::cuda {
 
 struct WarpgroupTile {
   // What is chosen.
   int64_t groups = 1, slabs = 1;  // Warpgroups, and the slabs of 64 rows that each holds.
-  int64_t columns = 0;
+  int64_t columns = 0;            // Of all the matrices together.
   int64_t splits = 1;
   int64_t blocks = 1;  // That share a multiprocessor.
   bool patch = false;
+  int64_t teams = 1;  // Each of `groups` warpgroups, with a tile of its own.
+  bool pair = false;  // Whether two blocks share each copy of the weights.
 
   // What follows from it.
   int64_t row_bytes = 0, channel_blocks = 0;
@@ -19,15 +22,19 @@ struct WarpgroupTile {
   int64_t copied_bytes = 0, input_bytes = 0;  // Into a stage of inputs, and its size.
   int64_t input_steps = 0;                    // For one split.
   int64_t input_stages = 0, weight_stages = 0, taps_per_stage = 1;
-  int64_t column_tiles = 0, workers = 0;
-  bool one_tile = true;  // Whether a block is planned for one tile of rows. Then any further ones are further turns.
+  int64_t column_tiles = 0;
+  bool one_tile = true;     // Whether a block is planned for one tile of rows. Then any further ones are further turns.
+  int64_t workers = 0;      // Blocks or pairs. With one_tile, the tiles of rows that it is planned for.
+  bool rows_first = false;  // Whether neighbouring workers take neighbouring rows, rather than columns.
+  Crew crew;
   int64_t shared_bytes = 0;
   int64_t fetch_ahead = 1;
   bool weights_stay = false;
   double microseconds = 0;
 
   [[nodiscard]] int64_t rows() const { return 64 * groups * slabs; }
-  [[nodiscard]] int64_t threads() const { return 128 * groups + 64; }
+  [[nodiscard]] int64_t blocks_of_worker() const { return pair ? 2 : 1; }
+  [[nodiscard]] int64_t grid() const { return workers * (one_tile ? column_tiles * splits : blocks_of_worker()); }
   /// The outputs of one tile, down and across an image.
   [[nodiscard]] int64_t height() const { return patch ? 8 * groups * slabs / squares_across : 1; }
   [[nodiscard]] int64_t width() const { return patch ? 8 * squares_across : 1; }
@@ -40,13 +47,10 @@ struct WarpgroupTile {
   [[nodiscard]] Size row_tiles(const Product& product) const {
     return row_tiles(product.images * product.z.output, product.y.output, product.x.output);
   }
-  [[nodiscard]] std::string name() const;
+  [[nodiscard]] std::string name(const Product& product) const;
 };
 
-/// Whether the device has the instructions, and the route allows them.
-bool has_warpgroups(const Context& context);
-
-/// The promising ones, the fastest by estimate first.
+/// All that fit, the fastest by estimate first.
 std::vector<WarpgroupTile> warpgroup_tiles(const Product& product, const Context& context);
 
 }  // namespace pn::cuda

@@ -1,4 +1,4 @@
-#include "cuda/tactics/warpgroup_tiles.h"
+#include "cuda/tactics/warpgroup/tiles.h"
 
 #include <algorithm>
 #include <bit>
@@ -8,12 +8,9 @@
 namespace pn::cuda {
 namespace {
 
-const Knob kWarpgroups({.name = "cuda:wgmma",
-                        .help = "Offer Hopper's warpgroup kernels for products and attention (sm_90)."});
-
 constexpr int64_t kMostStages = 24;
-constexpr size_t kMostTiles = 40;
 constexpr double kLongMicroseconds = 7;
+constexpr double kManyWeightBytes = 16e6;
 
 int64_t row_tiles_at(const Product& product, const WarpgroupTile& tile, SymbolValues values) {
   return std::max<int64_t>(1, tile.row_tiles(product.images.at(values) * product.z.output.at(values),
@@ -48,20 +45,22 @@ bool shape_patch(const Product& product, WarpgroupTile& tile) {
   return tile.patch_width * x.stride <= 256 && tile.patch_height <= 256;
 }
 
-/// Shares out `budget` bytes, for a block that takes so many `tiles`. Weights stay if that leaves the inputs enough.
-bool size_stages(const Product& product, int64_t tiles, int64_t budget, WarpgroupTile& tile) {
+/// Shares out `budget` bytes, for a block that takes so many `tiles`. If weights `may_stay`, they do where that leaves
+/// the inputs enough.
+bool size_stages(const Product& product, int64_t tiles, int64_t budget, bool may_stay, WarpgroupTile& tile) {
+  const int64_t columns = tile.columns / product.matrices();
   const int64_t taps = tile.patch ? product.plane_taps() : 1;
   const int64_t tap_bytes = tile.columns * tile.row_bytes;
   const int64_t all_inputs = tile.input_steps * tiles;
   const int64_t all_weights = tile.input_steps * taps * tap_bytes;
-  const int64_t fixed =
-      4 * product.table_rows() * tile.columns + 32 +
-      (tile.splits > 1 ? 4 * tile.rows() * tile.columns + tile.splits * 128 * product.vector(tile.columns) : 0);
+  const int64_t piece = product.vector(columns) * product.span(columns) * product.matrices();
+  const int64_t fixed = 4 * product.table_rows() * columns * (may_stay ? 1 : tile.teams) + 80 +
+                        (tile.splits > 1 ? 4 * tile.rows() * tile.columns + tile.splits * 128 * piece : 0);
   const int64_t room = budget - fixed - 16 * (kMostStages + std::max(kMostStages, tile.input_steps));
   const int64_t enough = tile.patch  ? 2
                          : tiles > 1 ? std::max<int64_t>(3, 32768 / tile.blocks / tile.input_bytes)
                                      : all_inputs;
-  tile.weights_stay = all_weights + std::min(all_inputs, enough) * tile.input_bytes <= room;
+  tile.weights_stay = may_stay && all_weights + std::min(all_inputs, enough) * tile.input_bytes <= room;
   if (tile.weights_stay) {
     tile.taps_per_stage = taps;
     tile.weight_stages = tile.input_steps;
@@ -70,10 +69,14 @@ bool size_stages(const Product& product, int64_t tiles, int64_t budget, Warpgrou
     if (tiles > 1)
       tile.input_stages = std::min(tile.input_stages, std::max<int64_t>(4, 98304 / tile.blocks / tile.input_bytes));
   } else {
-    tile.input_stages = std::min({all_inputs, kMostStages, tile.patch ? 2 : room / (tile.input_bytes + tap_bytes)});
+    const int64_t patches = tile.teams > 1 && 3 * tile.input_bytes + 6 * tap_bytes <= room ? 3 : 2;
+    tile.input_stages =
+        std::min({all_inputs, kMostStages, tile.patch ? patches : room / (tile.input_bytes + tap_bytes)});
     tile.weight_stages =
-        std::min({(room - tile.input_stages * tile.input_bytes) / tap_bytes, kMostStages, tile.input_steps * taps - 1});
-    if (tile.weight_stages < 3 || tile.input_stages < std::min<int64_t>(all_inputs, tile.patch ? 2 : 3)) return false;
+        std::min({(room - tile.input_stages * tile.input_bytes) / tap_bytes, kMostStages, all_inputs * taps});
+    if (tile.weight_stages < std::min<int64_t>(all_inputs * taps, 3) ||
+        tile.input_stages < std::min<int64_t>(all_inputs, tile.patch ? 2 : 3))
+      return false;
   }
   tile.shared_bytes =
       fixed + tile.input_stages * (tile.input_bytes + 16) + tile.weight_stages * (tile.taps_per_stage * tap_bytes + 16);
@@ -88,21 +91,24 @@ int64_t usable_multiprocessors(const DeviceFacts& device, const WarpgroupTile& t
 double estimate(const Product& product, const DeviceFacts& device, const WarpgroupTile& tile, SymbolValues values) {
   using namespace rates::warpgroup_product;
   const int64_t row_tiles = row_tiles_at(product, tile, values);
+  const int64_t jobs = ceil_div(row_tiles, tile.blocks_of_worker()) * tile.column_tiles;
   const double bytes = product.bytes(values);
-  const int64_t grid = tile.column_tiles * std::min(tile.workers, row_tiles) * tile.splits;
+  const int64_t grid = std::min(tile.grid(), jobs * tile.blocks_of_worker() * tile.splits);
   const double together = ceil_div(grid, usable_multiprocessors(device, tile));
-  const double tiles = ceil_div(row_tiles, tile.workers);
+  const double tiles = ceil_div(tile.one_tile ? row_tiles : jobs, tile.workers);
   const double busy = std::min(1.0, double(grid) / device.multiprocessors);
   const double lines = tile.input_steps * (tile.patch ? product.plane_taps() : 1);
-  const double elements = tile.rows() * tile.columns;
+  const double elements = double(tile.rows() * tile.columns) / product.matrices();
   // Cycles of one multiprocessor, for one tile.
   const double wgmmas = lines * tile.row_bytes / 32.0 * tile.groups * tile.slabs;
   const double products = wgmmas * std::max(tile.columns / kWgmmaColumnsPerCycle,
                                             kNarrowWgmmaCycles + tile.columns / kNarrowWgmmaColumnsPerCycle);
-  const double weights = lines * tile.columns * tile.row_bytes;
+  const bool has_weights = tile.weights_stay && (tiles == 1 || !tile.one_tile);
+  const double weights = has_weights ? 0 : lines * tile.columns * tile.row_bytes / tile.blocks_of_worker();
   const double inputs = tile.input_steps * tile.copied_bytes * std::max(1.0, kLeastBytesPerCopiedRow / tile.row_bytes);
-  const double rate = std::min(kLoadedBytesPerCycle, kLoadedBytesPerCycleOnFullGpu / busy);
-  const double loads = (inputs + (tile.weights_stay && (tiles == 1 || !tile.one_tile) ? 0 : weights)) / rate;
+  const double on_full_gpu =
+      (inputs + weights) * tiles * together > 4e5 ? kLoadedBytesPerCycleForLong : kLoadedBytesPerCycleOnFullGpu;
+  const double loads = (inputs + weights) / std::min(kLoadedBytesPerCycle, on_full_gpu / busy);
   const double stores = elements / tile.splits * (product.result_size + product.operand_size) /
                         std::min(kStoredBytesPerCycle, kStoredBytesPerCycleOnFullGpu / busy);
   const double instructions_per_cycle =
@@ -110,10 +116,12 @@ double estimate(const Product& product, const DeviceFacts& device, const Warpgro
   const double epilogue = std::max(stores, elements / tile.splits * product.epilogue_work / instructions_per_cycle) +
                           (tile.splits > 1 ? kSplitCycles + elements / kSplitElementsPerCycle : 0);
   const double main = std::max(products, loads) + kExposedInMainLoop * std::min(products, loads);
-  const double alone = std::max(main, lines * kLeastCyclesPerLine) + epilogue + kCyclesPerTile;
-  const double shared =
-      together * std::max({main, epilogue, loads + stores}) + kExposedEpilogue * std::min(main, epilogue);
-  const double cycles = kStartCycles + tiles * std::max(alone, shared) + (together > 1 ? std::min(main, epilogue) : 0) +
+  const double teams = std::min<double>(tile.teams, tiles);
+  const double alone = (std::max(main, lines * kLeastCyclesPerLine) + epilogue + kCyclesPerTile) / teams;
+  const double shared = together * std::max({main, epilogue, loads + stores}) +
+                        (teams > 1 ? kExposedEpilogueInTeams : kExposedEpilogue) * std::min(main, epilogue);
+  const double cycles = kStartCycles + (tile.pair ? kPairCycles : 0) + tiles * std::max(alone, shared) +
+                        (together * teams > 1 ? std::min(main, epilogue) : 0) +
                         (tile.one_tile ? (tiles - 1) * kCyclesPerTurn : 0);
   const double share = device.pace.traffic(bytes) * device.multiprocessors / rates::reference::kMultiprocessors;
   const double memory = bytes / share /
@@ -126,43 +134,68 @@ double estimate(const Product& product, const DeviceFacts& device, const Warpgro
          kExposedBesideMemory * std::min(compute, memory);
 }
 
+/// Sets the workers and their stages. They keep to one tile of columns if their weights can then stay, or if that
+/// takes no further round.
+bool share_out_tiles(const Product& product, const Context& context, WarpgroupTile& tile) {
+  const DeviceFacts& device = context.device;
+  const int64_t bands = ceil_div(most_row_tiles(product, tile, context.sizes), tile.blocks_of_worker());
+  const int64_t jobs = bands * tile.column_tiles;
+  const int64_t slots = usable_multiprocessors(device, tile) * tile.blocks / tile.blocks_of_worker();
+  if (tile.splits > 1 ? jobs * tile.splits > slots : tile.blocks > 2 && jobs <= slots - device.multiprocessors)
+    return false;
+  const int64_t budget = device.shared_bytes_per_multiprocessor / tile.blocks - 1024;
+  const int64_t in_column = std::max<int64_t>(1, slots / (tile.column_tiles * tile.splits));
+  const int64_t kept_rounds = ceil_div(bands, in_column), rounds = ceil_div(jobs, slots);
+  if (rounds < tile.teams || (tile.pair && 2 * jobs < slots)) return false;
+  tile.one_tile = kept_rounds == 1 && !tile.pair && tile.teams == 1;
+  // Evening out the rounds suits only one number of tiles.
+  const bool is_even = context.sizes.samples.size() == 1;
+  tile.workers = is_even || kept_rounds == 1 ? ceil_div(bands, kept_rounds) : in_column;
+  if (tile.one_tile) return size_stages(product, 1, budget, true, tile);
+  tile.workers *= tile.column_tiles;
+  if (!tile.pair && tile.column_tiles <= slots && size_stages(product, kept_rounds, budget, true, tile) &&
+      tile.weights_stay && 4 * kept_rounds <= 5 * rounds + 4) {
+    return true;
+  }
+  // What is read again in each round had better be the smaller.
+  tile.rows_first = double(product.channels * product.matrices() * product.depth * product.taps() *
+                           product.element_size()) > kManyWeightBytes &&
+                    product.channels > context.sizes.most(product.rows());
+  if (kept_rounds > rounds || tile.workers > slots || tile.rows_first || !is_even) {
+    tile.workers = is_even ? ceil_div(jobs, rounds) : std::min(slots, jobs);
+  }
+  return size_stages(product, rounds, budget, false, tile);
+}
+
 bool complete(const Product& product, const Context& context, WarpgroupTile& tile) {
   const DeviceFacts& device = context.device;
+  const int64_t columns = tile.columns / product.matrices();
   const int64_t widest = product.summed(std::ranges::max(product.parts, {}, &Part::count)) * product.element_size();
   tile.row_bytes = std::clamp<int64_t>(std::bit_ceil<uint64_t>(widest), 32, 128);
   for (const Part& part : product.parts)
     tile.channel_blocks += ceil_div(product.summed(part) * product.element_size(), tile.row_bytes);
-  tile.column_tiles = ceil_div(product.channels, tile.columns);
+  tile.column_tiles = ceil_div(product.channels, columns);
   tile.copied_bytes = tile.input_bytes = tile.rows() * tile.row_bytes;
   if (tile.patch && !shape_patch(product, tile)) return false;
   const int64_t steps = tile.channel_blocks * (tile.patch ? product.z.filter : product.taps());
   tile.input_steps = ceil_div(steps, tile.splits);
-  if (tile.input_steps * (tile.splits - 1) >= steps) return false;
+  if (tile.input_steps * (tile.splits - 1) >= steps || !share_out_tiles(product, context, tile)) return false;
+  // Splits finish each vector by itself.
+  if (product.defers_norm && tile.splits > 1 && !product.suits_columns(4 * product.vector(columns))) return false;
 
-  const int64_t row_tiles = most_row_tiles(product, tile, context.sizes);
-  const int64_t all_tiles = row_tiles * tile.column_tiles * tile.splits;
-  const int64_t slots = usable_multiprocessors(device, tile) * tile.blocks;
-  if (tile.splits > 1 ? all_tiles > slots : tile.blocks > 2 && all_tiles <= slots - device.multiprocessors)
-    return false;
-  const int64_t most_workers = std::max<int64_t>(1, slots / (tile.column_tiles * tile.splits));
-  const int64_t rounds = ceil_div(row_tiles, most_workers);
-  // Evening out the rounds suits only one number of tiles.
-  tile.workers = context.sizes.samples.size() == 1 || rounds == 1 ? ceil_div(row_tiles, rounds) : most_workers;
-  tile.one_tile = rounds == 1;
-
-  // Each quarter of a multiprocessor has 512 registers for a lane of each of its warps.
-  const int64_t registers = std::min<int64_t>(255, 512 / ceil_div(tile.blocks * tile.threads(), 128) / 8 * 8);
-  const int64_t spare = registers - tile.slabs * tile.columns / 2 - 24;
+  const int64_t piece = product.vector(columns) * product.span(columns);
+  const int64_t busy = tile.slabs * tile.columns / 2 + 24 + (product.heads ? 2 * piece : 0);
+  // Registers are traded once, so not by a block that may start again.
+  const bool may_trade = !tile.one_tile || tile.row_tiles(product).is_number();
+  tile.crew = Crew::with_registers(tile.groups * tile.teams, tile.blocks, may_trade ? busy + 32 : 0);
+  const int64_t spare = tile.crew.registers() - busy;
   if (spare < 8) return false;
-  tile.fetch_ahead = std::clamp<int64_t>(
-      (spare - 4) * 4 / std::max<int64_t>(1, product.vector(tile.columns) * product.operand_size), 2, 16);
+  tile.fetch_ahead = std::clamp<int64_t>((spare - 4) * 4 / std::max<int64_t>(1, piece * product.operand_size), 2, 16);
 
-  if (!size_stages(product, rounds, device.shared_bytes_per_multiprocessor / tile.blocks - 1024, tile)) return false;
   tile.microseconds = context.sizes.mean([&](SymbolValues values) { return estimate(product, device, tile, values); });
   // Blocks that start early take any room that they find, so a long kernel asks for too much to fit an extra block.
   if (tile.microseconds > kLongMicroseconds) {
-    const int64_t together =
-        ceil_div(tile.column_tiles * tile.workers * tile.splits, usable_multiprocessors(device, tile));
+    const int64_t together = ceil_div(tile.grid(), usable_multiprocessors(device, tile));
     tile.shared_bytes = std::max(tile.shared_bytes, device.shared_bytes_per_multiprocessor / (together + 1) - 512);
   }
   return true;
@@ -171,7 +204,9 @@ bool complete(const Product& product, const Context& context, WarpgroupTile& til
 Shape tile_widths(const Product& product) {
   Shape widths;
   int64_t narrower = 0;
-  for (const int64_t columns : {16, 32, 48, 64, 80, 96, 112, 128, 192, 256}) {
+  for (const int64_t width : {16, 32, 48, 64, 80, 96, 112, 128, 192, 256}) {
+    const int64_t columns = width / product.matrices();
+    if (!product.suits_columns(columns)) continue;
     if (product.groups > 1) {  // A tile lies within one bundle.
       if (product.bundle_channels() % columns == 0) widths.push_back(columns);
       continue;
@@ -180,18 +215,17 @@ Shape tile_widths(const Product& product) {
     if (narrower > 0 && ceil_div(product.channels, columns) == ceil_div(product.channels, narrower)) continue;
     if (columns == 112 || (is_odd && product.channels % columns != 0)) continue;
     if (!is_odd) narrower = columns;
-    widths.push_back(columns);
+    widths.push_back(width);
   }
   return widths;
 }
 
 }  // namespace
 
-bool has_warpgroups(const Context& context) { return context.device.has_warpgroups && context.choices.on(kWarpgroups); }
-
-std::string WarpgroupTile::name() const {
-  return fmt::format("wgmma.{}{}x{}.g{}b{}{}", patch ? "patch." : "", rows(), columns, groups, blocks,
-                     splits > 1 ? fmt::format("k{}", splits) : "");
+std::string WarpgroupTile::name(const Product& product) const {
+  return fmt::format("{}.{}{}x{}.g{}b{}{}{}{}", product.family("wgmma"), patch ? "patch." : "", rows(), columns, groups,
+                     blocks, splits > 1 ? fmt::format("k{}", splits) : "", teams > 1 ? fmt::format("t{}", teams) : "",
+                     pair ? "p" : "");
 }
 
 std::vector<WarpgroupTile> warpgroup_tiles(const Product& product, const Context& context) {
@@ -201,7 +235,7 @@ std::vector<WarpgroupTile> warpgroup_tiles(const Product& product, const Context
     if (!complete(product, context, tile)) return;
     const bool repeats = std::ranges::any_of(tiles, [&](const WarpgroupTile& other) {
       const auto form = [](const WarpgroupTile& t) {
-        return std::tuple(t.groups, t.slabs, t.columns, t.splits, t.patch, t.workers, t.shared_bytes);
+        return std::tuple(t.groups, t.slabs, t.columns, t.splits, t.patch, t.teams, t.pair, t.workers, t.shared_bytes);
       };
       return form(other) == form(tile);
     });
@@ -209,7 +243,7 @@ std::vector<WarpgroupTile> warpgroup_tiles(const Product& product, const Context
   };
   for (const int64_t columns : tile_widths(product)) {
     for (const auto& [groups, slabs] : {std::pair(1, 1), std::pair(2, 1), std::pair(1, 2), std::pair(2, 2)}) {
-      if (slabs * columns > 256 || (groups * slabs > 1 && 32 * groups * slabs >= rows)) continue;
+      if (slabs * columns > 384 || (groups * slabs > 1 && 32 * groups * slabs >= rows)) continue;
       for (const bool patch : {false, true}) {
         for (const int64_t splits : {1, 2, 3, 4, 6, 8}) {
           // Of two that come to the same, the one that leaves registers for a neighbour is kept.
@@ -217,11 +251,15 @@ std::vector<WarpgroupTile> warpgroup_tiles(const Product& product, const Context
             if (splits == 1 || (blocks <= 2 && slabs == 1)) consider({groups, slabs, columns, splits, blocks, patch});
           }
         }
+        for (const int64_t teams : {1, 2, 3, 4}) {
+          if (teams * groups > 4) break;
+          if (teams > 1) consider({groups, slabs, columns, 1, 1, patch, teams});
+          if (columns >= 96) consider({groups, slabs, columns, 1, 1, patch, teams, true});
+        }
       }
     }
   }
   std::ranges::stable_sort(tiles, {}, &WarpgroupTile::microseconds);
-  tiles.resize(std::min(tiles.size(), kMostTiles));
   return tiles;
 }
 

@@ -2,7 +2,9 @@
 #include <algorithm>
 
 #include "cuda/lower/copy.h"
-#include "cuda/tactics/warpgroup_tiles.h"
+#include "cuda/lower/selection.h"
+#include "cuda/tactics/product/epilogue.h"
+#include "cuda/tactics/warpgroup/tiles.h"
 
 namespace pn::cuda {
 namespace {
@@ -10,6 +12,8 @@ namespace {
 const Knob kAlternateRows({.name = "cuda:alternate_rows",
                            .help = "Work through a large layer from the end that its producer wrote last, which is "
                                    "still in the L2 cache."});
+
+constexpr size_t kMostOfferedTiles = 40;
 
 /// Where a part lies, after a copy if a tensor map cannot describe it.
 Placement place_part(Lowering& lowering, const Product& product, const Part& part) {
@@ -94,7 +98,7 @@ std::vector<DepthRun> write_sources(KernelWriter& writer, const Context& context
   std::vector<DepthRun> runs;
   int64_t blocks = 0;
   int64_t first_channel = 0;
-  writer.function("const TensorMap& source(int block, int& channel)");
+  writer.function("const TensorMap& source(int block, int column_tile, int& channel)");
   for (size_t i = 0; i < places.size(); ++i) {
     const Part& part = product.parts[i];
     writer.tensor_map(
@@ -105,7 +109,7 @@ std::vector<DepthRun> write_sources(KernelWriter& writer, const Context& context
     writer.code.line(fmt::format("channel = (block - {}) * {};", blocks, per_block));
     if (product.groups > 1) {
       writer.code.line(
-          fmt::format("channel += quot(this->block.x, {}) * {};", product.bundle_channels() / tile.columns, count));
+          fmt::format("channel += quot(column_tile, {}) * {};", product.bundle_channels() / tile.columns, count));
     }
     blocks += ceil_div(count, per_block);
     writer.code.line(i + 1 < places.size() ? fmt::format("if (block < {}) return *map{};", blocks, i)
@@ -167,6 +171,11 @@ void emit_warpgroup_product(Lowering& lowering, const Product& product, const Wa
                                                               {"kWeightStages", tile.weight_stages},
                                                               {"kTapsPerStage", tile.taps_per_stage},
                                                               {"kOneTile", tile.one_tile},
+                                                              {"kTeams", tile.teams},
+                                                              {"kPair", tile.pair},
+                                                              {"kWeightsStay", tile.weights_stay},
+                                                              {"kColumnTiles", tile.column_tiles},
+                                                              {"kRowsFirst", tile.rows_first},
                                                               {"kOpenRows", has_open_rows(product)},
                                                               {"kWorkers", tile.workers},
                                                               {"kSharedBytes", tile.shared_bytes},
@@ -175,22 +184,28 @@ void emit_warpgroup_product(Lowering& lowering, const Product& product, const Wa
     writer.constant(name, value);
   }
   const Size row_tiles = row_tiles_to_run(product, tile, context.sizes);
+  const Size bands = ceil_div(row_tiles, tile.blocks_of_worker());
+  tile.crew.write_constants(writer);
   writer.extent("row_tiles", row_tiles);
+  writer.extent("bands", bands);
+  writer.divisor("bands", tile.rows_first ? bands : 1);
   if (tile.patch || !product.is_pointwise()) {
     const Size along = ceil_div(product.x.output, tile.width());
     writer.divisor("tiles_along", along);
     writer.divisor("tiles_in_image", along * ceil_div(product.y.output, tile.height()));
   }
-  const int64_t vector = product.vector(tile.columns);
+  const int64_t columns = tile.columns / product.matrices(), vector = product.vector(columns);
   write_weights(writer, lowering, product, vector, tile.row_bytes,
                 write_sources(writer, context, product, tile, places));
-  write_epilogue(writer, lowering, product, tile.columns, vector);
-  writer.launch({.grid = {tile.column_tiles, tile.one_tile ? row_tiles : tile.workers, tile.splits},
-                 .threads = tile.threads(),
+  const int64_t together = tile.splits > 1 ? 4 * vector * product.span(columns) : columns;
+  write_epilogue(writer, lowering, product, {columns, together, vector});
+  using Grid = std::array<Size, 3>;
+  writer.launch({.grid = tile.one_tile ? Grid{tile.column_tiles, row_tiles, tile.splits} : Grid{tile.grid(), 1, 1},
+                 .threads = tile.crew.threads(),
                  .shared_bytes = tile.shared_bytes,
-                 .cluster = {1, 1, tile.splits},
+                 .cluster = {tile.blocks_of_worker(), 1, tile.splits},
                  .blocks_per_multiprocessor = tile.blocks},
-                tile.name(), {product.unit, 1});
+                tile.name(product), product.units());
 }
 
 /// An im2col map shares 16 bits out among the axes.
@@ -205,15 +220,23 @@ bool suits_tensor_maps(const Context& context, const Product& product) {
 }
 
 void offer_warpgroup_product(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
-  const auto found = Product::of(context, context.units.all()[position]);
-  if (!found || !suits_tensor_maps(context, *found) || !has_warpgroups(context)) return;
-  const auto product = std::make_shared<const Product>(*found);
-  const double copying = copying_microseconds(context, *product, false);
-  for (const WarpgroupTile& tile : context.cache.memoised("wgmma " + product->key() + context.sizes.key(),
-                                                          [&] { return warpgroup_tiles(*product, context); })) {
-    const double price = product->is_usual_packing(tile.columns, tile.row_bytes) ? 1 : context.price_of_repacking();
-    candidates.push_back({tile.name(), tile.microseconds * price + copying,
-                          [product, tile](Lowering& lowering) { emit_warpgroup_product(lowering, *product, tile); }});
+  const std::string* named = context.choices.route().find(tactic_option(context, context.units.all()[position]));
+  for (Product& found : Product::starting_at(context, position)) {
+    if (!suits_tensor_maps(context, found) || !has_warpgroups(context)) return;
+    const auto product = std::make_shared<const Product>(std::move(found));
+    const double copying = copying_microseconds(context, *product, false);
+    size_t offered = 0;
+    for (const WarpgroupTile& tile : context.cache.memoised("wgmma " + product->key() + context.sizes.key(),
+                                                            [&] { return warpgroup_tiles(*product, context); })) {
+      if (++offered > kMostOfferedTiles && (named == nullptr || *named != tile.name(*product))) continue;
+      const bool is_usual = product->is_usual_packing(tile.columns / product->matrices(), tile.row_bytes);
+      const auto emit = [product, tile](Lowering& lowering) {
+        emit_warpgroup_product(lowering, past_deferred_norm(lowering, *product), tile);
+      };
+      candidates.push_back({tile.name(*product),
+                            tile.microseconds * (is_usual ? 1 : context.price_of_repacking()) + copying, emit,
+                            std::ssize(product->units())});
+    }
   }
 }
 
