@@ -152,7 +152,7 @@ class Backend {
   /// indices, and need not all appear in its inputs. The plan serves every value within their bounds.
   virtual std::shared_ptr<const Plan> lower(const Graph& graph, Choices& choices) = 0;
 
-  /// A hint that these builds of `graph` come next, so that their kernels can compile in parallel.
+  /// A hint that these builds of `graph` come next, so that their kernels can compile meanwhile.
   virtual void prefetch(const Graph& /*graph*/, const std::vector<Choices>& /*builds*/) {}
   /// Ranks the sites that lower() meets, and may spend about `seconds` timing layers alone to do so.
   virtual Advice advise(const Graph& graph, Choices choices, double /*seconds*/) {

@@ -1,7 +1,6 @@
 // The CUDA back end: passes, then a kernel for each run of units, then a schedule, then machine code.
 #include <algorithm>
 #include <deque>
-#include <unordered_set>
 
 #include "backend/registration.h"
 #include "cuda/compiler/target.h"
@@ -23,8 +22,19 @@ const Knob kKernels({.name = "cuda:kernels",
                      .help = "Kernels generated for each layer, or at fixed shapes the slower ones that dynamic "
                              "engines of format 1 hold."});
 
+const Knob kCutBatch(
+    {.name = "cuda:cut_batch",
+     .values = {"off", "2", "2apart", "4apart", "early2", "early4", "early8"},
+     .is_structural = true,
+     .help = "Compute so many parts of a fixed batch separately. Parts that are apart each plan for their "
+             "share of the GPU; early ones join once their tensors fit the L2 cache."});
+
+constexpr passes::Pass kEarlyPasses[] = {{"dequantize_early", passes::dequantize_early_on_gpu},
+                                         {"narrow_integer_convolutions", passes::narrow_integer_convolutions_on_gpu}};
 constexpr passes::Pass kOwnPasses[] = {{"split_gates", passes::split_gates},
-                                       {"fold_norm_scales", passes::fold_norm_scales}};
+                                       {"fold_norm_scales", passes::fold_norm_scales},
+                                       {"fold_upsampling", passes::fold_upsampling},
+                                       {"join_convolutions", passes::join_convolutions}};
 
 /// Memory is set aside for the most that a measured size can be, so a larger one is left to the host.
 constexpr int64_t kMostMeasured = int64_t{1} << 24;
@@ -35,7 +45,7 @@ struct ClassBuild {
   std::optional<Context> context;
 };
 
-/// What a cache remembers holds for one pace.
+/// What a cache remembers holds for one pace and one share of the GPU.
 struct PacedDevice {
   DeviceFacts facts;
   BuildCache cache;
@@ -53,14 +63,14 @@ class CudaBackend : public Backend {
         survey_(options.device) {
     if (device_.multiplies_bf16) target_.fast_types.push_back(DType::BF16);
     target_.fast_types.insert(target_.fast_types.end(), {DType::I8, DType::U8});
-    if (device_.has_warpgroups || device_.multiplies_fp8) target_.fast_types.push_back(DType::F8E4M3);
+    if (device_.has_fp8()) target_.fast_types.push_back(DType::F8E4M3);
   }
 
   [[nodiscard]] std::string_view name() const override { return "cuda"; }
   [[nodiscard]] const Target& target() const override { return target_; }
   [[nodiscard]] bool can_run() const override { return can_run_; }
 
-  void optimize(Graph& graph, Choices& choices) override { passes::optimize(graph, choices, {}, kOwnPasses); }
+  void optimize(Graph& graph, Choices& choices) override { passes::optimize(graph, choices, kEarlyPasses, kOwnPasses); }
 
   [[nodiscard]] bool measures(const op::Measure& measure) const override {
     return measure.limit.typical() <= kMostMeasured;
@@ -79,18 +89,13 @@ class CudaBackend : public Backend {
   }
 
   void prefetch(const Graph& graph, const std::vector<Choices>& builds) override {
-    std::vector<Kernel> kernels;
-    std::unordered_set<std::string> sources;
     for (Choices choices : builds) {
       try {
-        for (Kernel& kernel : program_for(graph, choices).kernels) {
-          if (sources.insert(kernel.source).second) kernels.push_back(std::move(kernel));
-        }
+        compiler().compile_later(program_for(graph, choices).kernels);
       } catch (const Error&) {
         continue;  // The route's own build reports it.
       }
     }
-    compiler().compile(kernels);
   }
 
   Advice advise(const Graph& graph, Choices choices, double seconds) override {
@@ -112,22 +117,31 @@ class CudaBackend : public Backend {
  private:
   std::deque<ClassBuild> classes_of(const Graph& graph, Choices& choices) {
     std::deque<ClassBuild> builds;
-    PacedDevice& paced =
-        paced_device(is_general(graph, choices) ? Pace{} : settled_pace(choices, [&] { return own_pace(); }));
+    const Pace pace = is_general(graph, choices) ? Pace{} : settled_pace(choices, [&] { return own_pace(); });
     for (SizeClass& sizes : cut_into_classes(graph, choices)) {
       std::optional<Graph>& own = builds.emplace_back().own_graph;
       const auto rewrite = [&](const auto& step) {
         if (auto next = step(own ? *own : graph)) own = std::move(next);
       };
+      int sharers = 1;
       if (!sizes.suffix.empty()) own = sizes.centred(graph);
       if (is_general(graph, choices)) {
         own = spread_reductions(graph, choices, {});
       } else {
+        if (const std::string& cut = choices.get(kCutBatch); cut != "off") {
+          const int parts = cut[cut.find_first_of("248")] - '0';
+          const int64_t least_bytes = cut.starts_with("early") ? (int64_t{pace.cache_megabytes} << 20) / 3 : 0;
+          if (auto next = cut_batch(own ? *own : graph, parts, least_bytes)) {
+            own = std::move(next);
+            sharers = cut.ends_with("apart") ? parts : 1;
+          }
+        }
         rewrite(expand_attention);
         rewrite(unfold_patches);
         rewrite(unflatten_groups);
         rewrite([&](const Graph& latest) { return spread_reductions(latest, choices, find_pixel_rows(latest)); });
       }
+      PacedDevice& paced = paced_device(pace, sharers);
       builds.back().context.emplace(own ? *own : graph, choices, paced.facts, uses_tf32(choices), paced.cache,
                                     std::move(sizes));
     }
@@ -149,8 +163,9 @@ class CudaBackend : public Backend {
     return *own_pace_;
   }
 
-  PacedDevice& paced_device(const Pace& pace) {
-    PacedDevice& paced = paced_devices_.try_emplace(text_of(pace), PacedDevice{device_}).first->second;
+  PacedDevice& paced_device(const Pace& pace, int sharers) {
+    PacedDevice& paced = paced_devices_.try_emplace({text_of(pace), sharers}, PacedDevice{device_}).first->second;
+    paced.facts.multiprocessors = std::max(device_.multiprocessors / sharers, 1);
     paced.facts.pace = pace;
     return paced;
   }
@@ -172,7 +187,7 @@ class CudaBackend : public Backend {
   int index_;
   Survey survey_;
   std::optional<Pace> own_pace_;
-  std::map<std::string, PacedDevice> paced_devices_;
+  std::map<std::pair<std::string, int>, PacedDevice> paced_devices_;
 };
 
 const RegisterCompiler kCudaCompiler("cuda", [](const BackendOptions& options) -> std::unique_ptr<Backend> {

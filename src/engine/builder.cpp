@@ -214,17 +214,28 @@ Builder::Builder(BuildOptions options)
   }
   options_.gate.engine_is_fp32 = options_.precision == precision::Mode::Fp32;
   open_samples(solvers);
+  const auto is_in_first = [first = solvers[0]](const InputShapes& shapes) {
+    return shapes.empty() || first.solve(shapes);
+  };
+  std::shared_ptr<GpuWitness> gpu;
+  if (can_run_ && backend_->name() == "cuda") {
+    const auto sample = [this, is_in_first] {
+      const accuracy::Samples own = samples_where(samples_, is_in_first);
+      if (own.size() == 0) fail("No sample has a shape of the first profile.");
+      return own.inputs(0);
+    };
+    gpu = std::make_shared<GpuWitness>(graphs[0], sample, options_.target.device);
+  }
   for (size_t i = 0; i < graphs.size(); ++i) {
     const size_t runs = samples_.size() + (solvers[i].open_symbols().empty() ? 0 : kRunsOverARange);
-    ranges_.push_back({.truth = exact_runner(graphs[i], runs), .limits = options_.gate});
-    ranges_[i].limits.nudged_model = nudged_runner(graphs[i], runs);
+    ranges_.push_back({.truth = exact_runner(graphs[i], runs, gpu), .limits = options_.gate});
+    ranges_[i].limits.nudged_model = nudged_runner(graphs[i], runs, accuracy::kNudge, gpu);
   }
   roll_out(solvers[0]);
   const std::vector<Examples> settings = suit_controls(graphs[0], ranges_[0].truth);
 
   // The main gate has the samples of the first profile. For a detector it has one shape, since it decodes one grid.
   const bool is_detector = vision::head_of(interface_).has_value();
-  const auto is_in_first = [&](const InputShapes& shapes) { return shapes.empty() || solvers[0].solve(shapes); };
   gate_samples_ = samples_where(samples_, is_in_first);
   if (gate_samples_.size() == 0)
     fail("No sample has a shape of the first profile, which is the one that is tuned. Add one.");
@@ -248,7 +259,7 @@ Builder::Builder(BuildOptions options)
   }
   if (const size_t count = calibrating.count; count > 0 || !calibrating.known.empty()) {
     calibration_ = std::make_unique<precision::Calibration>(
-        std::move(calibrating), [count](const Graph& graph) { return lending_runner(graph, count); });
+        std::move(calibrating), [count, gpu](const Graph& graph) { return lending_runner(graph, count, gpu); });
   }
   const auto is_main = [&](const InputShapes& shapes) {
     return is_in_first(shapes) && (!is_detector || shapes.empty() || shapes == main_shapes);

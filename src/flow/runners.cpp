@@ -67,10 +67,10 @@ class RunnerSession final : public Session {
 
 }  // namespace
 
-precision::Runner runner_of(std::shared_ptr<Session> session, const Program& program) {
+precision::Runner runner_of(std::shared_ptr<Session> session, const Program& program, Memory buffers) {
   const std::vector<int64_t> typical =
       program.script ? program.script->typical : typical_values(symbols_of(program.blocks[0]));
-  return [session = std::move(session), typical, ports = program.inputs, results = program.outputs,
+  return [session = std::move(session), buffers, typical, ports = program.inputs, results = program.outputs,
           conditions = program.conditions](const std::vector<Tensor>& inputs, SymbolValues given) {
     std::vector<int64_t> sizes(given.begin(), given.end());
     if (!precision::takes_shapes(ports, conditions, inputs, sizes))
@@ -88,9 +88,15 @@ precision::Runner runner_of(std::shared_ptr<Session> session, const Program& pro
     session->synchronize(nullptr);
     std::vector<Tensor> outputs;
     for (const SizedPort& port : results) {
+      if (buffers == Memory::Device) {
+        outputs.emplace_back(port.type, port.shape.at(session->sizes()));
+        session->read_output(outputs.size() - 1, outputs.back().data(), Memory::Host, nullptr);
+        continue;
+      }
       auto* elements = static_cast<std::byte*>(session->output_buffer(outputs.size()));
       outputs.emplace_back(port.type, port.shape.at(session->sizes()), std::shared_ptr<std::byte>(session, elements));
     }
+    if (buffers == Memory::Device) session->synchronize(nullptr);
     return outputs;
   };
 }
@@ -102,7 +108,8 @@ std::unique_ptr<Session> session_of(precision::Runner runner, const Graph& graph
 precision::Runner lending_runner(const Graph& graph, Backend& backend, const Route& route) {
   const Program program = cut(graph, backend);
   Choices choices(route);
-  return runner_of(lower(program, backend, choices)->load(0)->create_session({}), program);
+  return runner_of(lower(program, backend, choices)->load(0)->create_session({}), program,
+                   backend.name() == "cpu" ? Memory::Host : Memory::Device);
 }
 
 }  // namespace pn::flow

@@ -6,8 +6,8 @@
 
 namespace pn::flow {
 
-/// For a session of the program. The results lie in its buffers.
-precision::Runner runner_of(std::shared_ptr<Session> session, const Program& program);
+/// For a session of the program. The results lie in its buffers, or in copies if those are on a device.
+precision::Runner runner_of(std::shared_ptr<Session> session, const Program& program, Memory buffers = Memory::Host);
 /// For a runner of the flat graph.
 std::unique_ptr<Session> session_of(precision::Runner runner, const Graph& graph);
 

@@ -18,6 +18,8 @@ const Knob kNarrowIntegerProducts(
 const Knob kNarrowIntegerConvolutions(
     {.name = "cpu:narrow_integer_convolutions",
      .help = "Give the convolutions of a dynamically quantised model a form that can run in INT8."});
+const Knob kNarrowIntegerConvolutionsOnGpu({.name = "cuda:narrow_integer_convolutions",
+                                            .help = kNarrowIntegerConvolutions->help});
 
 /// The 8-bit value that `value` is a cast of, or kNone.
 ValueId uncast_bytes(const Rewriter& graph, ValueId value) {
@@ -217,6 +219,23 @@ const Node* integer_product(const Rewriter& graph, const Node& node) {
   return weights && weights->type() == DType::F32 && weights->count() > 0 ? product : nullptr;
 }
 
+bool narrow_convolutions(Graph& graph, Choices& choices, const Knob& knob) {
+  return Rewriter::sweep(graph, "narrow", [&](Rewriter& rewriter, const Node& node) {
+    const Node* product = integer_product<op::Conv>(rewriter, node);
+    const Tensor* bias = product ? rewriter.constant(product->inputs[2]) : nullptr;
+    if (!bias || std::ranges::count(bias->as<float>(), 0) != bias->count()) return kNone;
+    const op::Conv& conv = *product->as<op::Conv>();
+    const std::optional<CentredBytes> input = match_centred(rewriter, product->inputs[0], 1);
+    // A picture's few channels gain less than the terms cost.
+    if (conv.groups != 1 || rewriter.shape(product->inputs[1])[1].number() < 8 || !input) return kNone;
+    if (input->zero != kNone && rewriter[input->zero].count() != 1) return kNone;
+    if (!choices.on(knob)) return kNone;
+    const Tensor& weights = *rewriter.constant(product->inputs[1]);
+    const std::optional<ShiftedWeights> shifted = shift_into_int8(transposed_rows(weights, weights.shape()[0]));
+    return shifted ? rewriter.cast(narrowed_convolution(rewriter, *product, *input, *shifted), DType::I32) : kNone;
+  });
+}
+
 }  // namespace
 
 bool narrow_integer_products(Graph& graph, Choices& choices) {
@@ -233,20 +252,10 @@ bool narrow_integer_products(Graph& graph, Choices& choices) {
 }
 
 bool narrow_integer_convolutions(Graph& graph, Choices& choices) {
-  return Rewriter::sweep(graph, "narrow", [&](Rewriter& rewriter, const Node& node) {
-    const Node* product = integer_product<op::Conv>(rewriter, node);
-    const Tensor* bias = product ? rewriter.constant(product->inputs[2]) : nullptr;
-    if (!bias || std::ranges::count(bias->as<float>(), 0) != bias->count()) return kNone;
-    const op::Conv& conv = *product->as<op::Conv>();
-    const std::optional<CentredBytes> input = match_centred(rewriter, product->inputs[0], 1);
-    // A picture's few channels gain less than the terms cost.
-    if (conv.groups != 1 || rewriter.shape(product->inputs[1])[1].number() < 8 || !input) return kNone;
-    if (input->zero != kNone && rewriter[input->zero].count() != 1) return kNone;
-    if (!choices.on(kNarrowIntegerConvolutions)) return kNone;
-    const Tensor& weights = *rewriter.constant(product->inputs[1]);
-    const std::optional<ShiftedWeights> shifted = shift_into_int8(transposed_rows(weights, weights.shape()[0]));
-    return shifted ? rewriter.cast(narrowed_convolution(rewriter, *product, *input, *shifted), DType::I32) : kNone;
-  });
+  return narrow_convolutions(graph, choices, kNarrowIntegerConvolutions);
+}
+bool narrow_integer_convolutions_on_gpu(Graph& graph, Choices& choices) {
+  return narrow_convolutions(graph, choices, kNarrowIntegerConvolutionsOnGpu);
 }
 
 }  // namespace pn::passes

@@ -56,8 +56,11 @@ void optimize(Graph& graph, Choices& choices, std::span<const Pass> early, std::
   simplify(graph, choices);
   if (run(graph, choices, early)) simplify(graph, choices);
   if (run(graph, choices, kRecognise)) simplify(graph, choices);
-  if (run(graph, choices, later)) simplify(graph, choices);
   if (run(graph, choices, kFold)) simplify(graph, choices);
+  if (run(graph, choices, later)) {
+    run(graph, choices, kFold);
+    simplify(graph, choices);
+  }
   run(graph, choices, kGroup);
 }
 

@@ -23,7 +23,7 @@ bool run(Graph& graph, Choices& choices, std::span<const Pass> passes);
 /// - Scalar constants are instructions of a Map, not inputs.
 /// - A run of Reshapes and Transposes is as short as it can be.
 /// `early` and `later` are a back end's own. Both see one function in each Map: the first in the simplified graph, and
-/// the second once activations, norms and attention are recognised.
+/// the second once functions are recognised and scales folded.
 void optimize(Graph& graph, Choices& choices, std::span<const Pass> early = {}, std::span<const Pass> later = {});
 
 // The passes, in the order of the standard list. Those before merge_maps see one function in each Map.
@@ -49,13 +49,17 @@ bool merge_maps(Graph& graph, Choices& choices);
 bool hoist_maps(Graph& graph, Choices& choices);
 bool merge_siblings(Graph& graph, Choices& choices);
 
-// The CPU's early ones.
+// Early ones. Each back end has its own knob for the first two.
 bool dequantize_early(Graph& graph, Choices& choices);
+bool dequantize_early_on_gpu(Graph& graph, Choices& choices);
 bool narrow_integer_convolutions(Graph& graph, Choices& choices);  // Beside narrow_integer_products.
+bool narrow_integer_convolutions_on_gpu(Graph& graph, Choices& choices);
 bool look_up_one_hot(Graph& graph, Choices& choices);
 
 // The GPU's later ones.
 bool fold_norm_scales(Graph& graph, Choices& choices);
+bool fold_upsampling(Graph& graph, Choices& choices);
+bool join_convolutions(Graph& graph, Choices& choices);
 bool split_gates(Graph& graph, Choices& choices);
 
 // Not in that list: a GPU's kernels read repeated heads where they lie.

@@ -10,6 +10,7 @@
 #include "base/progress.h"
 #include "graph/symbols.h"
 #include "precision/layers.h"
+#include "precision/taps.h"
 #include "reference/evaluate.h"
 
 namespace pn::precision {
@@ -18,9 +19,6 @@ namespace {
 constexpr uint32_t kCalibrationVersion = 1;
 constexpr std::string_view kCacheMagic = "PNCALIB\n";
 constexpr size_t kChecksumSize = 64;
-
-/// One run keeps this many elements alive at most. A larger model is measured in several parts.
-constexpr int64_t kMostElementsAtOnce = int64_t{1} << 25;
 
 fs::path cache_path(const std::string& key) { return cache_folder() / "calibration" / sha256(key); }
 
@@ -76,13 +74,7 @@ std::vector<const Statistics*> Calibration::measure(const Graph& graph) {
   std::erase_if(unknown, [&](ValueId id) { return known_.contains(graph[id].name); });
   if (!unknown.empty() && data_.count > 0) {
     log::verbose("Calibrating {} values on {} samples", unknown.size(), data_.count);
-    for (auto first = unknown.begin(); first != unknown.end();) {
-      auto last = first + 1;
-      for (int64_t room = kMostElementsAtOnce; last != unknown.end() && (room -= graph[*last].count().typical()) > 0;)
-        ++last;
-      if (!run_samples(graph, {first, last})) break;
-      first = last;
-    }
+    run_samples(graph, unknown);
     save_cache();
   }
   std::vector<const Statistics*> statistics(graph.values.size());
@@ -92,8 +84,9 @@ std::vector<const Statistics*> Calibration::measure(const Graph& graph) {
   return statistics;
 }
 
-bool Calibration::run_samples(const Graph& graph, const std::vector<ValueId>& values) {
+void Calibration::run_samples(const Graph& graph, const std::vector<ValueId>& values) {
   Activity activity("Calibrating", static_cast<int64_t>(data_.count));
+  const Taps taps(graph, values);
   Runner run;
   std::vector<Statistics> statistics(values.size());
   std::future<std::vector<Tensor>> next = std::async(std::launch::async, std::cref(data_.load), 0);
@@ -101,15 +94,14 @@ bool Calibration::run_samples(const Graph& graph, const std::vector<ValueId>& va
     std::vector<Tensor> inputs = next.get();
     if (sample + 1 < data_.count) next = std::async(std::launch::async, std::cref(data_.load), sample + 1);
     for (const Sample& visit : samples_for(graph, std::move(inputs))) {
-      if (!run) run = runner_for(graph, values);
+      if (!run) run = runner_for(taps.graph());
       const std::vector<Tensor> results = run(visit.inputs, visit.sizes);
-      parallel_for(std::ssize(values), [&](int64_t i) { statistics[i].add(results[i]); });
+      parallel_for(std::ssize(values), [&](int64_t i) { taps.add(i, results, statistics[i]); });
     }
     activity.step();
   }
-  if (!run) return false;
+  if (!run) return;
   for (size_t i = 0; i < values.size(); ++i) known_.emplace(graph[values[i]].name, std::move(statistics[i]));
-  return true;
 }
 
 std::vector<Sample> Calibration::samples_for(const Graph& graph, std::vector<Tensor> inputs) const {

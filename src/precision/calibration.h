@@ -79,10 +79,9 @@ class Calibration {
   [[nodiscard]] std::vector<Sample> trial_samples(const Graph& graph, ValueId probe) const;
   /// A runner whose outputs are `values`.
   [[nodiscard]] Runner runner_for(Graph graph, const std::vector<ValueId>& values) const;
-  void run_trials(const Graph& graph, const std::vector<ValueId>& probes, const std::vector<Trial>& trials,
+  void run_trials(const Graph& whole, const std::vector<ValueId>& probes, const std::vector<Trial>& trials,
                   const Damage& damage);
-  /// False if the graph ran on nothing.
-  bool run_samples(const Graph& graph, const std::vector<ValueId>& values);
+  void run_samples(const Graph& graph, const std::vector<ValueId>& values);
 
   CalibrationData data_;
   RunnerFactory factory_;

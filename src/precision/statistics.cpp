@@ -55,29 +55,42 @@ void grow_histogram(Statistics& statistics) {
 
 }  // namespace
 
-void Statistics::add(const Tensor& tensor) {
-  const std::span<const float> values = tensor.as<float>();
-  widen_range(values, lowest, highest);
-  if (values.empty() || lowest > highest) return;
+int64_t counting_step(int64_t count) {
+  int64_t step = std::max<int64_t>(ceil_div(count, kMostCounted), 1);
+  while (count > 0 && std::gcd(step, count) != 1) ++step;  // Else it would keep to a few columns or channels.
+  return step;
+}
 
+void Statistics::widen(std::span<const float> values) { widen_range(values, lowest, highest); }
+
+void Statistics::add_spread(std::span<const float> values, int64_t step) {
+  if (values.empty() || lowest > highest) return;
   grow_histogram(*this);
-  int64_t step = ceil_div(tensor.count(), kMostCounted);
-  while (std::gcd(step, tensor.count()) != 1) ++step;  // Else it would keep to a few columns or channels.
   const float bins_per_unit = kBins / 2.0F / reach;
-  for (int64_t i = 0; i < tensor.count(); i += step) {
+  for (size_t i = 0; i < values.size(); i += step) {
     if (!std::isfinite(values[i])) continue;
     ++histogram[std::clamp(static_cast<int>(values[i] * bins_per_unit + kBins / 2.0F), 0, kBins - 1)];
   }
+}
 
-  if (tensor.shape().size() < 3) return;
+void Statistics::add_channel_sums(std::span<const double> sums, double count) {
+  if (count == 0 || lowest > highest) return;
+  if (channel_count == 0) channel_sums.resize(sums.size());
+  if (channel_sums.size() != sums.size()) return channel_sums.clear();
+  std::ranges::transform(channel_sums, sums, channel_sums.begin(), std::plus());
+  channel_count += count;
+}
+
+void Statistics::add(const Tensor& tensor) {
+  const std::span<const float> values = tensor.as<float>();
+  widen(values);
+  add_spread(values, counting_step(tensor.count()));
+  if (tensor.shape().size() < 3 || values.empty()) return;
   const int64_t channels = tensor.shape()[1];
   const int64_t plane = tensor.count() / (tensor.shape()[0] * channels);
-  if (channel_count == 0) channel_sums.resize(channels);
-  if (std::ssize(channel_sums) != channels) return channel_sums.clear();
-  for (int64_t i = 0; i * plane < tensor.count(); ++i) {
-    channel_sums[i % channels] += sum_of(values.subspan(i * plane, plane));
-  }
-  channel_count += static_cast<double>(tensor.shape()[0] * plane);
+  std::vector<double> sums(channels);
+  for (int64_t i = 0; i * plane < tensor.count(); ++i) sums[i % channels] += sum_of(values.subspan(i * plane, plane));
+  add_channel_sums(sums, static_cast<double>(tensor.shape()[0] * plane));
 }
 
 float Statistics::magnitude() const { return lowest > highest ? 0 : std::max(-lowest, highest); }

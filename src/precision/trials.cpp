@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/progress.h"
+#include "graph/batch.h"
 #include "graph/symbols.h"
 #include "precision/calibration.h"
 
@@ -124,9 +125,12 @@ std::vector<Sample> Calibration::trial_samples(const Graph& graph, ValueId probe
   return samples;
 }
 
-void Calibration::run_trials(const Graph& graph, const std::vector<ValueId>& probes, const std::vector<Trial>& trials,
+void Calibration::run_trials(const Graph& whole, const std::vector<ValueId>& probes, const std::vector<Trial>& trials,
                              const Damage& damage) {
-  const std::vector<Sample> samples = trial_samples(graph, probes[0]);
+  std::vector<Sample> samples = trial_samples(whole, probes[0]);
+  const std::optional<FirstPart> first = FirstPart::of(whole, kHarmSamples);
+  const Graph& graph = first ? first->graph : whole;
+  for (Sample& sample : samples) sample.inputs = first ? first->inputs(sample.inputs) : sample.inputs;
   const size_t count = samples.size();
   if (count == 0) return;
   Activity activity("Ranking the layers by their need of precision", std::ssize(trials));

@@ -13,6 +13,7 @@ struct KnobSpec {
   std::string name;                                 // No leading dash. "cuda:" or "cpu:" ties it to that back end.
   std::vector<std::string> values = {"on", "off"};  // For the whole model. The first is the default.
   bool per_site = false;                            // Whether `-name@site=value` can override it for one layer.
+  bool is_structural = false;  // Whether it moves kernels' boundaries, so that the tuner settles it before their tiles.
   std::string help;
 };
 

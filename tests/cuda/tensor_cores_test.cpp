@@ -96,6 +96,7 @@ void StoredNet::check(std::string_view family, double tolerance) {
   const DeviceFacts device = build_target(0).facts;
   if ((family.starts_with("wgmma") || family == "flashgroup") && !device.has_warpgroups) GTEST_SKIP() << "needs sm_90";
   if (!named_tiles.empty() && device.shared_bytes_per_block < 99 << 10) GTEST_SKIP() << "needs sm_80";
+  if (type_ == DType::F8E4M3 && !device.multiplies_fp8) GTEST_SKIP() << "needs sm_89";
   if ((type_ == DType::BF16 || type_ == DType::F32) && !device.multiplies_bf16) GTEST_SKIP() << "needs sm_80";
   for (const auto& [value, range] : labels_) {
     values[value].type = type_;
@@ -216,6 +217,16 @@ INSTANTIATE_TEST_SUITE_P(
         ConvCase{"GemmInt8", "gemm", DType::I8, {2, 48, 12, 12}, {.channels = 128, .kernel = 3}},
         ConvCase{"GemmUnsigned", "gemm", DType::U8, {1, 40, 12, 2}, {.channels = 32, .kernel = 5}},
         ConvCase{"GemmVolume", "gemm", DType::F16, {2, 19, 5, 6, 7}, {.channels = 24, .kernel = 3, .stride = 2}},
+        ConvCase{"Depthwise7", "depthwise", DType::F16, {2, 24, 15, 9}, {.channels = 24, .kernel = 7, .groups = 24}},
+        ConvCase{"DepthwiseUnsigned",
+                 "depthwise",
+                 DType::U8,
+                 {2, 40, 9, 12},
+                 {.channels = 40, .kernel = 3, .stride = 2, .groups = 40}},
+        ConvCase{
+            "DepthwiseOneAxis", "depthwise", DType::BF16, {3, 10, 50}, {.channels = 10, .kernel = 15, .groups = 10}},
+        ConvCase{"ChainUnsigned", "chain1", DType::U8, {2, 40, 9, 10}, {.channels = 24, .kernel = 3}},
+        ConvCase{"ChainOfFewBytes", "chain1", DType::U8, {1, 3, 19, 20}, {.channels = 16, .kernel = 3, .stride = 2}},
         ConvCase{"Stem", "stem1", DType::BF16, {2, 3, 37, 41}, {.channels = 24, .kernel = 3}},
         ConvCase{
             "TiledGroupsThreeAxes", "tiled", DType::F32, {2, 24, 5, 6, 7}, {.channels = 22, .kernel = 3, .groups = 2}},
@@ -312,7 +323,7 @@ TEST_P(TensorCoreProduct, NormalisesAndRotatesHeads) {
     StoredNet net(DType::F16);
     const Size length = net.open(1, 90, 70);
     net.points = {{70}, {90}, {3}};
-    const ValueId cosines = net.input({length, width}), sines = net.input({length, width});
+    const ValueId cosines = net.alike(net.input({length, width})), sines = net.input({length, width});
     const ValueId all = net.alike(
         net.narrow_weights(net.matmul(net.tokens({1, 2, length, 136}), net.weights({136, 4 * width}, -0.1, 0.1))));
     const auto heads = [&](int64_t first, int64_t count) {
@@ -358,6 +369,22 @@ TEST(TensorCoreGate, MultipliesBothMatrices) {
 
 INSTANTIATE_TEST_SUITE_P(, TensorCoreProduct, ::testing::Values("gemm", "wgmma"),
                          [](const auto& info) { return info.param; });
+
+// A depthwise layer between two pointwise ones, with the block's input added.
+TEST(TensorCoreChain, KeepsBytesBetweenLayers) {
+  for (const DType type : {DType::U8, DType::I8, DType::F8E4M3}) {
+    StoredNet net(type);
+    const ValueId x = net.activation({2, 32, 11, 9});
+    const ValueId wide = net.relabel(net.narrow_weights(net.conv(x, {.channels = type == DType::F8E4M3 ? 64 : 48})), 2);
+    const std::string layer = net.nodes.back().name;
+    const ConvShape middle = type == DType::F8E4M3 ? ConvShape{.channels = 32, .kernel = 3}
+                                                   : ConvShape{.channels = 48, .kernel = 3, .groups = 48};
+    const ValueId mixed = net.relabel(net.narrow_weights(net.conv(wide, middle)), 2);
+    net.finish(net.narrow_weights(net.conv(mixed, {.channels = 32})), {32, 1, 1}, x);
+    net.name_layer(layer);
+    net.check("chain3", type == DType::F8E4M3 ? 0.25 : 0);
+  }
+}
 
 TEST(TensorCoreStem, PoolsItsResult) {
   for (const DType type : {DType::F16, DType::U8}) {

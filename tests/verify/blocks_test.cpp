@@ -70,6 +70,20 @@ VERIFY(Block, UpsampleAndJoin) {
   net.output(unit(net, joined, {.channels = 8, .kernel = 3}));
 }
 
+VERIFY(Block, WideningShortcut) {
+  const ValueId x = net.features({4, 16, 9, 8});
+  const ValueId inner = unit(net, x, {.channels = 32, .kernel = 3, .stride = 2});
+  net.output_through_layer(
+      net.relu(net.plus(net.conv(inner, {.channels = 48}), net.conv(x, {.channels = 48, .stride = 2}))));
+}
+
+VERIFY(Block, UpsampledIntoLayers) {
+  const ValueId small = net.features({2, 16, 4, 5}), skipped = net.features({2, 24, 8, 10});
+  const auto twice = [&](ValueId x) { return net.add(op::Upsample{{1, 1, 2, 2}}, {x}); };
+  const ValueId joined = unit(net, net.concat({twice(small), skipped}), {.channels = 16});
+  net.output_through_layer(unit(net, twice(joined), {.channels = 16, .kernel = 3}));
+}
+
 VERIFY(Block, Focus) {
   const ValueId image = net.input_within({1, 3, 20, 24}, 0, 255);
   net.output_through_layer(

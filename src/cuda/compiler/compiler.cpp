@@ -20,6 +20,7 @@ namespace pn::cuda {
 namespace {
 
 constexpr int64_t kMostStoredBytes = int64_t{1} << 30;
+constexpr int kCoresForTiming = 2;
 
 using Cubin = std::shared_ptr<const std::string>;
 
@@ -94,11 +95,29 @@ std::string compile_kernel(const Kernel& kernel, const std::vector<std::string>&
   return std::move(reply[0]);
 }
 
+CubinCache& cubin_cache() {
+  static CubinCache cache;
+  return cache;
+}
+
+/// From the disk, or else from NVRTC.
+void bring_into_cache(const Kernel& kernel, const std::vector<std::string>& options) {
+  static KernelStore store(cache_folder() / "kernels-1", kMostStoredBytes);
+  if (cubin_cache().find(kernel.key)) return;
+  std::optional<std::string> code = store.read(kernel.key);
+  if (!code) {
+    code = compile_kernel(kernel, options);
+    store.write(kernel.key, *code);
+  }
+  cubin_cache().insert(kernel.key, std::make_shared<const std::string>(std::move(*code)));
+}
+
 }  // namespace
 
 KernelCompiler::KernelCompiler(std::string_view architecture)
     : options_{"--gpu-architecture=" + nvrtc_name(architecture), "--std=c++20", "--device-as-default-execution-space",
-               "--diag-suppress=177,550,186"} {
+               "--diag-suppress=177,550,186"},
+      background_(std::make_unique<BackgroundJobs>(std::max(usable_cores() - kCoresForTiming, 1))) {
   const auto version = nvrtc_version();
   if (version >= std::pair(12, 4)) options_.emplace_back("--minimal");
   // NVRTC's own cache would start the driver in every worker.
@@ -114,9 +133,22 @@ std::string KernelCompiler::key_of(std::string_view source) const {
   return hasher.add(source).finish();
 }
 
+void KernelCompiler::compile_later(std::span<const Kernel> kernels) const {
+  for (const Kernel& kernel : kernels) {
+    const std::string key = key_of(kernel.source);
+    if (kernel.call || cubin_cache().find(key)) continue;
+    background_->add(key, [copy = Kernel{kernel.entry, kernel.source, key}, options = options_] {
+      try {
+        bring_into_cache(copy, options);
+      } catch (const std::exception&) {
+        log::verbose("{} did not compile ahead.", copy.entry);
+      }
+    });
+  }
+}
+
 void KernelCompiler::compile(std::span<Kernel> kernels) const {
-  static CubinCache cache;
-  static KernelStore store(cache_folder() / "kernels-1", kMostStoredBytes);
+  CubinCache& cache = cubin_cache();
   std::vector<const Kernel*> misses;
   std::set<std::string_view> missing_keys;
   for (Kernel& kernel : kernels) {
@@ -128,13 +160,8 @@ void KernelCompiler::compile(std::span<Kernel> kernels) const {
   std::ranges::stable_sort(misses, std::greater(), [](const Kernel* kernel) { return kernel->source.size(); });
   Activity activity("Compiling kernels", std::ssize(misses));
   parallel_for(std::ssize(misses), [&](int64_t i) {
-    const Kernel& kernel = *misses[i];
-    std::optional<std::string> code = store.read(kernel.key);
-    if (!code) {
-      code = compile_kernel(kernel, options_);
-      store.write(kernel.key, *code);
-    }
-    cache.insert(kernel.key, std::make_shared<const std::string>(std::move(*code)));
+    background_->settle(misses[i]->key);
+    bring_into_cache(*misses[i], options_);
     activity.step();
   });
   for (Kernel& kernel : kernels) kernel.cubin = cache.find(kernel.key);

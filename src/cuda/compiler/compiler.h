@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "cuda/compiler/background.h"
 #include "cuda/runtime/program.h"
 
 namespace pn::cuda {
@@ -16,12 +17,17 @@ class KernelCompiler {
   /// A source that does not compile is our bug: InternalError, with the compiler's log.
   void compile(std::span<Kernel> kernels) const;
 
+  /// Starts compiling these on the cores that timing can spare, and returns. compile() later finds them, or reports
+  /// what is wrong with them.
+  void compile_later(std::span<const Kernel> kernels) const;
+
   /// The key that compile() would give this source.
   [[nodiscard]] std::string key_of(std::string_view source) const;
 
  private:
   std::vector<std::string> options_;
   std::string identity_;  // The compiler's version and options.
+  std::unique_ptr<BackgroundJobs> background_;
 };
 
 }  // namespace pn::cuda

@@ -1,6 +1,6 @@
-// One or more layers in one kernel, for 16-bit types. A block owns a tile of the last layer's pixels and computes all
-// that the tile needs of the earlier layers, keeping them in shared memory. Its weights arrive while the kernel
-// before it still runs.
+// One or more layers in one kernel, each in a type of 8 or 16 bits. A block owns a tile of the last layer's pixels and
+// computes all that the tile needs of the earlier layers, keeping them in shared memory. Its weights arrive while the
+// kernel before it still runs.
 //
 // The blocks along the grid's y axis share out the output channels of each stage with kShared. Where that is not the
 // last stage they form a cluster, and write their results into each other's planes.
@@ -8,10 +8,10 @@
 
 #include "kernels/chain_planes.cuh"
 #include "kernels/cluster.cuh"
-#include "kernels/launch.cuh"
+#include "kernels/product.cuh"
 
-/// A run of a stage's input channels: kSteps times 16, from kChannel on. The window of the stage's first pixel has
-/// its corner at (kRow, kColumn) of the plane.
+/// A run of a stage's input channels: kSteps times 32 bytes, from kChannel on. The window of the stage's first pixel
+/// has its corner at (kRow, kColumn) of the plane.
 template <class From, int kRow, int kColumn, int kChannel, int kSteps>
 struct Feed {};
 
@@ -20,7 +20,9 @@ struct Feed {};
 template <class Spec, class Stage>
 struct Task {
   using Plane = typename Stage::Plane;
-  using Element = typename Spec::Element;
+  using Element = typename Stage::Element;
+  static constexpr bool kInBytes = sizeof(Element) == 1;
+  using Sum = Either<kSame<Element, i8> || kSame<Element, u8>, int, float>;
   static constexpr int kM = Stage::kRowTiles;
   static constexpr int kN = Stage::kBlocks;
   static constexpr int kWidth = kN % 2 == 0 ? 8 : 4;
@@ -32,7 +34,8 @@ struct Task {
   int lane = threadIdx.x % 32;
   int first_pixel, column_task;
   float sums[kM][2 * kN][4];
-  float other_sums[2][4] = {};  // The smallest task alternates between two sets, to hide the products' latency.
+  Sum raw[kM][2 * kN][4];
+  Sum other_sums[2][4] = {};  // The smallest task alternates between two sets, to hide the products' latency.
 
   PN_DEVICE explicit Task(int number)
       : first_pixel(quot(number, kColumnTasks) * kM * 16), column_task(rest(number, kColumnTasks)) {}
@@ -40,24 +43,34 @@ struct Task {
   /// Counted from the block's first.
   PN_DEVICE int channel_of(int vector) const { return column_task * kN * 16 + (vector * 4 + lane % 4) * kWidth; }
 
-  PN_DEVICE void multiply(int slice) {
+  /// Calls visit(raw sum, sum, bias, scale) for each. Only 8-bit layers have scales, and only the first slice a bias.
+  template <class Visit>
+  PN_DEVICE void each_sum(int slice, const Visit& visit) {
     const float* bias = reinterpret_cast<const float*>(shared_memory() + Stage::kBiasAt);
 #pragma unroll
     for (int vector = 0; vector < kN * 4 / kWidth; ++vector) {
-      const auto start = slice == 0 ? load<kWidth>(bias + channel_of(vector)) : Vec<float, kWidth>{};
+      const auto biases = slice == 0 ? load<kWidth>(bias + channel_of(vector)) : Vec<float, kWidth>{};
+      const auto scales = kInBytes ? load<kWidth>(bias + Stage::kAllBlocks * 16 + channel_of(vector)) : biases;
 #pragma unroll
       for (int i = 0; i < kM * 2 * kWidth; ++i) {
-        const int at = i % kWidth;
-        sums[i / kWidth / 2][vector * kWidth / 2 + at / 2][i / kWidth % 2 * 2 + at % 2] = start.at[at];
+        const int at = i % kWidth, m = i / kWidth / 2, n = vector * kWidth / 2 + at / 2,
+                  j = i / kWidth % 2 * 2 + at % 2;
+        visit(raw[m][n][j], sums[m][n][j], biases.at[at], scales.at[at]);
       }
     }
+  }
+
+  PN_DEVICE void multiply(int slice) {
+    each_sum(slice, [](Sum& start, float&, float bias, float) { start = kInBytes ? 0 : bias; });
     const u8* weights = shared_memory() + Stage::kWeightsAt + (Stage::kDiagonal ? lane / 4 * 8 : lane * 16) +
                         (column_task * Stage::kSlices + slice) * (Stage::kAllSteps / Stage::kSlices) * kStepBytes;
     add_feeds(typename Stage::Feeds{}, slice, weights);
     if constexpr (kM * kN == 1) {
 #pragma unroll
-      for (int i = 0; i < 8; ++i) sums[0][i / 4][i % 4] += other_sums[i / 4][i % 4];
+      for (int i = 0; i < 8; ++i) raw[0][i / 4][i % 4] += other_sums[i / 4][i % 4];
     }
+    each_sum(slice,
+             [](Sum total, float& sum, float bias, float scale) { sum = kInBytes ? fmaf(total, scale, bias) : total; });
   }
 
   template <class... Feeds>
@@ -71,7 +84,7 @@ struct Task {
     constexpr int kStepCost = kM + kN + 2 * kM * kN;  // Code that runs once is worth keeping short.
     constexpr bool kUnrollsColumns = kSteps * kStepCost * Stage::kTapsX <= 200;
     constexpr bool kUnrollsRows = kSteps * kStepCost * Stage::kTapsX * Stage::kTapsY <= 200;
-    int channel = kChannel + slice * kSteps * 16 + lane / 16 * 8;
+    int channel = kChannel + (slice * kSteps * 32 + lane / 16 * 16) / int(sizeof(Element));
     if constexpr (Stage::kGroupBlocks > 0) {
       const int block = column_task + (Stage::kShared && !From::kWindowed ? blockIdx.y * Stage::kAllBlocks : 0);
       channel += quot(block, Stage::kGroupBlocks) * Stage::kGroupBlocks * 16;
@@ -80,7 +93,8 @@ struct Task {
 #pragma unroll
     for (int m = 0; m < kM; ++m) {
       const Pixel<Plane> pixel(clamp_index(first_pixel + m * 16 + lane % 16, kPixels));
-      corners[m] = element_in<From, u8>(pixel.row * Stage::kStrideY, pixel.column * Stage::kStrideX, channel * 2);
+      corners[m] =
+          element_in<From, u8>(pixel.row * Stage::kStrideY, pixel.column * Stage::kStrideX, channel * sizeof(Element));
     }
 #pragma unroll(kUnrollsRows ? Stage::kTapsY : 1)
     for (int tap_y = 0; tap_y < Stage::kTapsY; ++tap_y) {
@@ -100,7 +114,7 @@ struct Task {
     Vec<u32, 4> words;
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      words.at[i] = pair.at[i / 2] & (i % 2 * 4 + lane % 4 == lane / 8 * 2 + i / 2 ? ~0U : 0U);
+      words.at[i] = pair.at[i / 2] & (i % 2 * 4 + lane % 4 == (kInBytes ? lane / 8 : lane / 8 * 2 + i / 2) ? ~0U : 0U);
     return words;
   }
 
@@ -113,16 +127,14 @@ struct Task {
       const Vec<u32, 4> b = weight_fragments(weights + n * 512);
 #pragma unroll
       for (int i = 0; i < 2 * kM; ++i) {
-        float(&c)[4] = sums[i / 2][2 * n + i % 2];
-        if constexpr (kSame<Element, f16>) mma_f16(c, a[i / 2], b.at[i % 2 * 2], b.at[i % 2 * 2 + 1]);
-        if constexpr (kSame<Element, bf16>) mma_bf16(c, a[i / 2], b.at[i % 2 * 2], b.at[i % 2 * 2 + 1]);
+        multiply_fragments<Element>(raw[i / 2][2 * n + i % 2], a[i / 2], b.at[i % 2 * 2], b.at[i % 2 * 2 + 1]);
       }
     }
     if constexpr (kM * kN == 1) {
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        const float sum = sums[0][i / 4][i % 4];
-        sums[0][i / 4][i % 4] = other_sums[i / 4][i % 4];
+        const Sum sum = raw[0][i / 4][i % 4];
+        raw[0][i / 4][i % 4] = other_sums[i / 4][i % 4];
         other_sums[i / 4][i % 4] = sum;
       }
     }
@@ -151,9 +163,8 @@ struct Task {
   }
 
   PN_DEVICE void keep(const Pixel<Plane>& pixel, int channel, const Vec<float, kWidth>& values) const {
-    using Words = Vec<u32, kWidth / 2>;
-    const Words words = pack_if<Element>(pixel.present, values);
-    auto* place = reinterpret_cast<Words*>(element_in<Plane, u16>(pixel.row, pixel.column, channel));
+    const auto words = pack_if<Plane>(pixel.present, values);
+    auto* place = reinterpret_cast<Words<Plane, kWidth>*>(element_in<Plane>(pixel.row, pixel.column, channel));
     if constexpr (Stage::kShared) {
 #pragma unroll
       for (int block = 0; block < Spec::kShares; ++block) *in_block(place, block) = words;

@@ -1,9 +1,9 @@
 // A plane is the part of one tensor that a block of kernels/chain.cuh holds in shared memory: kRows x kColumns pixels
 // with their channels side by side. For tile (y, x) it starts at pixel (y * kStepY + kTop, x * kStepX + kLeft) of an
-// image of Spec::sides(), and is zero outside the image.
+// image of Spec::sides(), and is zero outside the image. Where its elements have 8 bits, that is its kZeroPoint.
 #pragma once
 
-#include "kernels/storage.cuh"
+#include "kernels/scalar.cuh"
 
 template <class... Items>
 struct List {};
@@ -22,7 +22,7 @@ PN_DEVICE int offset_in(int row, int column) {
   return row * Plane::kRowPitch + column * Plane::kPixelBytes + (Plane::kPaired ? quot(column, 2) : column) * 16;
 }
 
-template <class Plane, class Element>
+template <class Plane, class Element = typename Plane::Element>
 PN_DEVICE Element* element_in(int row, int column, int channel) {
   return reinterpret_cast<Element*>(shared_memory() + Plane::kAt + offset_in<Plane>(row, column)) + channel;
 }
@@ -46,23 +46,30 @@ struct Pixel {
   }
 };
 
-template <class Element, int kCount>
-PN_DEVICE Vec<u32, kCount / 2> pack_if(bool present, const Vec<float, kCount>& values) {
-  Vec<u32, kCount / 2> words;
-#pragma unroll
-  for (int i = 0; i < kCount / 2; ++i) {
-    const float low = values.at[2 * i];
-    const float high = values.at[2 * i + 1];
-    const u32 word = kSame<Element, f16> ? pack_halves(low, high) : pack_bfloats(low, high);
-    words.at[i] = present ? word : 0;
+template <class Plane, int kCount>
+using Words = Vec<u32, kCount * sizeof(typename Plane::Element) / 4>;
+
+template <class Plane>
+inline constexpr u32 kZeros = (Plane::kZeroPoint & 0xff) * 0x01010101U;
+
+template <class Plane, int kCount>
+PN_DEVICE Words<Plane, kCount> pack_if(bool present, const Vec<float, kCount>& values) {
+  Words<Plane, kCount> words;
+  auto* const elements = reinterpret_cast<typename Plane::Element*>(&words);
+  if constexpr (sizeof(*elements) == 1) {
+    store_quantized(elements, values, Plane::kInverseScale, Plane::kZeroPoint);
+  } else {
+    store(elements, values);
   }
+#pragma unroll
+  for (u32& word : words.at) word = present ? word : kZeros<Plane>;
   return words;
 }
 
 /// Starts the copies for a plane whose channels lie side by side in memory.
 template <class Plane, class Spec>
 PN_DEVICE void copy_plane(const Spec& spec, Tile tile) {
-  constexpr int kChunks = Plane::kPixelBytes / 16;
+  constexpr int kChunks = Plane::kPixelBytes / 16, kBytes = Plane::kChannels * sizeof(typename Plane::Element);
   constexpr int kItems = Plane::kRows * Plane::kColumns * kChunks;
   constexpr int kTurns = (kItems + Spec::kThreads - 1) / Spec::kThreads;
 #pragma unroll(kTurns <= 4 ? kTurns : 2)
@@ -71,9 +78,14 @@ PN_DEVICE void copy_plane(const Spec& spec, Tile tile) {
     if (kItems % Spec::kThreads != 0 && item >= kItems) break;
     const int chunk = rest(Spec::kThreads % kChunks == 0 ? threadIdx.x : item, kChunks);
     const Pixel<Plane> pixel(spec, tile, quot(item, kChunks));
-    const int bytes = Plane::kChannels == kChunks * 8 ? 16 : clamp_index(Plane::kChannels * 2 - chunk * 16, 17);
-    copy_async(element_in<Plane, u16>(pixel.row, pixel.column, chunk * 8),
-               spec.source(Plane{}, tile.image, pixel.y, pixel.x, bytes > 0 ? chunk : 0), pixel.present ? bytes : 0);
+    const int bytes = kBytes == kChunks * 16 ? 16 : clamp_index(kBytes - chunk * 16, 17);
+    u8* const to = element_in<Plane, u8>(pixel.row, pixel.column, chunk * 16);
+    if (Plane::kZeroPoint != 0 && !pixel.present) {
+      *reinterpret_cast<Vec<u32, 4>*>(to) = {{kZeros<Plane>, kZeros<Plane>, kZeros<Plane>, kZeros<Plane>}};
+    } else {
+      copy_async(to, spec.source(Plane{}, tile.image, pixel.y, pixel.x, bytes > 0 ? chunk : 0),
+                 pixel.present ? bytes : 0);
+    }
   }
 }
 
@@ -81,27 +93,26 @@ PN_DEVICE void copy_plane(const Spec& spec, Tile tile) {
 template <class Plane, class Spec>
 PN_DEVICE void compute_plane(const Spec& spec, Tile tile) {
   constexpr int kPixels = Plane::kRows * Plane::kColumns;
-  constexpr int kChunks = Plane::kPixelBytes / 2 / Plane::kItemChannels;
+  constexpr int kChunks = Plane::kPixelBytes / sizeof(Words<Plane, Plane::kItemChannels>);
   constexpr int kItems = kPixels * kChunks;
   constexpr int kTurns = (kItems + Spec::kThreads - 1) / Spec::kThreads;
   constexpr int kMost = Plane::kItemChannels <= 16 ? 4 : 2;
   constexpr int kBatches = (kTurns + kMost - 1) / kMost;
   constexpr int kBatch = (kTurns + kBatches - 1) / kBatches;
-  using Words = Vec<u32, Plane::kItemChannels / 2>;
+  using Item = Words<Plane, Plane::kItemChannels>;
 #pragma unroll 1
   for (int first = threadIdx.x; first < kItems; first += kBatch * Spec::kThreads) {
-    Words words[kBatch];
-    u16* places[kBatch];
+    Item words[kBatch];
+    void* places[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       const int item = first + i * Spec::kThreads < kItems ? first + i * Spec::kThreads : first;
       const int chunk = Plane::kPixelsFirst ? quot(item, kPixels) : rest(item, kChunks);
       const Pixel<Plane> pixel(spec, tile, Plane::kPixelsFirst ? rest(item, kPixels) : quot(item, kChunks));
-      words[i] =
-          pack_if<typename Spec::Element>(pixel.present, spec.compute(Plane{}, tile.image, pixel.y, pixel.x, chunk));
-      places[i] = element_in<Plane, u16>(pixel.row, pixel.column, chunk * Plane::kItemChannels);
+      words[i] = pack_if<Plane>(pixel.present, spec.compute(Plane{}, tile.image, pixel.y, pixel.x, chunk));
+      places[i] = element_in<Plane>(pixel.row, pixel.column, chunk * Plane::kItemChannels);
     }
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) *reinterpret_cast<Words*>(places[i]) = words[i];
+    for (int i = 0; i < kBatch; ++i) *static_cast<Item*>(places[i]) = words[i];
   }
 }

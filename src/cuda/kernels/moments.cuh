@@ -36,20 +36,33 @@ PN_DEVICE void store_moments(const Spec& spec, int row, int part, Moments own) {
   }
 }
 
-/// With kSharers of 4, the lanes of each quad ask for one row together.
-template <int kParts, int kSharers, bool kCentred>
-PN_DEVICE RowNorm row_norm(const float* moments, int row, float share, float epsilon) {
-  Moments all;
+/// A lane's share of a row's moments. With kSharers of 4, the lanes of each quad ask for one row together.
+template <int kParts, int kSharers>
+struct RowMoments {
+  Moments own[(kParts + kSharers - 1) / kSharers];
+
+  static PN_DEVICE RowMoments load(const float* moments, int row) {
+    RowMoments loaded;
 #pragma unroll
-  for (int first = 0; first < kParts; first += kSharers) {
-    const int part = first + threadIdx.x % kSharers;
-    const Moments one = reinterpret_cast<const Moments*>(moments)[row * kParts + min(part, kParts - 1)];
-    if (part < kParts) all.sum += one.sum, all.squares += one.squares;
+    for (int first = 0; first < kParts; first += kSharers) {
+      const int part = min(first + int(threadIdx.x % kSharers), kParts - 1);
+      loaded.own[first / kSharers] = reinterpret_cast<const Moments*>(moments)[row * kParts + part];
+    }
+    return loaded;
   }
-  if constexpr (kSharers > 1) all = {quad_sum(all.sum), quad_sum(all.squares)};
-  const float mean = kCentred ? all.sum * share : 0;
-  // A smaller variance is lost in the rounding of the row's 16 bits.
-  const float variance = max_or_nan(fmaf(-mean, mean, all.squares * share), mean * mean * 0x1p-22F);
-  const float factor = rsqrtf(variance + epsilon);
-  return {factor, -mean * factor};
-}
+
+  PN_DEVICE RowNorm norm(bool centred, float share, float epsilon) const {
+    Moments all;
+#pragma unroll
+    for (int first = 0; first < kParts; first += kSharers) {
+      if (first + int(threadIdx.x % kSharers) >= kParts) break;
+      all.sum += own[first / kSharers].sum, all.squares += own[first / kSharers].squares;
+    }
+    if constexpr (kSharers > 1) all = {quad_sum(all.sum), quad_sum(all.squares)};
+    const float mean = centred ? all.sum * share : 0;
+    // A smaller variance is lost in the rounding of the row's 16 bits.
+    const float variance = max_or_nan(fmaf(-mean, mean, all.squares * share), mean * mean * 0x1p-22F);
+    const float factor = rsqrtf(variance + epsilon);
+    return {factor, -mean * factor};
+  }
+};

@@ -60,11 +60,15 @@ struct WarpSums {
   static constexpr int kInMatrix = Spec::kSpan * Spec::kVector;
   static constexpr int kPieces = kRows * kColumns / (4 * kInMatrix);
   static constexpr int kAhead = Spec::kFetchAhead < kPieces ? Spec::kFetchAhead : kPieces;
+  /// Waiting for the rows' loads would hold up the products, but until then they take registers.
+  static constexpr bool kSettlesLate =
+      kSlabs * Spec::kMatrices * kColumns / 2 + kRows * sizeof(typename Spec::RowLoads) / 4 <= 96;
   using Values = Vec<float, Spec::kMatrices * kInMatrix>;
 
   typename Spec::Sum sums[kSlabs][Spec::kMatrices * kColumns / 2];
   int rows[kRows];  // Of the result; negative where there is none.
-  typename Spec::RowNorms norms[kRows];
+  typename Spec::RowLoads row_loads[kRows];
+  typename Spec::RowTerms terms[kRows];
   typename Spec::Operands operands[kPieces];
 
   static PN_DEVICE int column_of(int piece) {
@@ -90,16 +94,23 @@ struct WarpSums {
 #pragma unroll
     for (int piece = 0; piece < kAhead; ++piece) fetch(spec, piece, first_channel);
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) norms[i] = spec.row_norms(max(rows[i], 0));
+    for (int i = 0; i < kRows; ++i) row_loads[i] = spec.load_row(max(rows[i], 0));
+    if constexpr (!kSettlesLate) settle(spec);
+  }
+
+  PN_DEVICE void settle(const Spec& spec) {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) terms[i] = spec.settle(row_loads[i]);
   }
 
   PN_DEVICE void finish(const Spec& spec, int first_channel, const float* table) {
     Moments moments[kRows];
+    if constexpr (kSettlesLate) settle(spec);
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) {
       const int row = rows[piece % kRows], column = column_of(piece);
       spec.finish(row >= 0, max(row, 0), quot(first_channel + column, Spec::kVector), values_of(piece), table + column,
-                  operands[piece], norms[piece % kRows], moments[piece % kRows]);
+                  operands[piece], terms[piece % kRows], moments[piece % kRows]);
       if (piece + kAhead < kPieces) fetch(spec, piece + kAhead, first_channel);
     }
 #pragma unroll

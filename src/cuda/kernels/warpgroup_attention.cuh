@@ -43,10 +43,12 @@ struct WarpgroupAttention {
     return spec.reach(job.head, min(job.tile * kGroups + of_group, quot(spec.query_count() - 1, 64)));
   }
 
-  /// Jobs come with the costliest first, so every other round goes through the blocks backwards.
+  PN_DEVICE int first_job() const { return spec.block.x * (Spec::kInPairs ? 2 : 1); }
+
+  /// Blocks take jobs two at a time; or else the costliest come first, and every other round goes backwards.
   template <class Body>
   PN_DEVICE void for_each_job(const Body& body) const {
-    int number = spec.block.x, stride = 2 * (Spec::kWorkers - number) - 1;
+    int number = first_job(), stride = Spec::kInPairs ? 1 : 2 * (Spec::kWorkers - number) - 1;
 #pragma unroll 1
     do {
       Job job{};
@@ -328,8 +330,8 @@ struct WarpgroupAttention {
 
 template <class Spec>
 PN_DEVICE void warpgroup_attention(const Spec& spec) {
-  if (Spec::Jobs::kLeast < Spec::kWorkers && int(spec.block.x) >= spec.jobs()) return leave_idle<Spec>();
   const WarpgroupAttention<Spec> block{spec};
+  if (block.first_job() >= spec.jobs()) return leave_idle<Spec>();
   block.init_barriers();
   take_roles<Spec>(
       block.warp, [&] { block.multiply(); }, [&] { block.copy_queries_and_keys(); }, [&] { block.copy_values(); });

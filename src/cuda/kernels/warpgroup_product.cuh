@@ -311,12 +311,12 @@ struct WarpgroupProduct {
     };
     const auto column_at = [&](int item) { return Sums::column_of(rest(item, Sums::kPieces)); };
     typename Spec::Operands operands[kTurns];
-    typename Spec::RowNorms norms[kTurns];
+    typename Spec::RowLoads row_loads[kTurns];
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
       const int item = min(item_at(turn), kItems - 1);
       operands[turn] = spec.fetch(max(row_at(item), 0), quot(first_channel + column_at(item), Spec::kVector));
-      norms[turn] = spec.row_norms(max(row_at(item), 0));
+      row_loads[turn] = spec.load_row(max(row_at(item), 0));
     }
     Sums mine;
     InputRing inputs;
@@ -348,8 +348,8 @@ struct WarpgroupProduct {
       }
       const int row = row_at(item), vector = quot(first_channel + column_at(item), Spec::kVector);
       Moments moments;
-      spec.finish(row >= 0, max(row, 0), vector, total, shared.tables[0] + column_at(item), operands[turn], norms[turn],
-                  moments);
+      spec.finish(row >= 0, max(row, 0), vector, total, shared.tables[0] + column_at(item), operands[turn],
+                  spec.settle(row_loads[turn]), moments);
       store_moments(spec, row, quot(vector, 4), moments);
     }
   }

@@ -128,11 +128,15 @@ Scalars KernelWriter::read(ValueId value, const Lanes& lanes) {
   return compute(*node, lanes);
 }
 
-std::string KernelWriter::row_norm(const DeferredNorm& norm, const Index& row, int64_t sharers) {
+std::string KernelWriter::row_moments(const DeferredNorm& norm, const Index& row, int64_t sharers) {
+  return fmt::format("RowMoments<{}, {}>::load({}, {})", norm.parts, sharers,
+                     pointer({}, norm.moments, DType::F32, Access::Read), row.text());
+}
+
+std::string KernelWriter::row_norm(const DeferredNorm& norm, const std::string& moments) const {
   const op::Normalize& form = *norm.node->as<op::Normalize>();
   const auto length = double(graph_[norm.node->inputs[0]].shape.back().number());
-  return fmt::format("::row_norm<{}, {}, {}>({}, {}, {}, {})", norm.parts, sharers, form.centred,
-                     pointer({}, norm.moments, DType::F32, Access::Read), row.text(), literal(1 / length, DType::F32),
+  return fmt::format("{}.norm({}, {}, {})", moments, form.centred, literal(1 / length, DType::F32),
                      literal(form.epsilon, DType::F32));
 }
 
@@ -142,7 +146,8 @@ Scalars KernelWriter::compute_norm(const DeferredNorm& norm, const Lanes& lanes)
   Scalars values = read(norm.node->inputs[0], lanes);
   for (size_t lane = 0; lane < lanes.size(); ++lane) {
     const Index row = dot(Coords(lanes[lane].begin(), lanes[lane].end() - 1), strides);
-    values[lane] = code.let("f32", fmt::format("{}.of({})", code.let("auto", row_norm(norm, row, 1)), values[lane]));
+    values[lane] = code.let(
+        "f32", fmt::format("{}.of({})", code.let("auto", row_norm(norm, row_moments(norm, row, 1))), values[lane]));
   }
   return values;
 }

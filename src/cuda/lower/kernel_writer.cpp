@@ -10,6 +10,7 @@ const Knob kLaunchTrigger(
     {.name = "cuda:launch_trigger",
      .values = {"wait", "auto", "exit", "start"},
      .per_site = true,
+     .is_structural = true,
      .help = "When a kernel lets its dependent launches begin: after its own wait, as it exits, or as it starts. With "
              "auto, a large layer does so as it exits and a small one after its wait. With wait, a decoder's products "
              "do so as they start."});

@@ -69,8 +69,10 @@ class KernelWriter {
   /// From now on, read() takes `value` from there and not from memory.
   void hold(ValueId value, std::function<Scalars(const Lanes&)> source) { held_[value] = std::move(source); }
   void drop_held() { held_.clear(); }
-  /// The expression for a row's RowNorm, which so many neighbouring lanes evaluate together: 1 or 4.
-  std::string row_norm(const DeferredNorm& norm, const Index& row, int64_t sharers);
+  /// The expression that loads a row's RowMoments, which so many neighbouring lanes share: 1 or 4.
+  std::string row_moments(const DeferredNorm& norm, const Index& row, int64_t sharers);
+  /// The expression for the RowNorm of those `moments`.
+  [[nodiscard]] std::string row_norm(const DeferredNorm& norm, const std::string& moments) const;
   /// The output of a node that could be lazy, from its inputs.
   Scalars compute(const Node& node, const Lanes& lanes);
 

@@ -109,6 +109,13 @@ inline constexpr double kMicrosecondsPerInstruction = 1e-3;  // Of one thread.
 inline constexpr double kMostUnrolledSteps = 27, kMicrosecondsPerLoopedStep = 0.03;
 }  // namespace direct
 
+namespace depthwise {
+inline constexpr double kCyclesPerMicrosecond = 1750;
+inline constexpr double kInstructionsPerLoad = 2.5, kInstructionsPerStore = 3, kCyclesPerAccess = 8;
+inline constexpr double kLoadLatencyCycles = 450;
+inline constexpr double kExposed = 0.25;
+}  // namespace depthwise
+
 namespace attention {
 inline constexpr double kCyclesPerMicrosecond = 2150;
 inline constexpr double kStartCycles = 900, kCyclesPerChunk = 300, kCyclesPerJoinedWarp = 25;

@@ -10,7 +10,6 @@ namespace {
 
 const Knob kDependentLaunch({.name = "cuda:dependent_launch",
                              .help = "Start each kernel while its producers still run (sm_90 and later)."});
-const Knob kConcurrency({.name = "cuda:concurrency", .help = "Run independent branches at the same time."});
 const Knob kMemoryReuse({.name = "cuda:memory_reuse", .help = "Let an activation take the memory of a dead one."});
 const Knob kGraphReplay({.name = "cuda:graph_replay", .help = "Replay all launches as one CUDA graph."});
 const Knob kUniformCarveOut(
@@ -202,7 +201,7 @@ Launch& ProgramBuilder::add_launch(const Lowering& lowering, const Step& step,
 
 void ProgramBuilder::add_schedule(const Lowering& lowering) {
   const Context& context = lowering.context();
-  const Dependencies graph(lowering, context.choices.on(kConcurrency));
+  const Dependencies graph(lowering, runs_branches_together(context.choices));
   const bool early = starts_early(context);
   program.schedules.push_back({.most_work = context.sizes.most_work, .counts = lowering.counts});
   if (context.sizes.is_one_of_several()) {

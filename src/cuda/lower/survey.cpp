@@ -37,8 +37,8 @@ void name_tactics(const Context& context, const Selection& estimates, const Sele
 
 }  // namespace
 
-void Survey::measure(const Context& context, const KernelCompiler& compiler, const Selection& estimates,
-                     std::span<Trial> trials) {
+Survey::Batch Survey::prepare(const Context& context, const KernelCompiler& compiler, const Selection& estimates,
+                              std::span<Trial> trials) {
   std::ranges::stable_sort(trials, {}, &Trial::position);
   ProgramBuilder builder(context);
   std::vector<std::string> keys;
@@ -62,10 +62,14 @@ void Survey::measure(const Context& context, const KernelCompiler& compiler, con
       builder.add_trial(attempt, step);
     }
   }
-  if (keys.empty()) return;
-  compiler.compile(builder.program.kernels);
-  const std::vector<double> times = time_alone(std::move(builder.program), device_);
-  for (size_t i = 0; i < keys.size(); ++i) microseconds_[keys[i]] = std::min(times[i], kUnmeasured);
+  return {std::move(builder.program), std::move(keys)};
+}
+
+void Survey::measure(Batch batch, const KernelCompiler& compiler) {
+  if (batch.keys.empty()) return;
+  compiler.compile(batch.program.kernels);
+  const std::vector<double> times = time_alone(std::move(batch.program), device_);
+  for (size_t i = 0; i < times.size(); ++i) microseconds_[batch.keys[i]] = std::min(times[i], kUnmeasured);
 }
 
 std::optional<Selection> Survey::time_class(const Context& context, const KernelCompiler& compiler,
@@ -90,14 +94,19 @@ std::optional<Selection> Survey::time_class(const Context& context, const Kernel
   trials.reserve(queue.size());
   for (auto& entry : queue) trials.push_back(std::move(entry.second));
 
+  // One batch compiles while the last is timed and the next is written.
   size_t done = 0;
-  for (double batch_seconds = 0; done < trials.size() && seconds > 0 && elapsed() + batch_seconds < seconds;) {
+  Batch compiling;
+  for (double batch_seconds = 0; done < trials.size() && seconds > 0 && elapsed() + 2 * batch_seconds < seconds;) {
     const double before = elapsed();
-    const size_t count = std::min<size_t>(trials.size() - done, std::max(64, usable_cores() * 12));
-    measure(context, compiler, estimates, std::span(trials).subspan(done, count));
+    const size_t count = std::min<size_t>(trials.size() - done, std::max(32, usable_cores() * 8));
+    Batch next = prepare(context, compiler, estimates, std::span(trials).subspan(done, count));
+    compiler.compile_later(next.program.kernels);
+    measure(std::exchange(compiling, std::move(next)), compiler);
     done += count;
     batch_seconds = elapsed() - before;
   }
+  measure(std::move(compiling), compiler);
   if (done == 0) return std::nullopt;
 
   // What was not measured keeps its estimate, and goes behind all that was.

@@ -25,8 +25,15 @@ class Survey {
   /// The candidates, with measured times. Nothing if there was no time to measure any.
   std::optional<Selection> time_class(const Context& context, const KernelCompiler& compiler,
                                       const Selection& estimates, double seconds);
-  void measure(const Context& context, const KernelCompiler& compiler, const Selection& estimates,
-               std::span<Trial> trials);
+  /// The kernels of some trials that have no time yet.
+  struct Batch {
+    Program program;
+    std::vector<std::string> keys;
+  };
+
+  Batch prepare(const Context& context, const KernelCompiler& compiler, const Selection& estimates,
+                std::span<Trial> trials);
+  void measure(Batch batch, const KernelCompiler& compiler);
 
   int device_;
   std::unordered_map<std::string, double> microseconds_;

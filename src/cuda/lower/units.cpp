@@ -15,6 +15,10 @@ const Knob kEliminateConcat({.name = "cuda:eliminate_concat",
                              .help = "Let readers take the parts of a concatenation or an upsampling where they lie."});
 const Knob kEliminateSplit({.name = "cuda:eliminate_split", .help = "Read a slice in place, through strides."});
 
+const Knob kConcurrency({.name = "cuda:concurrency",
+                         .is_structural = true,
+                         .help = "Run independent branches at the same time."});
+
 /// What it takes to compute one element of a lazy value.
 struct InlineCost {
   int64_t loads = 0;  // Of activations.
@@ -100,7 +104,8 @@ std::vector<NodeId> find_anchors(const Graph& graph, const Uses& uses, const std
 
 /// Depth first from the outputs, the deepest input first. An anchor is left out: its epilogue stands for both.
 std::vector<NodeId> depth_first(const Graph& graph, const Uses& uses, const std::vector<int64_t>& depths,
-                                const std::vector<NodeId>& anchor_of, const std::vector<std::vector<ValueId>>& needs) {
+                                const std::vector<NodeId>& anchor_of, const std::vector<std::vector<ValueId>>& needs,
+                                bool early_outputs_first) {
   std::vector<NodeId> order;
   std::vector<bool> entered(graph.nodes.size());
   std::vector<std::pair<NodeId, bool>> stack;
@@ -114,6 +119,7 @@ std::vector<NodeId> depth_first(const Graph& graph, const Uses& uses, const std:
   outputs.reserve(graph.outputs.size());
   for (const Terminal& output : graph.outputs) outputs.push_back(output.value);
   push(outputs);
+  if (early_outputs_first) std::ranges::reverse(stack);
   while (!stack.empty()) {
     const auto [id, finished] = stack.back();
     stack.pop_back();
@@ -133,6 +139,8 @@ std::vector<NodeId> depth_first(const Graph& graph, const Uses& uses, const std:
 
 }  // namespace
 
+bool runs_branches_together(Choices& choices) { return choices.on(kConcurrency); }
+
 Units::Units(const Graph& graph, const Uses& uses, Choices& choices)
     : lazy_(graph.values.size()),
       ready_after_(graph.values.size(), -1),
@@ -143,7 +151,8 @@ Units::Units(const Graph& graph, const Uses& uses, Choices& choices)
   const std::vector<NodeId> anchor_of = find_anchors(graph, uses, depths, choices);
   choose_lazy(graph, uses, choices, anchor_of);
   const std::vector<std::vector<ValueId>> needs = prerequisites_of(graph);
-  const std::vector<NodeId> order = depth_first(graph, uses, depths, anchor_of, needs);
+  const std::vector<NodeId> order =
+      depth_first(graph, uses, depths, anchor_of, needs, !runs_branches_together(choices));
   for (const NodeId id : order) {
     const Node& node = graph.nodes[id];
     const ValueId result = node.outputs[0];

@@ -41,6 +41,9 @@ class Units {
   std::vector<bool> feeds_window_, follows_measure_;
 };
 
+/// Otherwise kernels run one after another, and each output is finished as early as it can be.
+bool runs_branches_together(Choices& choices);
+
 /// A Concat of more inputs than this is copied part by part, since a kernel's arguments are limited.
 inline constexpr size_t kMaxInlinedParts = 48;
 

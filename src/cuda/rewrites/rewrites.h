@@ -7,6 +7,10 @@
 
 namespace pn::cuda {
 
+/// Computes equal parts of the batch apart, up to the last tensor of `least_bytes`. Side by side, one part's kernels
+/// fill the gaps between the other's. One after the other, each keeps its tensors in the L2 cache.
+std::optional<Graph> cut_batch(const Graph& graph, int64_t parts, int64_t least_bytes);
+
 /// The fused attention kernels multiply 16-bit numbers. In FP32, all but the smallest layers are faster as two tiled
 /// products around a softmax, although those store the scores.
 std::optional<Graph> expand_attention(const Graph& graph);

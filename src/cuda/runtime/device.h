@@ -40,6 +40,8 @@ struct DeviceFacts {
   /// False under a stand-in for libcuda. NVIDIA's libraries cannot use its contexts, and its times are not a GPU's.
   bool has_nvidia_driver = true;
 
+  /// With NVRTC 12.3, only the warpgroups do.
+  [[nodiscard]] bool has_fp8() const { return multiplies_fp8 || has_warpgroups; }
   [[nodiscard]] bool is_portable() const { return !architecture.starts_with("sm_"); }
   /// Whether this GPU runs what was compiled for `target`.
   [[nodiscard]] bool runs(const DeviceFacts& target) const;

@@ -97,7 +97,7 @@ void write_pixel(KernelWriter& writer, const Graph& graph, const Product& produc
   const Coords first{Index::variable("image", product.images), 0, Index::ranged("y", -kFar, kFar),
                      Index::ranged("x", -kFar, kFar)};
   Scalars values = writer.read_padded(product.input, lanes_along(first, 1, product.depth), "0.0F");
-  if (const auto& grid = graph[product.input].quantization; grid && !is_float(product.input_type)) {
+  if (const auto& grid = graph[product.input].quantization; grid && product.element_size() == 1) {
     for (std::string& value : values) {
       value = fmt::format("{} * {}", value, literal(1.0 / grid->scales[0], DType::F32));
     }
@@ -230,9 +230,7 @@ void offer_stem(const Context& context, int64_t position, std::vector<Candidate>
   if (!product || !product->is_plain() || !product->is_convolution || context.graph[product->input].rank() != 4 ||
       product->depth > 4)
     return;
-  if (product->input_type == DType::F32 || product->input_type == DType::F8E4M3 ||
-      product->x.dilation * product->y.dilation != 1)
-    return;
+  if (product->input_type == DType::F32 || product->x.dilation * product->y.dilation != 1) return;
   StemPlan plan{*product, nullptr, {.output = product->y.output}, {.output = product->x.output}};
   plan.product.zero_point = 0;  // The patch holds the input without it.
   if (plan.registers() > 200 || context.choices.on(kConfineNan)) return;

@@ -4,6 +4,7 @@
 #include <array>
 #include <deque>
 
+#include "route/knob.h"
 #include "tune/search/descent.h"
 #include "tune/search/screen.h"
 
@@ -16,7 +17,7 @@ constexpr size_t kRescueDraws = 200;
 constexpr double kOpeningsShare = 0.6;  // Of the time left.
 constexpr double kLongestAdvice = 300;
 
-enum class Move : uint8_t { Openings, Advice, Knobs, KnobPairs, Sites };
+enum class Move : uint8_t { Openings, Structure, Advice, Knobs, KnobPairs, LikeSites, Sites };
 
 struct Stage {
   Move move;
@@ -27,13 +28,16 @@ struct Stage {
 // Advice comes again wherever model-wide knobs may have changed, since they change the sites.
 constexpr auto kCycle = std::to_array<Stage>({
     {Move::Openings},
+    {Move::Structure, 0.25},
     {Move::Advice},
-    {Move::Knobs, 0.35},
+    {Move::LikeSites, 0.5, 6},
+    {Move::Knobs, 0.3},
     {Move::Advice},
     {Move::Sites, 0.7, 3},
     {Move::Knobs, 0.6},
     {Move::KnobPairs, 0.2},
     {Move::Advice},
+    {Move::LikeSites, 0.5, 16},
     {Move::Sites, 0.7, 7},
     {Move::Sites, 0.5, 16},
 });
@@ -44,6 +48,11 @@ Route model_wide_part(const Route& route) {
     if (option.find('@') == std::string::npos) part.set(option, value);
   }
   return part;
+}
+
+bool is_structural(std::string_view option) {
+  const Knob* knob = find_knob(option.substr(1));
+  return knob != nullptr && (*knob)->is_structural;
 }
 
 class AutoSearch final : public Search {
@@ -207,7 +216,9 @@ class AutoSearch final : public Search {
       const Stage& stage = kCycle[next_stage_++];
       const auto after = [&](double budget) { return std::isfinite(budget) ? budget * (1 - stage.share) : 0; };
       stage_end_ = {after(left.seconds), after(left.trials)};
-      if (stage.move == Move::Knobs) offer_knobs(descent);
+      if (stage.move == Move::Structure || stage.move == Move::Knobs)
+        offer_knobs(descent, stage.move == Move::Structure);
+      if (stage.move == Move::LikeSites) offer_like_sites(descent, stage.depth);
       if (stage.move == Move::KnobPairs) offer_knob_pairs(descent);
       if (stage.move == Move::Sites) offer_sites(descent, stage.depth);
       if (!options_.sites) continue;
@@ -231,12 +242,12 @@ class AutoSearch final : public Search {
     return AdviseJob{advised_.value_or(incumbent), seconds};
   }
 
-  void offer_knobs(Descent& descent) const {
+  void offer_knobs(Descent& descent, bool only_structural) const {
     // Every knob's first alternative comes before any knob's second, in case the time runs out.
     for (size_t rank = 0, offered = 1; offered > 0; ++rank) {
       offered = 0;
       for (const Term& term : expression_.terms()) {
-        if (rank >= term.values.size()) continue;
+        if (rank >= term.values.size() || (only_structural && !is_structural(term.option))) continue;
         const std::string& value = term.values[(term.start + 1 + rank) % term.values.size()];
         ++offered;
         if (value.empty()) continue;
@@ -254,12 +265,42 @@ class AutoSearch final : public Search {
     }
   }
 
+  /// Sites with the same choices are mostly one layer that the model repeats. Changed together, they show a gain that
+  /// is too small to see in one, and in fewer trials.
+  void offer_like_sites(Descent& descent, size_t depth) const {
+    std::map<std::vector<std::string>, size_t> known;
+    std::vector<std::vector<const Site*>> groups;
+    for (const Site& site : sites_) {
+      if (!is_free_site(site.option)) continue;
+      std::vector<std::string> key = site.values;
+      std::ranges::sort(key);
+      key.insert(key.end(), {site.option.substr(0, site.option.find('@')), site.chosen});
+      const size_t group = known.emplace(std::move(key), groups.size()).first->second;
+      groups.resize(known.size());
+      groups[group].push_back(&site);
+    }
+    for (size_t rank = 0; rank < depth; ++rank) {
+      for (const std::vector<const Site*>& group : groups) {
+        if (group.size() < 2 || rank >= group[0]->values.size()) continue;
+        Route change;
+        for (const Site* site : group) {
+          if (is_change(descent, *site, group[0]->values[rank])) change.set(site->option, group[0]->values[rank]);
+        }
+        if (!change.settings().empty()) descent.offer(std::move(change));
+      }
+    }
+  }
+
+  static bool is_change(const Descent& descent, const Site& site, const std::string& value) {
+    const std::string* forced = descent.route().find(site.option);
+    return value != (forced ? *forced : site.chosen);
+  }
+
   void offer_sites(Descent& descent, size_t depth) const {
     for (size_t rank = 0; rank < depth; ++rank) {
       for (const Site& site : sites_) {
         if (rank >= site.values.size() || !is_free_site(site.option)) continue;
-        const std::string* forced = descent.route().find(site.option);
-        if (site.values[rank] == (forced ? *forced : site.chosen)) continue;
+        if (!is_change(descent, site, site.values[rank])) continue;
         Route change;
         change.set(site.option, site.values[rank]);
         descent.offer(std::move(change));

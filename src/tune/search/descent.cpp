@@ -5,7 +5,7 @@
 namespace pn::tune {
 namespace {
 
-constexpr size_t kSitesAhead = 48;  // Each costs about one kernel.
+constexpr size_t kSitesAhead = 32;  // Each costs about one kernel.
 constexpr size_t kRoutesAhead = 3;  // Each may cost a whole model's kernels.
 constexpr double kNearMiss = 1.06;
 constexpr double kLeastGain = 2e-4;
@@ -34,7 +34,7 @@ bool Descent::drop_unprepared() {
 
 std::optional<Proposal> Descent::ask() {
   while (!queue_.empty()) {
-    std::vector<CompactRoute> upcoming = queue_.front().prefetched ? std::vector<CompactRoute>() : look_ahead();
+    std::vector<CompactRoute> upcoming = look_ahead();
     Move move = std::move(queue_.front());
     queue_.pop_front();
     const Route next = applied(move);
@@ -49,12 +49,15 @@ std::optional<Proposal> Descent::ask() {
 
 std::vector<CompactRoute> Descent::look_ahead() {
   const std::vector<Setting>& first = queue_.front().changes.settings();
-  const size_t count = first.size() == 1 && is_site_setting(first.front()) ? kSitesAhead : kRoutesAhead;
+  const bool is_small = !queue_.front().whole && std::ranges::all_of(first, is_site_setting);
+  const size_t count = std::min(is_small ? kSitesAhead : kRoutesAhead, queue_.size());
+  // The next ones compile while half of these are still to be timed.
+  if (queue_.front().prefetched && queue_[count / 2].prefetched) return {};
   std::vector<CompactRoute> routes;
-  for (size_t i = 0; i < std::min(count, queue_.size()); ++i) {
+  for (size_t i = 0; i < count; ++i) {
     if (!std::exchange(queue_[i].prefetched, true)) routes.emplace_back(applied(queue_[i]));
   }
-  if (routes.size() == 1) routes.clear();
+  if (count == 1) routes.clear();
   return routes;
 }
 

@@ -33,7 +33,8 @@ struct ProductPacking {
   [[nodiscard]] int64_t bytes() const { return vector > 0 ? lines() * line_bytes() + kWidestTile * row_bytes : 0; }
 };
 
-/// For `chain`, from each stage's weights and then any bias. Its terms are those of tactics/chain/layout.h.
+/// For `chain`, from each stage's weights and then any bias, which for 8-bit weights their scales follow. Its terms are
+/// those of tactics/chain/layout.h.
 struct ChainPacking {
   struct Feed {
     int64_t input_first = 0, count = 0, steps = 0;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cuda/tactics/product/product.h"
+
 namespace pn::cuda::chain {
 namespace {
 
@@ -24,7 +26,12 @@ class ChainBuilder {
     if (!graph_[input].shape[channel_axis(input)].is_number()) return false;
     std::vector<Part> parts = context_.parts(input, channel_axis(input));
     const int64_t channels = graph_[input].shape[channel_axis(input)].number();
-    if (parts.size() > (stage->group_width > 0 ? 1 : kMostFeeds)) parts = {{input, 0, channels}};
+    const auto is_off_grid = [&](const Part& part) {
+      return stage->is_quantized() &&
+             (graph_[part.value].type != stage->type || graph_[part.value].quantization != graph_[input].quantization);
+    };
+    if (parts.size() > (stage->group_width > 0 ? 1 : kMostFeeds) || std::ranges::any_of(parts, is_off_grid))
+      parts = {{input, 0, channels}};
     const int64_t row_channels = channels * stage->window.taps[1];
     if (channels < 8 && row_channels > channels && row_channels <= 64 && stage->group_width == 0 && is_outside(input)) {
       fold_input(*stage, input, row_channels);
@@ -32,8 +39,9 @@ class ChainBuilder {
     }
     int64_t input_first = 0;
     for (const Part& part : parts) {
-      std::optional<Feed> feed = feed_of(part);
-      if (!feed) return false;
+      std::optional<Feed> feed = feed_of(part, stage->type);
+      // What lies beyond the feed meets zeros, but in FP8 it may be NaN.
+      if (!feed || (stage->type == DType::F8E4M3 && part.count % 32 != 0)) return false;
       feed->input_first = std::exchange(input_first, input_first + part.count);
       stage->feeds.push_back(*feed);
     }
@@ -41,6 +49,7 @@ class ChainBuilder {
     stage->plane = std::ssize(chain_.planes);
     chain_.planes.push_back(
         {{unit.result, 0, stage->outputs}, size_of_image(unit.result), stage->outputs, std::ssize(chain_.stages)});
+    chain_.planes.back().type = graph_[unit.result].type;
     chain_.stages.push_back(*std::move(stage));
     return true;
   }
@@ -71,7 +80,12 @@ class ChainBuilder {
     return chain_.channels_innermost ? graph_[value].rank() - 1 : 1;
   }
   [[nodiscard]] bool is_outside(ValueId value) const { return context_.units.ready_after(value) < start_; }
-  [[nodiscard]] bool has_chain_type(ValueId value) const { return graph_[value].type == chain_.type; }
+  /// Whether a plane can hold it as it is stored.
+  [[nodiscard]] bool fits_plane(ValueId id) const {
+    const Value& value = graph_[id];
+    if (!value.quantization) return value.type == DType::F16 || value.type == DType::BF16;
+    return value.quantization->scales.size() == 1 && size_of(value.type) == 1 && value.type != DType::F8E5M2;
+  }
 
   [[nodiscard]] std::array<Size, 2> size_of_image(ValueId value) const {
     const Sizes& shape = graph_[value].shape;
@@ -97,22 +111,25 @@ class ChainBuilder {
     if (conv == nullptr && !node.as<op::MatMul>()) return std::nullopt;
     const Value& input = graph_[node.inputs[0]];
     const Value& weights = graph_[node.inputs[1]];
-    const bool multiplies =
-        weights.type == DType::F16 || (weights.type == DType::BF16 && context_.device.multiplies_bf16);
-    if (!weights.constant || !multiplies || input.count() == 0) return std::nullopt;
+    if (!weights.constant || input.count() == 0) return std::nullopt;
+    const DType type = multiplied_type(context_, input, weights, 0).value_or(DType::F32);
+    if (type == DType::F8E4M3 && !context_.device.multiplies_fp8) return std::nullopt;
+    if (type == DType::F32 || (size_of(type) == 1 && (!conv || graph_[node.inputs[2]].quantization)))
+      return std::nullopt;
     if (conv ? input.rank() > 4 || !graph_[node.inputs[2]].constant : weights.rank() != 2) return std::nullopt;
-    if (chain_.stages.empty()) chain_ = {weights.type, conv == nullptr, true, conv ? input.shape[0] : 1};
-    if (weights.type != chain_.type || chain_.channels_innermost != (conv == nullptr)) return std::nullopt;
+    if (chain_.stages.empty()) chain_ = {conv == nullptr, true, conv ? input.shape[0] : 1};
+    if (chain_.channels_innermost != (conv == nullptr)) return std::nullopt;
 
     const Shape& filter = weights.constant->shape();
-    Stage stage{.unit = &unit, .outputs = filter[conv ? 0 : 1]};
+    Stage stage{.unit = &unit, .type = type, .outputs = filter[conv ? 0 : 1]};
     if (unit.epilogue != nullptr) {
       stage.work = std::ssize(unit.epilogue->as<op::Map>()->expr.code) - std::ssize(unit.epilogue->inputs);
     }
+    stage.work += (stage.is_quantized() ? 1 : 0) + (graph_[unit.result].quantization ? 1 : 0);
     if (conv == nullptr) return stage;
     if (conv->groups > 1) {
       stage.group_width = filter[1];
-      const bool fits_blocks = 16 % stage.group_width == 0 || stage.group_width % 16 == 0;
+      const bool fits_blocks = 16 % stage.group_width == 0 || (stage.group_width % 16 == 0 && !stage.is_quantized());
       if (stage.outputs != input.shape[1] || !fits_blocks) return std::nullopt;
     }
     const op::Window& window = conv->window;
@@ -129,17 +146,18 @@ class ChainBuilder {
     const std::array size{size_of_image(input)[0], size_of_image(stage.unit->result)[1]};
     stage.feeds.push_back({std::ssize(chain_.planes), 0, row_channels});
     chain_.planes.push_back(
-        {{input, 0, graph_[input].shape[1].number()}, size, row_channels, -1, false, 1, stage.window});
+        {{input, 0, graph_[input].shape[1].number()}, size, row_channels, -1, false, 1, stage.window, stage.type});
     stage.window.taps[1] = stage.window.strides[1] = 1;
     stage.window.pads[1] = 0;
   }
 
-  std::optional<Feed> feed_of(const Part& part) {
+  std::optional<Feed> feed_of(const Part& part, DType type) {
+    const int64_t size = size_of(type);
     for (int64_t index = 0; index < std::ssize(chain_.planes); ++index) {
       const Plane& plane = chain_.planes[index];
       const int64_t first = part.first - plane.part.first;
-      if (plane.part.value != part.value || plane.folded || first < 0 || first % 8 != 0) continue;
-      if (plane.producer >= 0 && !has_chain_type(part.value)) continue;
+      if (plane.part.value != part.value || plane.type != type || plane.folded || first < 0 || first * size % 16 != 0)
+        continue;
       if (first + part.count <= plane.channels && first + round_up(part.count, 16) <= round_up(plane.channels, 16)) {
         return Feed{index, first, part.count};
       }
@@ -147,8 +165,9 @@ class ChainBuilder {
     if (!is_outside(part.value)) return std::nullopt;
     const Node* lazy = context_.units.lazy(part.value);
     const bool copied =
-        has_chain_type(part.value) && (lazy == nullptr || is_view(lazy->op) || lazy->as<op::Upsample>());
-    chain_.planes.push_back({part, size_of_image(part.value), part.count, -1, copied, sources_of(part.value)});
+        graph_[part.value].type == type && (lazy == nullptr || is_view(lazy->op) || lazy->as<op::Upsample>());
+    chain_.planes.push_back(
+        {part, size_of_image(part.value), part.count, -1, copied, sources_of(part.value), {}, type});
     return Feed{std::ssize(chain_.planes) - 1, 0, part.count};
   }
 
@@ -157,9 +176,9 @@ class ChainBuilder {
     for (const ValueId operand : unit.epilogue->inputs) {
       if (operand == unit.anchor->outputs[0]) continue;
       std::optional<Feed> feed;
-      if (graph_[operand].shape == graph_[unit.result].shape && has_chain_type(operand) && !graph_[operand].constant) {
+      if (graph_[operand].shape == graph_[unit.result].shape && fits_plane(operand) && !graph_[operand].constant) {
         const std::vector<Part> parts = context_.parts(operand, channel_axis(operand));
-        if (parts.size() == 1) feed = feed_of(parts[0]);
+        if (parts.size() == 1 && fits_plane(parts[0].value)) feed = feed_of(parts[0], graph_[parts[0].value].type);
       }
       if (!feed && !is_outside(operand)) return false;
       if (!feed) continue;

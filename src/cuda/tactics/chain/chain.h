@@ -23,7 +23,8 @@ struct Plane {
   /// For an image of few channels: each pixel holds one row of this window, so that the products are not mostly
   /// padding.
   std::optional<Window> folded;
-  PN_FIELDS(sides, channels, producer, copied, sources)
+  DType type = DType::F16;  // In shared memory. With 8 bits, on the value's own grid.
+  PN_FIELDS(sides, channels, producer, copied, sources, type)
 };
 
 /// `count` channels of a plane from `first` on, which are the stage's input channels from `input_first` on.
@@ -34,6 +35,7 @@ struct Feed {
 
 struct Stage {
   const Unit* unit = nullptr;
+  DType type = DType::F16;  // Of its feeds.
   Window window;
   int64_t outputs = 0;
   int64_t group_width = 0;  // Channels in a group; 0 if there is one group.
@@ -43,25 +45,25 @@ struct Stage {
   int64_t plane = 0;
   bool stored = false;  // Whether anything after the chain reads it.
   int64_t work = 0;     // The epilogue's instructions for one element.
-  PN_FIELDS(window, outputs, group_width, feeds, operands, plane, stored, work)
+  PN_FIELDS(type, window, outputs, group_width, feeds, operands, plane, stored, work)
 
   /// Blocks of 16 channels that a group spans; 0 if there is one group.
   [[nodiscard]] int64_t group_blocks() const { return ceil_div(group_width, 16); }
-  /// Products of depth 16 for each tap of a feed.
+  [[nodiscard]] bool is_quantized() const { return size_of(type) == 1; }
+  /// Products of 32 bytes' depth for each tap of a feed.
   [[nodiscard]] int64_t steps(const Feed& feed) const {
-    return group_width > 0 ? group_blocks() : ceil_div(feed.count, 16);
+    return group_width > 0 ? group_blocks() : ceil_div(feed.count * size_of(type), 32);
   }
   [[nodiscard]] int64_t all_steps() const;
 };
 
 struct Chain {
-  DType type = DType::F16;
   bool channels_innermost = false;  // As in a MatMul. Otherwise they are axis 1.
   bool flat = true;                 // No stage has a window, so all pixels count as one row.
   Size images = 1;
   std::vector<Plane> planes;
   std::vector<Stage> stages;
-  PN_FIELDS(type, flat, images, planes, stages)
+  PN_FIELDS(flat, images, planes, stages)
 };
 
 /// The chains that start with the unit at `position`, shortest first. Every stage but the last feeds a later one.

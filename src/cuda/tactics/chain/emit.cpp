@@ -1,5 +1,6 @@
 #include "cuda/tactics/chain/emit.h"
 
+#include "base/hash.h"
 #include "cuda/lower/kernel_writer.h"
 
 namespace pn::cuda::chain {
@@ -11,7 +12,30 @@ std::string constants_text(std::initializer_list<std::pair<const char*, int64_t>
   return fmt::format("static constexpr int {};", joined(parts));
 }
 
-Recipe recipe_for(const Graph& graph, const Chain& chain, const Layout& layout) {
+/// For an 8-bit convolution: its biases, less what the input's zero point adds to its sums, and then its scales.
+Tensor biases_and_scales(const Context& context, const Node& node) {
+  const Graph& graph = context.graph;
+  const Quantization &input = graph[node.inputs[0]].quantization.value(),
+                     &grid = graph[node.inputs[1]].quantization.value();
+  const Tensor &weights = graph[node.inputs[1]].constant.value(), &bias = graph[node.inputs[2]].constant.value();
+  Writer recipe;
+  recipe(input, grid);
+  return context.cache.packed({weights, bias}, "chain scales " + sha256(recipe.bytes()), [&] {
+    const int64_t outputs = bias.count(), depth = weights.count() / outputs;
+    Tensor table(DType::F32, {2, outputs});
+    for (int64_t channel = 0; channel < outputs; ++channel) {
+      const double scale = double{input.scales[0]} * grid.scales[channel % std::ssize(grid.scales)];
+      double sum = 0;
+      for (int64_t i = 0; i < depth && input.zero_point != 0; ++i) sum += weights.real(channel * depth + i);
+      table.set_real(channel, bias.real(channel) - scale * input.zero_point * sum);
+      table.set_real(outputs + channel, scale);
+    }
+    return table;
+  });
+}
+
+Recipe recipe_for(const Context& context, const Chain& chain, const Layout& layout) {
+  const Graph& graph = context.graph;
   std::vector<Tensor> sources;
   ChainPacking packing{chain.channels_innermost, layout.tiling.shares, layout.common_bytes, layout.share_bytes};
   for (size_t index = 0; index < chain.stages.size(); ++index) {
@@ -19,6 +43,7 @@ Recipe recipe_for(const Graph& graph, const Chain& chain, const Layout& layout) 
     const StageLayout& placed = layout.stages[index];
     const std::vector<ValueId>& inputs = stage.unit->anchor->inputs;
     for (size_t i = 1; i < inputs.size(); ++i) sources.push_back(graph[inputs[i]].constant.value());
+    if (stage.is_quantized()) sources.back() = biases_and_scales(context, *stage.unit->anchor);
     std::vector<ChainPacking::Feed> feeds;
     feeds.reserve(stage.feeds.size());
     for (const Feed& feed : stage.feeds) feeds.push_back({feed.input_first, feed.count, stage.steps(feed)});
@@ -28,6 +53,10 @@ Recipe recipe_for(const Graph& graph, const Chain& chain, const Layout& layout) 
                               placed.blocks, placed.slices, placed.width(), placed.weights_at, placed.bias_at});
   }
   return {std::move(sources), std::move(packing)};
+}
+
+std::string dequantized(const std::string& stored, const Quantization& grid) {
+  return fmt::format("static_cast<f32>({} - ({})) * {}", stored, grid.zero_point, literal(grid.scales[0], DType::F32));
 }
 
 class ChainWriter {
@@ -43,8 +72,8 @@ class ChainWriter {
   void launch(std::string name) {
     const Tiling& tiling = layout_.tiling;
     const int64_t grid = blocks_for(chain_, layout_, lowering_.context().device, lowering_.context().sizes);
-    writer_.alias("Element", chain_.type);
-    writer_.pointer("weights", lowering_.add_packed(recipe_for(graph_, chain_, layout_)), DType::U8, Access::Read);
+    writer_.pointer("weights", lowering_.add_packed(recipe_for(lowering_.context(), chain_, layout_)), DType::U8,
+                    Access::Read);
     writer_.code.line(constants_text({{"kCommonBytes", layout_.common_bytes},
                                       {"kShareBytes", layout_.share_bytes},
                                       {"kShares", tiling.shares},
@@ -110,10 +139,10 @@ class ChainWriter {
 
   std::optional<std::string> source_of(size_t index) {
     const Plane& plane = chain_.planes[index];
-    if (plane.folded || graph_[plane.part.value].type != chain_.type) return std::nullopt;
-    const int64_t channels = layout_.planes[index].channels;
-    const Index channel = first_channel(index) + Index::variable("chunk", ceil_div(channels, 8)) * 8;
-    return writer_.address(plane.part.value, lanes_of(plane, channel, std::min<int64_t>(channels, 8)));
+    if (plane.folded || graph_[plane.part.value].type != plane.type) return std::nullopt;
+    const int64_t channels = layout_.planes[index].channels, in_chunk = 16 / size_of(plane.type);
+    const Index channel = first_channel(index) + Index::variable("chunk", ceil_div(channels, in_chunk)) * in_chunk;
+    return writer_.address(plane.part.value, lanes_of(plane, channel, std::min(channels, in_chunk)));
   }
 
   void write_plane(size_t index) {
@@ -128,6 +157,12 @@ class ChainWriter {
     const bool pixels_first =
         plane.producer < 0 && innermost_axis(lowering_.memory_order(value), graph_[value].shape) != channel_axis(plane);
     writer_.code.open(fmt::format("struct P{}", index));
+    const Quantization grid =
+        size_of(plane.type) == 1 ? graph_[value].quantization.value_or(Quantization{{1}}) : Quantization{{1}};
+    writer_.alias("Element", plane.type);
+    writer_.constant("kZeroPoint", grid.zero_point);
+    writer_.code.line(
+        fmt::format("static constexpr float kInverseScale = {};", literal(1.0 / grid.scales[0], DType::F32)));
     writer_.code.line(constants_text({{"kRows", placed.extent[0]},
                                       {"kColumns", placed.extent[1]},
                                       {"kStepY", placed.step[0]},
@@ -148,7 +183,8 @@ class ChainWriter {
   }
 
   [[nodiscard]] int64_t item_channels(size_t index) const {
-    return chain_.planes[index].folded ? layout_.planes[index].pixel_bytes / 2 : 8;
+    const Plane& plane = chain_.planes[index];
+    return (plane.folded ? layout_.planes[index].pixel_bytes : 16) / size_of(plane.type);
   }
 
   void assign_results(const Scalars& values) {
@@ -159,7 +195,7 @@ class ChainWriter {
     const Plane& plane = chain_.planes[index];
     const std::string parameters = fmt::format("(P{}, int image, int y, int x, int chunk)", index);
     if (source) {
-      writer_.function("const Element* source" + parameters);
+      writer_.function("const void* source" + parameters);
       writer_.code.line(fmt::format("return {};", *source));
       return writer_.code.close();
     }
@@ -177,8 +213,8 @@ class ChainWriter {
     } else {
       const PlaneLayout& placed = layout_.planes[index];
       writer_.within(
-          Index::variable("chunk", placed.pixel_bytes / 16) * 8, 8, placed.channels,
-          [&](const Index& first, int64_t count) {
+          Index::variable("chunk", placed.pixel_bytes / 16) * item_channels(index), item_channels(index),
+          placed.channels, [&](const Index& first, int64_t count) {
             assign_results(writer_.read(plane.part.value, lanes_of(plane, first_channel(index) + first, count)));
           });
     }
@@ -209,6 +245,7 @@ class ChainWriter {
     Code& code = writer_.code;
     code.open(fmt::format("struct S{}", index));
     code.line(fmt::format("using Plane = P{};", stage.plane));
+    writer_.alias("Element", stage.type);
     code.line(fmt::format("using Feeds = List<{}>;", joined(feeds)));
     code.line(constants_text({{"kTapsY", window.taps[0]},
                               {"kTapsX", window.taps[1]},
@@ -248,9 +285,11 @@ class ChainWriter {
         const Feed& feed = stage.operands[i];
         const Pair at = corner(stage, feed, {});
         const std::string from = layout_.planes[feed.plane].windowed ? "local" : (first + feed.first).text();
-        const std::string load = fmt::format("::load<{}>(element_in<P{}, Element>(row + {}, column + {}, {}))", width,
+        const std::string load = fmt::format("::load<{}>(element_in<P{}>(row + {}, column + {}, {}))", width,
                                              feed.plane, at[0], at[1], from);
-        known[stage.operand_values[i]] = elements_of(writer_.code.let("auto", load), count);
+        Scalars& values = known[stage.operand_values[i]] = elements_of(writer_.code.let("auto", load), count);
+        const auto& grid = graph_[chain_.planes[feed.plane].part.value].quantization;
+        for (size_t lane = 0; grid && lane < values.size(); ++lane) values[lane] = dequantized(values[lane], *grid);
       }
       assign_results(
           writer_.apply_epilogue(*stage.unit, lanes_of(plane, first, count), elements_of("sums", count), known));

@@ -76,7 +76,8 @@ Terms terms_of(const Chain& chain, const Layout& layout, const DeviceFacts& devi
     const StageLayout& stage = layout.stages[plane.producer];
     if (stage.shared && plane.producer + 1 < std::ssize(chain.stages)) terms[kExchangedBytes] += load * bytes;
     if (chain.stages[plane.producer].stored)
-      terms[kStoredBytes] += load * double(placed.step[0] * placed.step[1] * stage.all_blocks * 32);
+      terms[kStoredBytes] +=
+          load * double(placed.step[0] * placed.step[1] * stage.all_blocks * 16 * std::min(size_of(plane.type), 2));
     terms[kProducts] += load * stage.cost.products;
     terms[kEpilogues] += load * stage.cost.epilogue;
     terms[kProductLatency] += turns * stage.cost.product_latency;

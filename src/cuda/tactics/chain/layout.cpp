@@ -79,7 +79,7 @@ void choose_pitches(const Chain& chain, Layout& layout) {
     });
     if (reader == chain.stages.end()) plane.paired = false;
     plane.channels = chain.planes[index].channels / (plane.windowed ? layout.tiling.shares : 1);
-    plane.pixel_bytes = round_up(plane.channels, 16) * 2;
+    plane.pixel_bytes = round_up(plane.channels * size_of(chain.planes[index].type), 32);
     if (chain.planes[index].folded && plane.pixel_bytes == 96) plane.pixel_bytes = 128;
     const auto bytes_of = [&](int64_t pixels) {
       return pixels * plane.pixel_bytes + ceil_div(pixels, plane.paired ? 2 : 1) * 16;
@@ -147,7 +147,7 @@ void place_weights(const Chain& chain, Layout& layout) {
       if (placed.shared != shared) continue;
       placed.weights_at = at;
       placed.bias_at = at + placed.all_blocks * stage.all_steps() * (stage.group_width == 1 ? 64 : 512);
-      at = round_up(placed.bias_at + placed.all_blocks * 64, 128);
+      at = round_up(placed.bias_at + placed.all_blocks * (stage.is_quantized() ? 128 : 64), 128);
     }
     (shared ? layout.share_bytes : layout.common_bytes) = at - layout.common_bytes;
   }
@@ -179,7 +179,8 @@ void place_planes(const Chain& chain, Layout& layout) {
     for (size_t index = 0; index < chain.planes.size(); ++index) {
       PlaneLayout& plane = layout.planes[index];
       if (chain.planes[index].producer != stage || last_reader[index] < 0) continue;
-      plane.at = place(plane.extent[0] * plane.row_pitch, stage, last_reader[index]);
+      const int64_t overrun = size_of(chain.planes[index].type) == 1 ? 16 : 0;  // Of a step that is half padding.
+      plane.at = place(plane.extent[0] * plane.row_pitch + overrun, stage, last_reader[index]);
     }
     if (stage < 0 || layout.stages[stage].slices == 1) continue;
     StageLayout& placed = layout.stages[stage];

@@ -47,11 +47,11 @@ class EpilogueWriter {
     writer_.alias("Sum", is_float(product_.input_type) ? DType::F32 : DType::I32);
     write_channel_table(writer_, lowering_, product_, layout_.columns);
     write_fetch();
-    write_row_norms();
+    write_row_terms();
     write_moments();
     writer_.function(
         "auto finish(bool exists, int row, int vector, const Vec<float, kMatrices * kSpan * kVector>& sums, const "
-        "float* table, const Operands& operands, const RowNorms& norms, Moments& moments)");
+        "float* table, const Operands& operands, const RowTerms& terms, Moments& moments)");
     if (product_.heads) {
       write_heads();
     } else {
@@ -110,16 +110,27 @@ class EpilogueWriter {
     write_loader("Operands", "fetch(int row, int vector)", fields, loads);
   }
 
-  void write_row_norms() {
-    Scalars fields, loads;
-    const auto add = [&](const std::string& name, const DeferredNorm* norm) {
+  /// What depends on the row alone: load_row() starts its loads, and settle() makes RowTerms of them.
+  void write_row_terms() {
+    Scalars loaded_fields, loads, fields, terms;
+    const auto add_norm = [&](const std::string& name, const DeferredNorm* norm) {
       if (norm == nullptr) return;
+      loaded_fields.push_back(fmt::format("RowMoments<{}, 4> {};", norm->parts, name));
+      loads.push_back(writer_.row_moments(*norm, row_, 4));
       fields.push_back(fmt::format("RowNorm {};", name));
-      loads.push_back(writer_.row_norm(*norm, row_, 4));
+      terms.push_back(writer_.row_norm(*norm, "loads." + name));
     };
-    add("input", input_norm());
-    for (size_t i = 0; i < operands_.size(); ++i) add(fmt::format("at{}", i), operands_[i].norm);
-    write_loader("RowNorms", "row_norms(int row)", fields, loads);
+    add_norm("input", input_norm());
+    for (size_t i = 0; i < operands_.size(); ++i) add_norm(fmt::format("at{}", i), operands_[i].norm);
+    if (product_.heads) row_vectors_ = product_.heads->row_vectors(writer_, graph_, row_, layout_.vector);
+    for (const RowVector& vector : row_vectors_) {
+      const std::string type = fmt::format("Vec<u32, {}>", layout_.vector * size_of(graph_[vector.value].type) / 4);
+      loaded_fields.push_back(fields.emplace_back(fmt::format("{} {};", type, vector.name)));
+      loads.push_back(fmt::format("*reinterpret_cast<const {}*>({})", type, vector.address));
+      terms.push_back("loads." + vector.name);
+    }
+    write_loader("RowLoads", "load_row(int row)", loaded_fields, loads);
+    write_loader("RowTerms", "settle(const RowLoads& loads)", fields, terms);
   }
 
   void write_loader(std::string_view type, std::string_view signature, const Scalars& fields, const Scalars& loads) {
@@ -166,8 +177,8 @@ class EpilogueWriter {
     for (const ValueId constant : channel_constants_of(graph_, one)) known[constant] = next();
     if (input_norm() != nullptr) {
       Scalars shifts = one.may_read_norm ? next() : Scalars(sums.size(), "-0.0F");
-      for (std::string& shift : shifts) shift += one.may_read_norm ? " * norms.input.shift" : "";
-      update(Scalars(sums.size(), "norms.input.factor"), shifts);
+      for (std::string& shift : shifts) shift += one.may_read_norm ? " * terms.input.shift" : "";
+      update(Scalars(sums.size(), "terms.input.factor"), shifts);
     }
     return writer_.apply_epilogue(unit, lanes, sums, known);
   }
@@ -182,7 +193,7 @@ class EpilogueWriter {
     Scalars elements = elements_of(
         code_.let("auto", fmt::format("unpack<{}>(operands.at{})", storage_name(value.type), index)), count);
     for (std::string& element : elements) {
-      if (operands_[index].norm != nullptr) element = fmt::format("norms.at{}.of({})", index, element);
+      if (operands_[index].norm != nullptr) element = fmt::format("terms.at{}.of({})", index, element);
       if (!value.quantization) continue;
       element = fmt::format("({} - ({})) * {}", element, value.quantization->zero_point,
                             literal(value.quantization->scales[0], DType::F32));
@@ -219,7 +230,7 @@ class EpilogueWriter {
       std::ranges::copy(results_of(product_, unit, unread, sums, 0, 4 * i * layout_.vector, {}),
                         std::back_inserter(results));
     }
-    product_.heads->write(writer_, lowering_, product_, layout_.vector, results);
+    product_.heads->write(writer_, lowering_, product_, layout_.vector, results, row_vectors_);
   }
 
   KernelWriter& writer_;
@@ -230,6 +241,7 @@ class EpilogueWriter {
   SumsLayout layout_;
   Index row_;
   std::vector<Operand> operands_;
+  std::vector<RowVector> row_vectors_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 namespace pn::cuda {
 namespace {
@@ -40,6 +41,7 @@ class HeadTracer {
       return false;
     }
     for (const HeadLayers::Entry& entry : layer_.entries) {
+      if (graph_[entry.source].quantization) return false;  // Its storage also clamps it.
       const auto source =
           std::ranges::find(heads.layers, entry.source, [](const auto& one) { return one.unit->result; });
       if (source != heads.layers.end() && source->range != layer_.range) return false;
@@ -54,12 +56,34 @@ class HeadTracer {
     last_ = position_ + std::ssize(heads.layers);
     for (HeadLayers::Layer& layer : heads.layers)
       layer.is_stored = context_.units.last_reader(layer.unit->result) > last_;
+    find_tables();
     heads.stored = {channels_ / heads.width, 0};
     include_later_reads(product_);
   }
 
  private:
   [[nodiscard]] bool is_earlier(ValueId value) const { return context_.units.ready_after(value) < position_; }
+
+  /// Keeps those of each layer's earlier inputs that are tables.
+  void find_tables() {
+    std::set<ValueId> counted;
+    for (HeadLayers::Layer& layer : heads.layers) {
+      const int64_t rank = graph_[layer.unit->result].rank();
+      std::erase_if(layer.tables, [&](ValueId id) {
+        const Value& table = graph_[id];
+        const auto varies = [&](int64_t axis) {
+          return axis >= rank - table.rank() && table.shape[axis - rank + table.rank()] != 1;
+        };
+        const std::span<const int64_t> order(layer.order);
+        return !is_float(table.type) || size_of(table.type) != 2 || table.quantization || !varies(rank - 1) ||
+               !table.shape.back().is_multiple_of(heads.granule) ||
+               std::ranges::none_of(order.first(layer.row_axes), varies) ||
+               std::ranges::any_of(order.subspan(layer.row_axes), varies);
+      });
+      for (const ValueId id : layer.tables)
+        heads.table_bytes += counted.insert(id).second ? 2 * graph_[id].shape.back().number() : 0;
+    }
+  }
 
   /// Where the elements of a view lie, and whose view it is.
   [[nodiscard]] std::optional<std::pair<View, ValueId>> place_of(ValueId value) const {
@@ -100,6 +124,7 @@ class HeadTracer {
       const Sizes& from = graph_[input].shape;
       if (concat && !from.back().is_number()) return false;
       if (concat) granule_ = std::gcd(granule_, from.back().number());
+      if (is_earlier(input) && node.as<op::Map>()) layer_.tables.push_back(input);
       if (is_earlier(input)) return true;
       return std::equal(shape.begin(), shape.end() - 1, from.begin(), from.end() - (from.empty() ? 0 : 1)) &&
              (slice || concat || from.back() == shape.back()) && trace(input);
@@ -180,6 +205,20 @@ class HeadTracer {
   int64_t granule_ = 0;
 };
 
+/// Of the first column of a layer's result.
+Coords place_in(const Sizes& shape, const HeadLayers::Layer& layer, const Index& row, const Index& head) {
+  Coords coords(shape.size());
+  const std::span<const int64_t> order(layer.order);
+  for (const auto& [flat, axes] :
+       {std::pair(row, order.first(layer.row_axes)), {head, order.subspan(layer.row_axes)}}) {
+    Sizes extents;
+    for (const int64_t axis : axes) extents.push_back(shape[axis]);
+    const Coords place = unflatten(flat, extents);
+    for (size_t i = 0; i < axes.size(); ++i) coords[axes[i]] = place[i];
+  }
+  return coords;
+}
+
 Scalars normalized_head(Code& code, const op::Normalize& norm, Scalars values) {
   const std::string share = literal(1.0 / double(4 * values.size()), DType::F32);
   if (norm.centred) {
@@ -206,8 +245,35 @@ std::optional<HeadLayers> HeadLayers::after(const Context& context, int64_t posi
   return std::move(tracer.heads);
 }
 
+std::vector<RowVector> HeadLayers::row_vectors(KernelWriter& writer, const Graph& graph, const Index& row,
+                                               int64_t vector) const {
+  std::vector<RowVector> vectors;
+  std::set<ValueId> unsuited;
+  for (const Layer& layer : layers) {
+    for (const ValueId table : layer.tables) {
+      const Sizes& shape = graph[table].shape;
+      Coords coords = place_in(graph[layer.unit->result].shape, layer, row, 0);
+      coords.erase(coords.begin(), coords.end() - std::ssize(shape));
+      for (size_t axis = 0; axis < shape.size(); ++axis) coords[axis] = shape[axis] == 1 ? 0 : coords[axis];
+      for (int64_t column = 0; column < shape.back().number(); column += 4 * vector) {
+        coords.back() = Index::variable("int(threadIdx.x % 4)", 4) * vector + column;
+        const auto address = writer.address(table, lanes_along(coords, std::ssize(shape) - 1, vector));
+        const auto same = std::ranges::find_if(
+            vectors, [&](const RowVector& other) { return other.value == table && other.column == column; });
+        if (!address || (same != vectors.end() && same->address != *address)) {
+          unsuited.insert(table);
+        } else if (same == vectors.end()) {
+          vectors.push_back({table, column, fmt::format("table{}", vectors.size()), *address});
+        }
+      }
+    }
+  }
+  std::erase_if(vectors, [&](const RowVector& one) { return unsuited.contains(one.value); });
+  return vectors;
+}
+
 void HeadLayers::write(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t vector,
-                       const Scalars& results) const {
+                       const Scalars& results, const std::vector<RowVector>& loaded) const {
   Code& code = writer.code;
   const Index row = Index::variable("row", product.rows());
   const Index own = Index::variable("rest(vector, 4)", 4) * vector;
@@ -241,18 +307,8 @@ void HeadLayers::write(KernelWriter& writer, Lowering& lowering, const Product& 
   std::map<ValueId, Scalars> computed{{product.unit->result, results}};
   const auto write_layer = [&](const Layer& layer, const Index& head) {
     const Unit& unit = *layer.unit;
-    const Sizes& shape = lowering.graph()[unit.result].shape;
-    Coords coords(shape.size());
-    const std::span<const int64_t> order(layer.order);
-    for (const auto& [flat, axes] :
-         {std::pair(row, order.first(layer.row_axes)), {head, order.subspan(layer.row_axes)}}) {
-      Sizes extents;
-      for (const int64_t axis : axes) extents.push_back(shape[axis]);
-      const Coords place = unflatten(flat, extents);
-      for (size_t i = 0; i < axes.size(); ++i) coords[axes[i]] = place[i];
-    }
-    for (const Entry& entry : layer.entries) {
-      writer.hold(entry.view, [&, values = computed.at(entry.source)](const Lanes& wanted) {
+    const auto hold = [&](ValueId value, const Scalars& values) {
+      writer.hold(value, [&, values](const Lanes& wanted) {
         Scalars found;
         for (const Coords& at : wanted) {
           const int64_t column = (at.back() - own).constant().value();
@@ -260,8 +316,19 @@ void HeadLayers::write(KernelWriter& writer, Lowering& lowering, const Product& 
         }
         return found;
       });
+    };
+    for (const Entry& entry : layer.entries) hold(entry.view, computed.at(entry.source));
+    for (const ValueId table : layer.tables) {
+      Scalars values;
+      for (const RowVector& part : loaded) {
+        if (part.value != table) continue;
+        const std::string wide =
+            fmt::format("unpack<{}>(terms.{})", storage_name(lowering.graph()[table].type), part.name);
+        std::ranges::copy(elements_of(code.let("auto", wide), vector), std::back_inserter(values));
+      }
+      if (!values.empty()) hold(table, values);
     }
-    const Lanes lanes = lanes_from(coords);
+    const Lanes lanes = lanes_from(place_in(lowering.graph()[unit.result].shape, layer, row, head));
     const auto* norm = unit.anchor->as<op::Normalize>();
     const Scalars values = norm ? normalized_head(code, *norm, writer.read(unit.anchor->inputs[0], lanes))
                                 : writer.compute(*unit.anchor, lanes);

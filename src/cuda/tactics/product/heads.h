@@ -6,6 +6,13 @@
 
 namespace pn::cuda {
 
+/// A member of Spec::RowTerms: the vector that a lane needs of `value`, from `column` on, as it is stored.
+struct RowVector {
+  ValueId value;
+  int64_t column;
+  std::string name, address;
+};
+
 struct HeadLayers {
   /// Heads `first` to `end` of each row of the product's result.
   struct Range {
@@ -22,7 +29,8 @@ struct HeadLayers {
     Shape order;  // Of its outer axes: those that count rows, then those that count heads.
     int64_t row_axes = 0;
     std::vector<Entry> entries;
-    bool is_stored = false;  // Whether later kernels read it.
+    std::vector<ValueId> tables;  // What differs from row to row but not among heads, as the cosines do.
+    bool is_stored = false;       // Whether later kernels read it.
   };
 
   /// As many as follow the product at `position`.
@@ -31,12 +39,17 @@ struct HeadLayers {
   int64_t width = 0;
   int64_t granule = 0;  // Elements move along a head by multiples of this.
   std::vector<Layer> layers;
-  Range stored;  // What later kernels read of the product's own result.
+  Range stored;             // What later kernels read of the product's own result.
+  int64_t table_bytes = 0;  // Of a row.
 
+  /// The registers that hold a lane's share of the tables, for one row.
+  [[nodiscard]] int64_t row_words() const { return table_bytes / 16; }
+  /// Those of the tables that can be loaded ahead, once for all the heads of a tile.
+  std::vector<RowVector> row_vectors(KernelWriter& writer, const Graph& graph, const Index& row, int64_t vector) const;
   /// Writes the rest of Spec::finish, given the product's results for one head: vectors of `vector` columns, of which
   /// this lane has every fourth.
-  void write(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t vector,
-             const Scalars& results) const;
+  void write(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t vector, const Scalars& results,
+             const std::vector<RowVector>& loaded) const;
 };
 
 }  // namespace pn::cuda

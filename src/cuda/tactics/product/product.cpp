@@ -17,24 +17,6 @@ int64_t channel_axis(const Product& product, const Value& value) {
   return product.is_convolution ? 1 : value.rank() - 1;
 }
 
-/// The type that the input is multiplied in, if the tensor cores can.
-std::optional<DType> multiplied_type(const Context& context, const Value& input, const Value& weights,
-                                     int64_t weight_axis) {
-  if (!weights.quantization) {
-    const bool able = weights.type == DType::F16 ||
-                      (context.device.multiplies_bf16 &&
-                       (weights.type == DType::BF16 || (weights.type == DType::F32 && context.allow_tf32)));
-    return able && input.type != DType::F64 ? std::optional(weights.type) : std::nullopt;
-  }
-  const Quantization& grid = *weights.quantization;
-  if (!input.quantization || input.quantization->scales.size() != 1 || grid.zero_point != 0) return std::nullopt;
-  if (grid.scales.size() > 1 && grid.axis != weight_axis) return std::nullopt;
-  const bool able = weights.type == DType::I8 ? input.type == DType::I8 || input.type == DType::U8
-                                              : weights.type == DType::F8E4M3 && input.type == weights.type &&
-                                                    (context.device.has_warpgroups || context.device.multiplies_fp8);
-  return able ? std::optional(input.type) : std::nullopt;
-}
-
 /// A part can be read in place if it is stored as the whole is, from a 16-byte boundary.
 std::vector<Part> parts_in_place(const Context& context, const Product& product) {
   const Value& whole = context.graph[product.input];
@@ -54,6 +36,23 @@ int64_t groups_in_bundle(const Product& product) {
 }
 
 }  // namespace
+
+std::optional<DType> multiplied_type(const Context& context, const Value& input, const Value& weights,
+                                     int64_t weight_axis) {
+  if (!weights.quantization) {
+    const bool able = weights.type == DType::F16 ||
+                      (context.device.multiplies_bf16 &&
+                       (weights.type == DType::BF16 || (weights.type == DType::F32 && context.allow_tf32)));
+    return able && input.type != DType::F64 ? std::optional(weights.type) : std::nullopt;
+  }
+  const Quantization& grid = *weights.quantization;
+  if (!input.quantization || input.quantization->scales.size() != 1 || grid.zero_point != 0) return std::nullopt;
+  if (grid.scales.size() > 1 && grid.axis != weight_axis) return std::nullopt;
+  const bool able = weights.type == DType::I8
+                        ? input.type == DType::I8 || input.type == DType::U8
+                        : weights.type == DType::F8E4M3 && input.type == weights.type && context.device.has_fp8();
+  return able ? std::optional(input.type) : std::nullopt;
+}
 
 int64_t ProductAxis::clipped_after() const {
   const Size overhang = (output - 1) * stride + reach() + 1 - pad_before - input;
@@ -149,7 +148,7 @@ std::string Product::key() const {
   }
   for (const Part& part : parts) text += fmt::format(" {}", part.count);
   if (gate) text += " gated";
-  if (heads) text += fmt::format(" heads {} {}", heads->width, heads->granule);
+  if (heads) text += fmt::format(" heads {} {} {}", heads->width, heads->granule, heads->table_bytes);
   if (defers_norm) text += " norm";
   return text;
 }

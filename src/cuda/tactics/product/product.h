@@ -93,6 +93,10 @@ struct Product {
   }
 };
 
+/// The type that the input is multiplied in, if the tensor cores can. The weights' channels lie on `weight_axis`.
+std::optional<DType> multiplied_type(const Context& context, const Value& input, const Value& weights,
+                                     int64_t weight_axis);
+
 /// Whether the second unit multiplies the first's input by weights of the same type, and its epilogue is all that needs
 /// the first's result.
 bool gates(const Context& context, const Unit& first, const Unit& second);

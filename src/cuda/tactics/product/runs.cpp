@@ -7,6 +7,7 @@ namespace pn::cuda {
 namespace {
 
 const Knob kDeferNorms({.name = "cuda:defer_norms",
+                        .is_structural = true,
                         .help = "Give a norm between products no kernel: the one before it adds up the rows' moments, "
                                 "and those after it apply them."});
 

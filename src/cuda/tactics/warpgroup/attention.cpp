@@ -10,8 +10,8 @@
 namespace pn::cuda {
 namespace {
 
-/// Keys and values of this many bytes stay in the L2 cache while all their tiles of queries are at work.
-constexpr int64_t kSectionBytes = 24 << 20;
+/// Keys and values of this many bytes stay in the L2 cache, in whatever order they are read.
+constexpr int64_t kCachedBytes = 24 << 20;
 
 /// What is known of a layer's mask.
 struct MaskUse {
@@ -52,7 +52,7 @@ struct StreamedAttention {
     for (int64_t blocks = std::min(4 / groups, ceil_div(most_jobs, device.multiprocessors)); blocks > 0; --blocks) {
       crew = Crew::with_registers(groups, blocks, ample + 16);
       overlaps = crew.registers() >= ample;
-      if (crew.registers() < (blocks > 1 ? ample : least)) continue;
+      if (crew.registers() < (blocks > 1 ? ample : least) || !crew.can_multiply(std::max(chunk, slice))) continue;
       workers = std::min(most_jobs, device.multiprocessors * blocks);
       const int64_t rounds = ceil_div(most_jobs, workers);
       const int64_t room =
@@ -95,25 +95,27 @@ struct StreamedAttention {
            (std::max(work, latency) + kExposedLatency * std::min(work, latency)) / kCyclesPerMicrosecond;
   }
 
-  /// The heads whose jobs are ordered by tile, from the last, since late queries often see the most keys.
-  [[nodiscard]] Size section() const {
-    if (!mask.skips || layer.mask_rows.high() <= 1) return 1;
-    const int64_t fitting = kSectionBytes * layer.group / (2 * layer.keys.typical() * (layer.depth + layer.width) + 1);
-    if (layer.heads.typical() <= fitting) return layer.heads;
-    int64_t count = std::max<int64_t>(fitting, 1);
-    while (!layer.heads.is_multiple_of(count)) --count;
-    return count;
+  /// Late queries often see the most keys, so jobs go by tile, from the last. Where that would overflow the cache they
+  /// go by head, and a block takes a late and an early tile together.
+  [[nodiscard]] bool is_uneven() const { return mask.skips && layer.mask_rows.high() > 1; }
+  [[nodiscard]] bool in_pairs() const {
+    const int64_t bytes = (layer.heads * layer.keys).typical() / layer.group * 2 * (layer.depth + layer.width);
+    return is_uneven() && bytes > kCachedBytes && jobs(layer).typical() >= 4 * workers;
   }
 
   void write_locate(KernelWriter& writer) const {
-    const Size together = section();
-    const Size sections = together == layer.heads ? 1 : layer.heads / together;
-    const Coords place = unflatten(Index::variable("job", jobs(layer)),
-                                   {sections, tiles(layer), ceil_div(layer.width, slice), together});
+    const Index job = Index::variable("job", jobs(layer));
+    const Size slices = ceil_div(layer.width, slice), last = tiles(layer) - 1;
+    const bool by_tile = is_uneven() && !in_pairs();
+    Coords place =
+        unflatten(job, by_tile ? Sizes{tiles(layer), slices, layer.heads} : Sizes{layer.heads, slices, tiles(layer)});
+    if (by_tile) std::swap(place[0], place[2]);
+    const std::string tile =
+        in_pairs() ? fmt::format("({0}) % 2 == 0 ? {1} - ({0}) / 2 : ({0}) / 2", place[2].text(), code_of(last))
+                   : (Index(last) - place[2]).text();
     writer.extent("jobs", jobs(layer));
     writer.function("void locate(int job, int& head, int& tile, int& slice)");
-    writer.code.line(fmt::format("head = {}, tile = {}, slice = {};", (place[0] * together + place[3]).text(),
-                                 (Index(tiles(layer) - 1) - place[1]).text(), place[2].text()));
+    writer.code.line(fmt::format("head = {}, slice = {}, tile = {};", place[0].text(), place[1].text(), tile));
     writer.code.close();
   }
 
@@ -135,6 +137,7 @@ struct StreamedAttention {
                                                                 {"kQueryStages", query_stages},
                                                                 {"kWorkers", workers},
                                                                 {"kOverlaps", overlaps},
+                                                                {"kInPairs", in_pairs()},
                                                                 {"kTakesTurns", takes_turns},
                                                                 {"kKeyBytes", row_bytes(layer.depth)},
                                                                 {"kValueBytes", row_bytes(slice)},

@@ -28,6 +28,8 @@ int64_t Crew::registers() const {
   return trades ? (each * (warpgroups + 1) - copying_registers(*this)) / warpgroups / 8 * 8 : each;
 }
 
+bool Crew::can_multiply(int64_t columns) const { return registers_at_launch(*this) >= columns / 2 + 32; }
+
 void Crew::write_constants(KernelWriter& writer) const {
   writer.constant("kWarpgroups", warpgroups);
   writer.constant("kRegisters", trades ? registers() : 0);

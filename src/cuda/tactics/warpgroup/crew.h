@@ -16,6 +16,8 @@ struct Crew {
   [[nodiscard]] int64_t threads() const { return 128 * warpgroups + (trades ? 128 : 64); }
   /// Of a thread that multiplies.
   [[nodiscard]] int64_t registers() const;
+  /// Whether the assembler takes a product of so many columns. It goes by the registers before any trade.
+  [[nodiscard]] bool can_multiply(int64_t columns) const;
   void write_constants(KernelWriter& writer) const;
 };
 

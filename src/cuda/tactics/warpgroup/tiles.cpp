@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "cuda/lower/rates.h"
+#include "cuda/tactics/product/heads.h"
 
 namespace pn::cuda {
 namespace {
@@ -184,12 +185,13 @@ bool complete(const Product& product, const Context& context, WarpgroupTile& til
   if (product.defers_norm && tile.splits > 1 && !product.suits_columns(4 * product.vector(columns))) return false;
 
   const int64_t piece = product.vector(columns) * product.span(columns);
-  const int64_t busy = tile.slabs * tile.columns / 2 + 24 + (product.heads ? 2 * piece : 0);
+  const int64_t for_heads = product.heads ? piece / 2 + 2 * tile.slabs * product.heads->row_words() : 0;
+  const int64_t busy = tile.slabs * tile.columns / 2 + 24 + for_heads;
   // Registers are traded once, so not by a block that may start again.
   const bool may_trade = !tile.one_tile || tile.row_tiles(product).is_number();
   tile.crew = Crew::with_registers(tile.groups * tile.teams, tile.blocks, may_trade ? busy + 32 : 0);
   const int64_t spare = tile.crew.registers() - busy;
-  if (spare < 8) return false;
+  if (spare < 8 || !tile.crew.can_multiply(tile.columns)) return false;
   tile.fetch_ahead = std::clamp<int64_t>((spare - 4) * 4 / std::max<int64_t>(1, piece * product.operand_size), 2, 16);
 
   tile.microseconds = context.sizes.mean([&](SymbolValues values) { return estimate(product, device, tile, values); });
