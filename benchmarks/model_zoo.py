@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Architectures beyond the main table, with seeded weights, for `gpu_table.py --zoo`. Needs timm and transformers.
+"""The architectures of the GPU benchmarks, with seeded weights. Needs timm and transformers.
 
 model_zoo.py NAME BATCH FILE
 """
@@ -44,6 +44,37 @@ def latent_decoder() -> Any:
     return nn.Sequential(*layers, Residual(*layer(128, 128), *layer(128, 128)), *layer(128, 3))
 
 
+class UNet(nn.Module):
+    """One level, around the narrower ones."""
+
+    def __init__(self, inputs: int, channels: int, levels: int) -> None:
+        super().__init__()
+
+        def pair(first: int) -> Any:
+            convolutions = nn.Conv2d(first, channels, 3, padding=1), nn.Conv2d(channels, channels, 3, padding=1)
+            return nn.Sequential(convolutions[0], nn.ReLU(), convolutions[1], nn.ReLU())
+
+        self.down, self.up, self.inner = pair(inputs), None, None
+        if levels > 1:
+            wider = nn.ConvTranspose2d(2 * channels, channels, 2, 2)
+            self.inner = nn.Sequential(nn.MaxPool2d(2), UNet(channels, 2 * channels, levels - 1), wider)
+            self.up = pair(2 * channels)
+
+    def forward(self, x: Any) -> Any:
+        x = self.down(x)
+        return self.up(torch.cat([x, self.inner(x)], 1)) if self.up and self.inner else x
+
+
+def edsr() -> Any:
+    """Super-resolution by two: 16 residual blocks of 64 channels."""
+
+    def layer(channels: int, outputs: int) -> Any:
+        return nn.Conv2d(channels, outputs, 3, padding=1)
+
+    body = Residual(*(Residual(layer(64, 64), nn.ReLU(), layer(64, 64)) for _ in range(16)), layer(64, 64))
+    return nn.Sequential(layer(3, 64), body, layer(64, 256), nn.PixelShuffle(2), layer(64, 3))
+
+
 def qwen3_encoder() -> Any:
     """The shapes of Qwen3-Embedding-0.6B, with a smaller vocabulary."""
     config = transformers.Qwen3Config(
@@ -59,9 +90,9 @@ def qwen3_encoder() -> Any:
     return transformers.Qwen3Model(config)
 
 
-def bert_large() -> Any:
+def bert(width: int, layers: int, heads: int) -> Any:
     config = transformers.BertConfig(
-        hidden_size=1024, num_hidden_layers=24, num_attention_heads=16, intermediate_size=4096
+        hidden_size=width, num_hidden_layers=layers, num_attention_heads=heads, intermediate_size=4 * width
     )
     return transformers.BertModel(config, add_pooling_layer=False)
 
@@ -70,15 +101,28 @@ def bert_large() -> Any:
 ENCODERS: dict[str, tuple[Callable[[], Any], int]] = {
     "modernbert": (lambda: transformers.ModernBertModel(transformers.ModernBertConfig()), 512),
     "qwen3_encoder": (qwen3_encoder, 512),
-    "bert_large": (bert_large, 384),
+    "minilm": (lambda: bert(384, 6, 12), 128),
+    "bert_base": (lambda: bert(768, 12, 12), 128),
+    "bert_large": (lambda: bert(1024, 24, 16), 384),
+    "distilbert": (lambda: transformers.DistilBertModel(transformers.DistilBertConfig()), 128),
 }
 
 
 def untrained(name: str, batch: int) -> tuple[Any, Any]:
     if name == "latent_decoder":
         return latent_decoder(), torch.rand(batch, 4, 64, 64)
-    if name == "r2plus1d_18":
-        return torchvision.models.video.r2plus1d_18(), torch.rand(batch, 3, 16, 112, 112)
+    if name == "unet":
+        return nn.Sequential(UNet(3, 32, 5), nn.Conv2d(32, 8, 1)), torch.rand(batch, 3, 256, 256)
+    if name == "edsr":
+        return edsr(), torch.rand(batch, 3, 180, 320)
+    if name == "rt_detr":
+        return First(transformers.RTDetrModel(transformers.RTDetrConfig())), torch.rand(batch, 3, 640, 640)
+    if name == "wav2vec2":
+        return First(transformers.Wav2Vec2Model(transformers.Wav2Vec2Config())), torch.rand(batch, 80000)
+    if name in ("r2plus1d_18", "r3d_18"):
+        return getattr(torchvision.models.video, name)(), torch.rand(batch, 3, 16, 112, 112)
+    if name in ("resnet18", "resnet50", "vit_b_16"):
+        return getattr(torchvision.models, name)(), torch.rand(batch, 3, 224, 224)
     if name == "deeplabv3_resnet50":
         model = torchvision.models.segmentation.deeplabv3_resnet50(weights_backbone=None)
         return First(model, "out"), torch.rand(batch, 3, 512, 512)
@@ -102,14 +146,6 @@ def seeded(name: str, batch: int) -> tuple[Any, Any]:
         elif weights.dim() == 1 and weights.eq(1).all():  # Or a norm's scale of one.
             nn.init.normal_(weights, mean=1, std=0.05)
     return model.eval(), example
-
-
-def native(name: str, batch: int) -> tuple[Any, Any]:
-    """For the peer: on the GPU in FP16, and channels-last."""
-    model, example = seeded(name, batch)
-    model, example = model.half().cuda(), (example.half() if example.is_floating_point() else example).cuda()
-    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(example.dim())
-    return (model.to(memory_format=layout), example.to(memory_format=layout)) if layout else (model, example)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
-from gpu_table import PROGRAM, call_ms, pacenote, timed
+from gpu_engines import PROGRAM, call_ms, pacenote, timed
 
 Shape = tuple[int, ...]
 

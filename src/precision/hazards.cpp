@@ -7,6 +7,7 @@ namespace pn::precision {
 namespace {
 
 constexpr float kLargestHalf = 65504;
+constexpr int64_t kLeastTableElements = 8192;
 /// Below this, even a tensor's largest elements are close to FP16's subnormals.
 constexpr float kSmallestHalfScale = 0x1p-12F;
 
@@ -71,6 +72,15 @@ bool needs_exact_operands(const Expr& expr) {
   });
 }
 
+bool only_multiplies(const Expr& expr, int64_t input) {
+  return std::ranges::all_of(expr.code, [&](const Instruction& step) {
+    return step.function == Fn::Mul ||
+           std::none_of(step.operands.begin(), step.operands.begin() + arity_of(step.function), [&](auto operand) {
+             return expr.code[operand].function == Fn::Input && expr.code[operand].integer == input;
+           });
+  });
+}
+
 bool sums_without_bound(const Node& node) {
   const auto* reduce = node.as<op::Reduce>();
   const auto* recurrent = node.as<op::Recurrent>();
@@ -86,12 +96,18 @@ Hazards::Hazards(const Graph& graph, const Owners& owners, const Measurements& m
       measured_(measured),
       unbounded_(graph.values.size()),
       exact_(graph.values.size()),
-      raw_(graph.values.size(), true) {
+      raw_(graph.values.size(), true),
+      waves_(graph.values.size(), true) {
   mark_unbounded();
   mark_exact();
   for (const Node& node : graph.nodes) {
     const bool raw = !is_layer(node) && std::ranges::all_of(node.inputs, [&](ValueId id) { return raw_[id]; });
-    for (const ValueId output : node.outputs) raw_[output] = raw;
+    const auto* map = node.as<op::Map>();
+    const Fn last = map ? map->expr.code.back().function : Fn::Input;
+    for (const ValueId output : node.outputs) {
+      raw_[output] = raw;
+      waves_[output] = last == Fn::Sin || last == Fn::Cos;
+    }
   }
 }
 
@@ -143,8 +159,20 @@ std::string Hazards::against_factor(ValueId value, DType type) const {
                      reach < 1 ? "too small" : "too large");
 }
 
+// Rounding sines and cosines is no worse than rounding the activations that they scale, and kernels read as many.
+bool Hazards::is_rotation_table(ValueId owner) const {
+  const auto scales_activations = [&](const Owners::Read& read) {
+    const Node& reader = graph_.nodes[read.node];
+    const auto* map = reader.as<op::Map>();
+    return map != nullptr && !raw_[reader.outputs[0]] && only_multiplies(map->expr, int64_t(read.operand));
+  };
+  return waves_[owner] && graph_[owner].count().high() >= kLeastTableElements &&
+         std::ranges::all_of(owners_.reads(owner), scales_activations) &&
+         (!graph_[owner].constant || (magnitude(owner) > 0.5F && magnitude(owner) <= 1));
+}
+
 bool Hazards::allow_storage(ValueId owner, DType type) const {
-  if (unbounded_[owner] || exact_[owner] || raw_[owner]) return false;
+  if (unbounded_[owner] || exact_[owner] || (raw_[owner] && !is_rotation_table(owner))) return false;
   float reach = magnitude(owner);
   if (const auto& reads = owners_.reads(owner); reach < 0 && !reads.empty()) {
     reach = magnitude(graph_.nodes[reads.front().node].outputs[0]);  // Its epilogue was measured in its place.

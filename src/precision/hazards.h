@@ -21,6 +21,7 @@ class Hazards {
  private:
   void mark_unbounded();
   void mark_exact();
+  [[nodiscard]] bool is_rotation_table(ValueId owner) const;
   /// Negative where it is unknown.
   [[nodiscard]] float magnitude(ValueId owner) const;
 
@@ -33,6 +34,8 @@ class Hazards {
   std::vector<bool> exact_;
   /// What follows no layer. It is cheap to keep, and nothing has normalised it yet.
   std::vector<bool> raw_;
+  /// Sines, cosines, and what no node computes.
+  std::vector<bool> waves_;
 };
 
 }  // namespace pn::precision

@@ -18,7 +18,7 @@ std::vector<ValueId> add_summary(Graph& graph, ValueId value) {
   std::vector results{graph.add(op::Slice{{0}, {step}, {ceil_div(shape.count(), step)}}, {flat})};
   Shape axes(shape.size());
   std::iota(axes.begin(), axes.end(), 0);
-  if (axes.size() > 1) axes.erase(axes.begin() + 1);
+  if (axes.size() > 2) axes.erase(axes.begin() + 1);
   results.push_back(graph.add(op::Reduce{op::Combine::Min, axes}, {value}));
   results.push_back(graph.add(op::Reduce{op::Combine::Max, axes}, {value}));
   if (shape.size() < 3) return results;

@@ -49,7 +49,7 @@ struct SweepOptions {
   double trial_seconds = 0;      // A trial that takes longer is killed. 0: no limit.
   std::optional<Timing> timing;  // Without it, each trial is timed beside the default route for as long as it needs.
   uint64_t seed = 0;
-  double advice_share = 0.45;  // Of the time left, which Auto lets the builder spend on timing layers alone.
+  double advice_share = 0.33;  // Of the time left, which Auto lets the builder spend on timing layers alone.
 
   std::filesystem::path engine;  // Each of these four may be empty.
   std::filesystem::path cache;

@@ -68,6 +68,14 @@ TEST_F(DefaultTactics, GroupNormTakesItsScaleAndActivationAlong) {
   EXPECT_EQ(all_.size(), 4);
 }
 
+TEST_F(DefaultTactics, SmallMapsShareAKernel) {
+  const ValueId x = input({9600, 1}), y = input({9600, 1}), pixels = input({9600, 32});
+  const ValueId left = sigmoid(times(x, y)), top = sigmoid(minus(y, x)), corner = times(left, top);
+  const ValueId sum = plus(plus(times(pixels, left), times(pixels, top)), times(pixels, corner));
+  families(sum);
+  EXPECT_THAT(all_, ElementsAre("elementwise3", "elementwise"));
+}
+
 TEST_F(DefaultTactics, LongAttention) { EXPECT_THAT(families(attention({1, 6, 1500, 64})), ElementsAre("flashgroup")); }
 
 TEST_F(DefaultTactics, OneWideHead) { EXPECT_THAT(families(attention({1, 1, 1024, 512})), ElementsAre("flashgroup")); }

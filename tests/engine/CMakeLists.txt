@@ -1,1 +1,5 @@
 pacenote_test(engine USES engine)
+if(PACENOTE_CUDA_INCLUDE AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+  add_dependencies(engine_test cuda_emulator)
+  add_test(NAME engine_emulated COMMAND ${PROJECT_BINARY_DIR}/emulate $<TARGET_FILE:engine_test> --gtest_filter=OnGpu.*)
+endif()

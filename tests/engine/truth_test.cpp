@@ -30,5 +30,31 @@ TEST(Truth, CopiedResultsLastAndLentOnesAreRight) {
   EXPECT_TRUE(test::close(last, reference::evaluate(net, two), 1e-5));
 }
 
+class OnGpu : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (const std::string reason = find_backend("cuda").unavailable(); !reason.empty()) GTEST_SKIP() << reason;
+  }
+};
+
+TEST_F(OnGpu, AConfirmedWitnessGivesTheTruthOfTheWholeBatch) {
+  test::Net net;
+  net.output(net.softmax(net.linear(net.silu(net.conv(net.input({4, 8, 9, 16}), {.channels = 16, .kernel = 3})), 24)));
+  GpuWitness witness(
+      net, [&] { return test::random_inputs(net, 1); }, 0);
+  const std::vector<Tensor> inputs = test::random_inputs(net, 2);
+  EXPECT_TRUE(test::close(witness.runner_for(net).value()(inputs, {}), reference::evaluate(net, inputs), 1e-5));
+}
+
+TEST_F(OnGpu, AWitnessThatTheCpuDoesNotConfirmIsNotUsed) {
+  test::Net net;
+  // The last bits of a long sum depend on its order, and this shows nothing else.
+  const ValueId sums = net.add(op::Reduce{op::Combine::Sum, {1}}, {net.sigmoid(net.input({31, 4000}))});
+  net.output(net.apply(Fn::Sin, {net.times(sums, net.scalar(1e7))}));
+  EXPECT_FALSE(GpuWitness(
+                   net, [&] { return test::random_inputs(net); }, 0)
+                   .runner_for(net));
+}
+
 }  // namespace
 }  // namespace pn::engine

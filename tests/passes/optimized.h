@@ -8,11 +8,18 @@
 
 namespace pn::test {
 
-/// Runs the standard passes, and expects the results to stay the same, at several sizes if they are open.
-inline Graph optimized(const Graph& original, const std::string& route = "", double tolerance = 2e-5) {
+inline constexpr passes::Pass kGpuPasses[] = {{"split_gates", passes::split_gates},
+                                              {"fold_norm_scales", passes::fold_norm_scales},
+                                              {"fold_upsampling", passes::fold_upsampling},
+                                              {"join_convolutions", passes::join_convolutions}};
+
+/// Runs the standard passes and any `later` ones, and expects the results to stay the same, at several sizes if they
+/// are open.
+inline Graph optimized(const Graph& original, const std::string& route = "", double tolerance = 2e-5,
+                       std::span<const passes::Pass> later = {}) {
   Graph graph = original;
   Choices choices(Route::parse(route));
-  passes::optimize(graph, choices);
+  passes::optimize(graph, choices, {}, later);
   for (const std::vector<int64_t>& sizes : telling_sizes(original, 2)) {
     const std::vector<Tensor> inputs = random_inputs(original, 1, sizes);
     EXPECT_TRUE(close(reference::evaluate(graph, inputs), reference::evaluate(original, inputs), tolerance))

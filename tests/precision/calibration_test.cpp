@@ -1,7 +1,11 @@
+#include <gmock/gmock.h>
 #include <unistd.h>
+
+#include <numeric>
 
 #include "base/files.h"
 #include "base/hash.h"
+#include "precision/taps.h"
 #include "precision/typed.h"
 
 namespace pn::test {
@@ -43,6 +47,28 @@ class CalibrationCache : public ::testing::Test {
   Net net_;
   int loads_ = 0;
 };
+
+TEST(Calibration, ALargeModelsSummariesMatchItsWholeValues) {
+  Net net;
+  const Size length = net.open(1, 1 << 20, 1 << 20);
+  const ValueId x = net.input({2, 17, length}), flat = net.reshape(net.relu(x), {34, length});
+  net.output(flat);
+  const precision::Taps taps(net, {x, flat});
+  for (const SizedPort& port : taps.graph().sized_outputs()) EXPECT_LE(port.shape.count().typical(), 1 << 16);
+
+  Tensor sample = random_tensor({2, 17, 3000}, 1, -3, 5);
+  sample.set_real(4000, 40);
+  const std::vector<Tensor> outputs = reference::evaluate(taps.graph(), {sample});
+  precision::Statistics whole, summed, rectified;
+  whole.add(sample);
+  taps.add(0, outputs, summed);
+  taps.add(1, outputs, rectified);
+  EXPECT_EQ(std::tie(summed.lowest, summed.highest, summed.reach, summed.channel_count),
+            std::tie(whole.lowest, whole.highest, whole.reach, whole.channel_count));
+  EXPECT_THAT(summed.channel_sums, ::testing::Pointwise(::testing::DoubleNear(0.05), whole.channel_sums));
+  EXPECT_EQ(std::accumulate(summed.histogram.begin(), summed.histogram.end(), 0), outputs[0].count());
+  EXPECT_EQ(std::pair(rectified.lowest, rectified.highest), std::pair(0.0F, 40.0F));
+}
 
 TEST(Calibration, TakesSamplesOfEveryShapeThatTheGraphDoes) {
   Net net;

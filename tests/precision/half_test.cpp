@@ -22,6 +22,19 @@ TEST(Half, NarrowsTheTrunkAndKeepsBoxesAndTerminals) {
   }
 }
 
+TEST(Half, OnlyLargeTablesThatScaleActivationsAreNarrowed) {
+  Net net;
+  const ValueId x = net.linear(net.input({128, 64}), 64);
+  const ValueId cosines = net.weights({128, 64}), offsets = net.weights({128, 64});
+  const ValueId gains = net.weights({128, 64}, -3, 3), scales = net.weights({64});
+  net.output(net.linear(net.plus(net.times(net.times(net.times(x, cosines), gains), scales), offsets), 64));
+  for (const ValueId table : {cosines, offsets, gains, scales}) net[table].name = fmt::format("table{}", table);
+  const Typed typed(net, Mode::Fp16);
+  EXPECT_EQ(typed[cosines].type, DType::F16);
+  for (const ValueId kept : {offsets, gains, scales}) EXPECT_EQ(typed[kept].type, DType::F32);
+  EXPECT_TRUE(typed.agrees(2e-3));
+}
+
 TEST(Half, DecomposedLayerNormSurvivesAValueOf300) {
   Net net;
   const ValueId x = net.plus(net.input({4, 32}), net.linear(net.input({4, 8}), 32));

@@ -1,3 +1,4 @@
+#include "route/knob.h"
 #include "tune/fixture.h"
 #include "tune/statistics.h"
 #include "tune/workers/verdicts.h"
@@ -84,6 +85,25 @@ TEST_F(Searches, AutoDescendsOverSitesWithGainsBelowTheNoise) {
   ASSERT_GT(script.time({}), 1.04 * best_ms);
   EXPECT_LT(script.time(run().winner.value().route.expanded()), 1.005 * best_ms);
   EXPECT_GE(std::ranges::max(script.prefetches), 30);
+}
+
+TEST_F(Searches, LikeSitesChangeTogether) {
+  script_sites(script, 12, 1);
+  // No layer gains unless they all change.
+  script.time = [](const Route& route) {
+    return std::ranges::count(route.settings(), "2", &Setting::value) == 12 ? 0.9 : 1.0;
+  };
+  EXPECT_EQ(script.time(run().winner.value().route.expanded()), 0.9);
+}
+
+TEST_F(Searches, StructureIsSettledBeforeAdvice) {
+  static const Knob structure({.name = "scripted_structure", .is_structural = true, .help = "For this test."});
+  script_sites(script, 1, 1);
+  script.knobs.knobs.push_back({"-scripted_structure", structure->values, "on"});
+  script.time = [](const Route& route) { return route.text().find("structure=off") != std::string::npos ? 0.9 : 1.0; };
+  script.advice.routes = {Route::parse("-tile@conv0=2")};
+  EXPECT_THAT(run().trials.at(2).route.text(),
+              testing::AllOf(testing::HasSubstr("structure=off"), testing::HasSubstr("conv0=2")));
 }
 
 TEST_F(Searches, AdviceComesFirstAndRespectsPins) {

@@ -151,6 +151,24 @@ VERIFY(Block, DetectorTail) {
   net.fp32_only = true;
 }
 
+// As a GridSample prepares its corners: small Maps that build on each other, and that many elements read.
+VERIFY(Block, WeightsOfCorners) {
+  const Size points = 600;
+  const ValueId x = net.input({points, 1}), y = net.input({points, 1}), pixels = net.input({points, 64});
+  const ValueId left = net.sigmoid(net.times(x, y)), top = net.sigmoid(net.minus(y, x));
+  const ValueId upper = net.times(left, top), lower = net.times(left, net.minus(x, top));
+  const ValueId mirrored = net.times(upper, net.slice(lower, 0, points - 1, points, -1));
+  for (const ValueId weight : {left, top, upper, lower, mirrored}) {
+    net.output(net.times(pixels, weight));
+  }
+  net.output(lower);
+}
+
+VERIFY(Block, NormThatAProductAndItsResidualRead) {
+  const ValueId normal = net.layer_norm(net.linear(net.input({40, 64}), 64));
+  net.output(net.plus(net.linear(net.gelu(net.linear(normal, 128)), 64), normal));
+}
+
 VERIFY(Block, QuantizedModel) {
   const auto rounded = [&](ValueId x, double scale, double zero) { return on_grid(net, x, scale, zero, DType::U8); };
   const ValueId x = rounded(net.input({1, 16, 7, 9}), 1.0 / 127, 128);

@@ -3,13 +3,14 @@
 // channels.
 #pragma once
 
-#include "kernels/launch.cuh"
-#include "kernels/scalar.cuh"
+#include "kernels/product.cuh"
 
 template <class Spec>
 PN_DEVICE void depthwise(const Spec& spec) {
   using Element = typename Spec::Element;
-  using Stored = Vec<Element, Spec::kWidth>;
+  // Whole words stay in registers. Loaded as elements, they would be taken apart at once, which waits for each load.
+  constexpr int kBytes = Spec::kWidth * sizeof(Element);
+  using Stored = Vec<u32, (kBytes + 3) / 4>;
   using Values = Vec<float, Spec::kWidth>;
   constexpr int kTaps = Spec::kFilterHeight * Spec::kFilterWidth;
   constexpr int kRows = (Spec::kDown - 1) * Spec::kStrideY + Spec::kFilterHeight;
@@ -26,7 +27,7 @@ PN_DEVICE void depthwise(const Spec& spec) {
 #pragma unroll
   for (int i = 0; i < Spec::kDown * Spec::kAcross; ++i) sums[i / Spec::kAcross][i % Spec::kAcross] = weights[kTaps];
   Stored padding;
-  for (Element& element : padding.at) element = narrow<Element>(Spec::kZeroPoint);
+  for (u32& word : padding.at) word = u8(Spec::kZeroPoint) * 0x01010101U;
   await_inputs<Spec>();
   if (item >= spec.items()) return;
 
@@ -39,16 +40,22 @@ PN_DEVICE void depthwise(const Spec& spec) {
 #pragma unroll
       for (int column = 0; column < kColumns; ++column) {
         const bool exists = inside(top + later, spec.input_height()) & inside(left + column, spec.input_width());
-        const auto* const from = reinterpret_cast<const Stored*>(corner + spec.offset(0, later, column));
-        rows[later % (Spec::kAhead + 1)][column] = exists ? *from : padding;
+        const Element* const from = corner + spec.offset(0, later, column);
+        Stored& stored = rows[later % (Spec::kAhead + 1)][column] = padding;
+        if (exists) {
+          if constexpr (kBytes == 1) stored.at[0] = *reinterpret_cast<const u8*>(from);
+          if constexpr (kBytes == 2) stored.at[0] = *reinterpret_cast<const u16*>(from);
+          if constexpr (kBytes >= 4) stored = *reinterpret_cast<const Stored*>(from);
+        }
       }
     }
     if (row < 0) continue;
     Values inputs[kColumns];
 #pragma unroll
-    for (int i = 0; i < kColumns * Spec::kWidth; ++i) {
-      const Element stored = rows[row % (Spec::kAhead + 1)][i / Spec::kWidth].at[i % Spec::kWidth];
-      inputs[i / Spec::kWidth].at[i % Spec::kWidth] = widen(stored) - Spec::kZeroPoint;
+    for (int column = 0; column < kColumns; ++column) {
+      const auto values = unpack<Element>(rows[row % (Spec::kAhead + 1)][column]);
+#pragma unroll
+      for (int i = 0; i < Spec::kWidth; ++i) inputs[column].at[i] = values.at[i] - Spec::kZeroPoint;
     }
 #pragma unroll
     for (int y = 0; y < Spec::kDown; ++y) {

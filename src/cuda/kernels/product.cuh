@@ -34,6 +34,8 @@ PN_DEVICE auto unpack(const Vec<u32, kWords>& words) {
           __uint_as_float(__byte_perm(word ^ kShift * 0x01010101U, 0x4b000000U, 0x7440 + i % 4)) - (0x1p23F + kShift);
     } else if constexpr (kSame<T, f32>) {
       values.at[i] = __uint_as_float(word);
+    } else if constexpr (kSame<T, e4m3>) {
+      values.at[i] = widen(T{static_cast<u8>(word >> i % 4 * 8)});
     } else {
       values.at[i] = widen(T{static_cast<u16>(word >> i % 2 * 16)});
     }

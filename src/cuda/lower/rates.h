@@ -54,25 +54,28 @@ inline constexpr double kMemoryBytesPerMicrosecond = 18e3;  // For each multipro
 }  // namespace warp_product
 
 namespace warpgroup_product {
-inline constexpr double kCyclesPerMicrosecond = 1850;
-inline constexpr double kStartCycles = 600;
-inline constexpr double kCyclesPerTile = 200;
+inline constexpr double kCyclesPerMicrosecond = 1980;
+inline constexpr double kStartCycles = 170, kPairCycles = 360, kCyclesPerTile = 170;
 inline constexpr double kCyclesPerTurn = 1500;  // To drain the pipeline and fill it again.
+inline constexpr double kRefillCycles = 1380;   // From freeing a stage until it is full again.
+inline constexpr double kHandOverCycles = 170;  // From one team to the next.
 inline constexpr double kLeastCyclesPerLine = 50;
-inline constexpr double kWgmmaColumnsPerCycle = 2;
-inline constexpr double kNarrowWgmmaCycles = 18, kNarrowWgmmaColumnsPerCycle = 4;  // Shared memory is then the limit.
-inline constexpr double kLeastBytesPerCopiedRow = 140;                             // A shorter row costs as much.
-inline constexpr double kLoadedBytesPerCycle = 70, kLoadedBytesPerCycleOnFullGpu = 52;
-inline constexpr double kLoadedBytesPerCycleForLong = 36;
-inline constexpr double kStoredBytesPerCycle = 34, kStoredBytesPerCycleOnFullGpu = 25;
-inline constexpr double kEpilogueInstructionsPerCycle = 60, kEpilogueInstructionsPerCycleAlone = 52;
-inline constexpr double kSplitCycles = 400, kSplitElementsPerCycle = 3;
-inline constexpr double kExposedInMainLoop = 0.1, kExposedEpilogue = 0.28, kExposedBesideMemory = 0.15;
-inline constexpr double kExposedEpilogueInTeams = 0.05, kPairCycles = 300;
-inline constexpr double kCrowdingMicroseconds = 0.5;
+inline constexpr double kWgmmaColumnsPerCycle = 2, kLoneWgmmaSlowdown = 1.05;
+inline constexpr double kNarrowWgmmaCycles = 16.5,
+                        kNarrowWgmmaColumnsPerCycle = 3.57;  // Shared memory is then the limit.
+inline constexpr double kLeastBytesPerCopiedRow = 197;       // A shorter row costs as much.
+inline constexpr double kLoadedBytesPerCycle = 75, kLoadedBytesPerCycleOnFullGpu = 59.5, kWeightsShareInPair = 0.44;
+inline constexpr double kStoredBytesPerCycle = 25.4, kShortStoreSlowdown = 1.48;
+inline constexpr double kOperandShare = 0.79, kOperandLatencyCycles = 216;  // Of what an epilogue loads.
+inline constexpr double kEpilogueInstructionsPerCycle = 88, kEpilogueInstructionsPerCycleAlone = 66.5;
+inline constexpr double kSlowdownPerSpilledRegister = 0.0175;
+inline constexpr double kSplitCycles = 435, kSplitElementsPerCycle = 2.4;
+inline constexpr double kExposedInMainLoop = 0.31, kExposedEpilogue = 0.97, kExposedEpilogueInTeams = 0.14;
+inline constexpr double kExposedWeights = 0.6, kLastEpilogue = 1.16, kExposedBesideMemory = 0.41;
+inline constexpr double kCrowdingMicroseconds = 0.4;
 /// Of the whole GPU. The rate falls from the L2 cache's to the memory's as the tensors grow.
-inline constexpr double kCacheBytesPerMicrosecond = 5.5e6, kMemoryBytesPerMicrosecond = 2.9e6;
-inline constexpr double kBytesPerMicrosecondAtNoSize = 7.2e6, kRateLostPerByte = 0.07;
+inline constexpr double kCacheBytesPerMicrosecond = 3.2e7, kMemoryBytesPerMicrosecond = 3.5e6;
+inline constexpr double kBytesPerMicrosecondAtNoSize = 6.3e7, kRateLostPerByte = 1.5;
 }  // namespace warpgroup_product
 
 namespace thin {
@@ -128,11 +131,11 @@ inline constexpr double kThreadsAtOnce = 256;
 namespace warpgroup_attention {
 inline constexpr double kCyclesPerMicrosecond = 1750;
 inline constexpr double kKeyElementsPerCycle = 32;  // Each is multiplied by 64 queries.
-inline constexpr double kSoftmaxCyclesPerChunk = 60, kSoftmaxCyclesPerKey = 3.8;
+inline constexpr double kSoftmaxCyclesPerChunk = 100, kSoftmaxCyclesPerKey = 3.3;
 inline constexpr double kFullMaskCyclesPerKey = 7.5, kRowMaskCyclesPerKey = 3.1;
 inline constexpr double kLoadedBytesPerCycle = 39, kStraddlingBytesPerCycle = 16;
 inline constexpr double kCyclesPerResultColumn = 6.5;
-inline constexpr double kStartCycles = 150, kCyclesPerJob = 500, kLatencyCyclesPerChunk = 250;
+inline constexpr double kCyclesPerJob = 1000, kLatencyCyclesPerChunk = 250;
 inline constexpr double kExposedInChunk = 0.3, kExposedInTurns = 0.25;
 inline constexpr double kExposedProducts = 0.6, kExposedSoftmax = 0.93, kExposedLatency = 0.2;
 }  // namespace warpgroup_attention

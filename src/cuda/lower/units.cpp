@@ -70,6 +70,18 @@ std::vector<bool> rotated_heads(const Graph& graph, const Uses& uses) {
   return rotated;
 }
 
+/// A product needs its input in memory, so a norm that others read unrounded had better store it in bytes too.
+bool rounds_norm_for_product(const Graph& graph, const Uses& uses, const Node& node) {
+  const Value& result = graph[node.outputs[0]];
+  if (!node.as<op::Map>() || node.inputs.size() != 1 || !result.quantization) return false;
+  NodeId source = uses.producer(node.inputs[0]);
+  if (source != kNone && graph.nodes[source].as<op::Map>() && !graph.nodes[source].inputs.empty())
+    source = uses.producer(graph.nodes[source].inputs[0]);
+  return source != kNone && graph.nodes[source].as<op::Normalize>() &&
+         std::ranges::all_of(uses.readers(node.outputs[0]),
+                             [&](NodeId id) { return graph.nodes[id].as<op::MatMul>(); });
+}
+
 /// For each value, the number of costly nodes on the longest path to it.
 std::vector<int64_t> value_depths(const Graph& graph) {
   std::vector<int64_t> depths(graph.values.size());
@@ -198,6 +210,7 @@ void Units::choose_lazy(const Graph& graph, const Uses& uses, Choices& choices, 
     const Node& node = graph.nodes[id];
     const ValueId result = node.outputs[0];
     if (anchor_of[id] != kNone || rotated[result] || !may_be_lazy(node, choices)) continue;
+    if (rounds_norm_for_product(graph, uses, node)) continue;
     const auto* map = node.as<op::Map>();
     const bool one_of_inputs = node.as<op::Concat>() != nullptr;
     InlineCost cost{0, map ? std::ssize(map->expr.code) - std::ssize(node.inputs) : 0, 1};

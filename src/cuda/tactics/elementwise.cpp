@@ -1,9 +1,14 @@
 // The nodes that could have been lazy, as kernels of their own.
 #include "cuda/lower/copy.h"
 #include "cuda/lower/sweep.h"
+#include "cuda/tactics/map_run.h"
 
 namespace pn::cuda {
 namespace {
+
+constexpr int64_t kMostMaps = 48;
+/// Larger tensors gain nothing from sharing a launch, and may lie in orders that no one sweep suits.
+constexpr int64_t kMostElementsTogether = 1 << 20;
 
 void emit_elementwise(Lowering& lowering, const Unit& unit) {
   const Graph& graph = lowering.graph();
@@ -29,12 +34,39 @@ void emit_elementwise(Lowering& lowering, const Unit& unit) {
   }
 }
 
+void emit_maps(Lowering& lowering, const MapRun& run, const std::string& name) {
+  const DeviceFacts& device = lowering.context().device;
+  const Unit& first = run.units.front();
+  const Value& result = lowering.graph()[first.result];
+  const Shape order = lowering.memory_order(first.result);
+  run.allocate(lowering, order);
+  const Sweep sweep(result.shape, order, innermost_axis(order, result.shape),
+                    vector_width(device, result.count(), DType::F32));
+  KernelWriter writer(lowering, "elementwise.cuh", "elementwise");
+  writer.extent("items", sweep.items());
+  writer.function("void run(int item)");
+  const Lanes lanes = sweep.lanes("item");
+  run.write(writer, lowering.context(), lanes, writer.compute(*first.anchor, lanes));
+  writer.code.close();
+  writer.launch(thread_per_item(device, sweep.items()), name, run.units);
+}
+
+void offer_maps(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
+  if (context.graph[context.units.all()[position].result].count().typical() > kMostElementsTogether) return;
+  const MapRun run = MapRun::longest(context, position, kMostMaps);
+  if (run.units.size() == 1) return;
+  const std::string name = fmt::format("elementwise{}", run.units.size());
+  candidates.push_back({name, streaming_microseconds(context.device, double(describe(context, run.units).bytes)),
+                        [run, name](Lowering& lowering) { emit_maps(lowering, run, name); }, std::ssize(run.units)});
+}
+
 const RegisterTactic kElementwise([](const Context& context, int64_t position, std::vector<Candidate>& candidates) {
   const Node& node = *context.units.all()[position].anchor;
   if (is_view(node.op) || node.as<op::Map>() || node.as<op::Concat>() || node.as<op::Pad>() ||
       node.as<op::Upsample>() || node.as<op::Gather>() || node.as<op::GatherElements>() || node.as<op::Count>()) {
     offer_streaming(context, position, "elementwise", 0, emit_elementwise, candidates);
   }
+  if (node.as<op::Map>()) offer_maps(context, position, candidates);
 });
 
 }  // namespace

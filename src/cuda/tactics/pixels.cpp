@@ -67,14 +67,14 @@ struct PixelTile {
     writer.code.close();
   }
 
-  void write_normalized(KernelWriter& writer, const Graph& graph, const Lanes& lanes) const {
+  void write_normalized(KernelWriter& writer, const Context& context, const Lanes& lanes) const {
     writer.getter("float epsilon", literal(unit->anchor->as<op::Normalize>()->epsilon, DType::F32));
     const auto is_same_for_all_pixels = [&](ValueId input) {
-      const Sizes& shape = graph[input].shape;
+      const Sizes& shape = context.graph[input].shape;
       const int64_t pixel_axes = std::min(std::ssize(lanes[0]) - rows.first_pixel_axis, std::ssize(shape));
       return Sizes(shape.end() - pixel_axes, shape.end()).count() == 1;
     };
-    write_row_finish(writer, graph, *unit, lanes, is_same_for_all_pixels, "int image, int vector",
+    write_row_finish(writer, context, {{unit, 1}}, lanes, is_same_for_all_pixels, "int image, int vector",
                      "int image, int pixel, int vector");
   }
 
@@ -121,7 +121,7 @@ struct PixelTile {
       const Value& input = lowering.graph()[node.inputs[0]];
       info = {info.name + "/parts", info.tactic, DType::F32, {}, 0, input.count().typical() * size_of(input.type)};
     } else if (normalize) {
-      write_normalized(writer, lowering.graph(), lanes);
+      write_normalized(writer, lowering.context(), lanes);
     } else {
       write_reduced(writer, shape);
       if (!reads_pixels) info.bytes = 4 * rows.images.typical() * rows.channels * chunks;

@@ -70,11 +70,12 @@ void write_reduce(KernelWriter& writer, const Unit& unit, const RowLayout& layou
   writer.code.close();
 }
 
-void emit_rows(Lowering& lowering, const Unit& unit, int spread, const std::string& name) {
+void emit_rows(Lowering& lowering, const MapRun& run, int spread, const std::string& name) {
+  const Unit& unit = run.units.front();
   const Node& node = *unit.anchor;
   const DType type = lowering.graph()[node.inputs[0]].logical_type();
   const RowLayout layout = lay_out_rows(lowering, node, spread);
-  lowering.allocate(unit.result, layout.rows.order);
+  run.allocate(lowering, layout.rows.order);
   const auto* extreme = node.as<op::ArgExtreme>();
   const auto* softmax = node.as<op::Softmax>();
   const auto* normalize = node.as<op::Normalize>();
@@ -107,7 +108,7 @@ void emit_rows(Lowering& lowering, const Unit& unit, int spread, const std::stri
           fmt::format("PN_DEVICE Element epsilon() const {{ return {}; }}", literal(normalize->epsilon, type)));
     }
     const auto is_constant = [&](ValueId input) { return lowering.graph()[input].constant.has_value(); };
-    write_row_finish(writer, lowering.graph(), unit, layout.lanes(), is_constant, "int row, int vector",
+    write_row_finish(writer, lowering.context(), run, layout.lanes(), is_constant, "int row, int vector",
                      "int row, int vector");
   } else {
     write_reduce(writer, unit, layout, type);
@@ -116,7 +117,7 @@ void emit_rows(Lowering& lowering, const Unit& unit, int spread, const std::stri
   writer.launch({.grid = {ceil_div(layout.rows.items(), layout.threads / layout.sharers), 1, 1},
                  .threads = layout.threads,
                  .shared_bytes = across_warps ? layout.threads * 16 : 0},
-                name, {&unit, 1});
+                name, run.units);
 }
 
 const RegisterTactic kRows([](const Context& context, int64_t position, std::vector<Candidate>& candidates) {
@@ -131,18 +132,28 @@ const RegisterTactic kRows([](const Context& context, int64_t position, std::vec
     time += double(rows->second.pixels.typical() * rows->second.group) *
             (node.as<op::Normalize>() ? kMicrosecondsPerScatteredNormalized : kMicrosecondsPerScatteredElement);
   }
-  for (const auto& [name, spread] : {std::pair{"rows", 0}, {"rows.narrow", -1}, {"rows.wide", 1}, {"rows.wider", 2}}) {
-    candidates.push_back(
-        {name, time + kJoinMicroseconds + kMicrosecondsPerUnusualWidth * std::abs(spread),
-         [&unit, spread = spread, name = name](Lowering& lowering) { emit_rows(lowering, unit, spread, name); }});
-  }
+  const auto offer = [&](const MapRun& run, const std::string& family) {
+    for (const auto& [suffix, spread] : {std::pair{"", 0}, {".narrow", -1}, {".wide", 1}, {".wider", 2}}) {
+      const std::string name = family + suffix;
+      candidates.push_back(
+          {name, time + kJoinMicroseconds + kMicrosecondsPerUnusualWidth * std::abs(spread),
+           [run, spread = spread, name](Lowering& lowering) { emit_rows(lowering, run, spread, name); },
+           std::ssize(run.units)});
+    }
+  };
+  offer({{&unit, 1}}, "rows");
+  if (!node.as<op::Softmax>() && !node.as<op::Normalize>()) return;
+  const MapRun run = MapRun::longest(context, position, 2);
+  if (std::ranges::count(run.units.back().anchor->inputs, unit.result) > 0) offer(run, "rows2");
 });
 
 }  // namespace
 
-void write_row_finish(KernelWriter& writer, const Graph& graph, const Unit& unit, const Lanes& lanes,
+void write_row_finish(KernelWriter& writer, const Context& context, const MapRun& run, const Lanes& lanes,
                       const std::function<bool(ValueId)>& is_early, std::string_view early_place,
                       std::string_view place) {
+  const Graph& graph = context.graph;
+  const Unit& unit = run.units.front();
   std::map<ValueId, Scalars> known;
   for (const ValueId input : unit.epilogue ? unit.epilogue->inputs : std::vector<ValueId>{}) {
     if (input != unit.anchor->outputs[0] && is_early(input)) known[input] = {};
@@ -161,7 +172,8 @@ void write_row_finish(KernelWriter& writer, const Graph& graph, const Unit& unit
   writer.code.line(fmt::format("return {{{}}};", joined(loaded)));
   writer.code.close();
   writer.function(fmt::format("void finish({}, const Vec<Element, kWidth>& values, const Constants& early)", place));
-  writer.write(unit.result, lanes, writer.apply_epilogue(unit, lanes, elements_of("values", std::ssize(lanes)), known));
+  run.write(writer, context, lanes,
+            writer.apply_epilogue(unit, lanes, elements_of("values", std::ssize(lanes)), known));
   writer.code.close();
 }
 

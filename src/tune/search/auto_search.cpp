@@ -25,20 +25,21 @@ struct Stage {
   size_t depth = 0;  // How many values of each site.
 };
 
-// Advice comes again wherever model-wide knobs may have changed, since they change the sites.
+// Advice comes again wherever model-wide knobs may have changed, since they change the sites. Sites come before the
+// other knobs, which seldom gain and may each cost a whole model's kernels.
 constexpr auto kCycle = std::to_array<Stage>({
     {Move::Openings},
-    {Move::Structure, 0.25},
+    {Move::Structure, 0.2},
     {Move::Advice},
-    {Move::LikeSites, 0.5, 6},
+    {Move::LikeSites, 0.4, 6},
+    {Move::Sites, 0.6, 3},
     {Move::Knobs, 0.3},
     {Move::Advice},
-    {Move::Sites, 0.7, 3},
+    {Move::Sites, 0.7, 7},
     {Move::Knobs, 0.6},
     {Move::KnobPairs, 0.2},
     {Move::Advice},
     {Move::LikeSites, 0.5, 16},
-    {Move::Sites, 0.7, 7},
     {Move::Sites, 0.5, 16},
 });
 

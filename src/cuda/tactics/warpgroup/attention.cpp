@@ -74,7 +74,9 @@ struct StreamedAttention {
     const auto jobs_here = double(ceil_div(all_jobs, device.multiprocessors));
     const auto all_keys = double(fixed.keys.number());
     const double keys = mask.needed_share < 1 ? mask.needed_share * all_keys + 32.0 * double(groups - 1) : all_keys;
-    const double chunks = std::ceil(std::min(keys, all_keys) / double(chunk) - 0.1);
+    // The edge of a mask mostly falls within a chunk, unless chunks end where tiles of queries do.
+    const double straddled = mask.needed_share < 1 && chunk % 64 != 0 && 64 % chunk != 0 ? 1 : 0;
+    const double chunks = std::ceil(std::min(keys, all_keys) / double(chunk) - 0.1) + straddled;
     // Cycles of one multiprocessor, for one chunk of one warpgroup.
     const int64_t key_elements = round_up(layer.depth, 16) * std::max(chunk, 32 + chunk / 2) + chunk * slice;
     const double products = double(key_elements) / kKeyElementsPerCycle;
@@ -90,7 +92,7 @@ struct StreamedAttention {
     const double work = jobs_here * (chunks * busy + double(groups * slice) * kCyclesPerResultColumn);
     const double step =
         (overlaps ? kExposedProducts : 1) * products + kExposedSoftmax * softmax + kLatencyCyclesPerChunk;
-    const double latency = kStartCycles + rounds * (kCyclesPerJob + chunks * step);
+    const double latency = rounds * (kCyclesPerJob + chunks * step);
     return kLaunchMicroseconds +
            (std::max(work, latency) + kExposedLatency * std::min(work, latency)) / kCyclesPerMicrosecond;
   }

@@ -89,6 +89,19 @@ int64_t usable_multiprocessors(const DeviceFacts& device, const WarpgroupTile& t
   return tile.splits > 2 ? device.multiprocessors * 10 / 11 : device.multiprocessors;
 }
 
+/// Cycles of one multiprocessor to finish one tile, if nothing else runs there.
+double epilogue_cycles(const Product& product, const WarpgroupTile& tile, double stores, bool is_alone) {
+  using namespace rates::warpgroup_product;
+  const int64_t vector = product.vector(tile.columns / product.matrices());
+  const double elements = double(tile.rows() * tile.columns) / product.matrices();
+  const double work = elements / tile.splits * product.epilogue_work /
+                      (is_alone ? kEpilogueInstructionsPerCycleAlone : kEpilogueInstructionsPerCycle);
+  const double wanted = tile.slabs * tile.columns / 2.0 + 24 + vector * (product.element_size() == 1 ? 2.5 : 1.5);
+  const double spilled = std::max(0.0, wanted - tile.crew.registers());
+  return std::max(stores, work) * (1 + kSlowdownPerSpilledRegister * spilled) +
+         (tile.splits > 1 ? kSplitCycles + elements / kSplitElementsPerCycle : 0);
+}
+
 double estimate(const Product& product, const DeviceFacts& device, const WarpgroupTile& tile, SymbolValues values) {
   using namespace rates::warpgroup_product;
   const int64_t row_tiles = row_tiles_at(product, tile, values);
@@ -99,30 +112,38 @@ double estimate(const Product& product, const DeviceFacts& device, const Warpgro
   const double tiles = ceil_div(tile.one_tile ? row_tiles : jobs, tile.workers);
   const double busy = std::min(1.0, double(grid) / device.multiprocessors);
   const double lines = tile.input_steps * (tile.patch ? product.plane_taps() : 1);
-  const double elements = double(tile.rows() * tile.columns) / product.matrices();
+  const int64_t columns = tile.columns / product.matrices(), vector = product.vector(columns);
   // Cycles of one multiprocessor, for one tile.
   const double wgmmas = lines * tile.row_bytes / 32.0 * tile.groups * tile.slabs;
-  const double products = wgmmas * std::max(tile.columns / kWgmmaColumnsPerCycle,
-                                            kNarrowWgmmaCycles + tile.columns / kNarrowWgmmaColumnsPerCycle);
-  const bool has_weights = tile.weights_stay && (tiles == 1 || !tile.one_tile);
-  const double weights = has_weights ? 0 : lines * tile.columns * tile.row_bytes / tile.blocks_of_worker();
+  const double products =
+      wgmmas * (tile.groups * tile.slabs * together == 1 ? kLoneWgmmaSlowdown : 1) *
+      std::max(tile.columns / kWgmmaColumnsPerCycle, kNarrowWgmmaCycles + tile.columns / kNarrowWgmmaColumnsPerCycle);
+  const double all_weights = lines * tile.columns * tile.row_bytes;
+  const double weights = tile.weights_stay && (tiles == 1 || !tile.one_tile) ? 0 : all_weights;
   const double inputs = tile.input_steps * tile.copied_bytes * std::max(1.0, kLeastBytesPerCopiedRow / tile.row_bytes);
-  const double on_full_gpu =
-      (inputs + weights) * tiles * together > 4e5 ? kLoadedBytesPerCycleForLong : kLoadedBytesPerCycleOnFullGpu;
-  const double loads = (inputs + weights) / std::min(kLoadedBytesPerCycle, on_full_gpu / busy);
-  const double stores = elements / tile.splits * (product.result_size + product.operand_size) /
-                        std::min(kStoredBytesPerCycle, kStoredBytesPerCycleOnFullGpu / busy);
-  const double instructions_per_cycle =
-      tile.groups * together > 1 ? kEpilogueInstructionsPerCycle : kEpilogueInstructionsPerCycleAlone;
-  const double epilogue = std::max(stores, elements / tile.splits * product.epilogue_work / instructions_per_cycle) +
-                          (tile.splits > 1 ? kSplitCycles + elements / kSplitElementsPerCycle : 0);
+  const double loads =
+      std::max((inputs + weights) / kLoadedBytesPerCycle,
+               (inputs + weights * (tile.pair ? kWeightsShareInPair : 1)) * busy / kLoadedBytesPerCycleOnFullGpu);
+  const double stores = double(tile.rows() * columns) / tile.splits *
+                        (product.result_size + kOperandShare * product.operand_size) *
+                        (vector * product.result_size < 16 ? kShortStoreSlowdown : 1) / kStoredBytesPerCycle;
+  const double epilogue = epilogue_cycles(product, tile, stores, tile.groups * together == 1);
+  const double fetch_rounds = double(tile.slabs * columns) / 2 / vector / tile.fetch_ahead;
+  const double operands =
+      product.operand_size > 0 && tile.splits == 1 ? kOperandLatencyCycles * std::max(0.0, fetch_rounds - 1) : 0;
   const double main = std::max(products, loads) + kExposedInMainLoop * std::min(products, loads);
+  const double refills =
+      tile.input_stages < tile.input_steps * tiles ? double(tile.input_steps) / tile.input_stages : 0;
+  const double stalled = std::max({main, lines * kLeastCyclesPerLine, refills * kRefillCycles});
   const double teams = std::min<double>(tile.teams, tiles);
-  const double alone = (std::max(main, lines * kLeastCyclesPerLine) + epilogue + kCyclesPerTile) / teams;
+  const double alone =
+      std::max((stalled + epilogue + operands + kCyclesPerTile) / teams, teams > 1 ? stalled + kHandOverCycles : 0);
   const double shared = together * std::max({main, epilogue, loads + stores}) +
                         (teams > 1 ? kExposedEpilogueInTeams : kExposedEpilogue) * std::min(main, epilogue);
-  const double cycles = kStartCycles + (tile.pair ? kPairCycles : 0) + tiles * std::max(alone, shared) +
-                        (together * teams > 1 ? std::min(main, epilogue) : 0) +
+  const double start = kStartCycles + (tile.pair ? kPairCycles : 0) +
+                       (tile.weights_stay ? kExposedWeights * all_weights * together / kLoadedBytesPerCycle : 0);
+  const double cycles = start + tiles * std::max(alone, shared) +
+                        (together * teams > 1 ? kLastEpilogue * std::min(main, epilogue) : 0) +
                         (tile.one_tile ? (tiles - 1) * kCyclesPerTurn : 0);
   const double share = device.pace.traffic(bytes) * device.multiprocessors / rates::reference::kMultiprocessors;
   const double memory = bytes / share /

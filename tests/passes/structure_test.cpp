@@ -1,0 +1,115 @@
+// The passes that move a GPU's kernel boundaries, and the parts of a batch.
+#include "graph/batch.h"
+#include "passes/optimized.h"
+#include "support/random_graph.h"
+
+namespace pn::test {
+namespace {
+
+constexpr const char* kEverywhere = "-cuda:fold_upsampling=all -cuda:join_convolutions=all";
+
+Graph for_gpu(const Graph& net, const std::string& route = kEverywhere) {
+  return optimized(net, route, 1e-4, kGpuPasses);
+}
+
+TEST(Gates, TwoHalvesBecomeTwoProducts) {
+  Net net;
+  const ValueId both = net.linear(net.input({2, net.open(1, 9, 3), 8}), 32);
+  net.output(net.times(net.slice(both, 2, 16, 16), net.silu(net.slice(both, 2, 0, 16))));
+  EXPECT_EQ(count_of<op::MatMul>(for_gpu(net)), 2);
+  net.output(both);
+  EXPECT_EQ(count_of<op::MatMul>(for_gpu(net)), 1);
+}
+
+TEST(NormScales, MoveIntoTheProductAndTheResidual) {
+  Net net;
+  const ValueId normal = net.layer_norm(net.input({2, 20, 16}));
+  net.output(net.plus(normal, net.linear(normal, 16)));
+  const Graph graph = for_gpu(net);
+  ASSERT_EQ(graph.nodes.size(), 3) << graph.text();
+  EXPECT_EQ(graph.nodes[1].inputs[0], graph.nodes[0].outputs[0]);
+}
+
+TEST(NormScales, StayWhereTheWeightsWouldOverflow) {
+  Net net;
+  const ValueId normal = net.add(op::Normalize{1}, {net.input({20, 16})});
+  net.output(net.linear(net.times(normal, net.weights({16}, 1e6, 2e6)), 16));
+  EXPECT_EQ(outline(for_gpu(net)), "Normalize mul($0, $1) MatMul add($0, $1)");
+}
+
+TEST(Upsampling, EveryWindowKeepsItsResultWithNoConvolutionOfTheLargeImage) {
+  for (int64_t form = 0; form < 4 * 2 * 4 * 4 * 2; ++form) {
+    const int64_t kernel = 1 + form % 4, factor = 2 + form / 4 % 2, before = form / 8 % 4, after = form / 32 % 4;
+    if (std::max(before, after) >= kernel) continue;
+    Net net(form);
+    const ValueId large = net.add(op::Upsample{{1, 1, factor, 2}}, {net.input({2, 3, net.open(2, 5, 3), 4})});
+    const ValueId x = form >= 128 ? net.concat({net.input({2, 2, net.sizes(large)[2], 8}), large}) : large;
+    const ValueId filters = net.weights({4, net.sizes(x)[1].number(), kernel, kernel});
+    net.output(net.add(op::Conv{{{1, 1}, {1, 1}, {before, 0}, {after, 0}}}, {x, filters, net.weights({4})}));
+    const Graph graph = for_gpu(net);
+    const Uses uses(graph);
+    EXPECT_TRUE(graph.nodes[uses.readers(graph.inputs[0].value)[0]].as<op::Conv>()) << graph.text();
+  }
+}
+
+TEST(Shortcuts, JoinTheirBlocksLastLayerIfTheyAreLarge) {
+  for (const int64_t stride : {1, 2}) {
+    Net net;
+    const ValueId x = net.input({2, 4, 7, net.open(1, 9, 6)});
+    const ValueId inner = net.relu(net.conv(x, {.channels = 6, .kernel = 3, .stride = stride}));
+    net.output(
+        net.plus(net.conv(inner, {.channels = 8}), batch_norm(net, net.conv(x, {.channels = 8, .stride = stride}))));
+    EXPECT_EQ(count_of<op::Conv>(for_gpu(net)), 2);
+    EXPECT_EQ(count_of<op::Conv>(for_gpu(net, "")), 3);
+  }
+}
+
+TEST(RandomGraphs, KeepTheirResultsUnderAGpusPasses) {
+  for (uint64_t seed = 1; seed <= 100 && !HasFailure(); ++seed) {
+    Net net(seed);
+    RandomGraph::fill(net, seed);
+    for_gpu(net);
+  }
+}
+
+void expect_first_part(const Graph& whole, const FirstPart& first) {
+  first.graph.validate();
+  const std::vector<Tensor> inputs = random_inputs(whole);
+  std::vector<Tensor> wanted = reference::evaluate(whole, inputs);
+  for (Tensor& output : wanted) output = batch_part(output, 0, first.parts);
+  EXPECT_TRUE(close(reference::evaluate(first.graph, first.inputs(inputs)), wanted, 1e-6)) << whole.text();
+}
+
+TEST(FirstPart, OfATransformerIsOneSentence) {
+  Net net;
+  const ValueId x = net.add(op::Gather{0}, {net.weights({50, 8}), net.cast(net.relu(net.input({6, 5})), DType::I64)});
+  const ValueId mixed = token_attention(net, net.plus(x, net.weights({6, 1, 8})), 2);
+  net.output(net.linear(net.reshape(net.layer_norm(mixed), {30, 8}), 4));
+  const FirstPart first = FirstPart::of(net, 1).value();
+  EXPECT_EQ(first.parts, 6);
+  expect_first_part(net, first);
+}
+
+TEST(FirstPart, IsNotFoundWhereEntriesMeet) {
+  Net net;
+  const ValueId x = net.input({4, 4});
+  net.output(net.plus(x, net.add(op::Reduce{op::Combine::Mean, {0}}, {x})));
+  EXPECT_FALSE(FirstPart::of(net, 1));
+}
+
+TEST(FirstPart, OfRandomGraphsGivesTheStartOfTheirOutputs) {
+  int found = 0;
+  for (uint64_t seed = 1; seed <= 300 && !HasFailure(); ++seed) {
+    Net net(seed);
+    RandomGraph::fill(net, seed);
+    net.outputs.resize(1);
+    net.tidy();
+    const std::optional<FirstPart> first = FirstPart::of(net, 1);
+    if (first) expect_first_part(net, *first);
+    found += first ? 1 : 0;
+  }
+  EXPECT_GE(found, 20);
+}
+
+}  // namespace
+}  // namespace pn::test
