@@ -139,6 +139,7 @@ class CudaBackend : public Backend {
         rewrite(expand_attention);
         rewrite(unfold_patches);
         rewrite(unflatten_groups);
+        rewrite([&](const Graph& latest) { return spread_sums(latest, choices); });
         rewrite([&](const Graph& latest) { return spread_reductions(latest, choices, find_pixel_rows(latest)); });
       }
       PacedDevice& paced = paced_device(pace, sharers);

@@ -148,6 +148,12 @@ VERIFY(Attention, LongAndCausal) {
   net.output(attend(net, {1, 1, 530, 32}, 530, 32, {net.add_constant(mask)}));
 }
 
+VERIFY(MatMul, LongSumsOfFewResults) {
+  for (const int64_t rows : {1, 9}) {
+    net.output(net.relu(net.linear(net.input({1, rows, 16384 + 64 * (rows - 1)}), 10)));
+  }
+}
+
 VERIFY(Attention, PaddingMaskOfLowestFloat) {
   const ValueId padding = net.cast(net.input({2, 1, 1, 40}, DType::Bool), DType::F32);
   net.output(attend(net, {2, 2, 40, 64}, 40, 64, {net.times(padding, net.scalar(-3.4028234e38))}));

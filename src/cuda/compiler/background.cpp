@@ -1,5 +1,8 @@
 #include "cuda/compiler/background.h"
 
+#include <sys/resource.h>
+#include <unistd.h>
+
 namespace pn::cuda {
 
 BackgroundJobs::~BackgroundJobs() {
@@ -27,6 +30,8 @@ void BackgroundJobs::settle(const std::string& key) {
 }
 
 void BackgroundJobs::work() {
+  // On Linux this lowers only this thread and the processes that it starts, so that timing goes on undisturbed.
+  setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, gettid()) + 10);
   std::unique_lock lock(mutex_);
   while (true) {
     changed_.wait(lock, [&] { return is_closing_ || !waiting_.empty(); });

@@ -129,15 +129,16 @@ inline constexpr double kThreadsAtOnce = 256;
 }  // namespace attention
 
 namespace warpgroup_attention {
-inline constexpr double kCyclesPerMicrosecond = 1750;
+inline constexpr double kCyclesPerMicrosecond = 2430;
 inline constexpr double kKeyElementsPerCycle = 32;  // Each is multiplied by 64 queries.
-inline constexpr double kSoftmaxCyclesPerChunk = 100, kSoftmaxCyclesPerKey = 3.3;
-inline constexpr double kFullMaskCyclesPerKey = 7.5, kRowMaskCyclesPerKey = 3.1;
-inline constexpr double kLoadedBytesPerCycle = 39, kStraddlingBytesPerCycle = 16;
-inline constexpr double kCyclesPerResultColumn = 6.5;
-inline constexpr double kCyclesPerJob = 1000, kLatencyCyclesPerChunk = 250;
-inline constexpr double kExposedInChunk = 0.3, kExposedInTurns = 0.25;
-inline constexpr double kExposedProducts = 0.6, kExposedSoftmax = 0.93, kExposedLatency = 0.2;
+inline constexpr double kSoftmaxCyclesPerChunk = 42, kSoftmaxCyclesPerKey = 4.96, kLeastKeysOfSoftmax = 56;
+inline constexpr double kFullMaskCyclesPerKey = 5, kRowMaskCyclesPerKey = 3.1;
+inline constexpr double kLoadedBytesPerCycle = 51, kStraddlingBytesPerCycle = 16;
+inline constexpr double kCyclesPerResultColumn = 17;
+inline constexpr double kCyclesPerJob = 1150, kLatencyCyclesPerChunk = 135;
+inline constexpr double kExposedInChunk = 0.24, kExposedInTurns = 0.167;
+inline constexpr double kExposedProducts = 0.67, kExposedSoftmax = 0.57, kExposedLatency = 0.92;
+inline constexpr double kUnevenPairs = 1.25;  // Where a head has an odd number of tiles, some blocks get two late ones.
 }  // namespace warpgroup_attention
 
 namespace plain_attention {

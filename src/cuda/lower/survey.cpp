@@ -13,6 +13,8 @@ namespace pn::cuda {
 namespace {
 
 constexpr double kUnmeasured = 1e6;
+/// Of a candidate's own time. The kernels of last resort can take seconds to time.
+constexpr double kHopelessExcess = 0.8;
 
 /// Indices and counts come from data, which a survey does not have.
 bool can_time_alone(const Context& context, const Unit& unit) {
@@ -85,8 +87,9 @@ std::optional<Selection> Survey::time_class(const Context& context, const Kernel
     std::map<std::pair<std::string_view, int64_t>, int> seen;
     for (const Candidate* candidate : estimates.ranked(position)) {
       const int rank = seen[{family_of(*candidate), candidate->units}]++;
-      const double doubt = estimates.regret(position, *candidate) / candidate->microseconds + 0.04 * rank;
-      if (doubt < 1) queue.push_back({doubt, {position, candidate}});
+      const double excess = estimates.regret(position, *candidate) / candidate->microseconds;
+      const double doubt = excess + 0.04 * rank;
+      if (doubt < 1 && excess < kHopelessExcess) queue.push_back({doubt, {position, candidate}});
     }
   }
   std::ranges::stable_sort(queue, {}, &std::pair<double, Trial>::first);

@@ -23,6 +23,10 @@ std::optional<Graph> unfold_patches(const Graph& graph);
 /// moves the Map that follows it there too, so that it can be an epilogue.
 std::optional<Graph> unflatten_groups(const Graph& graph);
 
+/// A tile of a product is one block's, or one cluster's, however long its sums are. Where there are few tiles, parts of
+/// the sums become a batch of products, whose results are then added.
+std::optional<Graph> spread_sums(const Graph& graph, Choices& choices);
+
 /// A block reduces whole rows, so a few long rows would leave most of the GPU idle. They are reduced in two steps, and
 /// a Normalize over them is written as reductions. It leaves the nodes whose outputs are in `spared`.
 std::optional<Graph> spread_reductions(const Graph& graph, Choices& choices,

@@ -97,8 +97,10 @@ double estimate_microseconds(const Chain& chain, const Layout& layout, const Dev
       streaming_microseconds(device, double(layout.common_bytes + layout.tiling.shares * layout.share_bytes));
   return sizes.mean([&](SymbolValues values) {
     const Terms terms = terms_of(chain, layout, device, launched, values);
-    return std::max(reading,
-                    std::inner_product(terms.begin(), terms.end(), kCycles.begin(), 0.0) / kCyclesPerMicrosecond);
+    const double work = std::inner_product(terms.begin(), terms.end(), kCycles.begin(), 0.0) / kCyclesPerMicrosecond;
+    // Blocks that must wait for room fetch nothing while the earlier ones work.
+    const bool in_waves = layout.tiling.shares > layout.resident * device.multiprocessors;
+    return in_waves ? reading + work : std::max(reading, work);
   });
 }
 

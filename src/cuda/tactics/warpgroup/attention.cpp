@@ -76,14 +76,15 @@ struct StreamedAttention {
     const double keys = mask.needed_share < 1 ? mask.needed_share * all_keys + 32.0 * double(groups - 1) : all_keys;
     // The edge of a mask mostly falls within a chunk, unless chunks end where tiles of queries do.
     const double straddled = mask.needed_share < 1 && chunk % 64 != 0 && 64 % chunk != 0 ? 1 : 0;
-    const double chunks = std::ceil(std::min(keys, all_keys) / double(chunk) - 0.1) + straddled;
+    const double chunks = std::ceil(std::min(keys, all_keys) / double(chunk) - (keys < all_keys ? 0.1 : 0)) + straddled;
     // Cycles of one multiprocessor, for one chunk of one warpgroup.
     const int64_t key_elements = round_up(layer.depth, 16) * std::max(chunk, 32 + chunk / 2) + chunk * slice;
     const double products = double(key_elements) / kKeyElementsPerCycle;
     const double masking = !mask.reads || mask.skips    ? 0
                            : layer.mask_rows.high() > 1 ? kFullMaskCyclesPerKey
                                                         : kRowMaskCyclesPerKey;
-    const double softmax = double(chunk) * (kSoftmaxCyclesPerKey + masking) + kSoftmaxCyclesPerChunk;
+    const double softmax =
+        std::max(double(chunk), kLeastKeysOfSoftmax) * (kSoftmaxCyclesPerKey + masking) + kSoftmaxCyclesPerChunk;
     // Rows that straddle sectors load slowly.
     const double loads =
         double(stage_bytes()) / (layer.depth % 16 == 0 ? kLoadedBytesPerCycle : kStraddlingBytesPerCycle);
@@ -93,8 +94,9 @@ struct StreamedAttention {
     const double step =
         (overlaps ? kExposedProducts : 1) * products + kExposedSoftmax * softmax + kLatencyCyclesPerChunk;
     const double latency = rounds * (kCyclesPerJob + chunks * step);
-    return kLaunchMicroseconds +
-           (std::max(work, latency) + kExposedLatency * std::min(work, latency)) / kCyclesPerMicrosecond;
+    const double cycles = std::max(work, latency) + kExposedLatency * std::min(work, latency);
+    const bool are_uneven = in_pairs() && tiles(fixed).number() % 2 != 0;
+    return kLaunchMicroseconds + cycles * (are_uneven ? kUnevenPairs : 1) / kCyclesPerMicrosecond;
   }
 
   /// Late queries often see the most keys, so jobs go by tile, from the last. Where that would overflow the cache they
