@@ -5,6 +5,7 @@
 // and inference runs Plan::load -> Executable::create_session -> Session::enqueue.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -132,6 +133,9 @@ struct BackendOptions {
 };
 
 /// Compiles for one target. Keep it for all the builds of a model: it caches kernels and packed weights.
+/// Call it at most once, and while its back end lives.
+using PendingPlan = std::function<std::shared_ptr<const Plan>()>;
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -152,8 +156,9 @@ class Backend {
   /// indices, and need not all appear in its inputs. The plan serves every value within their bounds.
   virtual std::shared_ptr<const Plan> lower(const Graph& graph, Choices& choices) = 0;
 
-  /// A hint that these builds of `graph` come next, so that their kernels can compile meanwhile.
-  virtual void prefetch(const Graph& /*graph*/, const std::vector<Choices>& /*builds*/) {}
+  /// As lower(), with the kernels compiling in the background until the plan is asked for. Empty, and with `choices` as
+  /// they were, if the back end has no such work.
+  virtual PendingPlan begin_lowering(const Graph& /*graph*/, Choices& /*choices*/) { return {}; }
   /// Ranks the sites that lower() meets, and may spend about `seconds` timing layers alone to do so.
   virtual Advice advise(const Graph& graph, Choices choices, double /*seconds*/) {
     lower(graph, choices);

@@ -88,14 +88,14 @@ class CudaBackend : public Backend {
     return make_plan(std::move(program));
   }
 
-  void prefetch(const Graph& graph, const std::vector<Choices>& builds) override {
-    for (Choices choices : builds) {
-      try {
-        compiler().compile_later(program_for(graph, choices).kernels);
-      } catch (const Error&) {
-        continue;  // The route's own build reports it.
-      }
-    }
+  PendingPlan begin_lowering(const Graph& graph, Choices& choices) override {
+    if (!general_kernels_.empty()) return {};
+    Program program = program_for(graph, choices);
+    compiler().compile_later(program.kernels);
+    return [this, program = std::move(program)]() mutable {
+      compiler().compile(program.kernels);
+      return make_plan(std::move(program));
+    };
   }
 
   Advice advise(const Graph& graph, Choices choices, double seconds) override {

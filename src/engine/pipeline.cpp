@@ -1,6 +1,8 @@
 #include "engine/pipeline.h"
 
 #include <algorithm>
+#include <set>
+
 #include "base/progress.h"
 
 namespace pn::engine {
@@ -8,6 +10,7 @@ namespace {
 
 /// Each stage may hold its own copy of rewritten weights, so few are kept.
 constexpr size_t kRememberedStages = 4;
+constexpr size_t kMostBegun = 64;
 
 template <class Make>
 Stage remembered(std::list<Stage>& stages, const Route& route, const Make& make) {
@@ -58,29 +61,34 @@ Stage Pipeline::typed(const Route& route) {
 
 Compiled Pipeline::compile(const Route& route) {
   const Activity activity("Compiling");
+  if (const auto found = std::ranges::find(begun_, route, &Begun::route); found != begun_.end()) {
+    Begun begun = std::move(*found);
+    begun_.erase(found);
+    return {{signature_, begun.plan()}, std::move(begun.stage)};
+  }
   Stage stage = typed(route);
   std::shared_ptr<const Plan> plan = flow::lower(*stage.program, backend_, stage.choices);
   return {{signature_, std::move(plan)}, std::move(stage)};
 }
 
 void Pipeline::prefetch(const std::vector<Route>& routes) {
-  std::vector<std::pair<std::shared_ptr<const flow::Program>, std::vector<Choices>>> groups;
+  std::set<const flow::Program*> programs;
   for (const Route& route : routes) {
     try {
       Stage stage = typed(route);
-      auto group = std::ranges::find_if(groups, [&](const auto& known) { return known.first == stage.program; });
-      // Graphs beyond those that are remembered would be made twice.
-      if (group == groups.end() && groups.size() + 1 == kRememberedStages) {
-        groups.push_back({stage.program, {std::move(stage.choices)}});
-        break;
-      }
-      if (group == groups.end()) group = groups.insert(groups.end(), {stage.program, {}});
-      group->second.push_back(std::move(stage.choices));
+      programs.insert(stage.program.get());
+      if (PendingPlan plan = flow::begin_lowering(*stage.program, backend_, stage.choices))
+        begun_.push_back({route, std::move(stage), std::move(plan)});
     } catch (const Error&) {
       continue;  // The route's own trial will report this.
     }
+    // Graphs beyond those that are remembered would be made twice.
+    if (programs.size() == kRememberedStages) break;
   }
-  for (const auto& [program, builds] : groups) flow::prefetch(*program, backend_, builds);
+  std::erase_if(begun_, [&](const Begun& begun) {
+    return std::ranges::count(typed_, begun.stage.program, &Stage::program) == 0;
+  });
+  while (begun_.size() > kMostBegun) begun_.pop_front();
 }
 
 Advice Pipeline::advise(const Route& route, double seconds) {

@@ -40,11 +40,18 @@ class Pipeline {
   [[nodiscard]] const precision::Options& precision_options() const { return precision_; }
 
  private:
+  struct Begun {
+    Route route;
+    Stage stage;
+    PendingPlan plan;
+  };
+
   Signature signature_;
   flow::Program model_;
   Backend& backend_;
   precision::Options precision_;
   std::list<Stage> optimized_, typed_;  // The most recently used first.
+  std::list<Begun> begun_;              // The oldest first.
 };
 
 /// The part of a tuned route that holds at any shape: its model-wide knobs, and each layer's fusions and precision.

@@ -18,7 +18,7 @@ precision::Report assign_precision(Program& program, Choices& choices, const pre
 std::shared_ptr<const Plan> lower(const Program& program, Backend& backend, Choices& choices);
 
 /// As the Backend's.
-void prefetch(const Program& program, Backend& backend, const std::vector<Choices>& builds);
+PendingPlan begin_lowering(const Program& program, Backend& backend, Choices& choices);
 Advice advise(const Program& program, Backend& backend, Choices choices, double seconds);
 
 /// Whether the plan joins blocks or has caches, and so is not the back end's own. Accelerator::chain cannot take such a

@@ -184,17 +184,36 @@ PlanKind kind_of(const Plan& plan) {
   return dynamic_cast<const CachingPlan*>(&plan) != nullptr ? PlanKind::Caching : PlanKind::Own;
 }
 
+/// Empty if that of any block is.
+PendingPlan lower_blocks(const Program& program, std::string_view backend,
+                         const std::function<PendingPlan(const Graph&)>& begin) {
+  std::vector<std::pair<PendingPlan, std::optional<std::vector<Cache>>>> begun;
+  for (size_t block = 0; block < program.blocks.size(); ++block) {
+    const std::optional<BlockInPlace> kept = in_place(program, block);
+    begun.emplace_back(begin(kept ? kept->graph : program.blocks[block]),
+                       kept ? std::optional(kept->caches) : std::nullopt);
+    if (!begun.back().first) return {};
+  }
+  return [begun = std::move(begun), script = program.script, backend]() -> std::shared_ptr<const Plan> {
+    std::vector<std::shared_ptr<const Plan>> blocks;
+    blocks.reserve(begun.size());
+    for (const auto& [plan, caches] : begun) {
+      blocks.push_back(caches ? std::make_shared<CachingPlan>(plan(), *caches, backend) : plan());
+    }
+    return script ? std::make_shared<JoinedPlan>(script, std::move(blocks), backend) : blocks[0];
+  };
+}
+
 }  // namespace
 
 std::shared_ptr<const Plan> lower(const Program& program, Backend& backend, Choices& choices) {
-  std::vector<std::shared_ptr<const Plan>> blocks;
-  blocks.reserve(program.blocks.size());
-  for (size_t block = 0; block < program.blocks.size(); ++block) {
-    const std::optional<BlockInPlace> kept = in_place(program, block);
-    blocks.push_back(backend.lower(kept ? kept->graph : program.blocks[block], choices));
-    if (kept) blocks.back() = std::make_shared<CachingPlan>(blocks.back(), kept->caches, backend.name());
-  }
-  return program.script ? std::make_shared<JoinedPlan>(program.script, std::move(blocks), backend.name()) : blocks[0];
+  const auto at_once = [&](const Graph& block) { return [plan = backend.lower(block, choices)] { return plan; }; };
+  return lower_blocks(program, backend.name(), at_once)();
+}
+
+PendingPlan begin_lowering(const Program& program, Backend& backend, Choices& choices) {
+  return lower_blocks(program, backend.name(),
+                      [&](const Graph& block) { return backend.begin_lowering(block, choices); });
 }
 
 bool is_joined(const Plan& plan) { return kind_of(plan) != PlanKind::Own; }

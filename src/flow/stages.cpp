@@ -99,10 +99,6 @@ precision::Report assign_precision(Program& program, Choices& choices, const pre
   return all;
 }
 
-void prefetch(const Program& program, Backend& backend, const std::vector<Choices>& builds) {
-  for (const Graph& block : blocks_to_lower(program)) backend.prefetch(block, builds);
-}
-
 Advice advise(const Program& program, Backend& backend, Choices choices, double seconds) {
   const std::vector<Graph> graphs = blocks_to_lower(program);
   if (!program.script) return backend.advise(graphs[0], std::move(choices), seconds);

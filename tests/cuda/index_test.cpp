@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include "cuda/lower/code.h"
+
 #include <random>
 
 namespace pn::cuda {
@@ -152,6 +154,16 @@ TEST(Index, LanesStayAdjacentThroughADivision) {
   EXPECT_TRUE(offset(first).is_multiple_of(8));
   EXPECT_EQ((offset(first + 7) - offset(first)).constant(), 7);
   EXPECT_EQ(first.below(48), (first + 7).below(48));
+}
+
+TEST(Code, KernelsThatDifferOnlyInCalibrationLookAlike) {
+  const auto source = [](double scale, int32_t zero_point, int tile) {
+    return without_calibration(
+        fmt::format("(x - {}) * {} + {}", zero_point_literal(zero_point), scale_literal(scale), tile));
+  };
+  EXPECT_EQ(source(0.5, 3, 64), source(0.25, -7, 64));
+  EXPECT_NE(source(0.5, 3, 64), source(0.5, 0, 64));
+  EXPECT_NE(source(0.5, 3, 64), source(0.5, 3, 32));
 }
 
 }  // namespace

@@ -120,18 +120,20 @@ void StoredNet::check(std::string_view family, double tolerance) {
   std::vector<Choices> builds;
   for (size_t i = 0; i < count; ++i)
     builds.emplace_back(one_class.with(Route::parse(option + "=" + tiles[i * tiles.size() / count])));
-  backend->prefetch(*this, builds);
+  std::vector<PendingPlan> plans;
+  plans.reserve(count);
+  for (Choices& choices : builds) plans.push_back(backend->begin_lowering(*this, choices));
 
   std::vector<std::vector<Tensor>> data, expected;
   for (const Shape& point : points) {
     expected.push_back(reference::evaluate(*this, data.emplace_back(test::random_inputs(*this, 1, point))));
   }
-  for (Choices& choices : builds) {
-    const auto plan = backend->lower(*this, choices);
+  for (size_t build = 0; build < count; ++build) {
+    const auto plan = plans[build]();
     const auto session = plan->load(0)->create_session({});
     for (size_t i = 0; i < points.size(); ++i) {
       EXPECT_TRUE(test::close(run_plan(*plan, session.get(), data[i], points[i]), expected[i], tolerance))
-          << choices.route().text() << " at " << shape_text(points[i]);
+          << builds[build].route().text() << " at " << shape_text(points[i]);
     }
   }
 }

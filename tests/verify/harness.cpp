@@ -128,7 +128,13 @@ class Verification {
         check(other.program, other.choices);
       }
     }
-    flow::prefetch(base.program, backend_, same_graph);
+    for (Choices choices : same_graph) {
+      try {
+        flow::begin_lowering(base.program, backend_, choices);
+      } catch (const Error&) {
+        continue;  // Its check reports that.
+      }
+    }
     for (Choices& choices : same_graph) check(base.program, choices);
   }
 

@@ -103,10 +103,10 @@ Scalars KernelWriter::load(ValueId value, const Placement& from, const Lanes& la
     table = pointer({}, scales, DType::F32, Access::Read);
   }
   for (size_t lane = 0; lane < lanes.size(); ++lane) {
-    const std::string scale = table.empty() ? literal(grid.scales[0], DType::F32)
-                                            : fmt::format("{}[{}]", table, lanes[lane][grid.axis].text());
-    results[lane] =
-        code.let("f32", fmt::format("static_cast<f32>({} - ({})) * {}", results[lane], grid.zero_point, scale));
+    const std::string scale =
+        table.empty() ? scale_literal(grid.scales[0]) : fmt::format("{}[{}]", table, lanes[lane][grid.axis].text());
+    results[lane] = code.let("f32", fmt::format("static_cast<f32>({} - ({})) * {}", results[lane],
+                                                zero_point_literal(grid.zero_point), scale));
   }
   return results;
 }
@@ -337,7 +337,7 @@ void KernelWriter::write(ValueId value, const Placement& to, DType type, const L
     const std::string place = fmt::format("{} + ({})", base, offsets[first].text());
     code.line(grid && type == graph_[value].type
                   ? fmt::format("store_quantized({}, {}, {}, {});", place, vector_of(DType::F32, run),
-                                literal(1.0 / grid->scales[0], DType::F32), grid->zero_point)
+                                scale_literal(1.0 / grid->scales[0]), zero_point_literal(grid->zero_point))
                   : fmt::format("::store({}, {});", place, vector_of(type, run)));
   }
 }

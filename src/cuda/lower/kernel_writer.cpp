@@ -63,6 +63,10 @@ void KernelWriter::constant(std::string_view name, int64_t value) {
   code.line(fmt::format("static constexpr int {} = {};", name, value));
 }
 
+void KernelWriter::zero_point(int32_t value) {
+  code.line(fmt::format("static constexpr int kZeroPoint = {};", zero_point_literal(value)));
+}
+
 void KernelWriter::extent(std::string_view name, const Size& size) {
   std::string type;
   for (size_t i = 0; i < name.size(); ++i) {

@@ -39,6 +39,8 @@ class KernelWriter {
 
   /// `static constexpr int name = value;`
   void constant(std::string_view name, int64_t value);
+  /// The constant kZeroPoint.
+  void zero_point(int32_t value);
   /// For "key_count": `int key_count() const`, and `using KeyCount = Extent<...>` with what is known of it.
   void extent(std::string_view name, const Size& size);
   /// `by_<name>() const`, which gives what quot() and rest() divide by.

@@ -57,7 +57,7 @@ Survey::Batch Survey::prepare(const Context& context, const KernelCompiler& comp
     for (const Step& step : attempt.steps) {
       const Launch& launch = step.launch;
       std::string& key = trial.kernels.emplace_back(
-          fmt::format("{} {}", compiler.key_of(step.kernel.source), fmt::join(launch.grid, " ")));
+          fmt::format("{} {}", compiler.key_of(without_calibration(step.kernel.source)), fmt::join(launch.grid, " ")));
       for (const SizeWord& word : step.words) key += fmt::format(" {}", word.size.typical());
       if (!microseconds_.emplace(key, kUnmeasured).second) continue;
       keys.push_back(key);

@@ -56,7 +56,8 @@ Recipe recipe_for(const Context& context, const Chain& chain, const Layout& layo
 }
 
 std::string dequantized(const std::string& stored, const Quantization& grid) {
-  return fmt::format("static_cast<f32>({} - ({})) * {}", stored, grid.zero_point, literal(grid.scales[0], DType::F32));
+  return fmt::format("static_cast<f32>({} - ({})) * {}", stored, zero_point_literal(grid.zero_point),
+                     scale_literal(grid.scales[0]));
 }
 
 class ChainWriter {
@@ -160,9 +161,8 @@ class ChainWriter {
     const Quantization grid =
         size_of(plane.type) == 1 ? graph_[value].quantization.value_or(Quantization{{1}}) : Quantization{{1}};
     writer_.alias("Element", plane.type);
-    writer_.constant("kZeroPoint", grid.zero_point);
-    writer_.code.line(
-        fmt::format("static constexpr float kInverseScale = {};", literal(1.0 / grid.scales[0], DType::F32)));
+    writer_.zero_point(grid.zero_point);
+    writer_.code.line(fmt::format("static constexpr float kInverseScale = {};", scale_literal(1.0 / grid.scales[0])));
     writer_.code.line(constants_text({{"kRows", placed.extent[0]},
                                       {"kColumns", placed.extent[1]},
                                       {"kStepY", placed.step[0]},

@@ -195,8 +195,8 @@ class EpilogueWriter {
     for (std::string& element : elements) {
       if (operands_[index].norm != nullptr) element = fmt::format("terms.at{}.of({})", index, element);
       if (!value.quantization) continue;
-      element = fmt::format("({} - ({})) * {}", element, value.quantization->zero_point,
-                            literal(value.quantization->scales[0], DType::F32));
+      element = fmt::format("({} - ({})) * {}", element, zero_point_literal(value.quantization->zero_point),
+                            scale_literal(value.quantization->scales[0]));
     }
     return elements;
   }
