@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <ranges>
 
 #include "base/hash.h"
 #include "cuda/lower/copy.h"
@@ -322,7 +321,8 @@ void Lowering::drop_unread_steps() {
   std::vector<bool> is_read(buffers.size());
   const auto matters = [&](BufferId id) { return is_read[id] || buffers[id].place.space != Pointer::Space::Arena; };
   std::vector<Step> kept;
-  for (Step& step : steps | std::views::reverse) {
+  for (size_t index = steps.size(); index-- > 0;) {
+    Step& step = steps[index];
     if (!step.writes.empty() && std::ranges::none_of(step.writes, matters)) continue;
     for (const BufferId id : step.reads) is_read[id] = true;
     kept.push_back(std::move(step));

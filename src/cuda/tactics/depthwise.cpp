@@ -43,8 +43,9 @@ struct DepthwisePlan {
                                 loads * (kInstructionsPerLoad + double(width)) + pixels * kInstructionsPerStore;
     // Each quarter of a multiprocessor has one of a block's warps, and they all share the way to memory.
     const double issuing = blocks * std::max(instructions, (loads + pixels) * kCyclesPerAccess);
-    const double waiting = std::ceil(blocks / double(resident())) *
-                           (instructions + kLoadLatencyCycles * double(1 + input_rows() / (rows_ahead() + 1)));
+    const int64_t rounds_of_loads = 1 + input_rows() / (rows_ahead() + 1);
+    const double waiting =
+        std::ceil(blocks / double(resident())) * (instructions + kLoadLatencyCycles * double(rounds_of_loads));
     const double compute = (std::max(issuing, waiting) + kExposed * std::min(issuing, waiting)) / kCyclesPerMicrosecond;
     return std::max(kLaunchMicroseconds + compute, streaming_microseconds(device, bytes) + kExposed * compute);
   }
