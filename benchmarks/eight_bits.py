@@ -32,6 +32,7 @@ FLAGS = {"int8": ["--precision=int8"], "fp8": ["--precision=auto", "--setBuildRo
 def main() -> None:
     parser = parser_for(__doc__, WORKLOADS)
     parser.add_argument("--type", choices=FLAGS, default="int8")
+    parser.add_argument("--budget", default=EIGHT_BIT_BUDGET, help="the flag that the 8-bit engines are held to")
     options = parser.parse_args()
     work, low = options.work, options.type
     start_in(work)
@@ -41,7 +42,7 @@ def main() -> None:
         data = seeded_data(model, work)
         return (
             build(work / f"{model.stem}.fp16.plan", "build", model, data, "--fp16"),
-            build(work / f"{model.stem}.{low}.plan", "build", model, data, *FLAGS[low], EIGHT_BIT_BUDGET),
+            build(work / f"{model.stem}.{low}.plan", "build", model, data, *FLAGS[low], options.budget),
         )
 
     with ThreadPoolExecutor(4) as pool:
@@ -51,7 +52,7 @@ def main() -> None:
         if wide and narrow:
             gain = wide.measure().ms / narrow.measure().ms
             rate = 2 * wide.total("MultiplyAdds") / wide.ms / 1e9
-            share = f"{narrow.share_in(low):.0%}"
+            share = f"{narrow.share_in('fp8e4m3' if low == 'fp8' else low):.0%}"
             print_row(title_of(workload), f"{wide.ms:.3f}", f"{rate:.0f}", f"{narrow.ms:.3f}", share, f"{gain:.2f}x")
 
 

@@ -37,7 +37,6 @@ class Peer:
             [sys.executable, Path(__file__).with_name("torch_peer.py"), workload, mode, "--pause"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
             text=True,
             start_new_session=True,
         )

@@ -34,7 +34,7 @@ def winning_moves(journal: Path) -> tuple[int, str]:
     header, *trials = (json.loads(line) for line in journal.read_text().splitlines())
     routes = {trial["iter"]: trial["build_route"].split() for trial in trials}
     outcome = header["pacenote"]["outcome"]
-    changes = [setting for setting in routes[outcome["winner"]] if setting not in routes[0]]
+    changes = [setting for setting in routes[outcome["winner"]] if setting not in routes[0] and "pace@" not in setting]
     knobs = [f"`{setting}`" for setting in changes if "@" not in setting]
     sites = Counter(setting.partition("@")[0] for setting in changes if "@" in setting)
     return outcome["trials"], ", ".join([*knobs, *(f"{count} x `{knob}`" for knob, count in sites.most_common())])

@@ -174,6 +174,18 @@ TEST_F(Searches, AKnobThatOutlawsAnOverrideIsTriedWithoutIt) {
   EXPECT_EQ(run().changes.text(), "-a=1");
 }
 
+TEST_F(Searches, ARepairKeepsTheOverridesThatStayLegal) {
+  script.knobs.knobs.push_back({"-tile", {"auto"}, "auto", "", "", true});
+  script.advice.routes = {Route::parse("-tile@stem=wide -tile@neck=wide -tile@head=wide")};
+  script.time = [](const Route& route) {
+    for (const std::string site : {"-tile@stem", "-tile@neck"}) {
+      if (has(route, "-a=1") && route.find(site)) fail("The route gives {} the value 'wide'.", site);
+    }
+    return (has(route, "-a=1") ? 0.9 : 1) * (route.find("-tile@head") ? 0.5 : 1);
+  };
+  EXPECT_EQ(run().changes.text(), "-a=1 -tile@head=wide");
+}
+
 TEST_F(Searches, AWarmStartIsAHintAndNotAResult) {
   run();
   options.warm_start = options.cache;

@@ -56,6 +56,12 @@ bool is_structural(std::string_view option) {
   return knob != nullptr && (*knob)->is_structural;
 }
 
+/// Whether the model-wide knob can say the same for all sites.
+bool is_declared_value(std::string_view site_option, const std::string& value) {
+  const Knob* knob = find_knob(site_option.substr(1, site_option.find('@') - 1));
+  return knob != nullptr && std::ranges::count((*knob)->values, value) > 0;
+}
+
 class AutoSearch final : public Search {
  public:
   AutoSearch(const Expression& expression, AutoOptions options)
@@ -283,6 +289,7 @@ class AutoSearch final : public Search {
     for (size_t rank = 0; rank < depth; ++rank) {
       for (const std::vector<const Site*>& group : groups) {
         if (group.size() < 2 || rank >= group[0]->values.size()) continue;
+        if (is_declared_value(group[0]->option, group[0]->values[rank])) continue;
         Route change;
         for (const Site* site : group) {
           if (is_change(descent, *site, group[0]->values[rank])) change.set(site->option, group[0]->values[rank]);

@@ -7,6 +7,7 @@ namespace {
 
 constexpr size_t kSitesAhead = 32;  // Each costs about one kernel.
 constexpr size_t kRoutesAhead = 3;  // Each may cost a whole model's kernels.
+constexpr int kMostRepairs = 4;
 constexpr double kNearMiss = 1.06;
 constexpr double kLeastGain = 2e-4;
 
@@ -86,9 +87,10 @@ void Descent::judge(const Trial& trial, Move move) {
   }
 }
 
-// A model-wide change can make a site's override illegal. The build names the override, and is tried without its kind.
+// A change can make a site's override illegal. The build names the override, and is tried without it. The others are
+// kept, since the change would lose without their gains, until the last repair drops all of that kind.
 void Descent::repair(const Trial& trial, const Move& move) {
-  if (move.repaired) return;
+  if (move.repairs == kMostRepairs) return;
   const Route failed = trial.route.expanded();
   for (const Setting& named : failed.settings()) {
     if (!is_site_setting(named) || trial.result.message.find(named.option + " ") == std::string::npos) continue;
@@ -96,9 +98,10 @@ void Descent::repair(const Trial& trial, const Move& move) {
     const std::string kind = named.option.substr(0, named.option.find('@') + 1);
     Route mended;
     for (const auto& [option, value] : failed.settings()) {
-      if (!option.starts_with(kind)) mended.set(option, value);
+      if (move.repairs + 1 == kMostRepairs ? !option.starts_with(kind) : option != named.option)
+        mended.set(option, value);
     }
-    return queue_.push_front({std::move(mended), true, true, true});
+    return queue_.push_front({std::move(mended), true, move.repairs + 1, true});
   }
 }
 
@@ -111,7 +114,7 @@ void Descent::recall(const Trial& trial, const CompactRoute& anchor) {
     if (!old || *old != value) changes.set(option, value);
   }
   tried_.insert(changes);
-  judge(trial, {after, true, true});
+  judge(trial, {after, true, kMostRepairs});
 }
 
 void Descent::reconsider(const Trial& trial) {
@@ -130,7 +133,7 @@ void Descent::reconsider(const Trial& trial) {
   while (steps_.size() > kept) {
     const bool is_culprit = steps_.size() == judged + 1 && judged == sound + 1;
     if (!is_culprit && !steps_.back().changes.settings().empty())
-      queue_.push_front({steps_.back().changes, false, false, true});
+      queue_.push_front({steps_.back().changes, false, 0, true});
     steps_.pop_back();
   }
 }

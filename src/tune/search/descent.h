@@ -40,7 +40,7 @@ class Descent {
   struct Move {
     Route changes;
     bool whole = false;
-    bool repaired = false;
+    int repairs = 0;
     bool prefetched = false;
   };
   struct Step {
