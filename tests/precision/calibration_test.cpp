@@ -66,7 +66,7 @@ TEST(Calibration, ALargeModelsSummariesMatchItsWholeValues) {
   EXPECT_EQ(std::tie(summed.lowest, summed.highest, summed.reach, summed.channel_count),
             std::tie(whole.lowest, whole.highest, whole.reach, whole.channel_count));
   EXPECT_THAT(summed.channel_sums, ::testing::Pointwise(::testing::DoubleNear(0.05), whole.channel_sums));
-  EXPECT_EQ(std::accumulate(summed.histogram.begin(), summed.histogram.end(), 0), outputs[0].count());
+  EXPECT_EQ(std::accumulate(summed.histogram.begin(), summed.histogram.end(), int64_t{0}), outputs[0].count());
   EXPECT_EQ(std::pair(rectified.lowest, rectified.highest), std::pair(0.0F, 40.0F));
 }
 
