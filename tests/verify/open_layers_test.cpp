@@ -170,5 +170,9 @@ VERIFY(OpenBlock, DetectorHead) {
   net.fp32_only = true;
 }
 
+VERIFY(OpenMatMul, LongSumsOfFewResults) {
+  net.output(net.linear(net.input({net.open(1, 3), net.open(1, 6), 16384}), 8));
+}
+
 }  // namespace
 }  // namespace pn::test
