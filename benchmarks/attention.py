@@ -8,20 +8,17 @@ Both sides are timed by the device's clock, in a CUDA graph. Each engine passes 
 
 import argparse
 import itertools
-import os
 import re
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 import torch
+from gpu_engines import pacenote, print_header, print_row
 from onnx import TensorProto, helper
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-PROGRAM = os.environ.get("PACENOTE", str(Path(__file__).parents[1] / "build" / "pacenote"))
 TOKENS, WIDTH = 8192, 2048  # Of the whole batch, and of all heads together.
 PEERS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention-2": SDPBackend.FLASH_ATTENTION}
 
@@ -47,14 +44,12 @@ def build(case: Case, work: Path) -> Path:
     model = work / f"attention_{case.head}_{case.keys}_{int(case.causal)}.onnx"
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)]), model)
     engine = model.with_suffix(".plan")
-    done = subprocess.run([PROGRAM, "build", model, "--fp16", f"--saveEngine={engine}"], capture_output=True, text=True)
-    if done.returncode != 0:
-        sys.exit(done.stderr)
+    pacenote("build", model, "--fp16", f"--saveEngine={engine}")
     return engine
 
 
 def own_ms(engine: Path) -> float:
-    log = subprocess.check_output([PROGRAM, "run", engine, "--warmUp=20", "--duration=0.05"], text=True)
+    log = pacenote("run", engine, "--warmUp=20", "--duration=0.05")
     return float(re.findall(r"GPU Compute Time: .*median = ([\d.e-]+)", log)[0])
 
 
@@ -84,12 +79,12 @@ def main() -> None:
     cases = [Case(*values) for values in itertools.product((64, 128), (512, 2048, 8192), (False, True))]
     with ThreadPoolExecutor(6) as pool:
         engines = list(pool.map(lambda case: build(case, work), cases))
-    print("| Head | Keys | Causal | " + " | ".join(PEERS) + " | Pacenote | Against the faster |\n" + "|---" * 7 + "|")
+    print_header("Head", "Keys", "Causal", *PEERS, "Pacenote", "Against the faster")
     for case, engine in zip(cases, engines, strict=True):
         rates = [case.teraflops(peer_ms(case, backend)) for backend in PEERS.values()]
         own = case.teraflops(own_ms(engine))
         cells = [case.head, case.keys, "yes" if case.causal else "no", *map(round, [*rates, own])]
-        print("|", " | ".join(map(str, cells)), f"| {own / max(rates):.2f}x |", flush=True)
+        print_row(*cells, f"{own / max(rates):.2f}x")
 
 
 if __name__ == "__main__":

@@ -133,9 +133,9 @@ class Engine:
     def total(self, key: str) -> int:
         return sum(int(step[key]) for step in self.steps)
 
-    def share_in(self, *types: str) -> float:
+    def share_in(self, precision: str) -> float:
         """Of the multiply-adds. The gate raises layers that would miss the accuracy budget."""
-        low: int = sum(step["MultiplyAdds"] for step in self.steps if step["Precision"] in types)
+        low: int = sum(step["MultiplyAdds"] for step in self.steps if step["Precision"] == precision)
         return low / self.total("MultiplyAdds")
 
 

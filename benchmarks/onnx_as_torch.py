@@ -27,7 +27,7 @@ def simplified(path: Path) -> Any:
 
 
 class Translation:
-    """Traces the graph. Each method with an operator's name takes that node's inputs' names and its attributes."""
+    """Traces the graph node by node into `module`, whose floats are of the type `real`."""
 
     def __init__(self, path: Path, real: Any) -> None:
         source = simplified(path)

@@ -132,10 +132,10 @@ struct BackendOptions {
   bool allow_tf32 = true;
 };
 
-/// Compiles for one target. Keep it for all the builds of a model: it caches kernels and packed weights.
 /// Call it at most once, and while its back end lives.
 using PendingPlan = std::function<std::shared_ptr<const Plan>()>;
 
+/// Compiles for one target. Keep it for all the builds of a model: it caches kernels and packed weights.
 class Backend {
  public:
   virtual ~Backend() = default;

@@ -31,10 +31,6 @@ const Knob kCutBatch(
 
 constexpr passes::Pass kEarlyPasses[] = {{"dequantize_early", passes::dequantize_early_on_gpu},
                                          {"narrow_integer_convolutions", passes::narrow_integer_convolutions_on_gpu}};
-constexpr passes::Pass kOwnPasses[] = {{"split_gates", passes::split_gates},
-                                       {"fold_norm_scales", passes::fold_norm_scales},
-                                       {"fold_upsampling", passes::fold_upsampling},
-                                       {"join_convolutions", passes::join_convolutions}};
 
 /// Memory is set aside for the most that a measured size can be, so a larger one is left to the host.
 constexpr int64_t kMostMeasured = int64_t{1} << 24;
@@ -70,7 +66,9 @@ class CudaBackend : public Backend {
   [[nodiscard]] const Target& target() const override { return target_; }
   [[nodiscard]] bool can_run() const override { return can_run_; }
 
-  void optimize(Graph& graph, Choices& choices) override { passes::optimize(graph, choices, kEarlyPasses, kOwnPasses); }
+  void optimize(Graph& graph, Choices& choices) override {
+    passes::optimize(graph, choices, kEarlyPasses, passes::kGpuPasses);
+  }
 
   [[nodiscard]] bool measures(const op::Measure& measure) const override {
     return measure.limit.typical() <= kMostMeasured;

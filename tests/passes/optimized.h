@@ -8,11 +8,6 @@
 
 namespace pn::test {
 
-inline constexpr passes::Pass kGpuPasses[] = {{"split_gates", passes::split_gates},
-                                              {"fold_norm_scales", passes::fold_norm_scales},
-                                              {"fold_upsampling", passes::fold_upsampling},
-                                              {"join_convolutions", passes::join_convolutions}};
-
 /// Runs the standard passes and any `later` ones, and expects the results to stay the same, at several sizes if they
 /// are open.
 inline Graph optimized(const Graph& original, const std::string& route = "", double tolerance = 2e-5,

@@ -9,7 +9,7 @@ namespace {
 constexpr const char* kEverywhere = "-cuda:fold_upsampling=all -cuda:join_convolutions=all";
 
 Graph for_gpu(const Graph& net, const std::string& route = kEverywhere) {
-  return optimized(net, route, 1e-4, kGpuPasses);
+  return optimized(net, route, 1e-4, passes::kGpuPasses);
 }
 
 TEST(Gates, TwoHalvesBecomeTwoProducts) {

@@ -80,6 +80,10 @@ std::string zero_point_literal(int32_t zero_point) {
   return zero_point == 0 ? "0" : fmt::format("/*<*/{}/*>*/", zero_point);
 }
 
+std::string dequantized(std::string_view stored, int32_t zero_point, std::string_view scale) {
+  return fmt::format("static_cast<f32>({} - ({})) * {}", stored, zero_point_literal(zero_point), scale);
+}
+
 std::string without_calibration(std::string_view source) {
   std::string rest;
   for (size_t start = 0; (start = source.find("/*<*/")) != std::string_view::npos;) {

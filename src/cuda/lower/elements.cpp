@@ -105,8 +105,7 @@ Scalars KernelWriter::load(ValueId value, const Placement& from, const Lanes& la
   for (size_t lane = 0; lane < lanes.size(); ++lane) {
     const std::string scale =
         table.empty() ? scale_literal(grid.scales[0]) : fmt::format("{}[{}]", table, lanes[lane][grid.axis].text());
-    results[lane] = code.let("f32", fmt::format("static_cast<f32>({} - ({})) * {}", results[lane],
-                                                zero_point_literal(grid.zero_point), scale));
+    results[lane] = code.let("f32", dequantized(results[lane], grid.zero_point, scale));
   }
   return results;
 }

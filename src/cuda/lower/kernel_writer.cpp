@@ -63,6 +63,10 @@ void KernelWriter::constant(std::string_view name, int64_t value) {
   code.line(fmt::format("static constexpr int {} = {};", name, value));
 }
 
+void KernelWriter::constants(std::initializer_list<std::pair<std::string_view, int64_t>> values) {
+  for (const auto& [name, value] : values) constant(name, value);
+}
+
 void KernelWriter::zero_point(int32_t value) {
   code.line(fmt::format("static constexpr int kZeroPoint = {};", zero_point_literal(value)));
 }

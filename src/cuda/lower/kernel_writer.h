@@ -39,6 +39,7 @@ class KernelWriter {
 
   /// `static constexpr int name = value;`
   void constant(std::string_view name, int64_t value);
+  void constants(std::initializer_list<std::pair<std::string_view, int64_t>> values);
   /// The constant kZeroPoint.
   void zero_point(int32_t value);
   /// For "key_count": `int key_count() const`, and `using KeyCount = Extent<...>` with what is known of it.

@@ -58,17 +58,14 @@ class DecodeKernel {
     const bool is_one_step = layer_.queries.low() == 1 && (layer_.queries.high() == 1 || has_one_row(context.sizes));
     layer_.write_constants(writer_);
     writer_.divisor("queries", layer_.queries);
-    for (const auto& [name, value] :
-         std::initializer_list<std::pair<const char*, int64_t>>{{"kSplits", decoding_.splits},
-                                                                {"kUnroll", kKeysOfLane},
-                                                                {"kSharedBytes", decoding_.shared_bytes()},
-                                                                {"kKeyLanes", decoding_.key_lanes()},
-                                                                {"kSharingHeads", layer_.group},
-                                                                {"kAppendedSides", appended},
-                                                                {"kEarlySides", early},
-                                                                {"kOneStep", is_one_step}}) {
-      writer_.constant(name, value);
-    }
+    writer_.constants({{"kSplits", decoding_.splits},
+                       {"kUnroll", kKeysOfLane},
+                       {"kSharedBytes", decoding_.shared_bytes()},
+                       {"kKeyLanes", decoding_.key_lanes()},
+                       {"kSharingHeads", layer_.group},
+                       {"kAppendedSides", appended},
+                       {"kEarlySides", early},
+                       {"kOneStep", is_one_step}});
     writer_.function("Vec<float, 8> query(int head, int row, int unit)");
     give(writer_.read(layer_.operands[0], lanes(1, Index::variable("row", layer_.queries), layer_.depth)));
     writer_.code.close();

@@ -83,20 +83,17 @@ void emit_depthwise(Lowering& lowering, const DepthwisePlan& plan) {
   writer.pointer("input", from.buffer, input.type, Access::Read);
   writer.pointer("table", lowering.add_constant(depthwise_table(lowering.context(), *unit.anchor)), DType::F32,
                  Access::Read);
-  for (const auto& [name, value] :
-       std::initializer_list<std::pair<const char*, int64_t>>{{"kChannels", plan.channels},
-                                                              {"kWidth", plan.width},
-                                                              {"kDown", plan.down},
-                                                              {"kAcross", plan.across},
-                                                              {"kAhead", plan.rows_ahead()},
-                                                              {"kFilterHeight", plan.y.filter},
-                                                              {"kFilterWidth", plan.x.filter},
-                                                              {"kStrideY", plan.y.stride},
-                                                              {"kStrideX", plan.x.stride},
-                                                              {"kPadY", plan.y.pad_before},
-                                                              {"kPadX", plan.x.pad_before}}) {
-    writer.constant(name, value);
-  }
+  writer.constants({{"kChannels", plan.channels},
+                    {"kWidth", plan.width},
+                    {"kDown", plan.down},
+                    {"kAcross", plan.across},
+                    {"kAhead", plan.rows_ahead()},
+                    {"kFilterHeight", plan.y.filter},
+                    {"kFilterWidth", plan.x.filter},
+                    {"kStrideY", plan.y.stride},
+                    {"kStrideX", plan.x.stride},
+                    {"kPadY", plan.y.pad_before},
+                    {"kPadX", plan.x.pad_before}});
   writer.zero_point(input.quantization ? input.quantization->zero_point : 0);
   const Sizes items = plan.items();
   writer.extent("items", items.count());

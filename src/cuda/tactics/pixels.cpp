@@ -91,18 +91,15 @@ struct PixelTile {
     KernelWriter writer(lowering, "pixels.cuh", normalize ? "normalize_pixels" : "reduce_pixels");
     writer.code.line(fmt::format("static constexpr Phase kPhase = Phase::{};", phase));
     writer.code.line("using Element = float;");
-    for (const auto& [constant, value] :
-         std::initializer_list<std::pair<const char*, int64_t>>{{"kTiles", rows.channels / channels},
-                                                                {"kGroup", rows.group},
-                                                                {"kWidth", rows.vector()},
-                                                                {"kTile", channels},
-                                                                {"kJoined", joined_channels},
-                                                                {"kChunks", chunks},
-                                                                {"kPartials", normalize ? 2 : 1},
-                                                                {"kCentred", normalize && normalize->centred},
-                                                                {"kSharedBytes", shared_bytes}}) {
-      writer.constant(constant, value);
-    }
+    writer.constants({{"kTiles", rows.channels / channels},
+                      {"kGroup", rows.group},
+                      {"kWidth", rows.vector()},
+                      {"kTile", channels},
+                      {"kJoined", joined_channels},
+                      {"kChunks", chunks},
+                      {"kPartials", normalize ? 2 : 1},
+                      {"kCentred", normalize && normalize->centred},
+                      {"kSharedBytes", shared_bytes}});
     writer.extent("pixels", rows.pixels);
     writer.extent("chunk", ceil_div(rows.pixels, chunks));
     if (chunks > 1) writer.pointer("partials", partials, DType::F32, phase == "Join" ? Access::Read : Access::Write);

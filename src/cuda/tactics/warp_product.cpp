@@ -3,8 +3,7 @@
 #include <bit>
 
 #include "cuda/lower/rates.h"
-#include "cuda/lower/selection.h"
-#include "cuda/tactics/product/epilogue.h"
+#include "cuda/tactics/product/offer.h"
 
 namespace pn::cuda {
 namespace {
@@ -34,6 +33,7 @@ struct WarpTile {
     const int64_t registers = sums() + (rows / row_warps + columns / column_warps) / 2 + (sums() > 64 ? 56 : 32);
     return std::clamp<int64_t>(65536 / (threads() * round_up(std::min<int64_t>(registers, 255), 8)), 1, 8);
   }
+  [[nodiscard]] int64_t warp_columns(const Product& /*product*/) const { return columns / column_warps; }
   [[nodiscard]] std::string name(const Product& product) const {
     return fmt::format("{}.{}x{}.w{}k{}", product.family("gemm"), rows, columns, row_warps * column_warps, depth_warps);
   }
@@ -260,23 +260,12 @@ void emit_warp_product(Lowering& lowering, const Product& product, const WarpTil
 }
 
 void offer_warp_product(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
-  const std::string* named = context.choices.route().find(tactic_option(context, context.units.all()[position]));
-  for (Product& found : Product::starting_at(context, position)) {
-    if (found.gate || (found.input_type == DType::F8E4M3 && !context.device.multiplies_fp8)) continue;
-    const auto product = std::make_shared<const Product>(std::move(found));
-    const double copying = copying_microseconds(context, *product, true);
-    size_t offered = 0;
-    for (const WarpTile& tile : context.cache.memoised("gemm " + product->key() + context.sizes.key(),
-                                                       [&] { return warp_tiles(*product, context); })) {
-      if (++offered > kMostWarpTiles && (named == nullptr || *named != tile.name(*product))) continue;
-      const bool is_usual = product->is_usual_packing(tile.columns / tile.column_warps, tile.row_bytes);
-      const auto emit = [product, tile](Lowering& lowering) {
-        emit_warp_product(lowering, past_deferred_norm(lowering, *product), tile);
-      };
-      candidates.push_back({tile.name(*product),
-                            tile.microseconds * (is_usual ? 1 : context.price_of_repacking()) + copying, emit,
-                            std::ssize(product->units())});
-    }
+  for (const Product& product : Product::starting_at(context, position)) {
+    if (product.gate || (product.input_type == DType::F8E4M3 && !context.device.multiplies_fp8)) continue;
+    const auto& tiles = context.cache.memoised("gemm " + product.key() + context.sizes.key(),
+                                               [&] { return warp_tiles(product, context); });
+    offer_tiles(context, product, tiles, kMostWarpTiles, copying_microseconds(context, product, true),
+                emit_warp_product, candidates);
   }
 }
 

@@ -55,11 +55,6 @@ Recipe recipe_for(const Context& context, const Chain& chain, const Layout& layo
   return {std::move(sources), std::move(packing)};
 }
 
-std::string dequantized(const std::string& stored, const Quantization& grid) {
-  return fmt::format("static_cast<f32>({} - ({})) * {}", stored, zero_point_literal(grid.zero_point),
-                     scale_literal(grid.scales[0]));
-}
-
 class ChainWriter {
  public:
   ChainWriter(Lowering& lowering, const Chain& chain, const Layout& layout)
@@ -289,7 +284,8 @@ class ChainWriter {
                                              feed.plane, at[0], at[1], from);
         Scalars& values = known[stage.operand_values[i]] = elements_of(writer_.code.let("auto", load), count);
         const auto& grid = graph_[chain_.planes[feed.plane].part.value].quantization;
-        for (size_t lane = 0; grid && lane < values.size(); ++lane) values[lane] = dequantized(values[lane], *grid);
+        for (size_t lane = 0; grid && lane < values.size(); ++lane)
+          values[lane] = dequantized(values[lane], grid->zero_point, scale_literal(grid->scales[0]));
       }
       assign_results(
           writer_.apply_epilogue(*stage.unit, lanes_of(plane, first, count), elements_of("sums", count), known));

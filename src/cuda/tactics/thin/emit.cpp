@@ -23,22 +23,19 @@ class ThinKernel {
     lowering_.allocate(result_, dense_order(graph_[result_].rank()));
     writer_.alias("Element", layer_.type);
     writer_.extent("rows", layer_.rows);
-    for (const auto& [name, value] :
-         std::initializer_list<std::pair<const char*, int64_t>>{{"kDepth", layer_.depth},
-                                                                {"kChannels", layer_.channels},
-                                                                {"kMatrices", layer_.matrices()},
-                                                                {"kRows", tile_.rows},
-                                                                {"kColumns", tile_.columns()},
-                                                                {"kSlabs", tile_.slabs},
-                                                                {"kDepthWarps", tile_.depth_warps},
-                                                                {"kAhead", tile_.ahead(layer_)},
-                                                                {"kColumnTiles", tile_.column_tiles(layer_)},
-                                                                {"kBlocks", tile_.blocks},
-                                                                {"kStages", tile_.stages},
-                                                                {"kStagedPitch", ThinTile::staged_pitch(layer_)},
-                                                                {"kSharedBytes", tile_.shared_bytes(layer_)}}) {
-      writer_.constant(name, value);
-    }
+    writer_.constants({{"kDepth", layer_.depth},
+                       {"kChannels", layer_.channels},
+                       {"kMatrices", layer_.matrices()},
+                       {"kRows", tile_.rows},
+                       {"kColumns", tile_.columns()},
+                       {"kSlabs", tile_.slabs},
+                       {"kDepthWarps", tile_.depth_warps},
+                       {"kAhead", tile_.ahead(layer_)},
+                       {"kColumnTiles", tile_.column_tiles(layer_)},
+                       {"kBlocks", tile_.blocks},
+                       {"kStages", tile_.stages},
+                       {"kStagedPitch", ThinTile::staged_pitch(layer_)},
+                       {"kSharedBytes", tile_.shared_bytes(layer_)}});
     write_weights();
     write_finish();
     const Size tiles = ceil_div(lowering_.context().sizes.bounded(layer_.rows), tile_.rows);

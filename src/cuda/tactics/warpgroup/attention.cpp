@@ -133,26 +133,23 @@ struct StreamedAttention {
     crew.write_constants(writer);
     writer.divisor("heads", layer.heads_in_batch);
     const int64_t mask_run = layer.keys.is_multiple_of(2) ? 2 : 1;
-    for (const auto& [constant, value] :
-         std::initializer_list<std::pair<const char*, int64_t>>{{"kSharingHeads", layer.group},
-                                                                {"kChunk", chunk},
-                                                                {"kSlice", slice},
-                                                                {"kStages", stages},
-                                                                {"kQueryStages", query_stages},
-                                                                {"kWorkers", workers},
-                                                                {"kOverlaps", overlaps},
-                                                                {"kInPairs", in_pairs()},
-                                                                {"kTakesTurns", takes_turns},
-                                                                {"kKeyBytes", row_bytes(layer.depth)},
-                                                                {"kValueBytes", row_bytes(slice)},
-                                                                {"kMaskRun", mask_run},
-                                                                {"kSkips", mask.skips},
-                                                                {"kReadsMask", mask.reads},
-                                                                {"kMaskHasRows", layer.mask_rows != 1},
-                                                                {"kScaleKeepsOrder", keeps_order(layer)},
-                                                                {"kSharedBytes", shared_bytes()}}) {
-      writer.constant(constant, value);
-    }
+    writer.constants({{"kSharingHeads", layer.group},
+                      {"kChunk", chunk},
+                      {"kSlice", slice},
+                      {"kStages", stages},
+                      {"kQueryStages", query_stages},
+                      {"kWorkers", workers},
+                      {"kOverlaps", overlaps},
+                      {"kInPairs", in_pairs()},
+                      {"kTakesTurns", takes_turns},
+                      {"kKeyBytes", row_bytes(layer.depth)},
+                      {"kValueBytes", row_bytes(slice)},
+                      {"kMaskRun", mask_run},
+                      {"kSkips", mask.skips},
+                      {"kReadsMask", mask.reads},
+                      {"kMaskHasRows", layer.mask_rows != 1},
+                      {"kScaleKeepsOrder", keeps_order(layer)},
+                      {"kSharedBytes", shared_bytes()}});
     write_locate(writer);
     AttentionLayer loaded = layer;
     if (!mask.reads) loaded.mask_rows = 0;

@@ -2,8 +2,7 @@
 #include <algorithm>
 
 #include "cuda/lower/copy.h"
-#include "cuda/lower/selection.h"
-#include "cuda/tactics/product/epilogue.h"
+#include "cuda/tactics/product/offer.h"
 #include "cuda/tactics/warpgroup/tiles.h"
 
 namespace pn::cuda {
@@ -157,32 +156,29 @@ void emit_warpgroup_product(Lowering& lowering, const Product& product, const Wa
   writer.code.line(fmt::format("static constexpr Feed kFeed = Feed::{};", tile.patch               ? "Patch"
                                                                           : product.is_pointwise() ? "Rows"
                                                                                                    : "Windows"));
-  for (const auto& [name, value] :
-       std::initializer_list<std::pair<const char*, int64_t>>{{"kGroups", tile.groups},
-                                                              {"kSlabs", tile.slabs},
-                                                              {"kSplits", tile.splits},
-                                                              {"kRowBytes", tile.row_bytes},
-                                                              {"kChannelBlocks", tile.channel_blocks},
-                                                              {"kSquaresAcross", tile.squares_across},
-                                                              {"kPatchWidth", tile.patch_width},
-                                                              {"kCopiedBytes", tile.copied_bytes},
-                                                              {"kInputBytes", tile.input_bytes},
-                                                              {"kInputStages", tile.input_stages},
-                                                              {"kWeightStages", tile.weight_stages},
-                                                              {"kTapsPerStage", tile.taps_per_stage},
-                                                              {"kOneTile", tile.one_tile},
-                                                              {"kTeams", tile.teams},
-                                                              {"kPair", tile.pair},
-                                                              {"kWeightsStay", tile.weights_stay},
-                                                              {"kColumnTiles", tile.column_tiles},
-                                                              {"kRowsFirst", tile.rows_first},
-                                                              {"kOpenRows", has_open_rows(product)},
-                                                              {"kWorkers", tile.workers},
-                                                              {"kSharedBytes", tile.shared_bytes},
-                                                              {"kFetchAhead", tile.fetch_ahead},
-                                                              {"kBackwards", backwards}}) {
-    writer.constant(name, value);
-  }
+  writer.constants({{"kGroups", tile.groups},
+                    {"kSlabs", tile.slabs},
+                    {"kSplits", tile.splits},
+                    {"kRowBytes", tile.row_bytes},
+                    {"kChannelBlocks", tile.channel_blocks},
+                    {"kSquaresAcross", tile.squares_across},
+                    {"kPatchWidth", tile.patch_width},
+                    {"kCopiedBytes", tile.copied_bytes},
+                    {"kInputBytes", tile.input_bytes},
+                    {"kInputStages", tile.input_stages},
+                    {"kWeightStages", tile.weight_stages},
+                    {"kTapsPerStage", tile.taps_per_stage},
+                    {"kOneTile", tile.one_tile},
+                    {"kTeams", tile.teams},
+                    {"kPair", tile.pair},
+                    {"kWeightsStay", tile.weights_stay},
+                    {"kColumnTiles", tile.column_tiles},
+                    {"kRowsFirst", tile.rows_first},
+                    {"kOpenRows", has_open_rows(product)},
+                    {"kWorkers", tile.workers},
+                    {"kSharedBytes", tile.shared_bytes},
+                    {"kFetchAhead", tile.fetch_ahead},
+                    {"kBackwards", backwards}});
   const Size row_tiles = row_tiles_to_run(product, tile, context.sizes);
   const Size bands = ceil_div(row_tiles, tile.blocks_of_worker());
   tile.crew.write_constants(writer);
@@ -194,7 +190,7 @@ void emit_warpgroup_product(Lowering& lowering, const Product& product, const Wa
     writer.divisor("tiles_along", along);
     writer.divisor("tiles_in_image", along * ceil_div(product.y.output, tile.height()));
   }
-  const int64_t columns = tile.columns / product.matrices(), vector = product.vector(columns);
+  const int64_t columns = tile.warp_columns(product), vector = product.vector(columns);
   write_weights(writer, lowering, product, vector, tile.row_bytes,
                 write_sources(writer, context, product, tile, places));
   const int64_t together = tile.splits > 1 ? 4 * vector * product.span(columns) : columns;
@@ -220,23 +216,12 @@ bool suits_tensor_maps(const Context& context, const Product& product) {
 }
 
 void offer_warpgroup_product(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
-  const std::string* named = context.choices.route().find(tactic_option(context, context.units.all()[position]));
-  for (Product& found : Product::starting_at(context, position)) {
-    if (!suits_tensor_maps(context, found) || !has_warpgroups(context)) return;
-    const auto product = std::make_shared<const Product>(std::move(found));
-    const double copying = copying_microseconds(context, *product, false);
-    size_t offered = 0;
-    for (const WarpgroupTile& tile : context.cache.memoised("wgmma " + product->key() + context.sizes.key(),
-                                                            [&] { return warpgroup_tiles(*product, context); })) {
-      if (++offered > kMostOfferedTiles && (named == nullptr || *named != tile.name(*product))) continue;
-      const bool is_usual = product->is_usual_packing(tile.columns / product->matrices(), tile.row_bytes);
-      const auto emit = [product, tile](Lowering& lowering) {
-        emit_warpgroup_product(lowering, past_deferred_norm(lowering, *product), tile);
-      };
-      candidates.push_back({tile.name(*product),
-                            tile.microseconds * (is_usual ? 1 : context.price_of_repacking()) + copying, emit,
-                            std::ssize(product->units())});
-    }
+  for (const Product& product : Product::starting_at(context, position)) {
+    if (!suits_tensor_maps(context, product) || !has_warpgroups(context)) return;
+    const auto& tiles = context.cache.memoised("wgmma " + product.key() + context.sizes.key(),
+                                               [&] { return warpgroup_tiles(product, context); });
+    offer_tiles(context, product, tiles, kMostOfferedTiles, copying_microseconds(context, product, false),
+                emit_warpgroup_product, candidates);
   }
 }
 

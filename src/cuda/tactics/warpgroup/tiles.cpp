@@ -49,7 +49,7 @@ bool shape_patch(const Product& product, WarpgroupTile& tile) {
 /// Shares out `budget` bytes, for a block that takes so many `tiles`. If weights `may_stay`, they do where that leaves
 /// the inputs enough.
 bool size_stages(const Product& product, int64_t tiles, int64_t budget, bool may_stay, WarpgroupTile& tile) {
-  const int64_t columns = tile.columns / product.matrices();
+  const int64_t columns = tile.warp_columns(product);
   const int64_t taps = tile.patch ? product.plane_taps() : 1;
   const int64_t tap_bytes = tile.columns * tile.row_bytes;
   const int64_t all_inputs = tile.input_steps * tiles;
@@ -92,7 +92,7 @@ int64_t usable_multiprocessors(const DeviceFacts& device, const WarpgroupTile& t
 /// Cycles of one multiprocessor to finish one tile, if nothing else runs there.
 double epilogue_cycles(const Product& product, const WarpgroupTile& tile, double stores, bool is_alone) {
   using namespace rates::warpgroup_product;
-  const int64_t vector = product.vector(tile.columns / product.matrices());
+  const int64_t vector = product.vector(tile.warp_columns(product));
   const double elements = double(tile.rows() * tile.columns) / product.matrices();
   const double work = elements / tile.splits * product.epilogue_work /
                       (is_alone ? kEpilogueInstructionsPerCycleAlone : kEpilogueInstructionsPerCycle);
@@ -112,7 +112,7 @@ double estimate(const Product& product, const DeviceFacts& device, const Warpgro
   const double tiles = ceil_div(tile.one_tile ? row_tiles : jobs, tile.workers);
   const double busy = std::min(1.0, double(grid) / device.multiprocessors);
   const double lines = tile.input_steps * (tile.patch ? product.plane_taps() : 1);
-  const int64_t columns = tile.columns / product.matrices(), vector = product.vector(columns);
+  const int64_t columns = tile.warp_columns(product), vector = product.vector(columns);
   // Cycles of one multiprocessor, for one tile.
   const double wgmmas = lines * tile.row_bytes / 32.0 * tile.groups * tile.slabs;
   const double products =
@@ -191,7 +191,7 @@ bool share_out_tiles(const Product& product, const Context& context, WarpgroupTi
 
 bool complete(const Product& product, const Context& context, WarpgroupTile& tile) {
   const DeviceFacts& device = context.device;
-  const int64_t columns = tile.columns / product.matrices();
+  const int64_t columns = tile.warp_columns(product);
   const int64_t widest = product.summed(std::ranges::max(product.parts, {}, &Part::count)) * product.element_size();
   tile.row_bytes = std::clamp<int64_t>(std::bit_ceil<uint64_t>(widest), 32, 128);
   for (const Part& part : product.parts)

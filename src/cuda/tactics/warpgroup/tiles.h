@@ -33,6 +33,8 @@ struct WarpgroupTile {
   double microseconds = 0;
 
   [[nodiscard]] int64_t rows() const { return 64 * groups * slabs; }
+  /// Of the result, that one warp holds.
+  [[nodiscard]] int64_t warp_columns(const Product& product) const { return columns / product.matrices(); }
   [[nodiscard]] int64_t blocks_of_worker() const { return pair ? 2 : 1; }
   [[nodiscard]] int64_t grid() const { return workers * (one_tile ? column_tiles * splits : blocks_of_worker()); }
   /// The outputs of one tile, down and across an image.
