@@ -113,6 +113,7 @@ Advice advise(const Program& program, Backend& backend, Choices choices, double 
     Advice advice = backend.advise(*block, choices, seconds * block->nodes.size() / nodes);
     if (!advice.routes.empty()) together = together.with(advice.routes[0]);
     std::ranges::move(advice.routes, std::back_inserter(all.routes));
+    std::ranges::move(advice.moves, std::back_inserter(all.moves));
     for (Site& site : advice.sites) {
       if (std::ranges::count(all.sites, site.option, &Site::option) == 0) all.sites.push_back(std::move(site));
     }

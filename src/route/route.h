@@ -45,6 +45,8 @@ struct Site {
 struct Advice {
   std::vector<Route> routes;  // Whole routes, the most promising first.
   std::vector<Site> sites;    // Of the route asked about; the site with the most to gain comes first.
+  /// Small changes to that route, each of one or more sites, in order of expected gain. They stand in for those sites.
+  std::vector<Route> moves;
 };
 
 }  // namespace pn

@@ -56,6 +56,27 @@ TEST(TensorCoreMasks, ManyCausalHeadsWithRisingScores) {
   net.check("flashgroup");
 }
 
+// Three windows' masks repeat for each image, beside a bias for each head. One bias is too large for FP16.
+TEST(TensorCoreMasks, ConstantBiasesOfWindows) {
+  for (const bool is_large : {false, true}) {
+    StoredNet net(DType::F16);
+    const Size images = net.open(1, 3, 2);
+    net.points = {{2}, {3}};
+    const auto heads = [&] {
+      return net.alike(net.reshape(net.tokens({1, images * 3, 2, 49, 32}), {images * 3, 2, 49, 32}));
+    };
+    Tensor hidden = test::random_tensor({1, 3, 1, 49, 49}, 5);
+    for (int64_t i = 0; i < hidden.count(); ++i) hidden.set_real(i, hidden.real(i) > 0.5 && i % 49 > 0 ? -1e9 : 0);
+    const ValueId windows = net.add(op::Broadcast{{images, 3, 2, 49, 49}}, {net.add_constant(hidden)});
+    const ValueId bias = is_large ? net.add_constant(Tensor::filled(DType::F32, {2, 1, 1}, -1e5))
+                                  : net.weights({1, 2, 49, 49}, 300, 304);
+    net.output(net.add(op::Attention{0.7},
+                       {heads(), heads(), heads(), net.plus(net.reshape(windows, {images * 3, 2, 49, 49}), bias)}));
+    net.name_layer();
+    net.check("flash.", is_large ? 0.02 : 0.004);
+  }
+}
+
 struct AttentionCase {
   const char* name;
   const char* family;

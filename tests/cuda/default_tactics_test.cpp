@@ -76,6 +76,18 @@ TEST_F(DefaultTactics, SmallMapsShareAKernel) {
   EXPECT_THAT(all_, ElementsAre("elementwise3", "elementwise"));
 }
 
+TEST_F(DefaultTactics, SqueezeAndExcitationIsOneKernel) {
+  const ValueId x = features({16, 336, 14, 14}), pooled = add(op::Reduce{op::Combine::Mean, {2, 3}}, {x});
+  const ValueId gates = sigmoid(conv(relu(conv(pooled, {.channels = 84})), {.channels = 336}));
+  EXPECT_THAT(families(pooled, conv(times(x, gates), {.channels = 336})), ElementsAre("squeeze4"));
+}
+
+TEST_F(DefaultTactics, NarrowFeedForwardIsOneKernel) {
+  const ValueId x = linear(input({50000, 16}), 96), normal = add(op::Normalize{1}, {x});
+  families(normal, plus(x, linear(gelu(linear(normal, 384)), 96)));
+  EXPECT_THAT(all_.back(), ::testing::StartsWith("mlp"));
+}
+
 TEST_F(DefaultTactics, LongAttention) { EXPECT_THAT(families(attention({1, 6, 1500, 64})), ElementsAre("flashgroup")); }
 
 TEST_F(DefaultTactics, OneWideHead) { EXPECT_THAT(families(attention({1, 1, 1024, 512})), ElementsAre("flashgroup")); }

@@ -156,15 +156,5 @@ TEST(Index, LanesStayAdjacentThroughADivision) {
   EXPECT_EQ(first.below(48), (first + 7).below(48));
 }
 
-TEST(Code, KernelsThatDifferOnlyInCalibrationLookAlike) {
-  const auto source = [](double scale, int32_t zero_point, int tile) {
-    return without_calibration(
-        fmt::format("(x - {}) * {} + {}", zero_point_literal(zero_point), scale_literal(scale), tile));
-  };
-  EXPECT_EQ(source(0.5, 3, 64), source(0.25, -7, 64));
-  EXPECT_NE(source(0.5, 3, 64), source(0.5, 0, 64));
-  EXPECT_NE(source(0.5, 3, 64), source(0.5, 3, 32));
-}
-
 }  // namespace
 }  // namespace pn::cuda

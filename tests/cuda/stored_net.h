@@ -95,7 +95,8 @@ inline std::vector<Tensor> run_plan(const Plan& plan, Session* session, const st
 inline void StoredNet::check(std::string_view family, double tolerance) {
   if (const std::string reason = unavailable_reason(); !reason.empty()) GTEST_SKIP() << reason;
   const DeviceFacts device = build_target(0).facts;
-  if ((family.starts_with("wgmma") || family == "flashgroup") && !device.has_warpgroups) GTEST_SKIP() << "needs sm_90";
+  if ((family.starts_with("wgmma") || family.starts_with("mlp") || family == "flashgroup") && !device.has_warpgroups)
+    GTEST_SKIP() << "needs sm_90";
   if (!named_tiles.empty() && device.shared_bytes_per_block < 99 << 10) GTEST_SKIP() << "needs sm_80";
   if (type_ == DType::F8E4M3 && !device.multiplies_fp8) GTEST_SKIP() << "needs sm_89";
   if ((type_ == DType::BF16 || type_ == DType::F32) && !device.multiplies_bf16) GTEST_SKIP() << "needs sm_80";

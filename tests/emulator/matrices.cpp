@@ -144,8 +144,9 @@ void finish_product(const Product& product) {
   const std::array rows{numbers_of(lines[0], product.type), numbers_of(lines[1], product.type)};
   if (!product.accumulate) std::memset(product.sums, 0, product.columns * 2);
   for (int i = 0; i < product.columns / 4; ++i) {
-    const Numbers column = numbers_of((product.held ? column_at : line_at)(product.b, i / 2 * 8 + lane % 4 * 2 + i % 2),
-                                      weight_type(product.type));
+    const Numbers column =
+        numbers_of((product.is_transposed ? column_at : line_at)(product.b, i / 2 * 8 + lane % 4 * 2 + i % 2),
+                   weight_type(product.type));
     for (int half = 0; half < 2; ++half) {
       float sum = 0;
       for (int k = 0; k < depth; ++k) sum += rows[half][k] * column[k];
@@ -174,13 +175,14 @@ void multiply_async(Element type, void* sums, int columns, unsigned long long a,
                     bool accumulate) {
   this_thread().products.work.push_back({type, sums, columns, a, b, accumulate});
 }
-void multiply_held(Element type, void* sums, int columns, const unsigned* a, unsigned long long b) {
+void multiply_held(Element type, void* sums, int columns, const unsigned* a, unsigned long long b, bool accumulate,
+                   bool is_transposed) {
   std::array<Line, 2> rows;
   for (int i = 0; i < 4; ++i) {
     const unsigned* quad = exchange(a[i]) + place.thread.x % 32 / 4 * 4;
     std::memcpy(&rows[i % 2][i / 2 * 4], quad, 16);
   }
-  this_thread().products.work.push_back({type, sums, columns, 0, b, true, rows});
+  this_thread().products.work.push_back({type, sums, columns, 0, b, accumulate, rows, is_transposed});
 }
 void commit_products() { this_thread().products.commit(); }
 void wait_for_products(int pending) { this_thread().products.wait(pending, finish_product); }

@@ -56,8 +56,9 @@ struct Product {
   int columns;
   uint64_t a, b;
   bool accumulate;
-  /// This lane's two rows of a, if registers hold it. The sum then runs down b's rows.
+  /// This lane's two rows of a, if registers hold it.
   std::optional<std::array<std::array<uint32_t, 8>, 2>> held;
+  bool is_transposed = false;  // Whether the sum runs down b's rows.
 };
 
 struct Meeting {

@@ -37,6 +37,25 @@ TEST(NormScales, StayWhereTheWeightsWouldOverflow) {
   EXPECT_EQ(outline(for_gpu(net)), "Normalize mul($0, $1) MatMul add($0, $1)");
 }
 
+TEST(RowNorms, SinkPastShiftsAndWindows) {
+  Net net;
+  const Size batch = net.open(1, 3, 2);
+  const ValueId normal = net.layer_norm(net.input({batch, 6, 4, 8}));
+  const ValueId rolled = net.concat({net.slice(normal, 1, 2, 4), net.slice(normal, 1, 0, 2)}, 1);
+  const ValueId windows =
+      net.reshape(net.transpose(net.reshape(rolled, {batch, 2, 3, 2, 2, 8}), {0, 1, 3, 2, 4, 5}), {batch * 4, 6, 8});
+  net.output(net.times(net.linear(windows, 8), net.linear(windows, 8)));
+  EXPECT_THAT(outline(for_gpu(net), false), ::testing::StartsWith("Concat Normalize MatMul"));
+  net.output(rolled);
+  EXPECT_THAT(outline(for_gpu(net), false), ::testing::StartsWith("Normalize"));
+}
+
+TEST(RowNorms, StayBeforeAMoveOfTheirColumns) {
+  Net net;
+  net.output(net.linear(net.transpose(net.layer_norm(net.input({2, 8, 8})), {0, 2, 1}), 4));
+  EXPECT_THAT(outline(for_gpu(net)), ::testing::StartsWith("Normalize"));
+}
+
 TEST(Upsampling, EveryWindowKeepsItsResultWithNoConvolutionOfTheLargeImage) {
   for (int64_t form = 0; form < 4 * 2 * 4 * 4 * 2; ++form) {
     const int64_t kernel = 1 + form % 4, factor = 2 + form / 4 % 2, before = form / 8 % 4, after = form / 32 % 4;

@@ -22,25 +22,27 @@ TEST_P(Architecture, KernelsCompile) {
   } catch (const Error& error) {
     GTEST_SKIP() << error.what();
   }
-  const std::pair<const char*, precision::Mode> builds[] = {{"Block.ImageAttention", precision::Mode::Fp16},
-                                                            {"Conv.ThreeByThree", precision::Mode::Int8},
-                                                            {"Pixels.GroupNorms", precision::Mode::Fp16},
-                                                            {"OpenBlock.Encoder", precision::Mode::Fp16},
-                                                            {"OpenRecurrent.WideAndStacked", precision::Mode::Fp32},
-                                                            {"OpenPickBoxes.WithTies", precision::Mode::Fp32},
-                                                            {"Conv.Alone", precision::Mode::Fp32},
-                                                            {"Thin.Codes", precision::Mode::Fp16},
-                                                            {"Thin.LongSums", precision::Mode::Fp16},
-                                                            {"Cache.UpdatesAnywhere", precision::Mode::Fp32},
-                                                            {"OpenCache.KeysFromAnEncoder", precision::Mode::Fp32},
-                                                            {"Conv.Stem", precision::Mode::Fp16},
-                                                            {"Block.PoolingPyramid", precision::Mode::Fp16},
-                                                            {"Attention.OddHeads", precision::Mode::Fp32},
-                                                            {"OpenMatMul.EveryExtent", precision::Mode::Fp16},
-                                                            {"Accumulate.BothWays", precision::Mode::Fp32},
-                                                            {"Positions.ShortAndLong", precision::Mode::Fp32},
-                                                            {"Suppress.TwoImages", precision::Mode::Fp32},
-                                                            {"TopK.DetectorSized", precision::Mode::Fp32}};
+  const std::pair<const char*, precision::Mode> builds[] = {
+      {"Block.ImageAttention", precision::Mode::Fp16},
+      {"Conv.ThreeByThree", precision::Mode::Int8},
+      {"Pixels.GroupNorms", precision::Mode::Fp16},
+      {"OpenBlock.Encoder", precision::Mode::Fp16},
+      {"OpenRecurrent.WideAndStacked", precision::Mode::Fp32},
+      {"OpenPickBoxes.WithTies", precision::Mode::Fp32},
+      {"Conv.Alone", precision::Mode::Fp32},
+      {"Thin.Codes", precision::Mode::Fp16},
+      {"Thin.LongSums", precision::Mode::Fp16},
+      {"Cache.UpdatesAnywhere", precision::Mode::Fp32},
+      {"OpenCache.KeysFromAnEncoder", precision::Mode::Fp32},
+      {"Conv.Stem", precision::Mode::Fp16},
+      {"Block.SeparableWithSqueezeAndExcite", precision::Mode::Fp16},
+      {"Block.PoolingPyramid", precision::Mode::Fp16},
+      {"Attention.OddHeads", precision::Mode::Fp32},
+      {"OpenMatMul.EveryExtent", precision::Mode::Fp16},
+      {"Accumulate.BothWays", precision::Mode::Fp32},
+      {"Positions.ShortAndLong", precision::Mode::Fp32},
+      {"Suppress.TwoImages", precision::Mode::Fp32},
+      {"TopK.DetectorSized", precision::Mode::Fp32}};
   std::set<std::string> kinds;
   for (const auto& [name, mode] : builds) {
     Case model;
@@ -66,7 +68,7 @@ TEST_P(Architecture, KernelsCompile) {
   EXPECT_THAT(kinds,
               ::testing::IsSupersetOf({"attention", "chain", "direct", "copy",   "boxes",   "positions", "recurrent",
                                        "flash",     "gemm",  "lines",  "pixels", "pyramid", "rows",      "stem",
-                                       "suppress",  "tiled", "topk",   "thin",   "append",  "decode"}));
+                                       "suppress",  "tiled", "topk",   "thin",   "append",  "decode",    "squeeze"}));
 }
 
 INSTANTIATE_TEST_SUITE_P(Cuda, Architecture,

@@ -260,6 +260,13 @@ VERIFY(TopK, SmallWithTies) {
 }
 
 VERIFY(TopK, DetectorSized) { output_top(net, net.input({2, 8400}), {1, 300}); }
+// A cluster's first bound is of no use where one block holds all the best.
+VERIFY(TopK, UnevenlySpread) {
+  Tensor bonus(DType::F32, {12288});
+  for (int64_t i = 0; i < bonus.count(); ++i) bonus.set_real(i, i / 32 % 8 == 3 ? 5 : 0);
+  output_top(net, net.plus(net.input({2, 12288}), net.add_constant(bonus)), {1, 200});
+  output_top(net, net.input_within({1, 20000}, -9, 9, DType::I32), {1, 300, false});
+}
 VERIFY(TopK, LargeK) { output_top(net, net.input({1, 24000}), {1, 5000}); }
 VERIFY(TopK, AllEqual) { output_top(net, net.relu(net.input_within({1, 3000}, -2, -1)), {1, 100}); }
 

@@ -65,7 +65,7 @@ PN_DEVICE void attention(const Spec& spec) {
     commit_copies();
   };
 
-  await_inputs<Spec>();
+  await_inputs(spec);
   Tile::template copy_rows<Tile::kRows, Tile::kDepth>(queries, spec.queries(head) + first_row * spec.query_stride(),
                                                       spec.query_stride(), spec.query_count() - first_row,
                                                       Spec::kDepth);
@@ -88,7 +88,14 @@ PN_DEVICE void attention(const Spec& spec) {
   for (int chunk = 0; chunk < chunks; ++chunk) {
     const int first_key = chunk * Tile::kChunk + key_warp * Spec::kKeysPerWarp;
     float masks[kKeyTiles][4] = {};
-    if (first_key + Spec::kKeysPerWarp > unmasked) {
+    if constexpr (Spec::kHasFragments) {
+      const f16* const terms = spec.mask_fragments(head, quot(first_row + warp_row, 16)) + first_key * 16 + lane * 8;
+#pragma unroll
+      for (int j = 0; j < kKeyTiles; j += 2) {
+        const auto pair = load<8>(terms + j * 128);
+        for (int i = 0; i < 8; ++i) masks[j + i / 4][i % 4] = pair.at[i];
+      }
+    } else if (first_key + Spec::kKeysPerWarp > unmasked) {
 #pragma unroll
       for (int i = 0; i < kKeyTiles * 4; ++i) {
         const int row = min(first_row + warp_row + lane / 4 + i / 2 % 2 * 8, spec.query_count() - 1);

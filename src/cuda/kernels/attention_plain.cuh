@@ -11,7 +11,7 @@ PN_DEVICE void attention_plain(const Spec& spec) {
   const int lane = threadIdx.x % 32;
   const int query = spec.block.x * (Spec::kThreads / 32) + threadIdx.x / 32;
   T* weights = reinterpret_cast<T*>(shared_memory()) + threadIdx.x - lane;
-  await_inputs<Spec>();
+  await_inputs(spec);
   if (query >= spec.queries()) return;
 
   T peak = lowest<T>();

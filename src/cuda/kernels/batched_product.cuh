@@ -64,7 +64,7 @@ PN_DEVICE void batched_product(const Spec& spec) {
     right.load(column_tile, step, [&](int line, int depth) { return spec.right(matrix, line, depth); });
   };
 
-  await_inputs<Spec>();
+  await_inputs(spec);
   if (spec.steps() > 0) load_step(0);
   float sums[kHalf / 16][kHalf / 8][4] = {};
 #pragma unroll 1

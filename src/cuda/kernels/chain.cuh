@@ -162,8 +162,9 @@ struct Task {
     }
   }
 
-  PN_DEVICE void keep(const Pixel<Plane>& pixel, int channel, const Vec<float, kWidth>& values) const {
-    const auto words = pack_if<Plane>(pixel.present, values);
+  PN_DEVICE void keep(const Spec& spec, const Pixel<Plane>& pixel, int channel,
+                      const Vec<float, kWidth>& values) const {
+    const auto words = pack_if<Plane>(spec, pixel.present, values);
     auto* place = reinterpret_cast<Words<Plane, kWidth>*>(element_in<Plane>(pixel.row, pixel.column, channel));
     if constexpr (Stage::kShared) {
 #pragma unroll
@@ -192,7 +193,7 @@ struct Task {
         const auto values = spec.finish(Stage{}, tile.image, pixel.y, pixel.x, quot(channel, kWidth), pixel.row,
                                         pixel.column, channel_of(vector), products);
         if constexpr (Stage::kKept) {
-          if (exists) keep(pixel, channel, values);
+          if (exists) keep(spec, pixel, channel, values);
         }
         if constexpr (Stage::kStored) {
           if (exists && pixel.present && owned)
@@ -247,7 +248,7 @@ PN_DEVICE void run_tile(const Spec& spec, Tile tile, List<Copied...>, List<Compu
 
 template <class Spec>
 PN_DEVICE void chain(const Spec& spec) {
-  if (!Spec::Tiles::kFixed && blockIdx.x >= spec.tiles()) return leave_idle<Spec>();
+  if (!Spec::Tiles::kFixed && blockIdx.x >= spec.tiles()) return leave_idle(spec);
     // The weights that every block needs, then those of each share in turn.
 #pragma unroll 2
   for (int at = threadIdx.x * 16; at < Spec::kCommonBytes + Spec::kShareBytes; at += Spec::kThreads * 16) {
@@ -255,7 +256,7 @@ PN_DEVICE void chain(const Spec& spec) {
                spec.weights + at + (at < Spec::kCommonBytes ? 0 : blockIdx.y * Spec::kShareBytes));
   }
   if constexpr (Spec::kClustered) sync_cluster();  // No block may be written to before it has started.
-  await_inputs<Spec>();
+  await_inputs(spec);
 #pragma unroll 1
   for (int number = blockIdx.x;;) {
     run_tile(spec, spec.tile(number), typename Spec::Copied{}, typename Spec::Computed{}, typename Spec::Stages{});

@@ -1,6 +1,6 @@
 // A plane is the part of one tensor that a block of kernels/chain.cuh holds in shared memory: kRows x kColumns pixels
 // with their channels side by side. For tile (y, x) it starts at pixel (y * kStepY + kTop, x * kStepX + kLeft) of an
-// image of Spec::sides(), and is zero outside the image. Where its elements have 8 bits, that is its kZeroPoint.
+// image of Spec::sides(), and is zero outside the image. Where its elements have 8 bits, that is its zero point.
 #pragma once
 
 #include "kernels/scalar.cuh"
@@ -49,20 +49,12 @@ struct Pixel {
 template <class Plane, int kCount>
 using Words = Vec<u32, kCount * sizeof(typename Plane::Element) / 4>;
 
-template <class Plane>
-inline constexpr u32 kZeros = (Plane::kZeroPoint & 0xff) * 0x01010101U;
-
-template <class Plane, int kCount>
-PN_DEVICE Words<Plane, kCount> pack_if(bool present, const Vec<float, kCount>& values) {
-  Words<Plane, kCount> words;
-  auto* const elements = reinterpret_cast<typename Plane::Element*>(&words);
-  if constexpr (sizeof(*elements) == 1) {
-    store_quantized(elements, values, Plane::kInverseScale, Plane::kZeroPoint);
-  } else {
-    store(elements, values);
-  }
+template <class Plane, class Spec, int kCount>
+PN_DEVICE Words<Plane, kCount> pack_if(const Spec& spec, bool present, const Vec<float, kCount>& values) {
+  const Rounding rounding = spec.rounding(Plane{});
+  auto words = stored_words<typename Plane::Element>(values, rounding);
 #pragma unroll
-  for (u32& word : words.at) word = present ? word : kZeros<Plane>;
+  for (u32& word : words.at) word = present ? word : stored_zeros(rounding.zero_point);
   return words;
 }
 
@@ -72,6 +64,7 @@ PN_DEVICE void copy_plane(const Spec& spec, Tile tile) {
   constexpr int kChunks = Plane::kPixelBytes / 16, kBytes = Plane::kChannels * sizeof(typename Plane::Element);
   constexpr int kItems = Plane::kRows * Plane::kColumns * kChunks;
   constexpr int kTurns = (kItems + Spec::kThreads - 1) / Spec::kThreads;
+  const u32 zeros = stored_zeros(spec.rounding(Plane{}).zero_point);
 #pragma unroll(kTurns <= 4 ? kTurns : 2)
   for (int turn = 0; turn < kTurns; ++turn) {
     const int item = turn * Spec::kThreads + threadIdx.x;
@@ -80,8 +73,8 @@ PN_DEVICE void copy_plane(const Spec& spec, Tile tile) {
     const Pixel<Plane> pixel(spec, tile, quot(item, kChunks));
     const int bytes = kBytes == kChunks * 16 ? 16 : clamp_index(kBytes - chunk * 16, 17);
     u8* const to = element_in<Plane, u8>(pixel.row, pixel.column, chunk * 16);
-    if (Plane::kZeroPoint != 0 && !pixel.present) {
-      *reinterpret_cast<Vec<u32, 4>*>(to) = {{kZeros<Plane>, kZeros<Plane>, kZeros<Plane>, kZeros<Plane>}};
+    if (zeros != 0 && !pixel.present) {
+      *reinterpret_cast<Vec<u32, 4>*>(to) = {{zeros, zeros, zeros, zeros}};
     } else {
       copy_async(to, spec.source(Plane{}, tile.image, pixel.y, pixel.x, bytes > 0 ? chunk : 0),
                  pixel.present ? bytes : 0);
@@ -109,7 +102,7 @@ PN_DEVICE void compute_plane(const Spec& spec, Tile tile) {
       const int item = first + i * Spec::kThreads < kItems ? first + i * Spec::kThreads : first;
       const int chunk = Plane::kPixelsFirst ? quot(item, kPixels) : rest(item, kChunks);
       const Pixel<Plane> pixel(spec, tile, Plane::kPixelsFirst ? rest(item, kPixels) : quot(item, kChunks));
-      words[i] = pack_if<Plane>(pixel.present, spec.compute(Plane{}, tile.image, pixel.y, pixel.x, chunk));
+      words[i] = pack_if<Plane>(spec, pixel.present, spec.compute(Plane{}, tile.image, pixel.y, pixel.x, chunk));
       places[i] = element_in<Plane>(pixel.row, pixel.column, chunk * Plane::kItemChannels);
     }
 #pragma unroll

@@ -132,7 +132,7 @@ PN_DEVICE void decode_attention(const Spec& spec) {
   if (keys.kEarly) keys.fetch(key_at);
   if (values.kEarly) values.fetch(key_at);
   if constexpr (Spec::kSplits > 1) wait_for_cluster();
-  await_inputs<Spec>();
+  await_inputs(spec);
   float scores[Spec::kUnroll];
   const auto fetch_mask = [&] {
 #pragma unroll

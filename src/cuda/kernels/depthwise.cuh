@@ -27,8 +27,8 @@ PN_DEVICE void depthwise(const Spec& spec) {
 #pragma unroll
   for (int i = 0; i < Spec::kDown * Spec::kAcross; ++i) sums[i / Spec::kAcross][i % Spec::kAcross] = weights[kTaps];
   Stored padding;
-  for (u32& word : padding.at) word = u8(Spec::kZeroPoint) * 0x01010101U;
-  await_inputs<Spec>();
+  for (u32& word : padding.at) word = stored_zeros(spec.zero_point());
+  await_inputs(spec);
   if (item >= spec.items()) return;
 
   const int top = first_y * Spec::kStrideY - Spec::kPadY, left = first_x * Spec::kStrideX - Spec::kPadX;
@@ -55,7 +55,7 @@ PN_DEVICE void depthwise(const Spec& spec) {
     for (int column = 0; column < kColumns; ++column) {
       const auto values = unpack<Element>(rows[row % (Spec::kAhead + 1)][column]);
 #pragma unroll
-      for (int i = 0; i < Spec::kWidth; ++i) inputs[column].at[i] = values.at[i] - Spec::kZeroPoint;
+      for (int i = 0; i < Spec::kWidth; ++i) inputs[column].at[i] = values.at[i] - spec.zero_point();
     }
 #pragma unroll
     for (int y = 0; y < Spec::kDown; ++y) {

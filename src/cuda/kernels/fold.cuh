@@ -9,7 +9,7 @@ PN_DEVICE void fold(const Spec& spec) {
   const int item = spec.block.x * Spec::kThreads + threadIdx.x;
   const bool exists = item < spec.items();
   auto totals = spec.start();
-  await_inputs<Spec>();
+  await_inputs(spec);
   if (!exists) return;
 #pragma unroll Spec::kUnroll
   for (int step = 0; step < spec.steps(); ++step) spec.add(item, step, totals);

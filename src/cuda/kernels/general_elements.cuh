@@ -16,7 +16,7 @@ struct Buffers {
 };
 
 struct Launch {
-  static constexpr Release kRelease = Release::AfterWait;
+  Release release = Release::AfterWait;
   Block block;
 };
 

@@ -50,7 +50,7 @@ template <int kThreads>
 PN_DEVICE void fold(const Fold& fold, const Buffers& buffers) {
   const int item = blockIdx.x * kThreads + threadIdx.x;
   const Position position(fold.results, item);
-  await_inputs<Launch>();
+  await_inputs(Launch{});
   if (item >= fold.results.count) return;
   with_register(logical_type(fold.output), [&](auto wide) { fold_one<decltype(wide)>(fold, buffers, position); });
 }

@@ -78,7 +78,7 @@ template <int kThreads>
 PN_DEVICE void map_floats(const Map& map, const Buffers& buffers) {
   const int item = blockIdx.x * kThreads + threadIdx.x;
   const bool exists = item < map.axes.count;
-  await_inputs<Launch>();
+  await_inputs(Launch{});
   if (exists) map_four<kThreads>(map, buffers, reinterpret_cast<Four*>(shared_memory()) + threadIdx.x, item, {});
 }
 
@@ -145,7 +145,7 @@ PN_DEVICE void map_any(const Map& map, const Buffers& buffers) {
   const int item = blockIdx.x * kThreads + threadIdx.x;
   const bool exists = item < map.axes.count;
   u64* registers = reinterpret_cast<u64*>(shared_memory()) + threadIdx.x;
-  await_inputs<Launch>();
+  await_inputs(Launch{});
   if (!exists) return;
   const Position position(map.axes, item);
   u64 result = 0;

@@ -130,7 +130,7 @@ PN_DEVICE void product(const Product& product, const Buffers& buffers) {
   ProductBlock<T, kTile, kStages> block(product, buffers, batch, (band - batch * row_tiles) * kTile,
                                         (blockIdx.x - band * column_tiles) * kTile);
   const int steps = (product.chunks + 7) / 8;
-  await_inputs<Launch>();
+  await_inputs(Launch{});
 #pragma unroll 1
   for (int step = 1 - kStages; step < steps; ++step) {
     if (step >= 0) {

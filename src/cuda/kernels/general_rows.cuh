@@ -96,7 +96,7 @@ struct SharedRow {
 
 template <int kThreads>
 PN_DEVICE void shared_rows(const Rows& rows, const Buffers& buffers) {
-  await_inputs<Launch>();
+  await_inputs(Launch{});
   with_register(logical_type(rows.operands[0]), [&](auto wide) {
     SharedRow<decltype(wide), kThreads>{{rows, buffers}}.run();
   });
@@ -107,7 +107,7 @@ template <int kThreads>
 PN_DEVICE void lines(const Rows& rows, const Buffers& buffers) {
   const RowAccess access{rows, buffers};
   const int row = blockIdx.x * kThreads + threadIdx.x;
-  await_inputs<Launch>();
+  await_inputs(Launch{});
   if (row >= rows.rows.count) return;
   with_register(logical_type(rows.operands[0]), [&](auto wide) {
     using T = decltype(wide);

@@ -34,7 +34,7 @@ PN_DEVICE void mask_reach(const Spec& spec) {
     KeyRange needed, clear;
     bool is_plain;
   } mine{none, all, true};
-  await_inputs<Spec>();
+  await_inputs(spec);
   for (int row = spec.block.x * 64 + warp; row < min(int(spec.block.x) * 64 + 64, spec.rows()); row += kWarps) {
     KeyRange shown = none, zero = none;
     u32 zeros = 0;

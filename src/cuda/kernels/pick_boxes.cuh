@@ -19,7 +19,7 @@ PN_DEVICE void pick_boxes(const Spec& spec) {
   };
   if (threadIdx.x == 0) *listed = 0;
   sync_block();
-  await_inputs<Spec>();
+  await_inputs(spec);
   const float least_score = spec.least_score(), most_overlap = spec.most_overlap();
   for (int position = threadIdx.x; position < spec.boxes(); position += Spec::kThreads) {
     const float score = spec.score(row, position);

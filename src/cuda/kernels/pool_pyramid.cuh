@@ -73,7 +73,7 @@ struct Pyramid {
 
 template <class Spec>
 PN_DEVICE void pool_pyramid(const Spec& spec) {
-  await_inputs<Spec>();
+  await_inputs(spec);
   for (int pixel = threadIdx.x; pixel < spec.height() * spec.width(); pixel += Spec::kThreads) {
     Pyramid<Spec>::plane(0)[pixel] = Pyramid<Spec>::pack(spec.load(spec.block.x, pixel));
   }

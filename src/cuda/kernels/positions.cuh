@@ -8,7 +8,7 @@ PN_DEVICE void positions(const Spec& spec) {
   constexpr int kWarps = Spec::kThreads / 32, kRun = 8;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   u32* const of_warps = reinterpret_cast<u32*>(shared_memory());
-  await_inputs<Spec>();
+  await_inputs(spec);
   int found = 0;
   for (int start = 0; start < spec.length(); start += min(kRun * Spec::kThreads, spec.length() - start)) {
     const int left = spec.length() - start, first = warp * kRun * 32 + lane;

@@ -134,9 +134,9 @@ template <class Spec>
 PN_DEVICE void recurrent(const Spec& spec) {
   RecurrentBlock<Spec> block{spec};
   block.find_cells();
-  if constexpr (!Spec::kConstantWeights) await_inputs<Spec>();
+  if constexpr (!Spec::kConstantWeights) await_inputs(spec);
   if constexpr (Spec::kHeld) block.hold_weights();
-  await_inputs<Spec>();
+  await_inputs(spec);
   block.load_states();
   const int length = spec.length(block.sequence);
   block.arrive();

@@ -62,7 +62,7 @@ struct RowPart {
 template <class Spec>
 PN_DEVICE void reduce(const Spec& spec) {
   const RowPart<Spec> part{spec};
-  await_inputs<Spec>();
+  await_inputs(spec);
   auto total = spec.identity();
   part.each([&](int, int vector) {
     const auto values = spec.load(part.row, vector);
@@ -94,7 +94,7 @@ PN_DEVICE void arg_extreme(const Spec& spec) {
   using Best = Extreme<typename Spec::Element>;
   const auto choose = [](Best a, Best b) { return better(a, b, Spec::kLargest != 0, Spec::kLastOfTies != 0); };
   const RowPart<Spec> part{spec};
-  await_inputs<Spec>();
+  await_inputs(spec);
   Best best;
   part.each([&](int, int vector) {
     const auto values = spec.load(part.row, vector);
@@ -121,7 +121,7 @@ struct HeldRow {
 
   PN_DEVICE explicit HeldRow(const Spec& spec) : spec(spec) {
     if constexpr (kEarly) part.each([&](int turn, int vector) { constants[turn] = spec.constants(part.row, vector); });
-    await_inputs<Spec>();
+    await_inputs(spec);
     if constexpr (kFits) part.each([&](int turn, int vector) { held[turn] = spec.load(part.row, vector); });
   }
 

@@ -183,10 +183,17 @@ PN_DEVICE T to_quantized(float real, float inverse_scale, float zero_point) {
   return nearest_step<T>(fmaf(real, inverse_scale, zero_point));
 }
 
+struct Rounding {
+  float inverse_scale, zero_point;
+};
+
+/// A word of four stored zeros. The sum leaves the zero point in the low bits without the slow conversion unit.
+PN_DEVICE u32 stored_zeros(float zero_point) { return (__float_as_uint(zero_point + 0x1.8p23F) & 0xff) * 0x01010101U; }
+
 template <class T, int kCount>
-PN_DEVICE void store_quantized(T* to, Vec<float, kCount> values, float inverse_scale, float zero_point) {
+PN_DEVICE void store_quantized(T* to, Vec<float, kCount> values, Rounding rounding) {
 #pragma unroll
-  for (float& value : values.at) value = fmaf(value, inverse_scale, zero_point);
+  for (float& value : values.at) value = fmaf(value, rounding.inverse_scale, rounding.zero_point);
 #ifdef PN_PACKS_BYTES
   if constexpr ((kSame<T, u8> || kSame<T, i8>)&&kCount >= 4) {
     Vec<u32, kCount / 4> words;
@@ -200,4 +207,24 @@ PN_DEVICE void store_quantized(T* to, Vec<float, kCount> values, float inverse_s
 #pragma unroll
   for (int i = 0; i < kCount; ++i) steps.at[i] = nearest_step<decltype(widen(*to))>(values.at[i]);
   store(to, steps);
+}
+
+/// The words that a store of these values would write.
+template <class T, int kCount>
+PN_DEVICE auto stored_words(const Vec<float, kCount>& values, Rounding rounding) {
+  Vec<u32, kCount * sizeof(T) / 4> words;
+  if constexpr (sizeof(T) == 1) {
+    store_quantized(reinterpret_cast<T*>(&words), values, rounding);
+  } else {
+    store(reinterpret_cast<T*>(&words), values);
+  }
+  return words;
+}
+
+/// The number that a quantised store would write.
+template <class T>
+PN_DEVICE auto stored_step(float value, Rounding rounding) {
+  T step;
+  store_quantized(&step, Vec<float, 1>{{value}}, rounding);
+  return widen(step);
 }

@@ -136,7 +136,7 @@ PN_DEVICE void stem(const Spec& spec) {
   Work block{spec};
   block.load_weights();
   copy_channel_table<Spec, Spec::kThreads>(spec, block.table, 0);
-  await_inputs<Spec>();
+  await_inputs(spec);
 #pragma unroll 1
   for (int number = blockIdx.x; number < spec.tiles(); number += gridDim.x) {
     const int strip = quot(number, spec.by_tiles_across());

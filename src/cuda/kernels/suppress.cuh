@@ -32,7 +32,7 @@ PN_DEVICE void suppress(const Spec& spec) {
   for (int i = threadIdx.x; i < groups; i += Spec::kThreads) {
     alive[i] = i < count / 32 ? ~0U : (1U << count % 32) - 1;
   }
-  await_inputs<Spec>();
+  await_inputs(spec);
 
   for (int first = 0; first < groups; ++first) {
     if (warp == 0) group[lane] = box_at(first * 32 + lane);

@@ -322,7 +322,7 @@ PN_DEVICE void thin_product(const Spec& spec) {
   auto constants = spec.constants(row_of(threadIdx.x), channel_of(threadIdx.x));
   typename Spec::Operands operands;
   const auto await = [&] {
-    await_inputs<Spec>();
+    await_inputs(spec);
     operands = spec.operands(row_of(threadIdx.x), channel_of(threadIdx.x));
   };
   if constexpr (Spec::kStages) {

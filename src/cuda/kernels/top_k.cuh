@@ -208,7 +208,7 @@ struct TopKRow {
 template <class Spec>
 PN_DEVICE void top_k(const Spec& spec) {
   TopKRow<Spec> row{spec};
-  await_inputs<Spec>();
+  await_inputs(spec);
   if (spec.k() == 0) return;
   row.find_bound();
 #pragma unroll 1
@@ -222,7 +222,7 @@ PN_DEVICE void rank_all(const Spec& spec) {
   const int blocks_per_row = (spec.count() + Spec::kThreads - 1) / Spec::kThreads;
   const int row = quot(spec.block.x, blocks_per_row);
   const int position = rest(spec.block.x, blocks_per_row) * Spec::kThreads + threadIdx.x;
-  await_inputs<Spec>();
+  await_inputs(spec);
   if (position >= spec.count()) return;
   const auto value = spec.element(row, position);
   const auto key = sort_key(value, spec.largest());

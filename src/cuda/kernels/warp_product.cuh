@@ -178,7 +178,7 @@ PN_DEVICE void warp_product(const Spec& spec) {
   for (int step = 0; step < Work::kAhead; ++step) block.copy_weights(step);
   copy_channel_table<Spec, Spec::kThreads>(spec, block.table, block.column_tile);
   block.find_taps();
-  await_inputs<Spec>();
+  await_inputs(spec);
 #pragma unroll
   for (int step = 0; step < Work::kAhead; ++step) {
     block.copy_inputs(step);

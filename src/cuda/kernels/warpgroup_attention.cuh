@@ -80,7 +80,7 @@ struct WarpgroupAttention {
     Ring<Spec::kQueryStages> queries;
     Ring<Spec::kStages> keys;
     spec.prepare_maps();
-    await_inputs<Spec>();
+    await_inputs(spec);
     for_each_job([&](const Job& job) {
       copy_panels(shared.queries[queries.stage], *spec.queries, 0, kKeyBytes / 2, job.tile * kRows, job.head, 1,
                   shared.query_pipe.fill(queries, sizeof(shared.queries[0])));
@@ -96,7 +96,7 @@ struct WarpgroupAttention {
   PN_DEVICE void copy_values() const {
     Ring<Spec::kStages> values;
     spec.prepare_maps();
-    await_inputs<Spec>();
+    await_inputs(spec);
     for_each_job([&](const Job& job) {
 #pragma unroll 1
       for (int chunk = 0; chunk < job.chunks; ++chunk, values.advance()) {
@@ -270,7 +270,7 @@ struct WarpgroupAttention {
     Ring<Spec::kStages> keys, values;
     int turn = 0;
     const auto leave = [](auto& pipe, auto& ring) { pipe.release(ring.stage), ring.advance(); };
-    await_inputs<Spec>();
+    await_inputs(spec);
     for_each_job([&](const Job& job) {
       Rows rows;
       start(rows, job);
@@ -331,7 +331,7 @@ struct WarpgroupAttention {
 template <class Spec>
 PN_DEVICE void warpgroup_attention(const Spec& spec) {
   const WarpgroupAttention<Spec> block{spec};
-  if (block.first_job() >= spec.jobs()) return leave_idle<Spec>();
+  if (block.first_job() >= spec.jobs()) return leave_idle(spec);
   block.init_barriers();
   take_roles<Spec>(
       block.warp, [&] { block.multiply(); }, [&] { block.copy_queries_and_keys(); }, [&] { block.copy_values(); });

@@ -214,7 +214,7 @@ struct WarpgroupProduct {
       int tap_z = rest(quot(first_step, kAcross * kDown), Spec::kFilterLayers);
       int tap_y = rest(quot(first_step, kAcross), kDown);
       int tap_x = rest(first_step, kAcross);
-      if (first_tile) await_inputs<Spec>();
+      if (first_tile) await_inputs(spec);
 #pragma unroll(kInputsStay || kStepsPerSplit <= 4 ? kStepsPerSplit : 1)
       for (int step = 0; step < kStepsPerSplit; ++step, ring.advance()) {
         if (step == steps) break;
@@ -398,7 +398,7 @@ struct WarpgroupProduct {
       copy_channel_table<Spec, 128 * Spec::kWarpgroups>(spec, shared.tables[0], tile_of(worker).column);
       sync_some<128 * Spec::kWarpgroups>(1);
     }
-    await_inputs<Spec>();
+    await_inputs(spec);
     if constexpr (Spec::kSplits > 1) {
       multiply_and_add_splits();
     } else {
@@ -411,7 +411,7 @@ template <class Spec>
 PN_DEVICE void warpgroup_product(const Spec& spec) {
   const WarpgroupProduct<Spec> block{spec};
   constexpr bool kMayIdle = !Spec::kOneTile && i64{Spec::Bands::kLeast} * Spec::kColumnTiles < Spec::kWorkers;
-  if (kMayIdle && block.worker >= block.jobs()) return leave_idle<Spec>();
+  if (kMayIdle && block.worker >= block.jobs()) return leave_idle(spec);
   block.init_barriers();
   take_roles<Spec>(
       block.role, [&] { block.multiply(); }, [&] { block.copy_inputs(); }, [&] { block.copy_weights(); });

@@ -70,16 +70,27 @@ PN_DEVICE void pin(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
   asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; wgmma.mma_async.sync.aligned.m64n" shape \
                " {" PN_NAMES_##count "}, %0, %1, p" options ";}" \
                : "+l"(a), "+l"(b), "+r"(accumulate), PN_SUMS_##count(constraint))
-#define PN_WGMMA_HELD(count, shape) \
+#define PN_WGMMA_HELD(count, shape, constraint, options) \
   asm volatile("{.reg .b32 a0, a1, a2, a3; mov.b64 {a0, a1}, %1; mov.b64 {a2, a3}, %2;" \
-               "wgmma.mma_async.sync.aligned.m64n" shape " {" PN_NAMES_##count "}, {a0, a1, a2, a3}, %0, 1, 1, 1, 1;}" \
-               : "+l"(b), "+l"(low), "+l"(high), PN_SUMS_##count("+f"))
+               "wgmma.mma_async.sync.aligned.m64n" shape " {" PN_NAMES_##count "}, {a0, a1, a2, a3}, %0, " options ";}" \
+               : "+l"(b), "+l"(low), "+l"(high), PN_SUMS_##count(constraint))
+#define PN_WGMMA_HELD_OF_TYPE(columns, count, accumulate) \
+  if constexpr (kSame<T, f16>) PN_WGMMA_HELD(count, #columns "k16.f32.f16.f16", "+f", accumulate ", 1, 1, 0"); \
+  if constexpr (kSame<T, bf16>) PN_WGMMA_HELD(count, #columns "k16.f32.bf16.bf16", "+f", accumulate ", 1, 1, 0"); \
+  if constexpr (kSame<T, e4m3>) PN_WGMMA_HELD(count, #columns "k32.f32.e4m3.e4m3", "+f", accumulate ", 1, 1"); \
+  if constexpr (kSame<T, i8>) PN_WGMMA_HELD(count, #columns "k32.s32.s8.s8", "+r", accumulate); \
+  if constexpr (kSame<T, u8>) PN_WGMMA_HELD(count, #columns "k32.s32.u8.s8", "+r", accumulate);
 #define PN_WGMMA_OF_WIDTH(columns, count) \
   template <class T> \
   PN_DEVICE void multiply_held(float (&sums)[count], const u32 (&a)[4], u64 b) { \
     u64 low = a[0] | u64{a[1]} << 32, high = a[2] | u64{a[3]} << 32; \
-    if constexpr (kSame<T, f16>) PN_WGMMA_HELD(count, #columns "k16.f32.f16.f16"); \
-    if constexpr (kSame<T, bf16>) PN_WGMMA_HELD(count, #columns "k16.f32.bf16.bf16"); \
+    if constexpr (kSame<T, f16>) PN_WGMMA_HELD(count, #columns "k16.f32.f16.f16", "+f", "1, 1, 1, 1"); \
+    if constexpr (kSame<T, bf16>) PN_WGMMA_HELD(count, #columns "k16.f32.bf16.bf16", "+f", "1, 1, 1, 1"); \
+  } \
+  template <class T, class Sum> \
+  PN_DEVICE void multiply_async(Sum (&sums)[count], const u32 (&a)[4], u64 b, bool accumulate) { \
+    u64 low = a[0] | u64{a[1]} << 32, high = a[2] | u64{a[3]} << 32; \
+    if (accumulate) { PN_WGMMA_HELD_OF_TYPE(columns, count, "1") } else { PN_WGMMA_HELD_OF_TYPE(columns, count, "0") } \
   } \
   template <class T, class Sum> \
   PN_DEVICE void multiply_async(Sum (&sums)[count], u64 a, u64 b, int accumulate) { \
@@ -93,6 +104,7 @@ PN_DEVICE void pin(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 
 // multiply_async<T>: sums [64 x columns] (+)= a [64 rows x 32 bytes] * b [columns x 32 bytes]. T is the type of a, and
 // of b unless it is u8, which goes with i8. Warp w holds rows 16 w on, each 8 columns laid out as in mma_f16.
+// In place of a descriptor, a may be each warp's rows, held as for mma_f16. `accumulate` must then be a constant.
 // multiply_held<T>: sums += a * b [16 rows x columns], for 16-bit types, with each warp's rows of a held as for mma_f16.
 PN_WGMMA_OF_WIDTH(16, 8)  PN_WGMMA_OF_WIDTH(32, 16)  PN_WGMMA_OF_WIDTH(48, 24)  PN_WGMMA_OF_WIDTH(64, 32)
 PN_WGMMA_OF_WIDTH(80, 40) PN_WGMMA_OF_WIDTH(96, 48)  PN_WGMMA_OF_WIDTH(112, 56) PN_WGMMA_OF_WIDTH(128, 64)

@@ -73,26 +73,6 @@ std::string literal(double value, DType type) {
   return fmt::format("static_cast<{}>(__uint_as_float({:#x}U))", register_name(type), std::bit_cast<uint32_t>(single));
 }
 
-std::string scale_literal(double scale) { return fmt::format("/*<*/{}/*>*/", literal(scale, DType::F32)); }
-
-// Zero saves instructions.
-std::string zero_point_literal(int32_t zero_point) {
-  return zero_point == 0 ? "0" : fmt::format("/*<*/{}/*>*/", zero_point);
-}
-
-std::string dequantized(std::string_view stored, int32_t zero_point, std::string_view scale) {
-  return fmt::format("static_cast<f32>({} - ({})) * {}", stored, zero_point_literal(zero_point), scale);
-}
-
-std::string without_calibration(std::string_view source) {
-  std::string rest;
-  for (size_t start = 0; (start = source.find("/*<*/")) != std::string_view::npos;) {
-    rest += source.substr(0, start);
-    source.remove_prefix(source.find("/*>*/", start));
-  }
-  return rest.append(source);
-}
-
 std::string joined(const Scalars& parts, std::string_view separator) {
   std::string text;
   for (const std::string& part : parts) text.append(text.empty() ? "" : separator).append(part);

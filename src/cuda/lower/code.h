@@ -36,13 +36,6 @@ std::string_view register_name(DType type);
 
 /// A constant of `type`'s register type, bit for bit.
 std::string literal(double value, DType type);
-/// Constants that calibration gave, which are marked as such.
-std::string scale_literal(double scale);
-std::string zero_point_literal(int32_t zero_point);
-/// The real number for a `stored` one, given the code of its scale.
-std::string dequantized(std::string_view stored, int32_t zero_point, std::string_view scale);
-/// Without the marked constants. Kernels that differ only in them take the same time.
-std::string without_calibration(std::string_view source);
 std::string joined(const Scalars& parts, std::string_view separator = ", ");
 /// "name.at[0]", "name.at[1]" and so on.
 Scalars elements_of(std::string_view vector, int64_t count);

@@ -103,9 +103,8 @@ Scalars KernelWriter::load(ValueId value, const Placement& from, const Lanes& la
     table = pointer({}, scales, DType::F32, Access::Read);
   }
   for (size_t lane = 0; lane < lanes.size(); ++lane) {
-    const std::string scale =
-        table.empty() ? scale_literal(grid.scales[0]) : fmt::format("{}[{}]", table, lanes[lane][grid.axis].text());
-    results[lane] = code.let("f32", dequantized(results[lane], grid.zero_point, scale));
+    const std::string scale = table.empty() ? "" : fmt::format("{}[{}]", table, lanes[lane][grid.axis].text());
+    results[lane] = code.let("f32", dequantized(results[lane], grid, scale));
   }
   return results;
 }
@@ -329,15 +328,15 @@ void KernelWriter::write(ValueId value, const Lanes& lanes, const Scalars& value
 void KernelWriter::write(ValueId value, const Placement& to, DType type, const Lanes& lanes, const Scalars& values) {
   const auto& grid = graph_[value].quantization;
   const std::string base = pointer({}, to.buffer, type, Access::Write);
+  const std::string rounding = grid && type == graph_[value].type ? rounding_of(value, type) : "";
   const std::vector<Index> offsets = offsets_in(to.view, lanes);
   for (size_t first = 0, width = 0; first < lanes.size(); first += width) {
     width = run_length(offsets, first, type);
     const Scalars run(values.begin() + first, values.begin() + first + width);
     const std::string place = fmt::format("{} + ({})", base, offsets[first].text());
-    code.line(grid && type == graph_[value].type
-                  ? fmt::format("store_quantized({}, {}, {}, {});", place, vector_of(DType::F32, run),
-                                scale_literal(1.0 / grid->scales[0]), zero_point_literal(grid->zero_point))
-                  : fmt::format("::store({}, {});", place, vector_of(type, run)));
+    code.line(rounding.empty()
+                  ? fmt::format("::store({}, {});", place, vector_of(type, run))
+                  : fmt::format("store_quantized({}, {}, {});", place, vector_of(DType::F32, run), rounding));
   }
 }
 

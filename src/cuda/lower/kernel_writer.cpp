@@ -2,6 +2,7 @@
 #include "cuda/lower/kernel_writer.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace pn::cuda {
 namespace {
@@ -29,7 +30,23 @@ int64_t blocks_for_turns(const Context& context, const Geometry& geometry, const
   return std::clamp<int64_t>(std::min(wanted, turns.high()), 1, 65535);
 }
 
+/// As Release in kernels/launch.cuh.
+uint32_t release_of(const Context& context, const Geometry& geometry, const StepInfo& info) {
+  constexpr uint32_t kAfterWait = 0, kAtStart = 1, kAtExit = 2;
+  if (!context.device.has_dependent_launch) return kAtExit;
+  const std::string trigger = info.nodes.empty() ? context.choices.get(kLaunchTrigger)
+                                                 : context.choices.get(kLaunchTrigger, context.site(info.nodes[0]));
+  if (trigger == "wait") return geometry.runs_ahead ? kAtStart : kAfterWait;
+  // Blocks that start early crowd onto the multiprocessors that are free first, which costs large layers dearly.
+  if (trigger == "auto") return info.multiply_adds > 800'000'000 || info.bytes > 12'000'000 ? kAtExit : kAfterWait;
+  return trigger == "exit" ? kAtExit : kAtStart;
+}
+
 }  // namespace
+
+std::string trigger_option(const Context& context, const Node& node) {
+  return site_option(kLaunchTrigger, context.site(node.name));
+}
 
 StepInfo describe(const Context& context, std::span<const Unit> units) {
   const Graph& graph = context.graph;
@@ -67,8 +84,40 @@ void KernelWriter::constants(std::initializer_list<std::pair<std::string_view, i
   for (const auto& [name, value] : values) constant(name, value);
 }
 
-void KernelWriter::zero_point(int32_t value) {
-  code.line(fmt::format("static constexpr int kZeroPoint = {};", zero_point_literal(value)));
+std::string KernelWriter::number(std::string_view name, std::string_view type, uint32_t bits) {
+  const Pointer value{.index = lowering_.numbers(), .offset = int64_t{bits}};
+  for (const Member& member : members_) {
+    if (name.empty() && member.type == type && pointer_in(member.argument) == value) return member.name;
+  }
+  members_.push_back(
+      {name.empty() ? fmt::format("n{}", members_.size()) : std::string(name), std::string(type), value});
+  return members_.back().name;
+}
+
+std::string KernelWriter::calibrated(double value) {
+  return number({}, "float", std::bit_cast<uint32_t>(static_cast<float>(value)));
+}
+
+std::string KernelWriter::zero_point(int32_t value) { return value == 0 ? "0" : calibrated(value); }
+
+std::string KernelWriter::rounding_of(ValueId value, DType type) {
+  const auto& grid = graph_[value].quantization;
+  if (!grid || type != graph_[value].type) return "Rounding{1, 0}";
+  const std::string inverse_scale = calibrated(1.0 / grid->scales[0]);
+  return fmt::format("Rounding{{{}, {}}}", inverse_scale, zero_point(grid->zero_point));
+}
+
+std::string KernelWriter::as_stored(ValueId value, const std::string& real) {
+  const Value& stored = graph_[value];
+  if (!stored.quantization) return fmt::format("widen(narrow<{}>({}))", storage_name(stored.type), real);
+  return dequantized(
+      fmt::format("stored_step<{}>({}, {})", storage_name(stored.type), real, rounding_of(value, stored.type)),
+      *stored.quantization);
+}
+
+std::string KernelWriter::dequantized(std::string_view stored, const Quantization& grid, std::string scale) {
+  if (scale.empty()) scale = calibrated(grid.scales[0]);
+  return fmt::format("(static_cast<f32>({}) - {}) * {}", stored, zero_point(grid.zero_point), scale);
 }
 
 void KernelWriter::extent(std::string_view name, const Size& size) {
@@ -204,6 +253,7 @@ void KernelWriter::launch(const Geometry& geometry, StepInfo info) {
     step.words = sizes.words();
   }
 
+  number("release", "Release", release_of(context, geometry, info));
   std::string fields;
   Scalars parameters, initialisers;
   for (const Member& member : members_) {
@@ -214,25 +264,15 @@ void KernelWriter::launch(const Geometry& geometry, StepInfo info) {
     initialisers.push_back((by_value ? "&" : "") + member.name);
     step.launch.arguments.push_back(member.argument);
   }
-  std::string trigger = !context.device.has_dependent_launch ? "exit"
-                        : info.nodes.empty()                 ? context.choices.get(kLaunchTrigger)
-                                             : context.choices.get(kLaunchTrigger, context.site(info.nodes[0]));
-  if (trigger == "wait" && geometry.runs_ahead) trigger = "start";
-  // Blocks that start early crowd onto the multiprocessors that are free first, which costs large layers dearly.
-  if (trigger == "auto") trigger = info.multiply_adds > 800'000'000 || info.bytes > 12'000'000 ? "exit" : "wait";
   step.kernel.entry = function_ + "_kernel";
   step.kernel.source = fmt::format(
       "#include \"kernels/launch.cuh\"\n#include \"kernels/moments.cuh\"\n#include \"kernels/{}\"\n"
       "struct Spec {{\n{}  Block block;\n{}  static constexpr int kThreads = {};\n"
-      "  static constexpr Release kRelease = Release::{};\n{}}};\n"
-      "extern \"C\" __global__ void __launch_bounds__({}, {}) {}({}) {{\n  begin_kernel<Spec>();\n"
-      "  Spec spec{{{}}};\n  {}\n}}\n",
-      header_, fields, size_members, geometry.threads,
-      trigger == "wait"   ? "AfterWait"
-      : trigger == "exit" ? "AtExit"
-                          : "AtStart",
-      body, geometry.threads, geometry.blocks_per_multiprocessor, step.kernel.entry, joined(parameters),
-      joined(initialisers), start);
+      "{}}};\n"
+      "extern \"C\" __global__ void __launch_bounds__({}, {}) {}({}) {{\n"
+      "  Spec spec{{{}}};\n  begin_kernel(spec);\n  {}\n}}\n",
+      header_, fields, size_members, geometry.threads, body, geometry.threads, geometry.blocks_per_multiprocessor,
+      step.kernel.entry, joined(parameters), joined(initialisers), start);
   std::ranges::copy(geometry.cluster, step.launch.cluster.begin());
   step.launch.threads = geometry.threads;
   step.launch.shared_bytes = geometry.shared_bytes;

@@ -40,8 +40,6 @@ class KernelWriter {
   /// `static constexpr int name = value;`
   void constant(std::string_view name, int64_t value);
   void constants(std::initializer_list<std::pair<std::string_view, int64_t>> values);
-  /// The constant kZeroPoint.
-  void zero_point(int32_t value);
   /// For "key_count": `int key_count() const`, and `using KeyCount = Extent<...>` with what is known of it.
   void extent(std::string_view name, const Size& size);
   /// `by_<name>() const`, which gives what quot() and rest() divide by.
@@ -52,6 +50,17 @@ class KernelWriter {
   void getter(std::string_view declaration, std::string_view value);
   /// Starts `PN_DEVICE <signature> const {`. End it with code.close().
   void function(std::string_view signature);
+
+  /// The code for a number that calibration gave. It is an argument, so that layers of one shape share their kernel.
+  std::string calibrated(double value);
+  /// As calibrated(), but zero is a constant, which saves instructions.
+  std::string zero_point(int32_t value);
+  /// The Rounding (kernels/scalar.cuh) with which the value is stored as `type`. Only bytes need one.
+  std::string rounding_of(ValueId value, DType type);
+  /// What a later kernel would read if `real` were stored as an element of the value. A grid also clips.
+  std::string as_stored(ValueId value, const std::string& real);
+  /// The real number for a `stored` one. `scale` is code, and by default the grid's only one.
+  std::string dequantized(std::string_view stored, const Quantization& grid, std::string scale = {});
 
   /// Adds a member that points `offset` elements into a buffer, and returns its name; an empty name is made up.
   std::string pointer(std::string_view name, BufferId buffer, DType type, Access access, int64_t offset = 0);
@@ -78,6 +87,8 @@ class KernelWriter {
   [[nodiscard]] std::string row_norm(const DeferredNorm& norm, const std::string& moments) const;
   /// The output of a node that could be lazy, from its inputs.
   Scalars compute(const Node& node, const Lanes& lanes);
+  /// The same for a Map. `known` holds any of its inputs that the caller has at hand.
+  Scalars compute_map(const Node& node, const Lanes& lanes, const std::map<ValueId, Scalars>& known);
 
   /// The unit's result, given its anchor's. `known` holds any inputs of the epilogue that the caller has at hand.
   Scalars apply_epilogue(const Unit& unit, const Lanes& lanes, const Scalars& values,
@@ -107,8 +118,9 @@ class KernelWriter {
   /// Writes the functions that take_turns() needs, and gives the grid to launch.
   std::array<uint32_t, 3> write_turns(const Geometry& geometry);
   void write_map_preparation();
+  /// A member of four bytes that is passed by value. With an empty name, equal ones are shared.
+  std::string number(std::string_view name, std::string_view type, uint32_t bits);
   void touch(BufferId buffer, Access access);
-  Scalars compute_map(const Node& node, const Lanes& lanes, const std::map<ValueId, Scalars>& known);
   /// A pointer into whichever part holds the lanes, so that threads in different parts load together. `tests` say
   /// whether they lie before the end of each part.
   std::optional<std::string> address_among(const Node& concat, const Scalars& tests, Lanes lanes);
@@ -125,6 +137,9 @@ class KernelWriter {
   std::map<ValueId, std::function<Scalars(const Lanes&)>> held_;
   std::vector<BufferId> reads_, writes_;
 };
+
+/// The option by which a route says when the kernel that starts with `node` lets its consumers start.
+std::string trigger_option(const Context& context, const Node& node);
 
 /// The name, nodes, type, multiply-adds and bytes of a step that computes `units`, at the typical sizes.
 StepInfo describe(const Context& context, std::span<const Unit> units);

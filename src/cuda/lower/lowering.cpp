@@ -138,9 +138,18 @@ ValueId Context::same_rows(ValueId value) const {
   return !from.empty() && !to.empty() && from.back() == to.back() ? same_rows(node->inputs[0]) : value;
 }
 
+bool Context::feeds_only(ValueId value, const Node& reader) const {
+  const NodeId id = uses.only_reader(value);
+  if (id == kNone) return false;
+  const Node& node = graph.nodes[id];
+  if (&node == &reader) return node.inputs[0] == value && std::ranges::count(node.inputs, value) == 1;
+  return node.as<op::Reshape>() && units.lazy(node.outputs[0]) && feeds_only(node.outputs[0], reader);
+}
+
 Lowering::Lowering(const Context& context) : context_(&context) {
   add_buffer(Pointer::Space::Report, 0, 0);
   add_buffer(Pointer::Space::Words, 0, 0);
+  add_buffer(Pointer::Space::Number, 0, 0);
   for (const Value& value : graph().values) limit_count(value.count(), value.name);
   for (int32_t index = 0; index < std::ssize(graph().inputs); ++index) {
     const ValueId id = graph().inputs[index].value;

@@ -61,6 +61,8 @@ struct Context {
   [[nodiscard]] std::vector<Part> parts(ValueId value, int64_t axis) const;
   /// What `value` is made of by lazy Reshapes that keep its last axis; else itself.
   [[nodiscard]] ValueId same_rows(ValueId value) const;
+  /// Whether `reader` is all that reads `value`, and does so as its first input, through any lazy Reshapes.
+  [[nodiscard]] bool feeds_only(ValueId value, const Node& reader) const;
   /// Whether only the GPU knows it, so that it cannot go into a tensor map.
   [[nodiscard]] bool is_measured(const Size& size) const;
   /// The most that it can be, as a size that the host knows.
@@ -124,6 +126,7 @@ class Lowering {
   [[nodiscard]] BufferId output_buffer(size_t index) const { return output_buffers_[index]; }
   [[nodiscard]] BufferId report() const { return 0; }
   [[nodiscard]] BufferId size_table() const { return 1; }
+  [[nodiscard]] BufferId numbers() const { return 2; }
 
   void defer(const DeferredNorm& norm) { deferred_[norm.node->outputs[0]] = norm; }
   /// Null unless `value` is the result of one.

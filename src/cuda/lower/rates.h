@@ -158,8 +158,26 @@ inline constexpr double kBytesPerMicrosecond = 40e3;                 // For each
 inline constexpr double kShortRowBytes = 32, kShortRowShare = 0.75;  // What a row that fills no cache line costs.
 inline constexpr double kMicrosecondsPerTurn = 0.35, kMicrosecondsPerThread = 4e-4;
 inline constexpr double kMicrosecondsPerPartialSum = 2e-4, kMicrosecondsPerPartialMoment = 8e-4;
-inline constexpr double kNormalizeMicroseconds = 1, kPassesToNormalize = 2.6;
+inline constexpr double kNormalizeMicroseconds = 1, kPassesToNormalize = 2.6, kPassesIfKept = 2.1;
+inline constexpr double kExchangeMicroseconds = 0.5;  // Within a cluster.
 }  // namespace pixels
+
+namespace squeeze {
+inline constexpr double kMicroseconds = 1.7;
+inline constexpr double kPassesToApply = 2, kPassesIfKept = 1.6;
+inline constexpr double kWeightsPerMicrosecond = 60e3, kMicrosecondsPerOwnWeight = 4e-3;
+}  // namespace squeeze
+
+namespace mlp {
+inline constexpr double kCyclesPerMicrosecond = 1750;
+inline constexpr double kStartCycles = 1200, kLatencyCyclesPerRound = 2000, kLatencyCyclesPerChunk = 150;
+inline constexpr double kProductBytesPerCycle = 4096;  // Results times bytes of depth.
+inline constexpr double kInstructionsPerCycle = 110, kInstructionsPerHidden = 4, kInstructionsPerInput = 3,
+                        kInstructionsPerNormalized = 5;
+inline constexpr double kLoadedBytesPerCycle = 50;
+inline constexpr double kExposed = 0.9;  // Over the number of warpgroups.
+inline constexpr double kExposedBesideMemory = 0.3;
+}  // namespace mlp
 
 namespace rows {
 inline constexpr double kJoinMicroseconds = 0.3;
@@ -168,8 +186,9 @@ inline constexpr double kMicrosecondsPerScatteredElement = 0.002, kMicrosecondsP
 }  // namespace rows
 
 namespace top_k {
-inline constexpr double kMicroseconds = 4, kSmallBlockMicroseconds = 0.2;
+inline constexpr double kMicroseconds = 4, kOtherBlockMicroseconds = 0.2;
 inline constexpr double kMicrosecondsPerInlinedElement = 2e-4;
+inline constexpr double kMicrosecondsPerElement = 1.5e-4, kClusterMicroseconds = 0.4;
 }  // namespace top_k
 
 namespace pyramid {

@@ -60,6 +60,15 @@ std::string tactic_option(const Context& context, const Unit& unit) {
   return site_option(kTacticChoice, context.site(unit.anchor->name));
 }
 
+void offer_best(const Context& context, const Unit& unit, std::vector<Candidate> offers, size_t most,
+                std::vector<Candidate>& candidates) {
+  std::ranges::stable_sort(offers, {}, &Candidate::microseconds);
+  const std::string* named = context.choices.route().find(tactic_option(context, unit));
+  for (size_t i = 0; i < offers.size(); ++i) {
+    if (i < most || (named != nullptr && *named == offers[i].name)) candidates.push_back(std::move(offers[i]));
+  }
+}
+
 Lowering lower_units(const Context& context) {
   const Selection selection(allowed_candidates(context));
   const bool second = context.choices.get(kTacticChoice) == "second";

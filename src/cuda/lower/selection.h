@@ -27,6 +27,10 @@ std::vector<std::vector<Candidate>> allowed_candidates(const Context& context);
 /// The option by which a route names the candidate that starts with `unit`.
 std::string tactic_option(const Context& context, const Unit& unit);
 
+/// Appends the best `most` of `offers`, which start with `unit`, and any other that the route names.
+void offer_best(const Context& context, const Unit& unit, std::vector<Candidate> offers, size_t most,
+                std::vector<Candidate>& candidates);
+
 /// Emits the whole graph.
 Lowering lower_units(const Context& context);
 

@@ -27,12 +27,31 @@ std::string_view family_of(const Candidate& candidate) {
   return std::string_view(candidate.name).substr(0, candidate.name.find('.'));
 }
 
-/// Names only the candidates that the estimates would not choose.
+/// The estimate tells a layer from its namesake in a graph of other types or sizes.
+std::string key_of(const Context& context, int64_t position, const Candidate& candidate) {
+  return fmt::format("{} {} {}", context.site(context.units.all()[position].anchor->name), candidate.name,
+                     candidate.microseconds);
+}
+
+/// What was not measured keeps its estimate, and goes behind all that was.
+Selection by_timings(const Selection& estimates, const Timings& timings, double microseconds_per_launch) {
+  std::vector<std::vector<Candidate>> timed = estimates.candidates();
+  for (size_t position = 0; position < timed.size(); ++position) {
+    for (size_t i = 0; Candidate & candidate : timed[position]) {
+      const double time = timings[position][i++];
+      candidate.microseconds = (std::isnan(time) ? candidate.microseconds * 3 + 5 : time) + microseconds_per_launch;
+    }
+  }
+  return Selection(std::move(timed));
+}
+
+/// Names only the candidates that the build would not choose.
 void name_tactics(const Context& context, const Selection& estimates, const Selection& selection, Route& route) {
   for (int64_t position = 0; position < std::ssize(selection.candidates());) {
     const Candidate& best = *selection.ranked(position)[0];
-    if (best.name != estimates.ranked(position)[0]->name)
-      route.set(tactic_option(context, context.units.all()[position]), best.name);
+    const std::string option = tactic_option(context, context.units.all()[position]);
+    if (best.name != estimates.ranked(position)[0]->name || context.choices.route().find(option))
+      route.set(option, best.name);
     position += best.units;
   }
 }
@@ -57,9 +76,9 @@ Survey::Batch Survey::prepare(const Context& context, const KernelCompiler& comp
     for (const Step& step : attempt.steps) {
       const Launch& launch = step.launch;
       std::string& key = trial.kernels.emplace_back(
-          fmt::format("{} {}", compiler.key_of(without_calibration(step.kernel.source)), fmt::join(launch.grid, " ")));
+          fmt::format("{} {}", compiler.key_of(step.kernel.source), fmt::join(launch.grid, " ")));
       for (const SizeWord& word : step.words) key += fmt::format(" {}", word.size.typical());
-      if (!microseconds_.emplace(key, kUnmeasured).second) continue;
+      if (!by_kernel_.emplace(key, kUnmeasured).second) continue;
       keys.push_back(key);
       builder.add_trial(attempt, step);
     }
@@ -71,25 +90,25 @@ void Survey::measure(Batch batch, const KernelCompiler& compiler) {
   if (batch.keys.empty()) return;
   compiler.compile(batch.program.kernels);
   const std::vector<double> times = time_alone(std::move(batch.program), device_);
-  for (size_t i = 0; i < times.size(); ++i) microseconds_[batch.keys[i]] = std::min(times[i], kUnmeasured);
+  for (size_t i = 0; i < times.size(); ++i) by_kernel_[batch.keys[i]] = std::min(times[i], kUnmeasured);
 }
 
-std::optional<Selection> Survey::time_class(const Context& context, const KernelCompiler& compiler,
-                                            const Selection& estimates, double seconds) {
+void Survey::time_class(const Context& context, const KernelCompiler& compiler, const Selection& estimates,
+                        double seconds) {
   const auto start = std::chrono::steady_clock::now();
   const auto elapsed = [&] { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(); };
-  std::vector<std::vector<Candidate>> timed = estimates.candidates();
 
   // Estimates err most between tactics and between lengths, so the best of each kind is tried early.
   std::vector<std::pair<double, Trial>> queue;
-  for (int64_t position = 0; position < std::ssize(timed); ++position) {
+  for (int64_t position = 0; position < std::ssize(estimates.candidates()); ++position) {
     if (!can_time_alone(context, context.units.all()[position])) continue;
     std::map<std::pair<std::string_view, int64_t>, int> seen;
     for (const Candidate* candidate : estimates.ranked(position)) {
       const int rank = seen[{family_of(*candidate), candidate->units}]++;
       const double excess = estimates.regret(position, *candidate) / candidate->microseconds;
       const double doubt = excess + 0.04 * rank;
-      if (doubt < 1 && excess < kHopelessExcess) queue.push_back({doubt, {position, candidate}});
+      if (doubt < 1 && excess < kHopelessExcess && !by_candidate_.contains(key_of(context, position, *candidate)))
+        queue.push_back({doubt, {position, candidate}});
     }
   }
   std::ranges::stable_sort(queue, {}, &std::pair<double, Trial>::first);
@@ -100,7 +119,7 @@ std::optional<Selection> Survey::time_class(const Context& context, const Kernel
   // One batch compiles while the last is timed and the next is written.
   size_t done = 0;
   Batch compiling;
-  for (double batch_seconds = 0; done < trials.size() && seconds > 0 && elapsed() + 2 * batch_seconds < seconds;) {
+  for (double batch_seconds = 0; done < trials.size() && elapsed() + 2 * batch_seconds < seconds;) {
     const double before = elapsed();
     const size_t count = std::min<size_t>(trials.size() - done, std::max(32, usable_cores() * 8));
     Batch next = prepare(context, compiler, estimates, std::span(trials).subspan(done, count));
@@ -110,21 +129,25 @@ std::optional<Selection> Survey::time_class(const Context& context, const Kernel
     batch_seconds = elapsed() - before;
   }
   measure(std::move(compiling), compiler);
-  if (done == 0) return std::nullopt;
-
-  // What was not measured keeps its estimate, and goes behind all that was.
-  for (auto& list : timed) {
-    for (Candidate& candidate : list) candidate.microseconds = candidate.microseconds * 3 + 5;
-  }
   for (const Trial& trial : std::span(trials).first(done)) {
-    double& time = timed[trial.position][trial.candidate - estimates.candidates()[trial.position].data()].microseconds;
-    time = 0;
-    for (const std::string& key : trial.kernels) time += microseconds_[key];
+    double time = 0;
+    for (const std::string& key : trial.kernels) time += by_kernel_[key] / double(trial.candidate->sharers);
+    by_candidate_[key_of(context, trial.position, *trial.candidate)] = time;
     log::verbose("Survey: {} {} estimated {:.2f} us, measured {:.2f} us",
                  tactic_option(context, context.units.all()[trial.position]), trial.candidate->name,
                  trial.candidate->microseconds, time);
   }
-  return Selection(std::move(timed));
+}
+
+Timings Survey::timings_of(const Context& context, const Selection& estimates) const {
+  Timings timings(estimates.candidates().size());
+  for (int64_t position = 0; position < std::ssize(timings); ++position) {
+    for (const Candidate& candidate : estimates.candidates()[position]) {
+      const auto known = by_candidate_.find(key_of(context, position, candidate));
+      timings[position].push_back(known != by_candidate_.end() ? known->second : NAN);
+    }
+  }
+  return timings;
 }
 
 Advice Survey::advise(const std::vector<const Context*>& classes, const KernelCompiler& compiler,
@@ -136,38 +159,20 @@ Advice Survey::advise(const std::vector<const Context*>& classes, const KernelCo
     if (!setting.option.starts_with("-cuda:tactic@")) common.set(setting.option, setting.value);
   }
   std::vector<Route> routes(kMicrosecondsPerLaunch.size(), common);
-  std::unordered_map<std::string, Site*> site_of;
-  for (Site& site : sites) site_of[site.option] = &site;
-  std::unordered_map<std::string, double> stake;
+  Moves moves;
   for (const Context* context : classes) {
-    if (seconds <= 0) break;
+    if (seconds <= 0 && by_candidate_.empty()) return {.sites = std::move(sites)};
     const Selection estimates(allowed_candidates(*context));
-    const std::optional<Selection> measured =
-        time_class(*context, compiler, estimates, seconds / double(classes.size()));
-    if (!measured) continue;
-    for (size_t i = 0; i < routes.size(); ++i) {
-      auto biased = measured->candidates();
-      for (auto& list : biased) {
-        for (Candidate& candidate : list) candidate.microseconds += kMicrosecondsPerLaunch[i];
-      }
-      name_tactics(*context, estimates, Selection(std::move(biased)), routes[i]);
-    }
-    for (int64_t position = 0; position < std::ssize(measured->candidates()); ++position) {
-      Site* site = site_of[tactic_option(*context, context->units.all()[position])];
-      if (site == nullptr) continue;
-      site->values.clear();
-      for (const Candidate* candidate : measured->ranked(position)) {
-        site->values.push_back(candidate->name);
-        if (candidate->name == site->chosen) stake[site->option] = candidate->microseconds;
-      }
-    }
+    if (seconds > 0) time_class(*context, compiler, estimates, seconds / double(classes.size()));
+    const Timings timings = timings_of(*context, estimates);
+    for (size_t i = 0; i < routes.size() && seconds > 0; ++i)
+      name_tactics(*context, estimates, by_timings(estimates, timings, kMicrosecondsPerLaunch[i]), routes[i]);
+    moves.add(*context, estimates, timings);
   }
-  Advice advice;
+  Advice advice{.sites = std::move(sites), .moves = moves.ranked()};
   for (Route& route : routes) {
-    if (!stake.empty() && std::ranges::count(advice.routes, route) == 0) advice.routes.push_back(std::move(route));
+    if (seconds > 0 && std::ranges::count(advice.routes, route) == 0) advice.routes.push_back(std::move(route));
   }
-  std::ranges::stable_sort(sites, std::greater(), [&](const Site& site) { return stake[site.option]; });
-  advice.sites = std::move(sites);
   return advice;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/compiler/compiler.h"
-#include "cuda/lower/selection.h"
+#include "cuda/lower/moves.h"
 
 namespace pn::cuda {
 
@@ -11,7 +11,8 @@ class Survey {
  public:
   explicit Survey(int device) : device_(device) {}
 
-  /// `sites` are those of the build of these size classes. With no time to spend, it needs no GPU.
+  /// `sites` are those of the build of these size classes. With no time to spend, it needs no GPU, and goes by
+  /// earlier timings.
   Advice advise(const std::vector<const Context*>& classes, const KernelCompiler& compiler, std::vector<Site> sites,
                 double seconds);
 
@@ -19,12 +20,12 @@ class Survey {
   struct Trial {
     int64_t position = 0;
     const Candidate* candidate = nullptr;
-    std::vector<std::string> kernels;  // Keys in microseconds_.
+    std::vector<std::string> kernels;  // Keys in by_kernel_.
   };
 
-  /// The candidates, with measured times. Nothing if there was no time to measure any.
-  std::optional<Selection> time_class(const Context& context, const KernelCompiler& compiler,
-                                      const Selection& estimates, double seconds);
+  /// Times further candidates for about so long.
+  void time_class(const Context& context, const KernelCompiler& compiler, const Selection& estimates, double seconds);
+  [[nodiscard]] Timings timings_of(const Context& context, const Selection& estimates) const;
   /// The kernels of some trials that have no time yet.
   struct Batch {
     Program program;
@@ -36,7 +37,7 @@ class Survey {
   void measure(Batch batch, const KernelCompiler& compiler);
 
   int device_;
-  std::unordered_map<std::string, double> microseconds_;
+  std::unordered_map<std::string, double> by_kernel_, by_candidate_;  // Microseconds.
 };
 
 }  // namespace pn::cuda

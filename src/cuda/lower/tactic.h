@@ -15,6 +15,8 @@ struct Candidate {
   int64_t units = 1;
   /// An engine that uses it needs more than the driver, so only a measurement or a route can choose it.
   bool needs_library = false;
+  /// So many like it run side by side, each on its share of the GPU, and `microseconds` is its share of their time.
+  int64_t sharers = 1;
 };
 
 inline constexpr double kLaunchMicroseconds = 1.1;

@@ -15,6 +15,14 @@ const Knob kEliminateConcat({.name = "cuda:eliminate_concat",
                              .help = "Let readers take the parts of a concatenation or an upsampling where they lie."});
 const Knob kEliminateSplit({.name = "cuda:eliminate_split", .help = "Read a slice in place, through strides."});
 
+const Knob kStoreGated({.name = "cuda:store_gated",
+                        .values = {"small", "all", "off"},
+                        .is_structural = true,
+                        .help = "Let squeeze and excitation store its gated image, rather than the next layer gate "
+                                "what it reads."});
+/// Beyond this many elements, a further trip through memory costs more than the next layer's slower loads.
+constexpr int64_t kMostSmallGated = 4'000'000;
+
 const Knob kConcurrency({.name = "cuda:concurrency",
                          .is_structural = true,
                          .help = "Run independent branches at the same time."});
@@ -80,6 +88,30 @@ bool rounds_norm_for_product(const Graph& graph, const Uses& uses, const Node& n
   return source != kNone && graph.nodes[source].as<op::Normalize>() &&
          std::ranges::all_of(uses.readers(node.outputs[0]),
                              [&](NodeId id) { return graph.nodes[id].as<op::MatMul>(); });
+}
+
+/// Whether it is a Map of an image, and of what two layers make of that image's global pooling.
+bool applies_gates(const Graph& graph, const Uses& uses, const Node& node) {
+  const auto is_gate = [&](ValueId value) {
+    for (int layers = 0; uses.producer(value) != kNone && layers <= 2;) {
+      const Node& source = graph.nodes[uses.producer(value)];
+      if (source.as<op::Reduce>()) return layers == 2 && std::ranges::count(node.inputs, source.inputs[0]) > 0;
+      const bool is_layer = source.as<op::Conv>() || source.as<op::MatMul>();
+      if (source.inputs.empty() || (!is_layer && !source.as<op::Map>() && !source.as<op::Reshape>())) return false;
+      layers += is_layer ? 1 : 0;
+      value = source.inputs[0];
+    }
+    return false;
+  };
+  const Value& result = graph[node.outputs[0]];
+  return node.as<op::Map>() && result.rank() >= 3 && std::ranges::any_of(node.inputs, [&](ValueId input) {
+           return graph[input].count() != result.count() && is_gate(input);
+         });
+}
+
+bool stores_gated(const Value& image, Choices& choices) {
+  const std::string& which = choices.get(kStoreGated);
+  return which == "all" || (which == "small" && image.count().typical() <= kMostSmallGated);
 }
 
 /// For each value, the number of costly nodes on the longest path to it.
@@ -211,6 +243,7 @@ void Units::choose_lazy(const Graph& graph, const Uses& uses, Choices& choices, 
     const ValueId result = node.outputs[0];
     if (anchor_of[id] != kNone || rotated[result] || !may_be_lazy(node, choices)) continue;
     if (rounds_norm_for_product(graph, uses, node)) continue;
+    if (applies_gates(graph, uses, node) && stores_gated(graph[result], choices)) continue;
     const auto* map = node.as<op::Map>();
     const bool one_of_inputs = node.as<op::Concat>() != nullptr;
     InlineCost cost{0, map ? std::ssize(map->expr.code) - std::ssize(node.inputs) : 0, 1};

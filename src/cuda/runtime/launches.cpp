@@ -42,6 +42,10 @@ bool BoundLaunch::follow(const Addresses& addresses) {
   for (size_t i = 0; i < values_.size(); ++i) {
     const Pointer& pointer = pointer_in(launch_.arguments[i]);
     const auto* map = std::get_if<TensorMap>(&launch_.arguments[i]);
+    if (pointer.space == Pointer::Space::Number) {
+      values_[i].opaque[0] = pointer.offset.number();
+      continue;
+    }
     const bool is_in_table = map != nullptr && !map->is_fixed();
     void* address = is_in_table ? addresses.table + addresses.sizes->offset_of(*map)
                                 : addresses.start_of(pointer) + pointer.offset.number();

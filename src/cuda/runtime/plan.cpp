@@ -46,6 +46,8 @@ bool points_inside(const Pointer& pointer, const Program& program, const Schedul
       return index < program.outputs.size() && offset <= program.outputs[index].bytes().high();
     case Pointer::Space::Words:
       return offset < std::ssize(schedule.words) * 4;
+    case Pointer::Space::Number:
+      return pointer.offset.is_number() && offset >= 0 && offset <= UINT32_MAX;
     default:
       return pointer.space == Pointer::Space::Report;
   }

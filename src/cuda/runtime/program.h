@@ -15,6 +15,7 @@ struct Pointer {
     Output,
     Report,  // A Report, which the host sees.
     Words,   // Schedule::words, at the present sizes.
+    Number,  // No address: the kernel takes the 32 bits of `offset`.
   };
   Space space = Space::Arena;
   int32_t index = 0;

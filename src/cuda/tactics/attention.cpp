@@ -3,6 +3,7 @@
 
 #include "cuda/lower/rates.h"
 #include "cuda/tactics/attention_layer.h"
+#include "cuda/tactics/constant_mask.h"
 
 namespace pn::cuda {
 namespace {
@@ -45,6 +46,29 @@ struct AttentionTile {
   }
 };
 
+void write_flash_mask(KernelWriter& writer, Lowering& lowering, const AttentionLayer& shape,
+                      const AttentionTile& tile) {
+  const std::optional<Tensor> table =
+      shape.is_masked() && shape.keys.is_number()
+          ? mask_fragments(lowering.context(), shape.unit->anchor->inputs[3], shape.mask_shape(lowering.graph()),
+                           round_up(shape.keys.number(), tile.chunk()))
+          : std::nullopt;
+  writer.constant("kHasFragments", table ? 1 : 0);
+  if (!table) return shape.write_mask(writer, 1);
+  const Shape& layout = table->shape();
+  const Index head = Index::variable("head", shape.heads);
+  const Coords coords{head / shape.heads_in_batch % layout[0],
+                      head % shape.heads_in_batch % layout[1],
+                      Index::variable(fmt::format("min(row_tile, {})", layout[2] - 1), layout[2]),
+                      0,
+                      0,
+                      0};
+  const std::string base = writer.pointer({}, lowering.add_constant(*table), DType::F16, Access::Read);
+  writer.function("const f16* mask_fragments(int head, int row_tile)");
+  writer.code.line(fmt::format("return {} + ({});", base, dot(coords, dense_strides(Sizes(layout))).text()));
+  writer.code.close();
+}
+
 void emit_attention(Lowering& lowering, const AttentionLayer& shape, const AttentionTile& tile,
                     const std::string& name) {
   const std::array<Placement, 3> operands = shape.place(lowering);
@@ -75,7 +99,7 @@ void emit_attention(Lowering& lowering, const AttentionLayer& shape, const Atten
                         .text()));
     writer.code.close();
   }
-  shape.write_mask(writer, 1);
+  write_flash_mask(writer, lowering, shape, tile);
   const bool skips = shape.is_worth_skipping(lowering.context().sizes) && shape.keys.high() > tile.chunk();
   writer.constant("kIsMasked", shape.is_masked() ? 1 : 0);
   writer.constant("kSkips", skips ? 1 : 0);

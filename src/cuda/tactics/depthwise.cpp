@@ -94,7 +94,7 @@ void emit_depthwise(Lowering& lowering, const DepthwisePlan& plan) {
                     {"kStrideX", plan.x.stride},
                     {"kPadY", plan.y.pad_before},
                     {"kPadX", plan.x.pad_before}});
-  writer.zero_point(input.quantization ? input.quantization->zero_point : 0);
+  writer.getter("float zero_point", writer.zero_point(input.quantization ? input.quantization->zero_point : 0));
   const Sizes items = plan.items();
   writer.extent("items", items.count());
   writer.extent("height", plan.y.output);

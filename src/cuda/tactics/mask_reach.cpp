@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/parallel.h"
-#include "reference/evaluate.h"
+#include "cuda/tactics/constant_mask.h"
 
 namespace pn::cuda {
 namespace {
@@ -31,39 +31,6 @@ BufferId launch_mask_reach(Lowering& lowering, ValueId mask, const Sizes& shape)
   return reaches;
 }
 
-/// The constants of a mask that is made of them by Maps, or false. Large ones are not folded.
-bool collect_constants(const Context& context, ValueId value, std::vector<Tensor>& constants, Writer& recipe) {
-  const Value& part = context.graph[value];
-  if (part.constant) constants.push_back(*part.constant);
-  if (part.constant) return !part.quantization;
-  const NodeId producer = context.uses.producer(value);
-  const Node* node = producer != kNone ? &context.graph.nodes[producer] : nullptr;
-  if (node == nullptr || !(node->as<op::Map>() || node->as<op::Broadcast>()) || part.quantization) return false;
-  recipe(node->op, part.type);
-  return constants.size() < 16 && std::ranges::all_of(node->inputs, [&](ValueId input) {
-           return collect_constants(context, input, constants, recipe);
-         });
-}
-
-/// Of such a mask: a tensor that broadcasts to the box of `extents` at `starts`.
-Tensor part_of_mask(const Context& context, ValueId value, const Shape& starts, const Shape& extents) {
-  const Value& part = context.graph[value];
-  if (part.constant) {
-    Shape shape = part.shape.numbers();
-    shape.insert(shape.begin(), 4 - shape.size(), 1);
-    op::Slice box{starts, Shape(4, 1), extents};
-    for (size_t axis = 0; axis < 4; ++axis) {
-      if (shape[axis] == 1) box.starts[axis] = 0, box.shape[axis] = 1;
-    }
-    return reference::evaluate(box, {part.constant->reshaped(shape)})[0];
-  }
-  const Node& node = context.graph.nodes[context.uses.producer(value)];
-  std::vector<Tensor> operands;
-  operands.reserve(node.inputs.size());
-  for (const ValueId input : node.inputs) operands.push_back(part_of_mask(context, input, starts, extents));
-  return node.as<op::Map>() ? reference::evaluate(node.op, operands)[0] : operands[0];
-}
-
 /// As the kernel does.
 void find_reach(std::span<const float> mask, int32_t keys, std::span<int32_t> reach) {
   constexpr float kHidden = -1e30F, kSeen = -1e20F;
@@ -87,14 +54,12 @@ void find_reach(std::span<const float> mask, int32_t keys, std::span<int32_t> re
   }
 }
 
-Tensor find_reaches(const Context& context, ValueId mask, const Shape& shape) {
+Tensor find_reaches(const ConstantMask& mask, const Shape& shape) {
   const int64_t tiles = ceil_div(shape[2], 64);
   Tensor table(DType::I32, {shape[0] * shape[1] * tiles, kReachWords});
   parallel_for(table.shape()[0], [&](int64_t i) {
-    const Shape starts{i / tiles / shape[1], i / tiles % shape[1], i % tiles * 64, 0};
-    const Shape extents{1, 1, std::min<int64_t>(64, shape[2] - starts[2]), shape[3]};
-    Tensor part = part_of_mask(context, mask, starts, extents).converted(DType::F32);
-    if (part.shape() != extents) part = reference::evaluate(op::Broadcast{extents}, {part})[0];
+    const Tensor part = mask.rows(i / tiles / shape[1], i / tiles % shape[1], i % tiles * 64,
+                                  std::min<int64_t>(64, shape[2] - i % tiles * 64), shape[3]);
     find_reach(part.as<float>(), int32_t(shape[3]), table.as<int32_t>().subspan(i * kReachWords, kReachWords));
   });
   return table;
@@ -103,14 +68,12 @@ Tensor find_reaches(const Context& context, ValueId mask, const Shape& shape) {
 }  // namespace
 
 std::optional<KnownReaches> known_reaches(const Context& context, ValueId mask, const Sizes& shape) {
-  std::vector<Tensor> constants;
-  Writer recipe;
-  if (!shape.are_numbers() || shape.count() == 0 || !collect_constants(context, mask, constants, recipe))
-    return std::nullopt;
+  const std::optional<ConstantMask> constant = ConstantMask::of(context, mask);
+  if (!shape.are_numbers() || shape.count() == 0 || !constant) return std::nullopt;
   const Shape extents = shape.numbers();
-  KnownReaches known{context.cache.packed(constants, "reaches " + shape_text(extents) + recipe.bytes(),
-                                          [&] { return find_reaches(context, mask, extents); }),
-                     true, 0};
+  KnownReaches known{
+      constant->remembered("reaches " + shape_text(extents), [&] { return find_reaches(*constant, extents); }), true,
+      0};
   const std::span<const int32_t> words = known.table.as<int32_t>();
   for (size_t at = 0; at < words.size(); at += kReachWords) {
     known.are_plain = known.are_plain && words[at + kPlainAt] != 0;

@@ -99,7 +99,7 @@ void write_pixel(KernelWriter& writer, const Graph& graph, const Product& produc
   Scalars values = writer.read_padded(product.input, lanes_along(first, 1, product.depth), "0.0F");
   if (const auto& grid = graph[product.input].quantization; grid && product.element_size() == 1) {
     for (std::string& value : values) {
-      value = fmt::format("{} * {}", value, scale_literal(1.0 / grid->scales[0]));
+      value = fmt::format("{} * {}", value, writer.calibrated(1.0 / grid->scales[0]));
     }
   }
   writer.code.line(fmt::format("return {{{{{}}}}};", joined(values)));

@@ -10,33 +10,26 @@
 namespace pn::cuda {
 namespace {
 
-void emit_top_k(Lowering& lowering, const Unit& unit, int64_t most_threads, bool store_input, const std::string& name) {
-  const Node& node = *unit.anchor;
+constexpr int64_t kClusterBlocks = 8, kMostHeldInCluster = 32, kLargestKInCluster = 1024;
+
+struct TopKPlan {
+  const Unit* unit;
+  int64_t threads;
+  bool stores_input, in_cluster;
+
+  [[nodiscard]] std::string name() const {
+    return fmt::format("topk.{}{}{}", threads, in_cluster ? "c" : "", stores_input ? "" : ".inline");
+  }
+};
+
+void write_elements(KernelWriter& writer, const Graph& graph, const Node& node, const Sweep& rows, int64_t width) {
   const op::TopK& top = *node.as<op::TopK>();
   const ValueId input = node.inputs[0];
-  const Value& source = lowering.graph()[input];
-  const DeviceFacts& device = lowering.context().device;
-  const DType type = source.logical_type();
-  if (store_input) lowering.require(input);
-  for (const ValueId output : node.outputs) lowering.allocate(output, dense_order(source.rank()));
-
-  Sizes others = source.shape;
-  const Size count = std::exchange(others[top.axis], 1);
-  const Sweep rows(others, dense_order(source.rank()), -1, 1);
-  const int64_t width = count.is_multiple_of(4) && count.typical() >= 4 * most_threads ? 4 : 1;
-  const int64_t wanted = std::clamp<int64_t>(std::bit_floor<uint64_t>(count.typical() / width), 32, most_threads);
-  const auto [capacity, geometry] = top_k_geometry(device, rows.items(), count, top.k, type, wanted);
-  const int64_t turns = ceil_div(std::min(count.high(), kMostIndexed) / width, geometry.threads);
-
-  KernelWriter writer(lowering, "top_k.cuh", capacity > 0 ? "top_k" : "rank_all");
+  const DType type = graph[input].logical_type();
+  const Size& count = graph[input].shape[top.axis];
   writer.code.line(fmt::format("using Element = {};", register_name(type)));
   writer.constant("kWidth", width);
-  writer.constant("kSpareEntries", general::kSpareTopEntries);
-  writer.constant(
-      "kHeldTurns",
-      turns * width * std::max(size_of(type), 4) * geometry.threads <= 128 * 1024 && turns * width <= 64 ? turns : 0);
   writer.getter("int count", code_of(count));
-  writer.getter("int capacity", std::to_string(capacity));
   writer.getter("int k", code_of(top.k));
   writer.getter("bool largest", top.largest ? "true" : "false");
   const auto at = [&](const Index& position) {
@@ -55,26 +48,74 @@ void emit_top_k(Lowering& lowering, const Unit& unit, int64_t most_threads, bool
   writer.write(node.outputs[0], {at(Index::variable("rank", top.k))}, {"value"});
   writer.write(node.outputs[1], {at(Index::variable("rank", top.k))}, {"position"});
   writer.code.close();
-  writer.launch(geometry, name, {&unit, 1});
+}
+
+void emit_top_k(Lowering& lowering, const TopKPlan& plan) {
+  const Node& node = *plan.unit->anchor;
+  const op::TopK& top = *node.as<op::TopK>();
+  const Value& source = lowering.graph()[node.inputs[0]];
+  if (plan.stores_input) lowering.require(node.inputs[0]);
+  for (const ValueId output : node.outputs) lowering.allocate(output, dense_order(source.rank()));
+  Sizes others = source.shape;
+  const Size count = std::exchange(others[top.axis], 1);
+  const Sweep rows(others, dense_order(source.rank()), -1, 1);
+  const int64_t row_threads = plan.threads * (plan.in_cluster ? kClusterBlocks : 1);
+  const int64_t width = count.is_multiple_of(4) && count.typical() >= 4 * row_threads ? 4 : 1;
+
+  if (plan.in_cluster) {
+    const int64_t capacity = round_up(top.k.number() + 64, 16);
+    const int64_t bytes = 8 * kClusterBlocks * (capacity + 4) + 9 * plan.threads + 64;
+    KernelWriter writer(lowering, "top_k_cluster.cuh", "top_k_cluster");
+    writer.constants({{"kBlocks", kClusterBlocks},
+                      {"kHeldTurns", ceil_div(count.number() / width, row_threads)},
+                      {"kCapacity", capacity},
+                      {"kSharedBytes", bytes}});
+    write_elements(writer, lowering.graph(), node, rows, width);
+    return writer.launch({{kClusterBlocks, rows.items(), 1}, plan.threads, bytes, {kClusterBlocks, 1, 1}}, plan.name(),
+                         {plan.unit, 1});
+  }
+  const DType type = source.logical_type();
+  const int64_t wanted = std::clamp<int64_t>(std::bit_floor<uint64_t>(count.typical() / width), 32, plan.threads);
+  const auto [capacity, geometry] = top_k_geometry(lowering.context().device, rows.items(), count, top.k, type, wanted);
+  const int64_t turns = ceil_div(std::min(count.high(), kMostIndexed) / width, geometry.threads);
+  const bool holds = turns * width * std::max(size_of(type), 4) * geometry.threads <= 128 * 1024 && turns * width <= 64;
+  KernelWriter writer(lowering, "top_k.cuh", capacity > 0 ? "top_k" : "rank_all");
+  writer.constants({{"kSpareEntries", general::kSpareTopEntries}, {"kHeldTurns", holds ? turns : 0}});
+  writer.getter("int capacity", std::to_string(capacity));
+  write_elements(writer, lowering.graph(), node, rows, width);
+  writer.launch(geometry, plan.name(), {plan.unit, 1});
+}
+
+/// Whether a cluster of blocks of so many threads can take each row, and has enough to do.
+bool suits_cluster(const Context& context, const Node& node, int64_t threads) {
+  const op::TopK& top = *node.as<op::TopK>();
+  const Value& input = context.graph[node.inputs[0]];
+  const Size& count = input.shape[top.axis];
+  if (!count.is_number() || !top.k.is_number() || size_of(input.logical_type()) > 4) return false;
+  const int64_t held = count.number() / (kClusterBlocks * threads);
+  return held >= 1 && held < kMostHeldInCluster && top.k.number() > 0 && top.k.number() <= kLargestKInCluster &&
+         input.count().typical() / count.number() * kClusterBlocks <= context.device.multiprocessors &&
+         has_clusters(context);
 }
 
 const RegisterTactic kTopK([](const Context& context, int64_t position, std::vector<Candidate>& candidates) {
+  using namespace rates::top_k;
   const Unit& unit = context.units.all()[position];
   if (!unit.anchor->as<op::TopK>()) return;
   const ValueId input = unit.anchor->inputs[0];
   const int64_t count = context.graph[input].shape[unit.anchor->as<op::TopK>()->axis].typical();
-  const Node* lazy = context.units.lazy(input);
-  for (const int64_t threads : {1024, 512}) {
-    if (threads < 1024 && count < 1024) continue;
-    for (const bool store_input : {true, false}) {
-      if (!store_input && lazy == nullptr) continue;
-      // One block reads the whole row, so a long lazy input is better computed once.
-      using namespace rates::top_k;
-      const double time = kMicroseconds + (threads < 1024 ? kSmallBlockMicroseconds : 0) +
-                          (store_input ? kLaunchMicroseconds : double(count) * kMicrosecondsPerInlinedElement);
-      const std::string name = fmt::format("topk.{}{}", threads, store_input ? "" : ".inline");
-      candidates.push_back(
-          {name, time, [=, &unit](Lowering& lowering) { emit_top_k(lowering, unit, threads, store_input, name); }});
+  for (const auto& [threads, in_cluster] :
+       {std::pair(1024, false), {512, false}, {512, true}, {256, true}, {1024, true}}) {
+    if (in_cluster ? !suits_cluster(context, *unit.anchor, threads) : threads < 1024 && count < 1024) continue;
+    for (const bool stores_input : {true, false}) {
+      if (!stores_input && context.units.lazy(input) == nullptr) continue;
+      // Few blocks read the whole row, so a long lazy input is better computed once.
+      const double share = double(count) / (in_cluster ? kClusterBlocks : 1);
+      const double time = kMicroseconds + (threads != (in_cluster ? 512 : 1024) ? kOtherBlockMicroseconds : 0) +
+                          (in_cluster ? kClusterMicroseconds : 0) + share * kMicrosecondsPerElement +
+                          (stores_input ? kLaunchMicroseconds : share * kMicrosecondsPerInlinedElement);
+      const TopKPlan plan{&unit, threads, stores_input, in_cluster};
+      candidates.push_back({plan.name(), time, [plan](Lowering& lowering) { emit_top_k(lowering, plan); }});
     }
   }
 });

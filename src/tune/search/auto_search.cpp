@@ -16,8 +16,11 @@ constexpr size_t kNearMissesToPair = 6;
 constexpr size_t kRescueDraws = 200;
 constexpr double kOpeningsShare = 0.6;  // Of the time left.
 constexpr double kLongestAdvice = 300;
+constexpr size_t kMovesPerAdvice = 96;
+constexpr size_t kMovesPerBroadChange = 12;
+constexpr size_t kMovesBeforeMoreAdvice = 400;
 
-enum class Move : uint8_t { Openings, Structure, Advice, Knobs, KnobPairs, LikeSites, Sites };
+enum class Move : uint8_t { Openings, Structure, Advice, AdvisedMoves, Knobs, KnobPairs, LikeSites, Sites };
 
 struct Stage {
   Move move;
@@ -31,10 +34,12 @@ constexpr auto kCycle = std::to_array<Stage>({
     {Move::Openings},
     {Move::Structure, 0.2},
     {Move::Advice},
+    {Move::AdvisedMoves},
     {Move::LikeSites, 0.4, 6},
     {Move::Sites, 0.6, 3},
     {Move::Knobs, 0.3},
     {Move::Advice},
+    {Move::AdvisedMoves},
     {Move::Sites, 0.7, 7},
     {Move::Knobs, 0.6},
     {Move::KnobPairs, 0.2},
@@ -87,8 +92,15 @@ class AutoSearch final : public Search {
     --outstanding_;
     sites_ = advice.sites;
     if (!descent_) return remedies_.assign(advice.routes.begin(), advice.routes.end());
-    const Route base = advised_.value_or(descent_->route());
-    for (const Route& route : advice.routes) descent_->offer_whole(base.with(permitted(route)));
+    for (const Route& route : advice.routes) descent_->offer_whole(descent_->route().with(permitted(route)));
+    std::set<std::string> moved;
+    for (const Route& move : advice.moves) {
+      for (const Setting& setting : move.settings()) moved.insert(setting.option.substr(0, setting.option.find('@')));
+    }
+    std::erase_if(sites_,
+                  [&](const Site& site) { return moved.contains(site.option.substr(0, site.option.find('@'))); });
+    has_moves_ = !advice.moves.empty();
+    if (advice.routes.empty()) has_moves_ = offer_moves(*descent_, advice.moves);
   }
 
   void recall(const std::vector<Trial>& trials) override {
@@ -212,6 +224,12 @@ class AutoSearch final : public Search {
       if (stage_is_over && descent.drop_unprepared()) cut_short_ = true;
       if (std::optional<Proposal> proposal = descent.ask()) return std::move(*proposal);
       if (outstanding_ > 0) return std::nullopt;
+      // Moves are made for one route, so they come in batches, each for the incumbent of the moment.
+      if (next_stage_ > 0 && kCycle[next_stage_ - 1].move == Move::AdvisedMoves && has_moves_) {
+        const bool wants_more = moves_since_advice_ >= kMovesBeforeMoreAdvice || !advice_holds(descent.route());
+        std::optional<AdviseJob> job = wants_more ? advice_job(descent.route(), left) : std::nullopt;
+        return job.value_or(AdviseJob{descent.route(), 0});
+      }
       if (next_stage_ == kCycle.size()) {
         const bool gained = descent.gains() > std::exchange(gains_before_cycle_, descent.gains());
         if (!std::exchange(cut_short_, false)) {
@@ -223,11 +241,7 @@ class AutoSearch final : public Search {
       const Stage& stage = kCycle[next_stage_++];
       const auto after = [&](double budget) { return std::isfinite(budget) ? budget * (1 - stage.share) : 0; };
       stage_end_ = {after(left.seconds), after(left.trials)};
-      if (stage.move == Move::Structure || stage.move == Move::Knobs)
-        offer_knobs(descent, stage.move == Move::Structure);
-      if (stage.move == Move::LikeSites) offer_like_sites(descent, stage.depth);
-      if (stage.move == Move::KnobPairs) offer_knob_pairs(descent);
-      if (stage.move == Move::Sites) offer_sites(descent, stage.depth);
+      for (Route& change : changes_of(stage, descent)) descent.offer(std::move(change));
       if (!options_.sites) continue;
       if (stage.move == Move::Openings && !advised_ && !remedies_asked_) return openings_job(descent.route(), left);
       if (stage.move != Move::Advice) continue;
@@ -239,17 +253,47 @@ class AutoSearch final : public Search {
     return {std::move(route), std::min(kOpeningsShare * left.seconds, kLongestAdvice), true};
   }
 
-  /// Advice holds until a model-wide knob changes. Advice that used up its time is asked to go on.
-  std::optional<AdviseJob> advice_job(const Route& incumbent, const Allowance& left) {
-    const bool holds = advised_ && model_wide_part(*advised_) == model_wide_part(incumbent);
-    if (holds && !advice_was_hurried_) return std::nullopt;
-    if (!holds) advised_ = incumbent;
-    const double seconds = std::min(options_.advice_share * left.seconds, kLongestAdvice);
-    hurried_below_ = left.seconds - 0.6 * seconds;
-    return AdviseJob{advised_.value_or(incumbent), seconds};
+  [[nodiscard]] bool advice_holds(const Route& incumbent) const {
+    return advised_ && model_wide_part(*advised_) == model_wide_part(incumbent);
   }
 
-  void offer_knobs(Descent& descent, bool only_structural) const {
+  /// Advice that used up its time is asked to go on.
+  std::optional<AdviseJob> advice_job(const Route& incumbent, const Allowance& left) {
+    if (advice_holds(incumbent) && !advice_was_hurried_) return std::nullopt;
+    advised_ = incumbent;
+    moves_since_advice_ = 0;
+    const double seconds = std::min(options_.advice_share * left.seconds, kLongestAdvice);
+    hurried_below_ = left.seconds - 0.6 * seconds;
+    return AdviseJob{incumbent, seconds};
+  }
+
+  /// Most moves need no new kernel. Broader changes go between them, and compile meanwhile. False if none is new.
+  bool offer_moves(Descent& descent, const std::vector<Route>& moves) {
+    std::vector<Route> broad = knob_changes(false);
+    std::vector<Route> sites = like_site_changes(descent, 3);
+    std::ranges::move(site_changes(descent, 2), std::back_inserter(sites));
+    auto next_knob = broad.begin(), next_site = sites.begin();
+    size_t offered = 0;
+    for (auto move = moves.begin(); move != moves.end() && offered < kMovesPerAdvice; ++move) {
+      if (permitted(*move) != *move || !descent.offer(*move) || ++offered % kMovesPerBroadChange != 0) continue;
+      const bool is_knobs_turn = offered / kMovesPerBroadChange % 2 == 0;
+      auto& next = is_knobs_turn ? next_knob : next_site;
+      while (next != (is_knobs_turn ? broad : sites).end() && !descent.offer(*next++)) {
+      }
+    }
+    moves_since_advice_ += offered;
+    return offered > 0;
+  }
+
+  [[nodiscard]] std::vector<Route> changes_of(const Stage& stage, const Descent& descent) const {
+    if (stage.move == Move::Structure || stage.move == Move::Knobs) return knob_changes(stage.move == Move::Structure);
+    if (stage.move == Move::KnobPairs) return knob_pairs(descent);
+    if (stage.move == Move::LikeSites) return like_site_changes(descent, stage.depth);
+    return stage.move == Move::Sites ? site_changes(descent, stage.depth) : std::vector<Route>();
+  }
+
+  [[nodiscard]] std::vector<Route> knob_changes(bool only_structural) const {
+    std::vector<Route> changes;
     // Every knob's first alternative comes before any knob's second, in case the time runs out.
     for (size_t rank = 0, offered = 1; offered > 0; ++rank) {
       offered = 0;
@@ -257,24 +301,24 @@ class AutoSearch final : public Search {
         if (rank >= term.values.size() || (only_structural && !is_structural(term.option))) continue;
         const std::string& value = term.values[(term.start + 1 + rank) % term.values.size()];
         ++offered;
-        if (value.empty()) continue;
-        Route change;
-        change.set(term.option, value);
-        descent.offer(std::move(change));
+        if (!value.empty()) changes.emplace_back().set(term.option, value);
       }
     }
+    return changes;
   }
 
-  static void offer_knob_pairs(Descent& descent) {
+  static std::vector<Route> knob_pairs(const Descent& descent) {
     const std::vector<Route> misses = descent.near_misses(kNearMissesToPair);
+    std::vector<Route> changes;
     for (size_t second = 1; second < misses.size(); ++second) {
-      for (size_t first = 0; first < second; ++first) descent.offer(misses[first].with(misses[second]));
+      for (size_t first = 0; first < second; ++first) changes.push_back(misses[first].with(misses[second]));
     }
+    return changes;
   }
 
   /// Sites with the same choices are mostly one layer that the model repeats. Changed together, they show a gain that
   /// is too small to see in one, and in fewer trials.
-  void offer_like_sites(Descent& descent, size_t depth) const {
+  [[nodiscard]] std::vector<Route> like_site_changes(const Descent& descent, size_t depth) const {
     std::map<std::vector<std::string>, size_t> known;
     std::vector<std::vector<const Site*>> groups;
     for (const Site& site : sites_) {
@@ -286,6 +330,7 @@ class AutoSearch final : public Search {
       groups.resize(known.size());
       groups[group].push_back(&site);
     }
+    std::vector<Route> changes;
     for (size_t rank = 0; rank < depth; ++rank) {
       for (const std::vector<const Site*>& group : groups) {
         if (group.size() < 2 || rank >= group[0]->values.size()) continue;
@@ -294,9 +339,10 @@ class AutoSearch final : public Search {
         for (const Site* site : group) {
           if (is_change(descent, *site, group[0]->values[rank])) change.set(site->option, group[0]->values[rank]);
         }
-        if (!change.settings().empty()) descent.offer(std::move(change));
+        if (!change.settings().empty()) changes.push_back(std::move(change));
       }
     }
+    return changes;
   }
 
   static bool is_change(const Descent& descent, const Site& site, const std::string& value) {
@@ -304,16 +350,15 @@ class AutoSearch final : public Search {
     return value != (forced ? *forced : site.chosen);
   }
 
-  void offer_sites(Descent& descent, size_t depth) const {
+  [[nodiscard]] std::vector<Route> site_changes(const Descent& descent, size_t depth) const {
+    std::vector<Route> changes;
     for (size_t rank = 0; rank < depth; ++rank) {
       for (const Site& site : sites_) {
         if (rank >= site.values.size() || !is_free_site(site.option)) continue;
-        if (!is_change(descent, site, site.values[rank])) continue;
-        Route change;
-        change.set(site.option, site.values[rank]);
-        descent.offer(std::move(change));
+        if (is_change(descent, site, site.values[rank])) changes.emplace_back().set(site.option, site.values[rank]);
       }
     }
+    return changes;
   }
 
   const Expression& expression_;
@@ -345,7 +390,9 @@ class AutoSearch final : public Search {
   std::optional<Route> advised_;         // The route that the advice is about.
   std::optional<double> hurried_below_;  // The seconds left, if the advice in flight takes most of its time.
   bool advice_was_hurried_ = false;
-  std::vector<Site> sites_;
+  std::vector<Site> sites_;  // But for those that the advice's moves stand in for.
+  bool has_moves_ = false;   // Whether further advice may bring untried ones.
+  size_t moves_since_advice_ = 0;
 };
 
 }  // namespace

@@ -23,8 +23,10 @@ bool is_gain(const Measurement& result) {
 Descent::Descent(const Trial& start, bool is_default)
     : steps_{{start.route.expanded(), is_default ? -1 : start.index, start.result.ms}} {}
 
-void Descent::offer(Route changes) {
-  if (!tried_.contains(changes)) queue_.push_back({std::move(changes)});
+bool Descent::offer(Route changes) {
+  if (tried_.contains(changes) || route().with(changes) == route()) return false;
+  queue_.push_back({std::move(changes)});
+  return true;
 }
 
 void Descent::offer_whole(Route route) { queue_.push_back({std::move(route), true}); }
@@ -49,9 +51,10 @@ std::optional<Proposal> Descent::ask() {
 }
 
 std::vector<CompactRoute> Descent::look_ahead() {
-  const std::vector<Setting>& first = queue_.front().changes.settings();
-  const bool is_small = !queue_.front().whole && std::ranges::all_of(first, is_site_setting);
-  const size_t count = std::min(is_small ? kSitesAhead : kRoutesAhead, queue_.size());
+  size_t count = 0;
+  for (size_t large = 0; count < std::min(kSitesAhead, queue_.size()) && large < kRoutesAhead; ++count) {
+    large += queue_[count].whole || !std::ranges::all_of(queue_[count].changes.settings(), is_site_setting) ? 1 : 0;
+  }
   // The next ones compile while half of these are still to be timed.
   if (queue_.front().prefetched && queue_[count / 2].prefetched) return {};
   std::vector<CompactRoute> routes;
@@ -101,7 +104,9 @@ void Descent::repair(const Trial& trial, const Move& move) {
       if (move.repairs + 1 == kMostRepairs ? !option.starts_with(kind) : option != named.option)
         mended.set(option, value);
     }
-    return queue_.push_front({std::move(mended), true, move.repairs + 1, true});
+    // Its kernels compile while others are timed.
+    queue_.insert(queue_.begin() + std::min(queue_.size(), kSitesAhead), {std::move(mended), true, move.repairs + 1});
+    return;
   }
 }
 

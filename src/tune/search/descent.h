@@ -15,7 +15,8 @@ class Descent {
   Descent(const Trial& start, bool is_default);
 
   /// Queues settings to apply to whatever the incumbent is by then, unless they have been tried since forget().
-  void offer(Route changes);
+  /// Says whether it did.
+  bool offer(Route changes);
   /// Queues a whole route.
   void offer_whole(Route route);
   /// Drops the queued moves, except those whose kernels are already compiled. True if it dropped any.

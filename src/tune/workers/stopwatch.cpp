@@ -58,7 +58,8 @@ bool is_settled(const std::vector<double>& log_ratios, double ratio_to_beat) {
   if (ratio_to_beat > 0) {
     const double excess = value - std::log(ratio_to_beat);
     if (pairs >= 2 && excess > 0.05 + 4 * error) return true;
-    if (pairs >= 4 && excess > 2 * error) return true;
+    if (pairs >= 3 && excess > 3 * error) return true;
+    if (pairs >= 4 && excess > error) return true;
     if (pairs >= 8 && excess > -0.5 * error) return true;
   }
   return pairs >= 8 && error < 4e-4;

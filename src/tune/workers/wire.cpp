@@ -33,7 +33,7 @@ PN_MESSAGE(Measurement, status, message, check, losses, strain, accuracy, ms, an
            fingerprint, repeated)
 PN_MESSAGE(Comparison, ms)
 PN_MESSAGE(Site, option, chosen, values)
-PN_MESSAGE(Advice, routes, sites)
+PN_MESSAGE(Advice, routes, sites, moves)
 PN_MESSAGE(LayerTime, name, tactic, ms)
 PN_MESSAGE(Profile, layers)
 PN_MESSAGE(Failure, message, worker_lost, started)

@@ -44,7 +44,8 @@ void copy_bulk(void* shared, const void* from, int bytes, void* barrier);
 void copy_tensor(void* shared, const void* map, int rank, const int* corner, const int* taps, void* barrier);
 
 void multiply_async(Element type, void* sums, int columns, unsigned long long a, unsigned long long b, bool accumulate);
-void multiply_held(Element type, void* sums, int columns, const unsigned* a, unsigned long long b);
+void multiply_held(Element type, void* sums, int columns, const unsigned* a, unsigned long long b, bool accumulate,
+                   bool is_transposed);
 void commit_products();
 void wait_for_products(int pending);
 

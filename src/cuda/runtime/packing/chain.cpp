@@ -96,26 +96,28 @@ bool suits(const ChainPacking::Stage& stage, const Tensor& weights, int64_t byte
 
 Tensor Recipe::pack(const ChainPacking& layout) const {
   constexpr int64_t kMostSharedBytes = 1 << 20;
-  const size_t per_stage = layout.are_matrices ? 1 : 2;
-  Reader::require(sources.size() == layout.stages.size() * per_stage && layout.shares >= 1 && layout.shares < 65536 &&
+  Reader::require(layout.shares >= 1 && layout.shares < 65536 &&
                   uint64_t(layout.common_bytes | layout.share_bytes) < kMostSharedBytes);
   Tensor packed(DType::U8, {layout.bytes()});
-  for (size_t index = 0; index < layout.stages.size(); ++index) {
-    const ChainPacking::Stage& stage = layout.stages[index];
-    const Tensor& weights = sources[index * per_stage];
+  size_t taken = 0;
+  const auto next_source = [&] {
+    Reader::require(taken < sources.size());
+    return sources[taken++];
+  };
+  for (const ChainPacking::Stage& stage : layout.stages) {
+    const Tensor weights = next_source();
+    const bool has_scales = size_of(weights.type()) == 1;
+    const Tensor table = layout.are_matrices && !has_scales ? Tensor(DType::F32, {0}) : next_source();
     Reader::require(suits(stage, weights, layout.common_bytes + layout.share_bytes));
     for (int64_t share = 0; share < (stage.shared ? layout.shares : 1); ++share) {
       std::byte* image = packed.data() + share * layout.share_bytes;
       const int64_t first_output = share * stage.all_blocks * 16;
-      const bool has_scales = size_of(weights.type()) == 1;
       const auto pack_as = [&]<class T>(T* room) {
         const std::span<T> span(room, (stage.bias_at - stage.weights_at) / sizeof(T));
         StagePacker<T>(stage, weights, layout.are_matrices, span).pack(first_output);
       };
       has_scales ? pack_as(reinterpret_cast<uint8_t*>(image + stage.weights_at))
                  : pack_as(reinterpret_cast<uint16_t*>(image + stage.weights_at));
-      if (layout.are_matrices) continue;
-      const Tensor& table = sources[index * per_stage + 1];
       const int64_t rows = has_scales ? 2 : 1, outputs = table.count() / rows;
       auto* entries = reinterpret_cast<float*>(image + stage.bias_at);
       for (int64_t row = 0; row < rows; ++row, entries += stage.all_blocks * 16) {

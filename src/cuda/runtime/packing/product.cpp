@@ -42,7 +42,7 @@ bool suits(const ProductPacking& layout, const Tensor& weights) {
   };
   return size <= 4 && weights.count() == element_count({layout.channels, layout.depth, layout.taps}) &&
          (layout.is_convolution || layout.taps == 1) && layout.group_channels > 0 && layout.bundle_channels > 0 &&
-         (layout.vector == 4 || layout.vector == 8 || layout.vector == 16) &&
+         (layout.vector == 2 || layout.vector == 4 || layout.vector == 8 || layout.vector == 16) &&
          (layout.row_bytes == 32 || layout.row_bytes == 64 || layout.row_bytes == 128) &&
          std::ranges::all_of(layout.runs, is_inside);
 }

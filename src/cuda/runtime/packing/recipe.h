@@ -51,7 +51,7 @@ struct ChainPacking {
               bias_at)
   };
 
-  bool are_matrices = false;  // Then they have no biases.
+  bool are_matrices = false;  // Then they have no biases, unless they have 8 bits.
   int64_t shares = 1, common_bytes = 0, share_bytes = 0;
   std::vector<Stage> stages;
   PN_FIELDS(are_matrices, shares, common_bytes, share_bytes, stages)

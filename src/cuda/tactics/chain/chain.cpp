@@ -112,10 +112,9 @@ class ChainBuilder {
     const Value& input = graph_[node.inputs[0]];
     const Value& weights = graph_[node.inputs[1]];
     if (!weights.constant || input.count() == 0) return std::nullopt;
-    const DType type = multiplied_type(context_, input, weights, 0).value_or(DType::F32);
+    const DType type = multiplied_type(context_, input, weights, conv ? 0 : 1).value_or(DType::F32);
     if (type == DType::F8E4M3 && !context_.device.multiplies_fp8) return std::nullopt;
-    if (type == DType::F32 || (size_of(type) == 1 && (!conv || graph_[node.inputs[2]].quantization)))
-      return std::nullopt;
+    if (type == DType::F32 || (size_of(type) == 1 && conv && graph_[node.inputs[2]].quantization)) return std::nullopt;
     if (conv ? input.rank() > 4 || !graph_[node.inputs[2]].constant : weights.rank() != 2) return std::nullopt;
     if (chain_.stages.empty()) chain_ = {conv == nullptr, true, conv ? input.shape[0] : 1};
     if (chain_.channels_innermost != (conv == nullptr)) return std::nullopt;

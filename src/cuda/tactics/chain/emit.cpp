@@ -12,22 +12,26 @@ std::string constants_text(std::initializer_list<std::pair<const char*, int64_t>
   return fmt::format("static constexpr int {};", joined(parts));
 }
 
-/// For an 8-bit convolution: its biases, less what the input's zero point adds to its sums, and then its scales.
+/// For an 8-bit layer: its biases, less what the input's zero point adds to its sums, and then its scales.
 Tensor biases_and_scales(const Context& context, const Node& node) {
   const Graph& graph = context.graph;
   const Quantization &input = graph[node.inputs[0]].quantization.value(),
                      &grid = graph[node.inputs[1]].quantization.value();
-  const Tensor &weights = graph[node.inputs[1]].constant.value(), &bias = graph[node.inputs[2]].constant.value();
+  const bool is_matrix = node.as<op::MatMul>() != nullptr;
+  std::vector<Tensor> sources;
+  for (const ValueId id : std::span(node.inputs).subspan(1)) sources.push_back(graph[id].constant.value());
   Writer recipe;
   recipe(input, grid);
-  return context.cache.packed({weights, bias}, "chain scales " + sha256(recipe.bytes()), [&] {
-    const int64_t outputs = bias.count(), depth = weights.count() / outputs;
+  return context.cache.packed(sources, "chain scales " + sha256(recipe.bytes()), [&] {
+    const Tensor& weights = sources[0];
+    const int64_t outputs = weights.shape()[is_matrix ? 1 : 0], depth = weights.count() / outputs;
     Tensor table(DType::F32, {2, outputs});
     for (int64_t channel = 0; channel < outputs; ++channel) {
       const double scale = double{input.scales[0]} * grid.scales[channel % std::ssize(grid.scales)];
       double sum = 0;
-      for (int64_t i = 0; i < depth && input.zero_point != 0; ++i) sum += weights.real(channel * depth + i);
-      table.set_real(channel, bias.real(channel) - scale * input.zero_point * sum);
+      for (int64_t i = 0; i < depth && input.zero_point != 0; ++i)
+        sum += weights.real(is_matrix ? i * outputs + channel : channel * depth + i);
+      table.set_real(channel, (is_matrix ? 0 : sources[1].real(channel)) - scale * input.zero_point * sum);
       table.set_real(outputs + channel, scale);
     }
     return table;
@@ -42,8 +46,12 @@ Recipe recipe_for(const Context& context, const Chain& chain, const Layout& layo
     const Stage& stage = chain.stages[index];
     const StageLayout& placed = layout.stages[index];
     const std::vector<ValueId>& inputs = stage.unit->anchor->inputs;
-    for (size_t i = 1; i < inputs.size(); ++i) sources.push_back(graph[inputs[i]].constant.value());
-    if (stage.is_quantized()) sources.back() = biases_and_scales(context, *stage.unit->anchor);
+    sources.push_back(graph[inputs[1]].constant.value());
+    if (stage.is_quantized()) {
+      sources.push_back(biases_and_scales(context, *stage.unit->anchor));
+    } else if (inputs.size() > 2) {
+      sources.push_back(graph[inputs[2]].constant.value());
+    }
     std::vector<ChainPacking::Feed> feeds;
     feeds.reserve(stage.feeds.size());
     for (const Feed& feed : stage.feeds) feeds.push_back({feed.input_first, feed.count, stage.steps(feed)});
@@ -153,11 +161,7 @@ class ChainWriter {
     const bool pixels_first =
         plane.producer < 0 && innermost_axis(lowering_.memory_order(value), graph_[value].shape) != channel_axis(plane);
     writer_.code.open(fmt::format("struct P{}", index));
-    const Quantization grid =
-        size_of(plane.type) == 1 ? graph_[value].quantization.value_or(Quantization{{1}}) : Quantization{{1}};
     writer_.alias("Element", plane.type);
-    writer_.zero_point(grid.zero_point);
-    writer_.code.line(fmt::format("static constexpr float kInverseScale = {};", scale_literal(1.0 / grid.scales[0])));
     writer_.code.line(constants_text({{"kRows", placed.extent[0]},
                                       {"kColumns", placed.extent[1]},
                                       {"kStepY", placed.step[0]},
@@ -172,6 +176,9 @@ class ChainWriter {
     writer_.code.line(constants_text(
         {{"kChannels", placed.channels}, {"kItemChannels", item_channels(index)}, {"kPixelsFirst", pixels_first}}));
     writer_.code.close(";");
+    writer_.function(fmt::format("Rounding rounding(P{})", index));
+    writer_.code.line(fmt::format("return {};", writer_.rounding_of(value, plane.type)));
+    writer_.code.close();
     writer_.function(fmt::format("Sides sides(P{})", index));
     writer_.code.line(fmt::format("return {{{}, {}}};", code_of(plane.sides[0]), code_of(plane.sides[1])));
     writer_.code.close();
@@ -285,7 +292,7 @@ class ChainWriter {
         Scalars& values = known[stage.operand_values[i]] = elements_of(writer_.code.let("auto", load), count);
         const auto& grid = graph_[chain_.planes[feed.plane].part.value].quantization;
         for (size_t lane = 0; grid && lane < values.size(); ++lane)
-          values[lane] = dequantized(values[lane], grid->zero_point, scale_literal(grid->scales[0]));
+          values[lane] = writer_.dequantized(values[lane], *grid);
       }
       assign_results(
           writer_.apply_epilogue(*stage.unit, lanes_of(plane, first, count), elements_of("sums", count), known));

@@ -114,7 +114,7 @@ std::string bias_row(const Product& product, const Index& row) {
   return fmt::format("{} * {} + {}", zone_of(product.y, pixel[1]), product.x.zones(), zone_of(product.x, pixel[2]));
 }
 
-void write_channel_table(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t columns) {
+BufferId add_channel_table(Lowering& lowering, const Product& product, int64_t columns) {
   std::vector<Tensor> parts{remembered_rows(lowering.context(), product)};
   if (product.gate) parts.push_back(remembered_rows(lowering.context(), *product.gate));
   const Tensor table = lowering.context().cache.packed(parts, fmt::format("channel table {}", columns), [&] {
@@ -129,8 +129,7 @@ void write_channel_table(KernelWriter& writer, Lowering& lowering, const Product
     }
     return tiles;
   });
-  writer.pointer("channel_table", lowering.add_constant(table), DType::F32, Access::Read);
-  writer.constant("kTableRows", product.table_rows());
+  return lowering.add_constant(table);
 }
 
 }  // namespace pn::cuda

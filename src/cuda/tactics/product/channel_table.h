@@ -11,9 +11,8 @@ std::vector<ValueId> channel_constants_of(const Graph& graph, const Product& pro
 /// The row of the table that holds the bias for the result's row `row`.
 std::string bias_row(const Product& product, const Index& row);
 
-/// Adds the member `channel_table` and kTableRows. For each tile of `columns`, the rows are the biases, the scale if
-/// the product is quantised, the epilogue's constants and, with may_read_norm, the sums of the weights. Then come a
-/// gate's.
-void write_channel_table(KernelWriter& writer, Lowering& lowering, const Product& product, int64_t columns);
+/// For each tile of `columns`, the rows are the biases, the scale if the product is quantised, the epilogue's constants
+/// and, with may_read_norm, the sums of the weights. Then come a gate's.
+BufferId add_channel_table(Lowering& lowering, const Product& product, int64_t columns);
 
 }  // namespace pn::cuda

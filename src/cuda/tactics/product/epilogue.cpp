@@ -45,7 +45,8 @@ class EpilogueWriter {
     writer_.constant("kMatrices", product_.matrices());
     writer_.constant("kSpan", span());
     writer_.alias("Sum", is_float(product_.input_type) ? DType::F32 : DType::I32);
-    write_channel_table(writer_, lowering_, product_, layout_.columns);
+    writer_.pointer("channel_table", add_channel_table(lowering_, product_, layout_.columns), DType::F32, Access::Read);
+    writer_.constant("kTableRows", product_.table_rows());
     write_fetch();
     write_row_terms();
     write_moments();
@@ -63,6 +64,13 @@ class EpilogueWriter {
     code_.close();
   }
 
+  Scalars inner_results() {
+    Unit unit = *product_.unit;
+    const std::optional<Node> shorter = without_relu(graph_, unit);
+    if (shorter) unit.epilogue = &*shorter;
+    return results_of(product_, unit, lanes_in(unit.result, 0, layout_.vector), sums_at(0, layout_.vector), 0, 0, {});
+  }
+
  private:
   /// A full-sized input of the epilogue that is loaded ahead, as it is stored.
   struct Operand {
@@ -73,12 +81,7 @@ class EpilogueWriter {
   [[nodiscard]] int64_t span() const { return product_.span(layout_.warp_columns); }
 
   [[nodiscard]] Lanes lanes_in(ValueId value, const Index& first, int64_t count) const {
-    Sizes outer = graph_[value].shape;
-    const int64_t axis = product_.is_convolution ? 1 : std::ssize(outer) - 1;
-    outer.erase(outer.begin() + axis);
-    Coords coords = unflatten(row_, outer);
-    coords.insert(coords.begin() + axis, first);
-    return lanes_along(coords, axis, count);
+    return product_.lanes_in(graph_[value].shape, first, count);
   }
 
   void write_fetch() {
@@ -159,7 +162,8 @@ class EpilogueWriter {
   Scalars results_of(const Product& one, const Unit& unit, const Lanes& lanes, Scalars sums, int64_t next_row,
                      int64_t offset, std::map<ValueId, Scalars> known) {
     const auto table_row = [&](const std::string& row) {
-      const std::string load = fmt::format("::load<kVector>(table + ({}) * kColumns + {})", row, offset);
+      const std::string load =
+          fmt::format("::load<{}>(table + ({}) * {} + {})", layout_.vector, row, layout_.columns, offset);
       return elements_of(code_.let("auto", load), std::ssize(sums));
     };
     const auto next = [&] { return table_row(std::to_string(next_row++)); };
@@ -194,9 +198,7 @@ class EpilogueWriter {
         code_.let("auto", fmt::format("unpack<{}>(operands.at{})", storage_name(value.type), index)), count);
     for (std::string& element : elements) {
       if (operands_[index].norm != nullptr) element = fmt::format("terms.at{}.of({})", index, element);
-      if (!value.quantization) continue;
-      element = fmt::format("({} - ({})) * {}", element, zero_point_literal(value.quantization->zero_point),
-                            scale_literal(value.quantization->scales[0]));
+      if (value.quantization) element = writer_.dequantized(element, *value.quantization);
     }
     return elements;
   }
@@ -257,6 +259,11 @@ Product past_deferred_norm(const Lowering& lowering, Product product) {
 void write_epilogue(KernelWriter& writer, Lowering& lowering, const Product& product, const SumsLayout& layout,
                     Ending ending) {
   EpilogueWriter(writer, lowering, product, layout).write(ending);
+}
+
+Scalars write_inner_epilogue(KernelWriter& writer, Lowering& lowering, const Product& product,
+                             const SumsLayout& layout) {
+  return EpilogueWriter(writer, lowering, product, layout).inner_results();
 }
 
 }  // namespace pn::cuda

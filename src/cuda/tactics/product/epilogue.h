@@ -22,4 +22,8 @@ Product past_deferred_norm(const Lowering& lowering, Product product);
 void write_epilogue(KernelWriter& writer, Lowering& lowering, const Product& product, const SumsLayout& layout,
                     Ending ending = Ending::Store);
 
+/// For an epilogue that reads only channel constants: the results to store for the kernel's `sums` and `table`.
+Scalars write_inner_epilogue(KernelWriter& writer, Lowering& lowering, const Product& product,
+                             const SumsLayout& layout);
+
 }  // namespace pn::cuda

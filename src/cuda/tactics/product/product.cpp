@@ -129,6 +129,14 @@ Shape Product::order(const Graph& graph, ValueId value) const {
   return is_convolution ? channels_last_order(graph[value].rank()) : dense_order(graph[value].rank());
 }
 
+Lanes Product::lanes_in(Sizes shape, const Index& first, int64_t count) const {
+  const int64_t axis = is_convolution ? 1 : std::ssize(shape) - 1;
+  shape.erase(shape.begin() + axis);
+  Coords coords = unflatten(Index::variable("row", rows()), shape);
+  coords.insert(coords.begin() + axis, first);
+  return lanes_along(coords, axis, count);
+}
+
 double Product::bytes(SymbolValues values) const {
   const int64_t count = images.at(values);
   const int64_t results = count * z.output.at(values) * y.output.at(values) * x.output.at(values);
@@ -206,6 +214,11 @@ bool is_channel_constant(const Graph& graph, const Product& product, ValueId inp
   const int64_t axis = channel_axis(product, result) - (result.rank() - value.rank());
   return value.constant && !value.quantization && is_float(value.type) && value.type != DType::F64 &&
          (value.count() == 1 || (axis >= 0 && value.shape[axis] == value.count()));
+}
+
+bool reads_only_channel_constants(const Graph& graph, const Product& product) {
+  return std::ranges::all_of(other_inputs(*product.unit),
+                             [&](ValueId input) { return is_channel_constant(graph, product, input); });
 }
 
 std::optional<Size> row_stride(const View& view, const Shape& order) {

@@ -81,6 +81,8 @@ struct Product {
   [[nodiscard]] bool is_pointwise() const;
   /// The axes of the input and of the result with channels innermost.
   [[nodiscard]] Shape order(const Graph& graph, ValueId value) const;
+  /// `count` channels from `first` on, at the kernel's variable `row`, of a tensor that has the result's rows.
+  [[nodiscard]] Lanes lanes_in(Sizes shape, const Index& first, int64_t count) const;
   /// The least traffic to memory.
   [[nodiscard]] double bytes(SymbolValues values) const;
   /// Equal for products that suit the same tiles.
@@ -106,6 +108,8 @@ std::vector<ValueId> other_inputs(const Unit& unit);
 
 /// Whether an input of the epilogue is a float constant that varies along the channels alone.
 bool is_channel_constant(const Graph& graph, const Product& product, ValueId input);
+
+bool reads_only_channel_constants(const Graph& graph, const Product& product);
 
 /// The distance between consecutive rows, if one number gives it. `order` ends with the channels.
 std::optional<Size> row_stride(const View& view, const Shape& order);

@@ -14,11 +14,6 @@ const Knob kDeferNorms({.name = "cuda:defer_norms",
 /// Instructions for each element, in the kernel itself or in those that read its result.
 constexpr int64_t kWorkOfMoments = 3, kWorkOfHeadLayer = 4;
 
-bool reads_only_channel_constants(const Graph& graph, const Product& product) {
-  return std::ranges::all_of(other_inputs(*product.unit),
-                             [&](ValueId input) { return is_channel_constant(graph, product, input); });
-}
-
 std::optional<Product> with_gate(const Context& context, const Product& gate, const Unit& next) {
   const Graph& graph = context.graph;
   std::optional<Product> product = next.anchor->as<op::MatMul>() ? Product::of(context, next) : std::nullopt;

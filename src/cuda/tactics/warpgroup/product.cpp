@@ -12,7 +12,8 @@ const Knob kAlternateRows({.name = "cuda:alternate_rows",
                            .help = "Work through a large layer from the end that its producer wrote last, which is "
                                    "still in the L2 cache."});
 
-constexpr size_t kMostOfferedTiles = 40;
+constexpr size_t kMostOfferedTiles = 40, kMostSharedTiles = 6;
+constexpr int64_t kLeastSharedMultiplyAdds = 4'000'000'000;
 
 /// Where a part lies, after a copy if a tensor map cannot describe it.
 Placement place_part(Lowering& lowering, const Product& product, const Part& part) {
@@ -215,6 +216,35 @@ bool suits_tensor_maps(const Context& context, const Product& product) {
   });
 }
 
+/// The large convolutions of this one's input that do the same work, as in a pyramid of dilations. It is among them.
+int64_t like_siblings(const Context& context, const Product& product) {
+  const Graph& graph = context.graph;
+  const Node& own = *product.unit->anchor;
+  if (multiply_adds_of(graph, own).typical() < kLeastSharedMultiplyAdds) return 1;
+  const int64_t count = std::ranges::count_if(context.uses.readers(product.input), [&](NodeId id) {
+    const Node& other = graph.nodes[id];
+    return other.as<op::Conv>() && graph[other.inputs[1]].shape == graph[own.inputs[1]].shape &&
+           graph[other.outputs[0]].shape == graph[own.outputs[0]].shape;
+  });
+  return count > 1 && runs_branches_together(context.choices) ? count : 1;
+}
+
+/// Together, siblings fill the GPU with larger tiles than each could use alone.
+void offer_shared_tiles(const Context& context, const Product& product, std::vector<Candidate>& candidates) {
+  const int64_t sharers = like_siblings(context, product);
+  if (sharers == 1) return;
+  const auto& tiles =
+      context.cache.memoised(fmt::format("wgmma among {} {}{}", sharers, product.key(), context.sizes.key()),
+                             [&] { return warpgroup_tiles(product, context, sharers); });
+  const size_t first = candidates.size();
+  offer_tiles(context, product, tiles, kMostSharedTiles, copying_microseconds(context, product, false),
+              emit_warpgroup_product, candidates);
+  for (Candidate& candidate : std::span(candidates).subspan(first)) {
+    candidate.sharers = sharers;
+    candidate.microseconds /= double(sharers);
+  }
+}
+
 void offer_warpgroup_product(const Context& context, int64_t position, std::vector<Candidate>& candidates) {
   for (const Product& product : Product::starting_at(context, position)) {
     if (!suits_tensor_maps(context, product) || !has_warpgroups(context)) return;
@@ -222,6 +252,7 @@ void offer_warpgroup_product(const Context& context, int64_t position, std::vect
                                                [&] { return warpgroup_tiles(product, context); });
     offer_tiles(context, product, tiles, kMostOfferedTiles, copying_microseconds(context, product, false),
                 emit_warpgroup_product, candidates);
+    offer_shared_tiles(context, product, candidates);
   }
 }
 

@@ -86,7 +86,8 @@ bool size_stages(const Product& product, int64_t tiles, int64_t budget, bool may
 
 /// A cluster lies within one group of multiprocessors, and what does not fill a cluster there stays idle.
 int64_t usable_multiprocessors(const DeviceFacts& device, const WarpgroupTile& tile) {
-  return tile.splits > 2 ? device.multiprocessors * 10 / 11 : device.multiprocessors;
+  return std::max<int64_t>((tile.splits > 2 ? device.multiprocessors * 10 / 11 : device.multiprocessors) / tile.sharers,
+                           1);
 }
 
 /// Cycles of one multiprocessor to finish one tile, if nothing else runs there.
@@ -110,7 +111,7 @@ double estimate(const Product& product, const DeviceFacts& device, const Warpgro
   const int64_t grid = std::min(tile.grid(), jobs * tile.blocks_of_worker() * tile.splits);
   const double together = ceil_div(grid, usable_multiprocessors(device, tile));
   const double tiles = ceil_div(tile.one_tile ? row_tiles : jobs, tile.workers);
-  const double busy = std::min(1.0, double(grid) / device.multiprocessors);
+  const double busy = std::min(1.0, double(grid * tile.sharers) / device.multiprocessors);
   const double lines = tile.input_steps * (tile.patch ? product.plane_taps() : 1);
   const int64_t columns = tile.warp_columns(product), vector = product.vector(columns);
   // Cycles of one multiprocessor, for one tile.
@@ -145,7 +146,8 @@ double estimate(const Product& product, const DeviceFacts& device, const Warpgro
   const double cycles = start + tiles * std::max(alone, shared) +
                         (together * teams > 1 ? kLastEpilogue * std::min(main, epilogue) : 0) +
                         (tile.one_tile ? (tiles - 1) * kCyclesPerTurn : 0);
-  const double share = device.pace.traffic(bytes) * device.multiprocessors / rates::reference::kMultiprocessors;
+  const double share =
+      device.pace.traffic(bytes) * device.multiprocessors / rates::reference::kMultiprocessors / double(tile.sharers);
   const double memory = bytes / share /
                         std::clamp(kBytesPerMicrosecondAtNoSize - kRateLostPerByte * bytes, kMemoryBytesPerMicrosecond,
                                    kCacheBytesPerMicrosecond);
@@ -163,7 +165,8 @@ bool share_out_tiles(const Product& product, const Context& context, WarpgroupTi
   const int64_t bands = ceil_div(most_row_tiles(product, tile, context.sizes), tile.blocks_of_worker());
   const int64_t jobs = bands * tile.column_tiles;
   const int64_t slots = usable_multiprocessors(device, tile) * tile.blocks / tile.blocks_of_worker();
-  if (tile.splits > 1 ? jobs * tile.splits > slots : tile.blocks > 2 && jobs <= slots - device.multiprocessors)
+  if (tile.splits > 1 ? jobs * tile.splits > slots
+                      : tile.blocks > 2 && jobs <= slots - device.multiprocessors / tile.sharers)
     return false;
   const int64_t budget = device.shared_bytes_per_multiprocessor / tile.blocks - 1024;
   const int64_t in_column = std::max<int64_t>(1, slots / (tile.column_tiles * tile.splits));
@@ -246,15 +249,17 @@ Shape tile_widths(const Product& product) {
 }  // namespace
 
 std::string WarpgroupTile::name(const Product& product) const {
-  return fmt::format("{}.{}{}x{}.g{}b{}{}{}{}", product.family("wgmma"), patch ? "patch." : "", rows(), columns, groups,
-                     blocks, splits > 1 ? fmt::format("k{}", splits) : "", teams > 1 ? fmt::format("t{}", teams) : "",
-                     pair ? "p" : "");
+  return fmt::format("{}.{}{}x{}.g{}b{}{}{}{}{}", product.family("wgmma"), patch ? "patch." : "", rows(), columns,
+                     groups, blocks, splits > 1 ? fmt::format("k{}", splits) : "",
+                     teams > 1 ? fmt::format("t{}", teams) : "", pair ? "p" : "",
+                     sharers > 1 ? fmt::format("s{}", sharers) : "");
 }
 
-std::vector<WarpgroupTile> warpgroup_tiles(const Product& product, const Context& context) {
+std::vector<WarpgroupTile> warpgroup_tiles(const Product& product, const Context& context, int64_t sharers) {
   const int64_t rows = context.sizes.most(product.rows());
   std::vector<WarpgroupTile> tiles;
   const auto consider = [&](WarpgroupTile tile) {
+    tile.sharers = sharers;
     if (!complete(product, context, tile)) return;
     const bool repeats = std::ranges::any_of(tiles, [&](const WarpgroupTile& other) {
       const auto form = [](const WarpgroupTile& t) {

@@ -13,8 +13,9 @@ struct WarpgroupTile {
   int64_t splits = 1;
   int64_t blocks = 1;  // That share a multiprocessor.
   bool patch = false;
-  int64_t teams = 1;  // Each of `groups` warpgroups, with a tile of its own.
-  bool pair = false;  // Whether two blocks share each copy of the weights.
+  int64_t teams = 1;    // Each of `groups` warpgroups, with a tile of its own.
+  bool pair = false;    // Whether two blocks share each copy of the weights.
+  int64_t sharers = 1;  // The layers that run side by side, each on its share of the multiprocessors.
 
   // What follows from it.
   int64_t row_bytes = 0, channel_blocks = 0;
@@ -53,6 +54,6 @@ struct WarpgroupTile {
 };
 
 /// All that fit, the fastest by estimate first.
-std::vector<WarpgroupTile> warpgroup_tiles(const Product& product, const Context& context);
+std::vector<WarpgroupTile> warpgroup_tiles(const Product& product, const Context& context, int64_t sharers = 1);
 
 }  // namespace pn::cuda

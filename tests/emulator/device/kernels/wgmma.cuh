@@ -24,19 +24,25 @@ void take_registers() {}
 template <class Sum>
 void pin(Sum&) {}
 
+template <class T>
+inline constexpr emulator::Element kEmulated = kSame<T, f16>    ? emulator::Element::F16
+                                               : kSame<T, bf16> ? emulator::Element::Bf16
+                                               : kSame<T, f32>  ? emulator::Element::Tf32
+                                               : kSame<T, e4m3> ? emulator::Element::E4m3
+                                               : kSame<T, i8>   ? emulator::Element::I8
+                                                                : emulator::Element::U8;
+
 template <class T, class Sum, int kCount>
 void multiply_async(Sum (&sums)[kCount], u64 a, u64 b, int accumulate) {
-  using enum emulator::Element;
-  const auto type = kSame<T, f16>    ? F16
-                    : kSame<T, bf16> ? Bf16
-                    : kSame<T, f32>  ? Tf32
-                    : kSame<T, e4m3> ? E4m3
-                    : kSame<T, i8>   ? I8
-                                     : U8;
-  emulator::multiply_async(type, sums, 2 * kCount, a, b, accumulate != 0);
+  emulator::multiply_async(kEmulated<T>, sums, 2 * kCount, a, b, accumulate != 0);
+}
+
+template <class T, class Sum, int kCount>
+void multiply_async(Sum (&sums)[kCount], const u32 (&a)[4], u64 b, bool accumulate) {
+  emulator::multiply_held(kEmulated<T>, sums, 2 * kCount, a, b, accumulate, false);
 }
 
 template <class T, int kCount>
 void multiply_held(float (&sums)[kCount], const u32 (&a)[4], u64 b) {
-  emulator::multiply_held(kSame<T, f16> ? emulator::Element::F16 : emulator::Element::Bf16, sums, 2 * kCount, a, b);
+  emulator::multiply_held(kEmulated<T>, sums, 2 * kCount, a, b, true, true);
 }

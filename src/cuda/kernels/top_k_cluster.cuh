@@ -1,0 +1,148 @@
+// Top-k of a long row by a cluster of blocks, whose threads hold all of it. The blocks agree on a bound that a few
+// more than k elements reach, and send those to each other. Each then ranks its own by counting the better ones.
+#pragma once
+
+#include "kernels/cluster.cuh"
+#include "kernels/top_k.cuh"
+
+template <class Spec>
+struct TopKCluster {
+  static constexpr int kBlocks = Spec::kBlocks, kWarps = Spec::kThreads / 32, kHeld = Spec::kHeldTurns * Spec::kWidth;
+  /// Larger for an element that comes earlier, and different for each. Zero is no element.
+  using Entry = u64;
+
+  struct Shared {
+    /// Each block's elements that reach the bound. The pitch spreads the lists over the banks.
+    alignas(16) Entry lists[kBlocks][Spec::kCapacity + 2];
+    Entry bests[kWarps][33], trials[kWarps], bounds[kBlocks];
+    u32 reaching[kWarps], counts[kBlocks], own_count;
+  };
+  static_assert(sizeof(Shared) <= Spec::kSharedBytes && kWarps <= 32 && 32 % kBlocks == 0);
+
+  const Spec& spec;
+  Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
+  const int rank = spec.block.x, row = spec.block.y, warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  u32 keys[kHeld];
+
+  /// Good elements often lie together, so the blocks take runs of 32 vectors in turn.
+  PN_DEVICE int position_of(int i) const {
+    return (((i / Spec::kWidth * kWarps + warp) * kBlocks + rank) * 32 + lane) * Spec::kWidth + i % Spec::kWidth;
+  }
+  PN_DEVICE Entry entry(int i) const {
+    const bool exists = i < kHeld - Spec::kWidth || position_of(i) < spec.count();
+    return exists ? Entry{keys[i]} << 32 | ~u32(position_of(i)) : 0;
+  }
+
+  PN_DEVICE void load() {
+#pragma unroll
+    for (int i = 0; i < kHeld; i += Spec::kWidth) {
+      const auto values = spec.load(row, quot(min(position_of(i), spec.count() - 1), Spec::kWidth));
+#pragma unroll
+      for (int j = 0; j < Spec::kWidth; ++j) keys[i + j] = sort_key(values.at[j], spec.largest());
+    }
+  }
+
+  static PN_DEVICE Entry best_in_warp(Entry own) {
+    const u32 key = warp_max(own >> 32);
+    return Entry{key} << 32 | warp_max(own >> 32 == key ? u32(own) : 0);
+  }
+
+  /// One that each block's share of k reaches. Each warp proposes a trial from a diagonal of the threads' best
+  /// elements, the lowest of which is sure to serve, and the highest that does is taken.
+  PN_DEVICE Entry find_bound() {
+    const int quota = (spec.k() + kBlocks - 1) / kBlocks;
+    Entry best = 0;
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) best = entry(i) > best ? entry(i) : best;
+    shared.bests[warp][lane] = best;
+    if (threadIdx.x < kWarps) shared.reaching[threadIdx.x] = 0;
+    sync_block();
+    Entry left = shared.bests[(warp + lane) % kWarps][lane], trial = 0;
+#pragma unroll 1
+    for (int taken = 0; taken < quota; taken += kWarps) {
+      trial = best_in_warp(left);
+      if (left == trial) left = 0;
+    }
+    if (lane == 0) shared.trials[warp] = trial;
+    sync_block();
+    u32 reaching = 0;
+#pragma unroll
+    for (int i = 0; i < kWarps; ++i) {
+      const u32 votes = ballot(best >= shared.trials[i]);
+      if (lane == i) reaching = __popc(votes);
+    }
+    if (lane < kWarps) atomic_add(&shared.reaching[lane], reaching);
+    sync_block();
+    if (warp == 0) {
+      const Entry own = best_in_warp(shared.reaching[lane % kWarps] >= quota ? shared.trials[lane % kWarps] : 0);
+      if (lane < kBlocks) *in_block(&shared.bounds[rank], lane) = own;
+      shared.own_count = 0;
+    }
+    sync_cluster();
+    return ~best_in_warp(~shared.bounds[lane % kBlocks]);
+  }
+
+  /// Fills the lists, as far as they have room, and the counts.
+  PN_DEVICE void exchange(Entry bound) {
+    Entry* const own = shared.lists[rank];
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      if (entry(i) >= bound) own[min(atomic_add(&shared.own_count, 1), u32(Spec::kCapacity))] = entry(i);
+    }
+    sync_block();
+    const int count = shared.own_count, sent = min(count, Spec::kCapacity);
+    // A list is read in pairs, so it ends with a zero.
+    for (int i = threadIdx.x; i < kBlocks * (sent + 1); i += Spec::kThreads) {
+      const int at = quot(i, kBlocks), to = rest(i, kBlocks);
+      if (to != rank || at == sent) *in_block(own + at, to) = at < sent ? own[at] : 0;
+    }
+    if (threadIdx.x < kBlocks) *in_block(&shared.counts[rank], threadIdx.x) = count;
+    sync_cluster();
+  }
+
+  /// Where a list overflows, it bisects until none does. None can at the k-th element itself.
+  PN_DEVICE void gather(Entry bound) {
+    Entry enough = bound > 0 ? bound : 1, highest = ~Entry{};
+#pragma unroll 1
+    for (bound = enough;; bound = highest - (highest - enough) / 2) {
+      exchange(bound);
+      const u32 count = lane < kBlocks ? shared.counts[lane] : 0;
+      const bool too_few = warp_sum(count) < spec.k();
+      if (!too_few && warp_max(count) <= Spec::kCapacity) return;
+      too_few ? highest = bound - 1 : enough = bound;
+      if (threadIdx.x == 0) shared.own_count = 0;
+      sync_cluster();
+    }
+  }
+
+  /// Neighbouring lanes share an element, and each counts in one list.
+  PN_DEVICE void rank_own() const {
+    const int list = lane % kBlocks, count = shared.counts[rank], others = shared.counts[list];
+#pragma unroll 1
+    for (int first = warp * (32 / kBlocks); first < count; first += Spec::kThreads / kBlocks) {
+      const int i = first + lane / kBlocks;
+      const Entry own = shared.lists[rank][min(i, count - 1)];
+      const int position = ~u32(own);
+      const auto value = spec.element(row, position);
+      u32 ahead = 0;
+#pragma unroll 4
+      for (int j = 0; j < others; j += 2) {
+        const auto pair = *reinterpret_cast<const Vec<Entry, 2>*>(&shared.lists[list][j]);
+        ahead += (pair.at[0] > own ? 1 : 0) + (pair.at[1] > own ? 1 : 0);
+      }
+#pragma unroll
+      for (int mask = kBlocks / 2; mask > 0; mask /= 2) ahead += shuffle_xor(ahead, mask);
+      if (list == 0 && i < count && ahead < spec.k()) spec.finish(row, ahead, position, value);
+    }
+  }
+};
+
+template <class Spec>
+PN_DEVICE void top_k_cluster(const Spec& spec) {
+  TopKCluster<Spec> row{spec};
+  sync_cluster();  // No block may be written to before it has started.
+  await_inputs(spec);
+  row.load();
+  row.gather(row.find_bound());
+  row.rank_own();
+}
