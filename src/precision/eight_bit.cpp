@@ -89,7 +89,12 @@ class EightBitStorage {
       if (std::ranges::any_of(reads, objects) || std::ranges::none_of(reads, gains)) continue;
       store_on(graph_[id], *grid);
       Node& node = graph_.nodes[uses_.producer(id)];
-      if (!node.as<op::Map>() || !drop_own_rounding(node, *grid, std::ranges::all_of(reads, suits))) continue;
+      // Any other Map may be computed where it is read and never stored, so it must go on rounding.
+      const bool is_stored = std::ranges::all_of(reads, suits) || std::ranges::any_of(node.inputs, [&](ValueId input) {
+                               return uses_.producer(input) != kNone && is_layer(graph_.nodes[uses_.producer(input)]);
+                             });
+      if (!node.as<op::Map>() || !is_stored || !drop_own_rounding(node, *grid, std::ranges::all_of(reads, suits)))
+        continue;
       // The node before a plain copy can write the grid itself.
       const NodeId writer = uses_.producer(node.inputs[0]);
       if (writer == kNone || uses_.only_reader(node.inputs[0]) == kNone) continue;

@@ -80,8 +80,11 @@ class BuilderWorker final : public Worker {
   Description perform(const DescribeJob&) { return {builder_->knobs(), builder_->identity(), true}; }
 
   Measurement perform(const TrialJob& job) {
+    const double start = steady_seconds();
     const auto engine = engine_for(job.route);
+    const double built = steady_seconds();
     const auto& [verdict, depth] = verdicts_.of(*engine, job.check);
+    const double checked = steady_seconds();
     Measurement result{.status = verdict.passed ? Status::Passed : Status::Rejected,
                        .check = depth,
                        .losses = verdict.losses,
@@ -98,6 +101,8 @@ class BuilderWorker final : public Worker {
                                    result.device_bytes / kMiB, job.max_device_bytes / kMiB);
     }
     if (job.timed) time_once(job, *engine, result);
+    log::verbose("Building took {:.3f} s, checking {:.3f} s and timing {:.3f} s.", built - start, checked - built,
+                 steady_seconds() - checked);
     if (result.passed() && !job.engine.empty()) engine->save(job.engine);
     return result;
   }
