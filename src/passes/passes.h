@@ -60,13 +60,12 @@ bool look_up_one_hot(Graph& graph, Choices& choices);
 bool fold_norm_scales(Graph& graph, Choices& choices);
 bool fold_upsampling(Graph& graph, Choices& choices);
 bool join_convolutions(Graph& graph, Choices& choices);
+bool merge_branches(Graph& graph, Choices& choices);
 bool sink_row_norms(Graph& graph, Choices& choices);
 bool split_gates(Graph& graph, Choices& choices);
-inline constexpr Pass kGpuPasses[] = {{"split_gates", split_gates},
-                                      {"sink_row_norms", sink_row_norms},
-                                      {"fold_norm_scales", fold_norm_scales},
-                                      {"fold_upsampling", fold_upsampling},
-                                      {"join_convolutions", join_convolutions}};
+inline constexpr Pass kGpuPasses[] = {{"split_gates", split_gates},           {"sink_row_norms", sink_row_norms},
+                                      {"fold_norm_scales", fold_norm_scales}, {"fold_upsampling", fold_upsampling},
+                                      {"merge_branches", merge_branches},     {"join_convolutions", join_convolutions}};
 
 // Not in that list: a GPU's kernels read repeated heads where they lie.
 bool share_key_heads(Graph& graph, Choices& choices);

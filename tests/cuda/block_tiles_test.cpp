@@ -96,10 +96,27 @@ void check_squeeze(DType type, bool has_matrices, const std::string& family, con
 }
 
 TEST(TensorCoreBlocks, SqueezeAndExcitation) {
-  check_squeeze(DType::F16, false, "squeeze4", {"63x88.w6", "8x88.w4", "63x24.w4", "16x24.w8"});
-  check_squeeze(DType::U8, true, "squeeze4", {"16x24.w4"});
+  check_squeeze(DType::F16, false, "squeeze4", {"63x88.w6", "8x88.w4", "63x24.w4", "32x24.w8"});
+  check_squeeze(DType::U8, true, "squeeze4", {"32x24.w4"});
   check_squeeze(DType::F32, false, "squeeze4", {"63x24.w4"});
-  check_squeeze(DType::BF16, true, "squeeze3", {"16x24.w4"});
+  check_squeeze(DType::BF16, true, "squeeze3", {"16x48.w4"});
+}
+
+// With more tiles than the GPU has clusters, each barrier goes through several phases.
+TEST(TensorCoreBlocks, ChainInACluster) {
+  if (unavailable_reason().empty() && !build_target(0).facts.has_clusters) GTEST_SKIP() << "needs sm_90";
+  for (const DType type : {DType::F16, DType::U8}) {
+    StoredNet net(type);
+    net.named_tiles = {"chain3.3x5.c2.w4", "chain3.4x4.c4.w8"};
+    const ValueId x = net.activation({rows_for_rounds(77) / 77, 64, 9, 11});
+    const ValueId first = net.relabel(net.narrow_weights(net.conv(x, {.channels = 64})), 2);
+    const std::string layer = net.nodes.back().name;
+    const ValueId second =
+        net.relabel(net.narrow_weights(net.conv(first, {.channels = 64, .kernel = 3, .groups = 64})), 2);
+    net.finish(net.narrow_weights(net.conv(second, {.channels = 64})), {64, 1, 1}, x);
+    net.name_layer(layer);
+    net.check("chain3");
+  }
 }
 
 TEST(TensorCoreBlocks, GroupNormInACluster) {

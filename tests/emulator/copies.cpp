@@ -44,12 +44,13 @@ void for_each_chunk(const BulkCopy& copy, const Write& write) {
   const uintptr_t mask = copy.swizzle_bytes == 0 ? 0 : copy.swizzle_bytes - 16;
   for (size_t at = 0; at < copy.bytes.size(); at += 16) {
     const auto address = reinterpret_cast<uintptr_t>(copy.to + at);
-    write(reinterpret_cast<void*>(address ^ (address >> 3 & mask)), &copy.bytes[at]);
+    write(reinterpret_cast<void*>(address ^ (address >> 3 & mask)), &copy.bytes[at],
+          std::min<size_t>(16, copy.bytes.size() - at));
   }
 }
 
 void start_copy(BulkCopy copy, void* address) {
-  for_each_chunk(copy, [](void* to, const void*) { std::memset(to, 0xff, 16); });
+  for_each_chunk(copy, [](void* to, const void*, size_t bytes) { std::memset(to, 0xff, bytes); });
   CountingBarrier& barrier = barrier_at(address);
   barrier.copies.push_back(std::move(copy));
   ++barrier.changes;
@@ -139,7 +140,7 @@ void wait_for_phase(void* address, int parity) {
       continue;
     }
     for (const BulkCopy& copy : barrier.copies) {
-      for_each_chunk(copy, [](void* to, const void* from) { std::memcpy(to, from, 16); });
+      for_each_chunk(copy, [](void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); });
       barrier.missing_bytes -= std::ssize(copy.bytes);
     }
     barrier.copies.clear();
@@ -154,9 +155,9 @@ bool clear_barriers() {
   return idle;
 }
 
-void copy_bulk(void* shared, const void* from, int bytes, void* barrier) {
-  require_shared(shared, bytes, 16);
-  if (bytes % 16 != 0 || reinterpret_cast<uintptr_t>(from) % 16 != 0) trap("a misaligned bulk copy");
+void copy_bulk(void* shared, const void* from, int bytes, void* barrier, int alignment) {
+  require_shared(shared, bytes, alignment);
+  if (bytes % alignment != 0 || reinterpret_cast<uintptr_t>(from) % alignment != 0) trap("a misaligned bulk copy");
   const auto* source = static_cast<const unsigned char*>(from);
   start_copy({static_cast<unsigned char*>(shared), {source, source + bytes}}, barrier);
 }

@@ -56,6 +56,29 @@ TEST(RowNorms, StayBeforeAMoveOfTheirColumns) {
   EXPECT_THAT(outline(for_gpu(net)), ::testing::StartsWith("Normalize"));
 }
 
+TEST(Branches, OfOneInputBecomeOneConvolution) {
+  for (const int64_t groups : {1, 2, 8}) {
+    for (const int64_t stride : {1, 2}) {
+      Net net;
+      const ValueId x = net.input({2, 8, net.open(1, 9, 7), 6});
+      const auto branch = [&](int64_t kernel) {
+        return batch_norm(net, net.conv(x, {.channels = 8, .kernel = kernel, .stride = stride, .groups = groups}));
+      };
+      const ValueId sum = net.plus(net.plus(branch(1), branch(5)), branch(3));
+      net.output(batch_norm(net, stride == 1 && groups == 8 ? net.plus(x, sum) : sum));
+      EXPECT_EQ(outline(for_gpu(net)), "Conv") << groups << " groups, stride " << stride;
+    }
+  }
+}
+
+TEST(Branches, StayApartWhereTheirTapsMeetOtherPixels) {
+  Net net;
+  const ValueId x = net.input({1, 8, 9, 9});
+  net.output(
+      net.plus(net.conv(x, {.channels = 8, .kernel = 3, .dilation = 2}), net.conv(x, {.channels = 8, .kernel = 3})));
+  EXPECT_EQ(count_of<op::Conv>(for_gpu(net)), 2);
+}
+
 TEST(Upsampling, EveryWindowKeepsItsResultWithNoConvolutionOfTheLargeImage) {
   for (int64_t form = 0; form < 4 * 2 * 4 * 4 * 2; ++form) {
     const int64_t kernel = 1 + form % 4, factor = 2 + form / 4 % 2, before = form / 8 % 4, after = form / 32 % 4;

@@ -96,6 +96,28 @@ TEST_F(Searches, LikeSitesChangeTogether) {
   EXPECT_EQ(script.time(run().winner.value().route.expanded()), 0.9);
 }
 
+TEST_F(Searches, AdviceComesFirstHoweverManyKnobsThereAre) {
+  script_sites(script, 1, 1);
+  for (int knob = 0; knob < 200; ++knob) script.knobs.knobs.push_back({fmt::format("-k{}", knob), {"0", "1"}, "0"});
+  script.time = [](const Route&) { return 1.0; };
+  script.advice.routes = {Route::parse("-tile@conv0=2")};
+  options.max_trials = 2;
+  EXPECT_THAT(run().trials.at(1).route.text(), HasSubstr("conv0=2"));
+}
+
+TEST_F(Searches, MovesComeInTheirOrderAndStandInForTheirSites) {
+  script_sites(script, 3, 1);
+  // The gain needs two sites at once.
+  script.time = [](const Route& route) {
+    return route.text().find("conv0=2 -tile@conv1=3") != std::string::npos ? 0.9 : 1.0;
+  };
+  script.advice.moves = {Route::parse("-tile@conv2=1"), Route::parse("-tile@conv0=2 -tile@conv1=3")};
+  const SweepResult result = run();
+  EXPECT_THAT(result.trials.at(1).route.text(), testing::EndsWith("conv2=1"));
+  EXPECT_EQ(result.changes.text(), "-tile@conv0=2 -tile@conv1=3");
+  for (const Trial& trial : result.trials) EXPECT_THAT(trial.route.text(), testing::Not(HasSubstr("conv2=3")));
+}
+
 TEST_F(Searches, StructureIsSettledBeforeAdvice) {
   static const Knob structure({.name = "scripted_structure", .is_structural = true, .help = "For this test."});
   script_sites(script, 1, 1);

@@ -7,13 +7,19 @@
 #pragma once
 
 #include "kernels/chain_planes.cuh"
-#include "kernels/cluster.cuh"
+#include "kernels/exchange.cuh"
 #include "kernels/product.cuh"
 
 /// A run of a stage's input channels: kSteps times 32 bytes, from kChannel on. The window of the stage's first pixel
 /// has its corner at (kRow, kColumn) of the plane.
 template <class From, int kRow, int kColumn, int kChannel, int kSteps>
 struct Feed {};
+
+/// On which a block counts the bytes of the stage's plane, as they come from all the blocks of its cluster.
+template <class Stage>
+PN_DEVICE Barrier* barrier_of() {
+  return reinterpret_cast<Barrier*>(shared_memory() + Stage::kBarrierAt);
+}
 
 /// A warp's task: kRowTiles x 16 pixels by kBlocks x 16 channels. The weights are packed so that a thread's sums are
 /// of kWidth adjacent channels.
@@ -168,7 +174,7 @@ struct Task {
     auto* place = reinterpret_cast<Words<Plane, kWidth>*>(element_in<Plane>(pixel.row, pixel.column, channel));
     if constexpr (Stage::kShared) {
 #pragma unroll
-      for (int block = 0; block < Spec::kShares; ++block) *in_block(place, block) = words;
+      for (int block = 0; block < Spec::kShares; ++block) send_to_block(place, block, words, barrier_of<Stage>());
     } else {
       *place = words;
     }
@@ -214,9 +220,13 @@ PN_DEVICE void sync_chain() {
 }
 
 template <class Stage, class Spec>
-PN_DEVICE void run_stage(const Spec& spec, Tile tile) {
+PN_DEVICE void run_stage(const Spec& spec, Tile tile, int parity) {
   using Work = Task<Spec, Stage>;
   const int warp = threadIdx.x / 32;
+  constexpr int kPixelBytes = Spec::kShares * Stage::kAllBlocks * 16 * sizeof(typename Stage::Plane::Element);
+  if constexpr (Stage::kKept && Stage::kShared) {
+    if (threadIdx.x == 0) arrive_expecting(barrier_of<Stage>(), Work::kPixels * kPixelBytes);
+  }
   if constexpr (Stage::kSlices == 1) {
 #pragma unroll 1
     for (int number = warp; number < Work::kCount; number += Spec::kThreads / 32) {
@@ -233,17 +243,25 @@ PN_DEVICE void run_stage(const Spec& spec, Tile tile) {
     task.join_slices(number, slice);
     if (slice == 0) task.finish(spec, tile);
   }
-  if constexpr (Stage::kKept) sync_chain<Spec>();
+  // Once all results are in, no block reads the stage's inputs any more, so their memory is free.
+  if constexpr (Stage::kKept && Stage::kShared) wait_for_phase(barrier_of<Stage>(), parity);
+  if constexpr (Stage::kKept && !Stage::kShared) sync_chain<Spec>();
+}
+
+template <class... Stages>
+PN_DEVICE void open_cluster(List<Stages...>) {
+  if (threadIdx.x == 0) (init_barrier(barrier_of<Stages>(), 1), ...);
+  share_barriers<true>();
 }
 
 template <class Spec, class... Copied, class... Computed, class... Stages>
-PN_DEVICE void run_tile(const Spec& spec, Tile tile, List<Copied...>, List<Computed...>, List<Stages...>) {
+PN_DEVICE void run_tile(const Spec& spec, Tile tile, int parity, List<Copied...>, List<Computed...>, List<Stages...>) {
   (copy_plane<Copied>(spec, tile), ...);
   commit_copies();
   (compute_plane<Computed>(spec, tile), ...);
   wait_for_copies<0>();
   sync_block();
-  (run_stage<Stages>(spec, tile), ...);
+  (run_stage<Stages>(spec, tile, parity), ...);
 }
 
 template <class Spec>
@@ -255,11 +273,12 @@ PN_DEVICE void chain(const Spec& spec) {
     copy_async(shared_memory() + at,
                spec.weights + at + (at < Spec::kCommonBytes ? 0 : blockIdx.y * Spec::kShareBytes));
   }
-  if constexpr (Spec::kClustered) sync_cluster();  // No block may be written to before it has started.
+  if constexpr (Spec::kClustered) open_cluster(typename Spec::Stages{});
   await_inputs(spec);
 #pragma unroll 1
-  for (int number = blockIdx.x;;) {
-    run_tile(spec, spec.tile(number), typename Spec::Copied{}, typename Spec::Computed{}, typename Spec::Stages{});
+  for (int number = blockIdx.x, parity = 0;; parity ^= 1) {
+    run_tile(spec, spec.tile(number), parity, typename Spec::Copied{}, typename Spec::Computed{},
+             typename Spec::Stages{});
     if (Spec::Tiles::kMost <= Spec::kGrid || (number += Spec::kGrid) >= spec.tiles()) break;
     sync_chain<Spec>();
   }

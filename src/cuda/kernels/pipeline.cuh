@@ -2,8 +2,8 @@
 // warpgroups multiply them. Barriers that count bytes and warps hand each stage to and fro.
 #pragma once
 
+#include "kernels/exchange.cuh"
 #include "kernels/launch.cuh"
-#include "kernels/tma.cuh"
 #include "kernels/wgmma.cuh"
 
 /// A position in a ring of stages.
@@ -90,17 +90,6 @@ PN_DEVICE void pin_all(T (&registers)[kCount]) {
 
 /// Which tells the compiler that a warp's lanes agree.
 PN_DEVICE int warp_in_block() { return shuffle(threadIdx.x / 32, 0); }
-
-/// Comes between setting barriers up and using them.
-template <bool kInCluster>
-PN_DEVICE void share_barriers() {
-  publish_barriers();
-  sync_block();
-  if constexpr (kInCluster) {
-    arrive_in_cluster_relaxed();
-    wait_for_cluster();
-  }
-}
 
 /// Spec::kWarpgroups multiply, and one thread of each of the next two warps copies. With Spec::kRegisters, those warps
 /// are part of a whole warpgroup, which gives up most of its registers to the others.

@@ -3,7 +3,7 @@
 // their partial results within a cluster, or else one kernel leaves those in memory and a second one joins them.
 #pragma once
 
-#include "kernels/cluster.cuh"
+#include "kernels/exchange.cuh"
 #include "kernels/launch.cuh"
 #include "kernels/scalar.cuh"
 
@@ -22,7 +22,8 @@ struct PixelBlock {
   struct Shared {
     alignas(16) float walkers[kWalkers][kLanes * kHeld + 4];
     alignas(16) float first[kGroups], second[kGroups];
-    alignas(8) float partials[kInCluster ? kGroups * Spec::kChunks * Spec::kPartials : 1];
+    alignas(16) float partials[kInCluster ? Spec::kChunks : 1][kInCluster ? kGroups * Spec::kPartials : 1];
+    Barrier partials_full;
   };
   static_assert(sizeof(Shared) <= Spec::kSharedBytes);
 
@@ -46,25 +47,38 @@ struct PixelBlock {
     return chunk + 1 == Spec::kChunks ? over(Spec::kChunks - 1) : over(0);
   }
   PN_DEVICE int group_of(int element) const { return quot(lane * kWidth + element, kGroup); }
-  PN_DEVICE auto* partials_of(int group) const {
+  PN_DEVICE auto* partial_of(int group, int chunk) const {
     if constexpr (kInCluster) {
-      return shared.partials + group * Spec::kChunks * Spec::kPartials;
+      return shared.partials[chunk] + group * Spec::kPartials;
     } else {
-      return spec.partials +
-             ((image * Spec::kTiles + spec.block.y) * kGroups + group) * Spec::kChunks * Spec::kPartials;
+      const int row = (image * Spec::kTiles + spec.block.y) * kGroups + group;
+      return spec.partials + (row * Spec::kChunks + chunk) * Spec::kPartials;
     }
   }
 
-  /// Gives each group's partial(group) to the other chunks.
-  template <class Partial>
-  PN_DEVICE void publish(const Partial& partial) const {
-    constexpr int kCopies = kInCluster ? Spec::kChunks : 1;
-    for (int i = threadIdx.x; i < kGroups * kCopies; i += Spec::kThreads) {
-      float* to = partials_of(rest(i, kGroups)) + spec.block.x * Spec::kPartials;
-      if constexpr (kInCluster) to = in_block(to, cluster_rank() - spec.block.x + quot(i, kGroups));
-      store(to, partial(rest(i, kGroups)));
+  /// Then comes share_barriers().
+  PN_DEVICE void expect_partials() const {
+    if constexpr (kInCluster) {
+      if (threadIdx.x == 0) expect_bytes(&shared.partials_full, sizeof(shared.partials), spec.block.is_repeat);
     }
-    if constexpr (kInCluster) sync_cluster();
+  }
+
+  /// Gives the other chunks partial(group), which is that of kRun groups from there on.
+  template <int kRun = 1, class Partial>
+  PN_DEVICE void publish(const Partial& partial) const {
+    each_group([&](int i) {
+      if (i >= kGroups / kRun) return;
+      const auto values = partial(i * kRun);
+      float* const to = partial_of(i * kRun, spec.block.x);
+      if constexpr (kInCluster) {
+#pragma unroll
+        for (int chunk = 0; chunk < Spec::kChunks; ++chunk)
+          send_to_block(to, cluster_rank() - spec.block.x + chunk, bits_of(values), &shared.partials_full);
+      } else {
+        store(to, values);
+      }
+    });
+    if constexpr (kInCluster) wait_for_phase(&shared.partials_full, 0);
   }
 
   /// Calls visit(pixel, values) for each of this thread's pixels.
@@ -106,6 +120,7 @@ struct PixelBlock {
     const int member = rest(threadIdx.x, kTeam);
 #pragma unroll
     for (int first = 0; first < kResults; first += Spec::kThreads / kTeam) {
+      if (first + quot(threadIdx.x / 32 * 32, kTeam) >= kResults) break;
       const int result = first + quot(threadIdx.x, kTeam);
       float total = spec.identity();
 #pragma unroll(kTerms <= 16 * kTeam ? 16 : 8)
@@ -143,7 +158,10 @@ struct PixelBlock {
 
   template <class Visit>
   static PN_DEVICE void each_group(const Visit& visit) {
-    for (int group = threadIdx.x; group < kGroups; group += Spec::kThreads) visit(group);
+#pragma unroll
+    for (int first = 0; first < kGroups; first += Spec::kThreads) {
+      if (first + threadIdx.x < kGroups) visit(first + threadIdx.x);
+    }
   }
 
   /// Leaves in `first` what each channel's pixels combine to: those of the chunk in the phase Partial, else all.
@@ -157,10 +175,11 @@ struct PixelBlock {
       });
       gather(mine, shared.first);
     }
+    constexpr int kRun = kInCluster && kTile % 4 == 0 ? 4 : 1;
     if constexpr (Spec::kPhase == Phase::Partial || kInCluster)
-      publish([&](int channel) { return Vec<float, 1>{{shared.first[channel]}}; });
+      publish<kRun>([&](int channel) { return load<kRun>(shared.first + channel); });
     if constexpr (Spec::kPhase == Phase::Join || kInCluster)
-      fold<kTile, Spec::kChunks>(shared.first, [&](int channel, int chunk) { return partials_of(channel)[chunk]; });
+      fold<kTile, Spec::kChunks>(shared.first, [&](int channel, int chunk) { return *partial_of(channel, chunk); });
   }
 
   /// Leaves each group's sum in `first`, and the squares of its distances from its mean in `second`. A thread sums
@@ -196,10 +215,10 @@ struct PixelBlock {
   /// The same for the whole image, from the chunks' results.
   PN_DEVICE void join_chunks() const {
     if constexpr (Spec::kCentred) {
-      fold<kGroups, Spec::kChunks>(shared.first, [&](int group, int chunk) { return partials_of(group)[2 * chunk]; });
+      fold<kGroups, Spec::kChunks>(shared.first, [&](int group, int chunk) { return *partial_of(group, chunk); });
     }
     fold<kGroups, Spec::kChunks>(shared.second, [&](int group, int chunk) {
-      const auto partial = ::load<2>(partials_of(group) + 2 * chunk);
+      const auto partial = ::load<2>(partial_of(group, chunk));
       if (!Spec::kCentred) return partial.at[1];
       const float count = pixels_of(chunk) * kGroup;
       const float shift = partial.at[0] * share_of(chunk) - mean_of(group);

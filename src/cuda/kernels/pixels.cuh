@@ -6,7 +6,8 @@
 template <class Spec>
 PN_DEVICE void reduce_pixels(const Spec& spec) {
   PixelBlock<Spec> block{spec};
-  if constexpr (Spec::kPhase == Phase::Cluster) sync_cluster();  // No block may be written to before it has started.
+  block.expect_partials();
+  if constexpr (Spec::kPhase == Phase::Cluster) share_barriers<true>();
   await_inputs(spec);
   block.reduce();
   if constexpr (Spec::kPhase != Phase::Partial) {
@@ -22,7 +23,8 @@ PN_DEVICE void normalize_pixels(const Spec& spec) {
   const auto moments = [&](int group) {
     return Vec<float, 2>{{Spec::kCentred ? block.shared.first[group] : 0, block.shared.second[group]}};
   };
-  if constexpr (Spec::kPhase == Phase::Cluster) sync_cluster();
+  block.expect_partials();
+  if constexpr (Spec::kPhase == Phase::Cluster) share_barriers<true>();
   await_inputs(spec);
   if constexpr (Spec::kPhase == Phase::Partial) {
     block.measure_chunk();

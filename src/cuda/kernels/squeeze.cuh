@@ -19,8 +19,8 @@ struct SmallLayer {
   PN_DEVICE void multiply(const float* inputs, const Take& take) const {
     constexpr int kTeam = Block::team_for(kOutputs, kVectors);
     const int member = rest(threadIdx.x, kTeam);
-#pragma unroll 1
-    for (int first = 0; first < kOutputs; first += kThreads / kTeam) {
+#pragma unroll 2
+    for (int first = 0; first + quot(threadIdx.x / 32 * 32, kTeam) < kOutputs; first += kThreads / kTeam) {
       const int output = first + quot(threadIdx.x, kTeam);
       float sums[2] = {};
 #pragma unroll(kVectors <= 8 * kTeam ? 8 : 4)
@@ -51,6 +51,7 @@ PN_DEVICE void squeeze(const Spec& spec) {
     typename Block::Shared block;
     Constants constants;
     float sums[Spec::kTiles][kPadded], hidden[kPadded];
+    Barrier sums_full;
   };
   static_assert(sizeof(Shared) <= Spec::kSharedBytes && sizeof(Constants) == Spec::kConstantBytes);
   Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
@@ -64,7 +65,11 @@ PN_DEVICE void squeeze(const Spec& spec) {
     copy_async(reinterpret_cast<u8*>(&shared.constants) + at,
                spec.constants + spec.block.y * Spec::kConstantBytes + at);
   commit_copies();
-  if constexpr (Spec::kChunks * Spec::kTiles > 1) sync_cluster();  // No block may be written to before it has started.
+  block.expect_partials();
+  if constexpr (Spec::kTiles > 1) {
+    if (threadIdx.x == 0) expect_bytes(&shared.sums_full, 4 * Spec::kTiles * Spec::kHidden, spec.block.is_repeat);
+  }
+  if constexpr (Spec::kChunks * Spec::kTiles > 1) share_barriers<true>();
   await_inputs(spec);
 
   block.reduce();
@@ -77,12 +82,16 @@ PN_DEVICE void squeeze(const Spec& spec) {
     if constexpr (Spec::kTiles == 1) *to = sum;
     if constexpr (Spec::kTiles > 1) {
 #pragma unroll
-      for (int tile = 0; tile < Spec::kTiles; ++tile) *in_block(to, tile * Spec::kChunks + spec.block.x) = sum;
+      for (int tile = 0; tile < Spec::kTiles; ++tile)
+        send_to_block(to, tile * Spec::kChunks + spec.block.x, bits_of(Vec<float, 1>{{sum}}), &shared.sums_full);
     }
   });
-  if constexpr (Spec::kTiles > 1) sync_cluster();
+  if constexpr (Spec::kTiles > 1) wait_for_phase(&shared.sums_full, 0);
   if constexpr (Spec::kTiles == 1) sync_block();
-  for (int output = threadIdx.x; output < kPadded; output += Spec::kThreads) {
+#pragma unroll
+  for (int start = 0; start < kPadded; start += Spec::kThreads) {
+    const int output = start + threadIdx.x;
+    if (output >= kPadded) break;
     float sum = 0;
 #pragma unroll
     for (int tile = 0; tile < Spec::kTiles; ++tile) sum += shared.sums[tile][output];

@@ -47,6 +47,14 @@ PN_DEVICE void arrive_expecting(Barrier* barrier, int bytes) {
                : "memory");
 }
 
+PN_DEVICE void arrive_expecting_in_block(Barrier* barrier, int rank, int bytes) {
+  asm volatile(
+      "{.reg .u32 remote; mapa.shared::cluster.u32 remote, %0, %1;\n"
+      "mbarrier.arrive.expect_tx.shared::cluster.b64 _, [remote], %2;}" ::"r"(shared_address(barrier)),
+      "r"(rank), "r"(bytes)
+      : "memory");
+}
+
 /// Waits for the end of the present phase if its parity is `parity`. Traps if that takes seconds: a bug must not
 /// hang the GPU.
 PN_DEVICE void wait_for_phase(Barrier* barrier, int parity) {
@@ -144,12 +152,24 @@ PN_DEVICE void copy_windows(void* shared, const TensorMap& map, int channel, int
       : "memory");
 }
 
-/// Stores 16 bytes at the same place in block `rank`, and counts them on that block's barrier.
-PN_DEVICE void send_to_block(void* shared, int rank, const Vec<u32, 4>& words, Barrier* barrier) {
-  asm volatile(
-      "{.reg .u32 to, counter; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 counter, %1, %2;\n"
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3, %4, %5, %6}, [counter];}" ::"r"(
-          shared_address(shared)),
-      "r"(shared_address(barrier)), "r"(rank), "r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3])
-      : "memory");
+/// Stores 1, 2 or 4 words at the same place in block `rank`, and counts their bytes on that block's barrier.
+template <int kWords>
+PN_DEVICE void send_to_block(void* shared, int rank, const Vec<u32, kWords>& words, Barrier* barrier) {
+  u32 to, counter;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(to) : "r"(shared_address(shared)), "r"(rank));
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(counter) : "r"(shared_address(barrier)), "r"(rank));
+  if constexpr (kWords == 1) {
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %2, [%1];" ::"r"(to),
+                 "r"(counter), "r"(words.at[0])
+                 : "memory");
+  } else if constexpr (kWords == 2) {
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%2, %3}, [%1];" ::"r"(to),
+                 "r"(counter), "r"(words.at[0]), "r"(words.at[1])
+                 : "memory");
+  } else {
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(to),
+        "r"(counter), "r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3])
+        : "memory");
+  }
 }

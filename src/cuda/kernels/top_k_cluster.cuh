@@ -2,7 +2,7 @@
 // more than k elements reach, and send those to each other. Each then ranks its own by counting the better ones.
 #pragma once
 
-#include "kernels/cluster.cuh"
+#include "kernels/exchange.cuh"
 #include "kernels/top_k.cuh"
 
 template <class Spec>
@@ -13,9 +13,10 @@ struct TopKCluster {
 
   struct Shared {
     /// Each block's elements that reach the bound. The pitch spreads the lists over the banks.
-    alignas(16) Entry lists[kBlocks][Spec::kCapacity + 2];
+    alignas(16) Entry lists[kBlocks][Spec::kCapacity + 2], own[Spec::kCapacity + 2];
     Entry bests[kWarps][33], trials[kWarps], bounds[kBlocks];
     u32 reaching[kWarps], counts[kBlocks], own_count;
+    Barrier bounds_full, lists_full;
   };
   static_assert(sizeof(Shared) <= Spec::kSharedBytes && kWarps <= 32 && 32 % kBlocks == 0);
 
@@ -31,6 +32,16 @@ struct TopKCluster {
   PN_DEVICE Entry entry(int i) const {
     const bool exists = i < kHeld - Spec::kWidth || position_of(i) < spec.count();
     return exists ? Entry{keys[i]} << 32 | ~u32(position_of(i)) : 0;
+  }
+
+  PN_DEVICE void set_up() const {
+    if (threadIdx.x < kWarps) shared.reaching[threadIdx.x] = 0;
+    if (threadIdx.x == 0) {
+      shared.own_count = 0;
+      expect_bytes(&shared.bounds_full, sizeof(shared.bounds), spec.block.is_repeat);
+      set_up_barrier(&shared.lists_full, kBlocks, spec.block.is_repeat);
+    }
+    share_barriers<true>();
   }
 
   PN_DEVICE void load() {
@@ -55,7 +66,6 @@ struct TopKCluster {
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) best = entry(i) > best ? entry(i) : best;
     shared.bests[warp][lane] = best;
-    if (threadIdx.x < kWarps) shared.reaching[threadIdx.x] = 0;
     sync_block();
     Entry left = shared.bests[(warp + lane) % kWarps][lane], trial = 0;
 #pragma unroll 1
@@ -75,43 +85,62 @@ struct TopKCluster {
     sync_block();
     if (warp == 0) {
       const Entry own = best_in_warp(shared.reaching[lane % kWarps] >= quota ? shared.trials[lane % kWarps] : 0);
-      if (lane < kBlocks) *in_block(&shared.bounds[rank], lane) = own;
-      shared.own_count = 0;
+      const Vec<u32, 2> words{{u32(own), u32(own >> 32)}};
+      if (lane < kBlocks) send_to_block(&shared.bounds[rank], lane, words, &shared.bounds_full);
     }
-    sync_cluster();
+    wait_for_phase(&shared.bounds_full, 0);
     return ~best_in_warp(~shared.bounds[lane % kBlocks]);
   }
 
   /// Fills the lists, as far as they have room, and the counts.
-  PN_DEVICE void exchange(Entry bound) {
-    Entry* const own = shared.lists[rank];
+  PN_DEVICE void exchange(Entry bound, int parity) {
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
-      if (entry(i) >= bound) own[min(atomic_add(&shared.own_count, 1), u32(Spec::kCapacity))] = entry(i);
+      if (entry(i) >= bound) shared.own[min(atomic_add(&shared.own_count, 1), u32(Spec::kCapacity))] = entry(i);
     }
     sync_block();
-    const int count = shared.own_count, sent = min(count, Spec::kCapacity);
-    // A list is read in pairs, so it ends with a zero.
-    for (int i = threadIdx.x; i < kBlocks * (sent + 1); i += Spec::kThreads) {
-      const int at = quot(i, kBlocks), to = rest(i, kBlocks);
-      if (to != rank || at == sent) *in_block(own + at, to) = at < sent ? own[at] : 0;
+    const int count = shared.own_count, sent = min(count, Spec::kCapacity), pairs = (sent + 1) / 2;
+    if (threadIdx.x < kBlocks) {
+      arrive_expecting_in_block(&shared.lists_full, threadIdx.x, 16 * pairs + 4);
+      send_to_block(&shared.counts[rank], threadIdx.x, Vec<u32, 1>{{u32(count)}}, &shared.lists_full);
     }
-    if (threadIdx.x < kBlocks) *in_block(&shared.counts[rank], threadIdx.x) = count;
-    sync_cluster();
+#pragma unroll 1
+    for (int at = 2 * rest(threadIdx.x, Spec::kThreads / kBlocks); at < sent; at += 2 * Spec::kThreads / kBlocks) {
+      auto pair = *reinterpret_cast<const Vec<u32, 4>*>(shared.own + at);
+      if (at + 1 == sent) pair.at[2] = pair.at[3] = 0;
+      send_to_block(shared.lists[rank] + at, quot(threadIdx.x, Spec::kThreads / kBlocks), pair, &shared.lists_full);
+    }
+    wait_for_phase(&shared.lists_full, parity);
   }
 
   /// Where a list overflows, it bisects until none does. None can at the k-th element itself.
   PN_DEVICE void gather(Entry bound) {
-    Entry enough = bound > 0 ? bound : 1, highest = ~Entry{};
+    if (bound == 0) bound = 1;
+    Entry enough = bound, highest = ~Entry{};
 #pragma unroll 1
-    for (bound = enough;; bound = highest - (highest - enough) / 2) {
-      exchange(bound);
+    for (int parity = 0;; parity ^= 1) {
+      exchange(bound, parity);
       const u32 count = lane < kBlocks ? shared.counts[lane] : 0;
       const bool too_few = warp_sum(count) < spec.k();
       if (!too_few && warp_max(count) <= Spec::kCapacity) return;
       too_few ? highest = bound - 1 : enough = bound;
+      bound = highest - (highest - enough) / 2;
+      sync_block();
       if (threadIdx.x == 0) shared.own_count = 0;
       sync_cluster();
+    }
+  }
+
+  /// A key gives its element back, but for the sign of a zero and the bits of a NaN.
+  PN_DEVICE auto value_of(Entry entry) const {
+    using Element = typename Spec::Element;
+    constexpr u32 kTop = 1U << 31;
+    const u32 key = spec.largest() ? entry >> 32 : ~entry >> 32;
+    if constexpr (kIsFloat<Element>) {
+      const float value = __uint_as_float(key >= kTop ? key ^ kTop : ~key);
+      return value == 0 || value != value ? spec.element(row, ~u32(entry)) : value;
+    } else {
+      return static_cast<Element>(key ^ (kIsSigned<Element> ? kTop : 0));
     }
   }
 
@@ -123,7 +152,6 @@ struct TopKCluster {
       const int i = first + lane / kBlocks;
       const Entry own = shared.lists[rank][min(i, count - 1)];
       const int position = ~u32(own);
-      const auto value = spec.element(row, position);
       u32 ahead = 0;
 #pragma unroll 4
       for (int j = 0; j < others; j += 2) {
@@ -132,7 +160,7 @@ struct TopKCluster {
       }
 #pragma unroll
       for (int mask = kBlocks / 2; mask > 0; mask /= 2) ahead += shuffle_xor(ahead, mask);
-      if (list == 0 && i < count && ahead < spec.k()) spec.finish(row, ahead, position, value);
+      if (list == 0 && i < count && ahead < spec.k()) spec.finish(row, ahead, position, value_of(own));
     }
   }
 };
@@ -140,7 +168,7 @@ struct TopKCluster {
 template <class Spec>
 PN_DEVICE void top_k_cluster(const Spec& spec) {
   TopKCluster<Spec> row{spec};
-  sync_cluster();  // No block may be written to before it has started.
+  row.set_up();
   await_inputs(spec);
   row.load();
   row.gather(row.find_bound());

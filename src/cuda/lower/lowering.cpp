@@ -13,6 +13,28 @@ const Knob kImageLayout({.name = "cuda:layout",
                          .values = {"nhwc", "nchw"},
                          .help = "How the results of convolutions and poolings lie in memory."});
 
+const Knob kAlignPixels(
+    {.name = "cuda:align_pixels",
+     .values = {"lines", "sectors", "off"},
+     .is_structural = true,
+     .help = "Pad each pixel of an image to whole cache lines or sectors, where that takes little room."});
+
+/// A pixel that straddles them costs a further access to the cache for each one that it fills.
+int64_t pixel_alignment(const Context& context, ValueId image) {
+  const Value& value = context.graph[image];
+  const auto rearranges = [&](NodeId id) {
+    return context.graph.nodes[id].as<op::Reshape>() || context.graph.nodes[id].as<op::Transpose>();
+  };
+  if (!value.shape[1].is_number() || std::ranges::any_of(context.uses.readers(image), rearranges)) return 16;
+  const int64_t bytes = round_up(value.shape[1].number() * size_of(value.type), 16);
+  for (const int64_t unit : {128, 32}) {
+    if (bytes % unit == 0 || 6 * round_up(bytes, unit) > 7 * bytes) continue;
+    const std::string& wanted = context.choices.get(kAlignPixels);
+    if (wanted == "lines" || (wanted == "sectors" && unit == 32)) return unit;
+  }
+  return 16;
+}
+
 /// Each new axis takes the place of the old axis in which it steps.
 Shape order_after_reshape(const Sizes& from, const Shape& from_order, const Sizes& to) {
   const Shape from_strides = from.strides().typical();
@@ -241,9 +263,9 @@ std::optional<Placement> Lowering::placement(ValueId value) {
   return source && view ? std::optional(Placement{source->buffer, *view}) : std::nullopt;
 }
 
-Placement Lowering::make_room(const Sizes& shape, const Shape& order, DType type) {
+Placement Lowering::make_room(const Sizes& shape, const Shape& order, DType type, int64_t row_bytes) {
   Sizes padded = shape;
-  if (!order.empty()) padded[order.back()] = round_up(shape[order.back()], 16 / size_of(type));
+  if (!order.empty()) padded[order.back()] = round_up(shape[order.back()], row_bytes / size_of(type));
   limit_count(padded.count(), "a tensor of " + shape.text());
   return {add_scratch(element_count(padded) * size_of(type)), {shape, View::in_order(padded, order).strides}};
 }
@@ -256,19 +278,20 @@ Placement Lowering::allocate_unpadded(ValueId value, const Shape& order) {
   return placements_[value] = {add_scratch(stored.count() * size_of(stored.type)), View::in_order(stored.shape, order)};
 }
 
-Placement Lowering::allocate(ValueId value, const Shape& order) {
+Placement Lowering::allocate(ValueId value, const Shape& order, int64_t row_bytes) {
   const Value& stored = graph()[value];
   // Padding a short row would waste more than it gains, unless a convolution is to read it.
   if (output_places_.contains(value) || order.empty() ||
       (stored.shape[order.back()].high() < 8 && !context_->units.feeds_window(value))) {
     return allocate_unpadded(value, order);
   }
-  return placements_[value] = make_room(stored.shape, order, stored.type);
+  return placements_[value] = make_room(stored.shape, order, stored.type, row_bytes);
 }
 
 Placement Lowering::allocate_image(ValueId value) {
   const int64_t rank = graph()[value].rank();
-  return allocate(value, context_->choices.get(kImageLayout) == "nhwc" ? channels_last_order(rank) : dense_order(rank));
+  if (context_->choices.get(kImageLayout) != "nhwc") return allocate(value, dense_order(rank));
+  return allocate(value, channels_last_order(rank), rank >= 3 ? pixel_alignment(*context_, value) : 16);
 }
 
 Placement Lowering::require(ValueId value) {

@@ -106,16 +106,17 @@ class Lowering {
   /// The axes as they lie in the memory that `value` comes from, outermost first.
   Shape memory_order(ValueId value);
 
-  /// Makes room for a unit's result, with rows padded to 16 bytes. A graph output is dense whatever the order.
-  Placement allocate(ValueId value, const Shape& order);
+  /// Makes room for a unit's result, with rows padded to a multiple of `row_bytes`. A graph output is dense whatever
+  /// the order.
+  Placement allocate(ValueId value, const Shape& order, int64_t row_bytes = 16);
   /// For a result whose innermost axes a reader will join.
   Placement allocate_unpadded(ValueId value, const Shape& order);
   /// Says that a unit leaves its result there.
   Placement place(ValueId value, const Placement& at) { return placements_[value] = at; }
   /// Channels-last, as convolutions like it, unless the route says otherwise.
   Placement allocate_image(ValueId value);
-  /// Workspace in the arena, with rows padded to 16 bytes.
-  Placement make_room(const Sizes& shape, const Shape& order, DType type);
+  /// Workspace in the arena, with rows padded likewise.
+  Placement make_room(const Sizes& shape, const Shape& order, DType type, int64_t row_bytes = 16);
   BufferId add_scratch(const Size& bytes);
   /// What `make` computed from `value` for `purpose`. It runs for the first caller only.
   BufferId derived(ValueId value, const std::string& purpose, const std::function<BufferId()>& make);

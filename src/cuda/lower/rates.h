@@ -164,8 +164,8 @@ inline constexpr double kExchangeMicroseconds = 0.5;  // Within a cluster.
 
 namespace squeeze {
 inline constexpr double kMicroseconds = 1.7;
-inline constexpr double kPassesToApply = 2, kPassesIfKept = 1.6;
-inline constexpr double kWeightsPerMicrosecond = 60e3, kMicrosecondsPerOwnWeight = 4e-3;
+inline constexpr double kPassesToApply = 2.6, kPassesIfKept = 2;
+inline constexpr double kWeightsPerMicrosecond = 25e3, kMicrosecondsPerOwnWeight = 4e-3;
 }  // namespace squeeze
 
 namespace mlp {

@@ -36,6 +36,11 @@ double streaming_microseconds(const DeviceFacts& device, double bytes, double in
 /// Whether the device has them, and the route allows them.
 bool has_clusters(const Context& context);
 
+/// A cluster lies within one group of multiprocessors, and what does not fill a cluster there stays idle.
+inline int64_t multiprocessors_for_clusters(const DeviceFacts& device, int64_t blocks_in_cluster) {
+  return blocks_in_cluster > 2 ? std::max(device.multiprocessors * 10 / 11, 1) : device.multiprocessors;
+}
+
 /// Every tactic's candidates, for each unit.
 std::vector<std::vector<Candidate>> collect_candidates(const Context& context);
 

@@ -64,7 +64,7 @@ void emit_top_k(Lowering& lowering, const TopKPlan& plan) {
 
   if (plan.in_cluster) {
     const int64_t capacity = round_up(top.k.number() + 64, 16);
-    const int64_t bytes = 8 * kClusterBlocks * (capacity + 4) + 9 * plan.threads + 64;
+    const int64_t bytes = 8 * (kClusterBlocks + 1) * (capacity + 4) + 9 * plan.threads + 96;
     KernelWriter writer(lowering, "top_k_cluster.cuh", "top_k_cluster");
     writer.constants({{"kBlocks", kClusterBlocks},
                       {"kHeldTurns", ceil_div(count.number() / width, row_threads)},

@@ -166,7 +166,8 @@ class AutoSearch final : public Search {
     if (!screen_ && trial.result.passed()) {
       screen_.emplace(expression_, *point, options_.seed + learnt_.size());
       for (const Point& failure : early_failures_) screen_->tell(failure, {});
-      screening_ = !options_.paired || singles_.size() > kMostSettingsToTryAlone;
+      // Our own knobs mostly switch a good thing off, so routes that set them at random are slow to build and to run.
+      screening_ = !options_.paired || (!options_.sites && singles_.size() > kMostSettingsToTryAlone);
       if (options_.paired) descent_.emplace(trial, trial.route == baseline_);
     }
     if (!screen_) return early_failures_.push_back(*point);
@@ -203,7 +204,7 @@ class AutoSearch final : public Search {
       remedies_.pop_front();
       return plain(remedy);
     }
-    const size_t alone = singles_.size() <= kMostSettingsToTryAlone ? singles_.size() : 1;
+    const size_t alone = options_.sites || singles_.size() <= kMostSettingsToTryAlone ? singles_.size() : 1;
     if (++rescues_ < alone) return plain(expression_.route(singles_[rescues_]));
     if (rescues_ >= alone + kRescueDraws) return std::nullopt;
     Point point = expression_.baseline();

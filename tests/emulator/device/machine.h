@@ -39,7 +39,7 @@ void wait_for_copies(int pending);
 void init_barrier(void* barrier, int arrivals);
 void arrive(void* barrier, int expected_bytes);
 void wait_for_phase(void* barrier, int parity);
-void copy_bulk(void* shared, const void* from, int bytes, void* barrier);
+void copy_bulk(void* shared, const void* from, int bytes, void* barrier, int alignment = 16);
 /// `taps` is null unless the map is an im2col one.
 void copy_tensor(void* shared, const void* map, int rank, const int* corner, const int* taps, void* barrier);
 

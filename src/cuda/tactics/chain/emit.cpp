@@ -263,7 +263,9 @@ class ChainWriter {
                               {"kSlices", placed.slices}}));
     code.line(constants_text(
         {{"kWeightsAt", placed.weights_at}, {"kBiasAt", placed.bias_at}, {"kPartialsAt", placed.partials_at}}));
-    code.line(constants_text({{"kKept", index + 1 < chain_.stages.size()}, {"kStored", stage.stored}}));
+    code.line(constants_text({{"kKept", index + 1 < chain_.stages.size()},
+                              {"kStored", stage.stored},
+                              {"kBarrierAt", layout_.barriers_at + 8 * index}}));
     code.close(";");
   }
 

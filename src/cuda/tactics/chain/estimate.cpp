@@ -33,7 +33,7 @@ enum Term : uint8_t {
 using Terms = std::array<double, kTermCount>;
 
 /// Cycles for one unit of each term, from benchmarks/fit_chain_estimate.py on Hopper.
-constexpr Terms kCycles = {1350,  380,   0,     380,   650,  0.115, 0.014, 0.025, 16,
+constexpr Terms kCycles = {1350,  380,   0,     380,   400,  0.115, 0.014, 0.025, 16,
                            0.012, 0.001, 0.005, 0.032, 0.86, 0.9,   0.25,  0.75,  18};
 constexpr double kCyclesPerMicrosecond = 1750;
 
@@ -43,9 +43,7 @@ Terms terms_of(const Chain& chain, const Layout& layout, const DeviceFacts& devi
   const Tiling& tiling = layout.tiling;
   const int64_t tiles = tiles_at(chain, layout, values);
   const int64_t grid = std::min(launched, tiles);
-  // Clusters cannot straddle the GPU's groups of multiprocessors, which leaves some unused.
-  const int64_t usable =
-      tiling.clustered && tiling.shares > 2 ? device.multiprocessors * 10 / 11 : device.multiprocessors;
+  const int64_t usable = multiprocessors_for_clusters(device, tiling.clustered ? tiling.shares : 1);
   const auto blocks = static_cast<double>(ceil_div(grid * tiling.shares, usable));
   const auto turns = static_cast<double>(ceil_div(tiles, grid));
   const double load = blocks * turns;

@@ -204,6 +204,8 @@ std::optional<Layout> lay_out(const Chain& chain, const Tiling& tiling, const De
     choose_tasks(stage, layout.planes[stage.plane].pixels(), tiling.warps, layout.stages[index]);
   }
   place_planes(chain, layout);
+  layout.barriers_at = round_up(layout.shared_memory, 8);
+  if (tiling.clustered) layout.shared_memory = layout.barriers_at + 8 * std::ssize(chain.stages);
   if (layout.shared_memory > device.shared_bytes_per_block) return std::nullopt;
   layout.resident = std::clamp<int64_t>(device.shared_bytes_per_multiprocessor / (layout.shared_memory + 1024), 1,
                                         blocks_by_registers(tiling.warps));

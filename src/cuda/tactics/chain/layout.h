@@ -43,7 +43,8 @@ struct Layout {
   std::vector<PlaneLayout> planes;
   std::vector<StageLayout> stages;
   int64_t common_bytes = 0, share_bytes = 0, shared_memory = 0;
-  int64_t resident = 1;  // Blocks that fit a multiprocessor.
+  int64_t barriers_at = 0;  // One for each stage, in a cluster.
+  int64_t resident = 1;     // Blocks that fit a multiprocessor.
 };
 
 /// Nothing if the tiling does not fit the chain or the device.

@@ -10,7 +10,7 @@
 namespace pn::cuda {
 namespace {
 
-constexpr size_t kMostSqueezeTiles = 8;
+constexpr size_t kMostSqueezeTiles = 12;
 
 /// A pointwise convolution of one pixel, or a product of one row, for each image.
 struct SmallLayer {
@@ -84,7 +84,7 @@ struct Squeeze {
     return first.bytes(tile.channels, first.outputs) + second.bytes(first.outputs, tile.channels);
   }
   [[nodiscard]] int64_t shared_bytes() const {
-    return tile.shared_bytes() + constant_bytes() + 4 * (tile.tiles() + 1) * round_up(first.outputs, 8);
+    return tile.shared_bytes() + constant_bytes() + 4 * (tile.tiles() + 1) * round_up(first.outputs, 8) + 16;
   }
   [[nodiscard]] std::string name() const {
     return fmt::format("squeeze{}.{}x{}.w{}", units.size(), tile.chunk(), tile.channels, tile.threads() / 32);
@@ -92,7 +92,7 @@ struct Squeeze {
 
   [[nodiscard]] double microseconds(const Context& context) const {
     using namespace rates::squeeze;
-    const auto together = static_cast<double>(ceil_div(tile.blocks(), context.device.multiprocessors));
+    const auto together = static_cast<double>(tile.blocks_together(context.device));
     const double passes = !applies() ? 1 : tile.kept_turns() > 0 ? kPassesIfKept : kPassesToApply;
     const double weights = 2.0 * double(tile.channels * first.outputs);
     const int exchanges = (tile.chunks > 1 ? 1 : 0) + (tile.tiles() > 1 ? 1 : 0);
@@ -172,7 +172,7 @@ struct Squeeze {
                    .threads = tile.threads(),
                    .shared_bytes = shared_bytes(),
                    .cluster = {tile.chunks, tile.tiles(), 1},
-                   .blocks_per_multiprocessor = 2},
+                   .blocks_per_multiprocessor = tile.in_cluster() ? 2 : 1},
                   name(), units);
   }
 };
@@ -203,10 +203,11 @@ void offer_squeeze_tiles(const Context& context, Squeeze squeeze, std::vector<Ca
   for (int64_t tiles = 1; tiles <= most_blocks; ++tiles) {
     const int64_t channels = round_up(ceil_div(rows.channels, tiles), 8);
     if (channels > 512 * 8) continue;
-    for (const int64_t chunks : {int64_t{1}, most_blocks / tiles / 2, most_blocks / tiles}) {
-      for (const int64_t threads : {128, 256, 512}) {
-        const int64_t used = ceil_div(pixels, ceil_div(pixels, std::max<int64_t>(chunks, 1)));
-        squeeze.tile = {&squeeze.units[0], rows, channels, used, true, threads};
+    for (const int64_t chunks : {1, 2, 3, 4, 6, 7, 8, 16}) {
+      if (chunks * tiles > most_blocks) break;
+      for (const int64_t threads : {128, 256}) {
+        const int64_t used = ceil_div(pixels, ceil_div(pixels, chunks));
+        squeeze.tile = {&squeeze.units[0], rows, channels, used, used * ceil_div(rows.channels, channels), threads};
         if (squeeze.shared_bytes() > context.device.shared_bytes_per_block ||
             std::ranges::count(offers, squeeze.name(), &Candidate::name) > 0)
           continue;

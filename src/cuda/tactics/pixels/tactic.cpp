@@ -13,20 +13,20 @@ constexpr size_t kMostPixelTiles = 8;  // With clusters, and again without.
 constexpr int64_t kMostChunks = 256;
 
 std::string pixels_name(const PixelTile& tile) {
-  return fmt::format("pixels.{}x{}{}", tile.chunk(), tile.channels, tile.in_cluster ? "c" : "");
+  return fmt::format("pixels.{}x{}{}", tile.chunk(), tile.channels, tile.in_cluster() ? "c" : "");
 }
 
 double estimate(const Context& context, const PixelTile& tile) {
   using namespace rates::pixels;
-  const auto together = static_cast<double>(ceil_div(tile.blocks(), context.device.multiprocessors));
+  const auto together = static_cast<double>(tile.blocks_together(context.device));
   const double pass = tile.pass_microseconds(context);
   const int64_t partials = tile.chunks > 1 ? tile.chunks * tile.channels / tile.rows.group : 0;
   const double joining =
       double(partials) * (tile.normalizes() ? together * kMicrosecondsPerPartialMoment : kMicrosecondsPerPartialSum);
-  const bool has_two_kernels = tile.chunks > 1 && !tile.in_cluster;
+  const bool has_two_kernels = tile.chunks > 1 && !tile.in_cluster();
   const double passes = !has_two_kernels && tile.kept_turns() > 0 ? kPassesIfKept : kPassesToNormalize;
   return (has_two_kernels ? kTwoKernelsMicroseconds : kOneKernelMicroseconds) +
-         (tile.in_cluster ? kExchangeMicroseconds : 0) +
+         (tile.in_cluster() ? kExchangeMicroseconds : 0) +
          (tile.normalizes() ? kNormalizeMicroseconds + passes * pass : pass) + joining;
 }
 
@@ -65,8 +65,8 @@ void launch_phase(Lowering& lowering, const PixelTile& tile, std::string_view ph
   writer.launch({.grid = {reads_pixels ? tile.chunks : 1, tile.tiles(), tile.rows.images},
                  .threads = tile.threads(),
                  .shared_bytes = tile.shared_bytes(),
-                 .cluster = {tile.in_cluster ? tile.chunks : 1, 1, 1},
-                 .blocks_per_multiprocessor = tile.in_cluster ? 2 : 1},
+                 .cluster = {tile.cluster, 1, 1},
+                 .blocks_per_multiprocessor = tile.in_cluster() ? 2 : 1},
                 std::move(info));
 }
 
@@ -77,8 +77,8 @@ void emit_pixels(Lowering& lowering, const PixelTile& tile) {
   } else {
     lowering.allocate(result, channels_last_order(lowering.graph()[result].rank()));
   }
-  if (tile.chunks == 1 || tile.in_cluster)
-    return launch_phase(lowering, tile, tile.in_cluster ? "Cluster" : "Whole", kNone);
+  if (tile.chunks == 1 || tile.in_cluster())
+    return launch_phase(lowering, tile, tile.in_cluster() ? "Cluster" : "Whole", kNone);
   const BufferId partials =
       lowering.add_scratch(8 * tile.rows.images * tile.rows.channels / tile.rows.group * tile.chunks);
   launch_phase(lowering, tile, "Partial", partials);
@@ -95,9 +95,10 @@ void offer_pixel_tiles(const Context& context, const Unit& unit, const PixelRows
     // One chunk, or so many that the blocks fill the GPU once or twice.
     const int64_t tiles = std::max<int64_t>(rows.images.typical(), 1) * rows.channels / channels;
     for (const int64_t waves : {0, 1, 2}) {
-      const int64_t wanted =
-          std::clamp<int64_t>(waves * context.device.multiprocessors / tiles, 1, in_cluster ? 8 : kMostChunks);
-      const PixelTile tile{&unit, rows, channels, ceil_div(pixels, ceil_div(pixels, wanted)), in_cluster};
+      const int64_t slots = waves * multiprocessors_for_clusters(context.device, in_cluster ? 8 : 1);
+      const int64_t wanted = std::clamp<int64_t>(slots / tiles, 1, in_cluster ? 8 : kMostChunks);
+      const int64_t chunks = ceil_div(pixels, ceil_div(pixels, wanted));
+      const PixelTile tile{&unit, rows, channels, chunks, in_cluster ? chunks : 1};
       if ((in_cluster && tile.chunks == 1) || std::ranges::count(offers, pixels_name(tile), &Candidate::name) > 0)
         continue;
       offers.push_back(

@@ -16,20 +16,24 @@ int64_t PixelTile::threads() const {
 
 int64_t PixelTile::kept_turns() const {
   // A cluster is sure of a place only if two blocks fit a multiprocessor, which leaves fewer registers.
-  const int64_t most = in_cluster && threads() > 256 ? 4 : 8;
+  const int64_t most = in_cluster() && threads() > 256 ? 4 : 8;
   const int64_t turns = ceil_div(ceil_div(rows.pixels, chunks).high(), threads() / lanes());
   return turns <= most ? turns : 0;
 }
 
 int64_t PixelTile::shared_bytes() const {
   const int64_t held = channels / std::gcd(rows.group, rows.vector());
-  const int64_t partials = in_cluster ? 2 * chunks * channels / rows.group : 0;
-  return round_up(4 * (threads() / lanes() * (held + 4) + 2 * channels + partials + 16), 16);
+  const int64_t partials = in_cluster() ? 2 * chunks * channels / rows.group : 0;
+  return round_up(4 * (threads() / lanes() * (held + 4) + 2 * channels + partials + 20), 16);
+}
+
+int64_t PixelTile::blocks_together(const DeviceFacts& device) const {
+  return ceil_div(blocks(), multiprocessors_for_clusters(device, cluster));
 }
 
 double PixelTile::pass_microseconds(const Context& context) const {
   using namespace rates::pixels;
-  const auto together = static_cast<double>(ceil_div(blocks(), context.device.multiprocessors));
+  const auto together = static_cast<double>(blocks_together(context.device));
   const double row = double(channels * size_of(context.graph[unit->anchor->inputs[0]].type));
   const double bytes = together * double(chunk()) * std::max(row, kShortRowBytes + row * kShortRowShare);
   const auto turns = static_cast<double>(ceil_div(chunk(), 4 * (threads() / lanes())));
@@ -59,7 +63,7 @@ Lanes PixelTile::reduced_lane(const Graph& graph) const {
 
 std::string PixelTile::reduced() const {
   const bool is_mean = unit->anchor->as<op::Reduce>()->combine == op::Combine::Mean;
-  return is_mean ? fmt::format("(total / float({}))", code_of(rows.pixels)) : "total";
+  return is_mean ? fmt::format("(total * (1.0F / float({})))", code_of(rows.pixels)) : "total";
 }
 
 void PixelTile::write(KernelWriter& writer, const Graph& graph, std::string_view phase, bool revisits,

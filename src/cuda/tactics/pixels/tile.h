@@ -9,9 +9,10 @@ struct PixelTile {
   const Unit* unit;  // The Reduce or Normalize.
   PixelRows rows;
   int64_t channels, chunks;
-  bool in_cluster = false;  // Whether the chunks of an image form one, in place of a second kernel.
+  int64_t cluster = 1;  // Its blocks. It holds all the chunks, which then need no second kernel.
   int64_t least_threads = 32;
 
+  [[nodiscard]] bool in_cluster() const { return cluster > 1; }
   [[nodiscard]] bool normalizes() const { return unit->anchor->as<op::Normalize>() != nullptr; }
   [[nodiscard]] int64_t chunk() const { return std::max<int64_t>(ceil_div(rows.pixels.typical(), chunks), 1); }
   [[nodiscard]] int64_t lanes() const { return channels / rows.vector(); }
@@ -21,6 +22,8 @@ struct PixelTile {
   /// The pixels that each thread holds in registers for a second visit. None if they are too many.
   [[nodiscard]] int64_t kept_turns() const;
   [[nodiscard]] int64_t shared_bytes() const;
+  /// On the busiest multiprocessor.
+  [[nodiscard]] int64_t blocks_together(const DeviceFacts& device) const;
   /// Of one visit to all the pixels.
   [[nodiscard]] double pass_microseconds(const Context& context) const;
 

@@ -84,10 +84,8 @@ bool size_stages(const Product& product, int64_t tiles, int64_t budget, bool may
   return true;
 }
 
-/// A cluster lies within one group of multiprocessors, and what does not fill a cluster there stays idle.
 int64_t usable_multiprocessors(const DeviceFacts& device, const WarpgroupTile& tile) {
-  return std::max<int64_t>((tile.splits > 2 ? device.multiprocessors * 10 / 11 : device.multiprocessors) / tile.sharers,
-                           1);
+  return std::max<int64_t>(multiprocessors_for_clusters(device, tile.splits) / tile.sharers, 1);
 }
 
 /// Cycles of one multiprocessor to finish one tile, if nothing else runs there.

@@ -20,6 +20,9 @@ inline void publish_to_async() {}
 inline void arrive(Barrier* barrier) { emulator::arrive(barrier, 0); }
 inline void arrive_expecting(Barrier* barrier, int bytes) { emulator::arrive(barrier, bytes); }
 inline void arrive_in_block(Barrier* barrier, int rank) { arrive(in_block(barrier, rank)); }
+inline void arrive_expecting_in_block(Barrier* barrier, int rank, int bytes) {
+  arrive_expecting(in_block(barrier, rank), bytes);
+}
 inline void copy_bulk_to_pair(void* shared, const void* global, int bytes, Barrier* barrier) {
   for (int rank = 0; rank < 2; ++rank) copy_bulk(in_block(shared, rank), global, bytes, in_block(barrier, rank));
 }
@@ -60,6 +63,7 @@ inline void copy_windows(void* shared, const TensorMap& map, int channel, int x,
   emulator::copy_tensor(shared, &map, 5, corner, taps, barrier);
 }
 
-inline void send_to_block(void* shared, int rank, const Vec<u32, 4>& words, Barrier* barrier) {
-  copy_bulk(in_block(shared, rank), &words, 16, in_block(barrier, rank));
+template <int kWords>
+void send_to_block(void* shared, int rank, const Vec<u32, kWords>& words, Barrier* barrier) {
+  emulator::copy_bulk(in_block(shared, rank), &words, 4 * kWords, in_block(barrier, rank), 4 * kWords);
 }
