@@ -51,6 +51,11 @@ class EngineCandidate final : public tune::Candidate {
     return layers;
   }
 
+  bool unload() override {
+    timer_.reset();
+    return true;
+  }
+
   void save(const fs::path& path) override {
     const engine::CheckedEngine& whole = checked();
     if (!whole.verdict.passed()) fail("The engine is not saved, because it is inaccurate. {}", whole.verdict.reason);

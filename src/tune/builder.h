@@ -54,6 +54,8 @@ class Candidate {
   /// The milliseconds per inference when `runs` of them are queued back to back.
   virtual double time_queued(int runs) = 0;
   virtual std::vector<LayerTime> profile() = 0;
+  /// Lets the next run load it anew. False if only a new build can.
+  virtual bool unload() { return false; }
   /// Writes the engine file, whole or not at all.
   virtual void save(const std::filesystem::path& path) = 0;
 };

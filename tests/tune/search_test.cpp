@@ -118,6 +118,14 @@ TEST_F(Searches, MovesComeInTheirOrderAndStandInForTheirSites) {
   for (const Trial& trial : result.trials) EXPECT_THAT(trial.route.text(), testing::Not(HasSubstr("conv2=3")));
 }
 
+TEST_F(Searches, GainsOfMovesThatWerePrefetchedTogetherAddUp) {
+  const double best_ms = script_sites(script, 40, 2);
+  for (const Site& site : script.advice.sites) {
+    for (const std::string& value : site.values) script.advice.moves.push_back(Route::parse(site.option + "=" + value));
+  }
+  EXPECT_NEAR(script.time(run().winner.value().route.expanded()), best_ms, 1e-3 * best_ms);
+}
+
 TEST_F(Searches, StructureIsSettledBeforeAdvice) {
   static const Knob structure({.name = "scripted_structure", .is_structural = true, .help = "For this test."});
   script_sites(script, 1, 1);

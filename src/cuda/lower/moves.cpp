@@ -15,13 +15,6 @@ constexpr double kDoubtPerKernel = 0.12, kDoubtShare = 0.05;
 constexpr double kUntimedDoubtShare = 0.08, kUntimedSlowdown = 1.2;
 constexpr double kLeastGainShare = 2e-6;  // Of the engine's time.
 
-/// The mean of max(0, -x) for a normal x.
-double expected_gain(double mean, double deviation) {
-  const double z = mean / deviation;
-  const double density = std::exp(-z * z / 2) * std::numbers::inv_sqrtpi / std::numbers::sqrt2;
-  return deviation * (density - z * std::erfc(z / std::numbers::sqrt2) / 2);
-}
-
 struct Pick {
   int64_t position = 0;
   const Candidate* candidate = nullptr;
@@ -104,13 +97,19 @@ class Covers {
   std::map<std::pair<int64_t, int64_t>, Stretch> fastest_;
 };
 
-double expected_gain(std::span<const Pick> replaced, std::span<const Pick> stretch) {
+double gain_of(std::span<const Pick> replaced, std::span<const Pick> stretch) {
   double doubt = kDoubtShare * time_of(replaced) + kDoubtPerKernel * double(replaced.size() + stretch.size());
   for (const Pick& pick : stretch) doubt += pick.is_timed ? 0 : kUntimedDoubtShare * pick.microseconds;
   return expected_gain(time_of(stretch) - time_of(replaced), doubt);
 }
 
 }  // namespace
+
+double expected_gain(double mean, double deviation) {
+  const double z = mean / deviation;
+  const double density = std::exp(-z * z / 2) * std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+  return deviation * (density - z * std::erfc(z / std::numbers::sqrt2) / 2);
+}
 
 void Moves::add(const Context& context, const Selection& estimates, const Timings& timings) {
   Covers covers(context, estimates, timings);
@@ -120,7 +119,7 @@ void Moves::add(const Context& context, const Selection& estimates, const Timing
     const std::span<const Pick> replaced = covers.under(first);
     if (first.candidate == replaced.front().candidate) continue;
     const Stretch stretch = covers.through(first, replaced);
-    Move move{.expected_gain = expected_gain(replaced, stretch)};
+    Move move{.expected_gain = gain_of(replaced, stretch)};
     for (const Pick& pick : stretch) {
       if (covers.picks()[pick.position].size() > 1)
         move.changes.set(tactic_option(context, unit_of(pick)), pick.candidate->name);

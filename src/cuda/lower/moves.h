@@ -9,6 +9,9 @@ namespace pn::cuda {
 /// Microseconds alone, in the order of Selection::candidates(). NaN where a candidate has not been timed.
 using Timings = std::vector<std::vector<double>>;
 
+/// What a change saves on average if it is kept only where it gains, and its cost in time is normally distributed.
+double expected_gain(double mean, double deviation);
+
 class Moves {
  public:
   /// Adds those of one size class. The build behind `context` has been lowered, and so has made its choices.

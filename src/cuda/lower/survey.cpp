@@ -15,6 +15,7 @@ namespace {
 constexpr double kUnmeasured = 1e6;
 /// Of a candidate's own time. The kernels of last resort can take seconds to time.
 constexpr double kHopelessExcess = 0.8;
+constexpr double kEstimateError = 0.2, kLossPerRank = 0.03;  // Likewise.
 
 /// Indices and counts come from data, which a survey does not have.
 bool can_time_alone(const Context& context, const Unit& unit) {
@@ -31,6 +32,29 @@ std::string_view family_of(const Candidate& candidate) {
 std::string key_of(const Context& context, int64_t position, const Candidate& candidate) {
   return fmt::format("{} {} {}", context.site(context.units.all()[position].anchor->name), candidate.name,
                      candidate.microseconds);
+}
+
+/// The present cover, and then the candidates that may gain most. One timing serves all the repeats of a layer.
+std::vector<std::pair<int64_t, const Candidate*>> worth_timing(const Context& context, const Selection& estimates) {
+  std::vector<std::pair<int64_t, const Candidate*>> found;
+  std::map<std::pair<std::string_view, double>, double> promises;
+  const auto promise_of = [&](const auto& entry) -> double& {
+    return promises[{entry.second->name, entry.second->microseconds}];
+  };
+  for (int64_t position = 0; position < std::ssize(estimates.candidates()); ++position) {
+    if (!can_time_alone(context, context.units.all()[position])) continue;
+    std::map<std::pair<std::string_view, int64_t>, int> seen;
+    for (const Candidate* candidate : estimates.ranked(position)) {
+      // Estimates err most between tactics and between lengths, so the best of each kind is tried early.
+      const double time = candidate->microseconds, regret = estimates.regret(position, *candidate);
+      const double loss = regret + kLossPerRank * time * seen[{family_of(*candidate), candidate->units}]++;
+      if (loss >= time || regret >= kHopelessExcess * time) continue;
+      promise_of(found.emplace_back(position, candidate)) +=
+          loss < 1e-6 ? kUnmeasured : expected_gain(loss, kEstimateError * time);
+    }
+  }
+  std::ranges::stable_sort(found, std::greater(), promise_of);
+  return found;
 }
 
 /// What was not measured keeps its estimate, and goes behind all that was.
@@ -98,23 +122,10 @@ void Survey::time_class(const Context& context, const KernelCompiler& compiler, 
   const auto start = std::chrono::steady_clock::now();
   const auto elapsed = [&] { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(); };
 
-  // Estimates err most between tactics and between lengths, so the best of each kind is tried early.
-  std::vector<std::pair<double, Trial>> queue;
-  for (int64_t position = 0; position < std::ssize(estimates.candidates()); ++position) {
-    if (!can_time_alone(context, context.units.all()[position])) continue;
-    std::map<std::pair<std::string_view, int64_t>, int> seen;
-    for (const Candidate* candidate : estimates.ranked(position)) {
-      const int rank = seen[{family_of(*candidate), candidate->units}]++;
-      const double excess = estimates.regret(position, *candidate) / candidate->microseconds;
-      const double doubt = excess + 0.04 * rank;
-      if (doubt < 1 && excess < kHopelessExcess && !by_candidate_.contains(key_of(context, position, *candidate)))
-        queue.push_back({doubt, {position, candidate}});
-    }
-  }
-  std::ranges::stable_sort(queue, {}, &std::pair<double, Trial>::first);
   std::vector<Trial> trials;
-  trials.reserve(queue.size());
-  for (auto& entry : queue) trials.push_back(std::move(entry.second));
+  for (const auto& [position, candidate] : worth_timing(context, estimates)) {
+    if (!by_candidate_.contains(key_of(context, position, *candidate))) trials.push_back({position, candidate});
+  }
 
   // One batch compiles while the last is timed and the next is written.
   size_t done = 0;

@@ -100,6 +100,7 @@ class AutoSearch final : public Search {
     std::erase_if(sites_,
                   [&](const Site& site) { return moved.contains(site.option.substr(0, site.option.find('@'))); });
     has_moves_ = !advice.moves.empty();
+    if (has_moves_) descent_->keep_prefetched_routes();
     if (advice.routes.empty()) has_moves_ = offer_moves(*descent_, advice.moves);
   }
 

@@ -42,10 +42,12 @@ std::optional<Proposal> Descent::ask() {
     queue_.pop_front();
     const Route next = applied(move);
     CompactRoute key = next;
-    if (next == route() || flying_.contains(key)) continue;
+    const int64_t anchor = base_of(move).trial;
+    move.base.reset();
+    if (applied(move) == route() || flying_.contains(key)) continue;
     if (!move.whole) tried_.insert(move.changes);
     flying_.emplace(key, std::move(move));
-    return Proposal{std::move(key), steps_.back().trial, true, Check::Quick, std::move(upcoming)};
+    return Proposal{std::move(key), anchor, true, Check::Quick, std::move(upcoming)};
   }
   return std::nullopt;
 }
@@ -59,7 +61,9 @@ std::vector<CompactRoute> Descent::look_ahead() {
   if (queue_.front().prefetched && queue_[count / 2].prefetched) return {};
   std::vector<CompactRoute> routes;
   for (size_t i = 0; i < count; ++i) {
-    if (!std::exchange(queue_[i].prefetched, true)) routes.emplace_back(applied(queue_[i]));
+    if (std::exchange(queue_[i].prefetched, true)) continue;
+    if (keeps_prefetched_ && !queue_[i].whole) queue_[i].base = steps_.size() - 1;
+    routes.emplace_back(applied(queue_[i]));
   }
   if (count == 1) routes.clear();
   return routes;
@@ -127,6 +131,7 @@ void Descent::reconsider(const Trial& trial) {
   if (judged == steps_.size()) return;
   steps_[judged].sound = trial.result.passed();
   if (trial.result.passed() || steps_.size() == 1) return;
+  for (Move& move : queue_) move.base.reset();
   if (judged == 0) {
     steps_.erase(steps_.begin());
     return;

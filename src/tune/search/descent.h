@@ -21,6 +21,9 @@ class Descent {
   void offer_whole(Route route);
   /// Drops the queued moves, except those whose kernels are already compiled. True if it dropped any.
   bool drop_unprepared();
+  /// From now on, a prefetched move is first tried on the route that it was prefetched for, beside that route. Where
+  /// gains are frequent, that saves building most moves twice.
+  void keep_prefetched_routes() { keeps_prefetched_ = true; }
   /// Lets every move be offered again.
   void forget() { tried_.clear(); }
 
@@ -43,6 +46,7 @@ class Descent {
     bool whole = false;
     int repairs = 0;
     bool prefetched = false;
+    std::optional<size_t> base;  // The step that it applies to, if not the last.
   };
   struct Step {
     Route route;
@@ -52,7 +56,10 @@ class Descent {
     Route changes;       // The move that led to it. Empty for a whole route.
   };
 
-  [[nodiscard]] Route applied(const Move& move) const { return move.whole ? move.changes : route().with(move.changes); }
+  [[nodiscard]] const Step& base_of(const Move& move) const { return steps_[move.base.value_or(steps_.size() - 1)]; }
+  [[nodiscard]] Route applied(const Move& move) const {
+    return move.whole ? move.changes : base_of(move).route.with(move.changes);
+  }
   std::vector<CompactRoute> look_ahead();
   void judge(const Trial& trial, Move move);
   void repair(const Trial& trial, const Move& move);
@@ -63,6 +70,7 @@ class Descent {
   std::unordered_set<CompactRoute> tried_;
   std::map<CompactRoute, double> knob_ratios_;  // By the move's text.
   size_t gains_ = 0;
+  bool keeps_prefetched_ = false;
 };
 
 }  // namespace pn::tune

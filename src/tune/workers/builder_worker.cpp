@@ -12,7 +12,7 @@
 namespace pn::tune {
 namespace {
 
-constexpr size_t kEnginesKept = 3;
+constexpr size_t kEnginesKept = 4;
 constexpr double kCheapBuildSeconds = 0.25;
 
 struct Built {
@@ -65,7 +65,7 @@ class BuilderWorker final : public Worker {
   /// Two loads of one engine differ a little, by where their memory lies. `reload` draws again, where that is cheap.
   std::shared_ptr<Candidate> engine_for(const CompactRoute& route, bool reload = false, size_t kept = kEnginesKept) {
     const auto found = std::ranges::find(built_, route, &Built::route);
-    if (found != built_.end() && !(reload && found->seconds < kCheapBuildSeconds)) {
+    if (found != built_.end() && (!reload || found->seconds >= kCheapBuildSeconds || found->engine->unload())) {
       built_.splice(built_.begin(), built_, found);
       return found->engine;
     }
