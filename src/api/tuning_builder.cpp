@@ -5,14 +5,18 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "engine/precision_search.h"
+#include "engine/prefetcher.h"
 #include "runtime/timing.h"
 #include "tune/workers/stopwatch.h"
 
 namespace pn::api {
 namespace {
 
+using engine::Prefetcher;
+
 constexpr int kProfileRuns = 20;
-constexpr double kSlowerBeyondHope = 0.03;  // A type that is this much slower throughout is not tried in part.
+constexpr double kSlowerBeyondHope = 0.03;       // A type that is this much slower throughout is not tried in part.
+constexpr double kForegroundSurveyShare = 0.35;  // A GPU's survey goes on in the background.
 
 tune::Verdict for_tuner(const accuracy::Verdict& verdict) {
   tune::Verdict result{verdict.passed(), verdict.reason, {}, verdict.strain(), verdict.kept};
@@ -22,8 +26,9 @@ tune::Verdict for_tuner(const accuracy::Verdict& verdict) {
 
 class EngineCandidate final : public tune::Candidate {
  public:
-  EngineCandidate(engine::Builder& builder, engine::Compiled compiled, const std::vector<engine::TimingCase>& cases)
-      : builder_(builder), compiled_(std::move(compiled)), cases_(cases) {}
+  EngineCandidate(engine::Builder& builder, Prefetcher& prefetcher, engine::Compiled compiled,
+                  const std::vector<engine::TimingCase>& cases)
+      : builder_(builder), prefetcher_(prefetcher), compiled_(std::move(compiled)), cases_(cases) {}
 
   [[nodiscard]] std::string fingerprint() const override { return plan().fingerprint(); }
   [[nodiscard]] Route resolved_route() const override { return compiled_.stage.choices.resolved(); }
@@ -33,7 +38,7 @@ class EngineCandidate final : public tune::Candidate {
     if (depth == tune::Check::Full) return for_tuner(checked().verdict);
     const accuracy::Gate& gate = builder_.gate();
     // On a CPU each sample costs as much as a timed run.
-    return for_tuner(gate.screen(engine::runner_of(timer().borrow()), builder_.backend().name() == "cpu" ? 2 : 8));
+    return for_tuner(gate.screen(engine::runner_of(timer().borrow()), builder_.backend().name() == "cpu" ? 2 : 4));
   }
 
   double time_one() override { return timer().one_run(); }
@@ -66,6 +71,7 @@ class EngineCandidate final : public tune::Candidate {
   [[nodiscard]] const Plan& plan() const { return *compiled_.variant.plan; }
 
   const engine::CheckedEngine& checked() {
+    const Prefetcher::Pause pause(prefetcher_);
     if (!checked_) checked_ = builder_.finish(compiled_);
     return *checked_;
   }
@@ -76,6 +82,7 @@ class EngineCandidate final : public tune::Candidate {
   }
 
   engine::Builder& builder_;
+  Prefetcher& prefetcher_;
   engine::Compiled compiled_;
   const std::vector<engine::TimingCase>& cases_;
   std::optional<engine::CaseTimer> timer_;
@@ -109,6 +116,7 @@ class EngineBuilder final : public tune::Builder {
   }
 
   KnobDatabase knobs() override {
+    const Prefetcher::Pause pause(prefetcher_);
     KnobDatabase database = KnobDatabase::declared(builder_.backend().name());
     // The lowest types seldom pass throughout. The search starts from what a plain build would settle for.
     const precision::Mode mode = builder_.options().precision;
@@ -141,13 +149,22 @@ class EngineBuilder final : public tune::Builder {
   }
 
   std::unique_ptr<tune::Candidate> build(const Route& route) override {
-    return std::make_unique<EngineCandidate>(builder_, builder_.pipeline().compile(route), cases_);
+    // Later routes are begun while this one's kernels compile.
+    const auto finish = [&] {
+      const Prefetcher::Pause pause(prefetcher_, &route);
+      return builder_.pipeline().begin(route);
+    }();
+    return std::make_unique<EngineCandidate>(builder_, prefetcher_, finish(), cases_);
   }
 
-  void prefetch(const std::vector<Route>& routes) override { builder_.pipeline().prefetch(routes); }
+  /// A CPU has nothing to compile, and no core to spare while it is timed.
+  void prefetch(const std::vector<Route>& routes) override {
+    if (!is_on_cpu()) prefetcher_.add(routes);
+  }
 
   std::vector<Route> openings(const Route& route, double seconds) override {
     if (types_ == Types::Settled) return {};
+    const Prefetcher::Pause pause(prefetcher_);
     const Route base = engine::shape_independent(route);
     const auto is_faster = [&](const Route& rung) {
       const auto lower = build(base.with(rung));
@@ -159,14 +176,19 @@ class EngineBuilder final : public tune::Builder {
 
   std::vector<Route> remedies(const Route& route, double seconds) override {
     if (types_ == Types::Settled) return {};
+    const Prefetcher::Pause pause(prefetcher_);
     return engine::higher_precisions(builder_, engine::shape_independent(route), seconds);
   }
 
-  Advice advise(const Route& route, double seconds) override { return builder_.pipeline().advise(route, seconds); }
+  Advice advise(const Route& route, double seconds) override {
+    const Prefetcher::Pause pause(prefetcher_);
+    return builder_.pipeline().advise(route, is_on_cpu() ? seconds : kForegroundSurveyShare * seconds);
+  }
 
   /// A poisoned device fails whatever runs on it, so the default route shows whether it still works.
   bool healthy() override {
     try {
+      const Prefetcher::Pause pause(prefetcher_);
       builder_.load(builder_.pipeline().compile({})).run(cases_[0].inputs);
       return true;
     } catch (const std::exception& error) {
@@ -176,10 +198,13 @@ class EngineBuilder final : public tune::Builder {
   }
 
  private:
+  [[nodiscard]] bool is_on_cpu() const { return builder_.backend().name() == "cpu"; }
+
   Types types_;
   std::shared_ptr<engine::Builder> owner_;
   engine::Builder& builder_;
   std::vector<engine::TimingCase> cases_;
+  Prefetcher prefetcher_{[this](const Route& route) { builder_.pipeline().prefetch(route); }};
 };
 
 }  // namespace

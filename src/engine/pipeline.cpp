@@ -1,7 +1,6 @@
 #include "engine/pipeline.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/progress.h"
 
@@ -61,30 +60,28 @@ Stage Pipeline::typed(const Route& route) {
 
 Compiled Pipeline::compile(const Route& route) {
   const Activity activity("Compiling");
-  if (const auto found = std::ranges::find(begun_, route, &Begun::route); found != begun_.end()) {
-    Begun begun = std::move(*found);
-    begun_.erase(found);
-    return {{signature_, begun.plan()}, std::move(begun.stage)};
-  }
   Stage stage = typed(route);
   std::shared_ptr<const Plan> plan = flow::lower(*stage.program, backend_, stage.choices);
   return {{signature_, std::move(plan)}, std::move(stage)};
 }
 
-void Pipeline::prefetch(const std::vector<Route>& routes) {
-  std::set<const flow::Program*> programs;
-  for (const Route& route : routes) {
-    try {
-      Stage stage = typed(route);
-      programs.insert(stage.program.get());
-      if (PendingPlan plan = flow::begin_lowering(*stage.program, backend_, stage.choices))
-        begun_.push_back({route, std::move(stage), std::move(plan)});
-    } catch (const Error&) {
-      continue;  // The route's own trial will report this.
-    }
-    // Graphs beyond those that are remembered would be made twice.
-    if (programs.size() == kRememberedStages) break;
-  }
+std::function<Compiled()> Pipeline::begin(const Route& route) {
+  prefetch(route);
+  const auto found = std::ranges::find(begun_, route, &Begun::route);
+  if (found == begun_.end()) return [compiled = compile(route)] { return compiled; };
+  Begun begun = std::move(*found);
+  begun_.erase(found);
+  return [signature = signature_, begun = std::move(begun)] {
+    const Activity activity("Compiling");
+    return Compiled{{signature, begun.plan()}, begun.stage};
+  };
+}
+
+void Pipeline::prefetch(const Route& route) {
+  if (std::ranges::count(begun_, route, &Begun::route) > 0) return;
+  Stage stage = typed(route);
+  if (PendingPlan plan = flow::begin_lowering(*stage.program, backend_, stage.choices))
+    begun_.push_back({route, std::move(stage), std::move(plan)});
   std::erase_if(begun_, [&](const Begun& begun) {
     return std::ranges::count(typed_, begun.stage.program, &Stage::program) == 0;
   });

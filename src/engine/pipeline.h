@@ -34,8 +34,10 @@ class Pipeline {
   Stage typed(const Route& route);
   Compiled compile(const Route& route);
 
-  /// A hint that these routes come next.
-  void prefetch(const std::vector<Route>& routes);
+  /// As compile(). The result is called once, waits for the kernels, and leaves the pipeline free for another thread.
+  std::function<Compiled()> begin(const Route& route);
+  /// Begins a route that begin() will soon be asked for. Its kernels compile in the background.
+  void prefetch(const Route& route);
   Advice advise(const Route& route, double seconds);
   [[nodiscard]] const precision::Options& precision_options() const { return precision_; }
 

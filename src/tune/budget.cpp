@@ -7,7 +7,7 @@ namespace {
 
 constexpr double kConfirmationShare = 0.12;
 constexpr double kLongestConfirmation = 12;
-constexpr double kConfirmationBuilds = 20;
+constexpr double kConfirmationBuilds = 20, kConfirmationRuns = 6000;
 
 }  // namespace
 
@@ -16,7 +16,8 @@ void Budget::describe_work(bool keeps_engines, int workers) {
   workers_ = std::max(workers, 1);
 }
 
-void Budget::count_trial(double seconds) {
+void Budget::count_trial(double seconds, double engine_ms) {
+  if (trials_ == 0) first_engine_ms_ = engine_ms;
   // The first trial in a process also pays for the reference's outputs, so the second replaces it.
   if (keeps_engines_ && trials_ == 1) trial_seconds_ = std::min(trial_seconds_, seconds);
   ++trials_;
@@ -27,8 +28,9 @@ void Budget::count_trial(double seconds) {
 double Budget::confirmation_seconds() const {
   if (!keeps_engines_)
     return includes_confirmation() ? std::min(0.4 * options_.seconds, kConfirmationBuilds * trial_cost()) : INFINITY;
-  return options_.seconds > 0 ? std::clamp(kConfirmationShare * options_.seconds, 0.3, kLongestConfirmation)
-                              : kLongestConfirmation;
+  const double enough = first_engine_ms_ > 0 ? 1 + kConfirmationRuns * first_engine_ms_ / 1000 : INFINITY;
+  const double longest = std::min(enough, kLongestConfirmation);
+  return options_.seconds > 0 ? std::clamp(kConfirmationShare * options_.seconds, 0.3, longest) : longest;
 }
 
 Allowance Budget::left(int64_t started) const {

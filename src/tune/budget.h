@@ -10,7 +10,7 @@ class Budget {
   Budget(const Pool& pool, const SweepOptions& options) : pool_(pool), options_(options), start_(pool.now()) {}
 
   void describe_work(bool keeps_engines, int workers);
-  void count_trial(double seconds);
+  void count_trial(double seconds, double engine_ms);
   void count_checkpoint(double seconds) { checkpoint_seconds_ = seconds; }
 
   [[nodiscard]] double elapsed() const { return pool_.now() - start_; }
@@ -35,6 +35,7 @@ class Budget {
   int workers_ = 1;
   double trials_ = 0;
   double trial_seconds_ = 0;
+  double first_engine_ms_ = 0;
   double longest_trial_ = 0;
   double checkpoint_seconds_ = 0;
 };

@@ -217,7 +217,7 @@ class Sweep {
                                          .anchor = proposal.anchor,
                                          .engine_hash = store_.accept(completed.ticket)});
     const Measurement& result = trial.result;
-    if (result.status != Status::Crashed) budget_.count_trial(completed.seconds);
+    if (result.status != Status::Crashed) budget_.count_trial(completed.seconds, result.ms);
     progress_.rejected += !result.passed();
     const std::string line = fmt::format("Trial {}: {}", trial.index,
                                          result.passed() ? fmt::format("{:.6g} ms", result.ms) : result.message);

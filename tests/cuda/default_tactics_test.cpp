@@ -36,6 +36,7 @@ class DefaultTactics : public ::testing::Test, public test::Net {
     const auto plan = backend->lower(*this, choices);
     std::vector<std::string> found;
     for (const StepInfo& step : plan->steps()) {
+      names_.push_back(step.tactic);
       all_.push_back(step.tactic.substr(0, step.tactic.find('.')));
       if (step.name.starts_with(name)) found.push_back(all_.back());
     }
@@ -43,7 +44,7 @@ class DefaultTactics : public ::testing::Test, public test::Net {
   }
   std::vector<std::string> families(ValueId layer, Mode mode = Mode::Fp16) { return families(layer, layer, mode); }
 
-  std::vector<std::string> all_;
+  std::vector<std::string> all_, names_;
 };
 
 TEST_F(DefaultTactics, Volume) {
@@ -86,6 +87,15 @@ TEST_F(DefaultTactics, NarrowFeedForwardIsOneKernel) {
   const ValueId x = linear(input({50000, 16}), 96), normal = add(op::Normalize{1}, {x});
   families(normal, plus(x, linear(gelu(linear(normal, 384)), 96)));
   EXPECT_THAT(all_.back(), ::testing::StartsWith("mlp"));
+}
+
+TEST_F(DefaultTactics, DilatedSiblingsShareTheGpu) {
+  const ValueId x = features({1, 1024, 64, 64});
+  std::vector<ValueId> branches;
+  for (const int64_t dilation : {6, 12, 18})
+    branches.push_back(conv(x, {.channels = 256, .kernel = 3, .dilation = dilation}));
+  families(conv(concat(branches), {.channels = 16}));
+  EXPECT_THAT(names_, ::testing::Contains(::testing::EndsWith("s3")).Times(3));
 }
 
 TEST_F(DefaultTactics, LongAttention) { EXPECT_THAT(families(attention({1, 6, 1500, 64})), ElementsAre("flashgroup")); }

@@ -53,9 +53,10 @@ TEST(Pipeline, ARouteThatWasAnnouncedIsLoweredOnce) {
   Pipeline pipeline(graph, backend, precision::Mode::Fp32, nullptr);
   const Route off = Route::parse("-test_late@layer=off");
 
-  pipeline.prefetch({off, {}});
-  const Route resolved = pipeline.compile(off).stage.choices.resolved();
-  pipeline.compile({});
+  pipeline.prefetch(off);
+  pipeline.prefetch({});
+  const Route resolved = pipeline.begin(off)().stage.choices.resolved();
+  pipeline.begin({})();
   EXPECT_EQ(backend.lowered, (std::vector<std::string>{"off", "on"}));
   EXPECT_EQ(resolved, pipeline.compile(off).stage.choices.resolved());
   EXPECT_EQ(backend.lowered.size(), 3);

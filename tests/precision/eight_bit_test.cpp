@@ -119,6 +119,20 @@ TEST(Int8, AQuantizedModelRunsOnItsOwnScalesWithoutData) {
   EXPECT_TRUE(symmetric.agrees(1e-6));
 }
 
+// A back end may compute such a Map where it is read, and then no store rounds it.
+TEST(Int8, AMapThatOnlyAConcatReadsKeepsItsRounding) {
+  Net net;
+  const ValueId steps = net.weights({4, 4, 1, 1}, -90, 90, DType::I8);
+  const ValueId weights = net.apply(Fn::Dequantize, {steps, net.scalar(0.01), net.scalar(0, DType::I8)});
+  const ValueId x = on_grid(net, net.input({1, 4, 6, 6}), 1.0 / 128, 0, DType::I8);
+  const ValueId sums = net.add(op::Conv{{{1, 1}, {1, 1}, {0, 0}, {0, 0}}}, {x, weights, net.weights({4})});
+  const ValueId coarse = on_grid(net, net.concat({sums, net.input({1, 4, 6, 6})}), 0.25, 128, DType::U8);
+  net.output(net.concat({coarse, net.input({1, 8, 6, 6})}));
+  const Typed typed(net, Mode::Auto);
+  EXPECT_EQ(typed.layers(), "int8");
+  EXPECT_THAT(typed.graph.text(), ::testing::HasSubstr("quantize($0, 0.25, 128)"));
+}
+
 TEST(Weights, EachChannelHasItsOwnScale) {
   const Tensor weights = Tensor::from_floats({3, 2}, {1000, 0, -333.3F, 0, 17.77F, 0});
   const auto rounded = precision::quantized(weights, 1, DType::I8);

@@ -20,8 +20,10 @@ class BackgroundJobs {
   /// Waits only for the jobs that have started.
   ~BackgroundJobs();
 
-  /// Jobs start in this order. One whose `key` is already here is dropped. A job must not throw.
-  void add(const std::string& key, std::function<void()> job);
+  /// Jobs start in this order, but those that `can_wait` after all others. One whose `key` is already here only hurries
+  /// that job. A job must not throw.
+  void add(const std::string& key, std::function<void()> job, bool can_wait = false);
+  [[nodiscard]] bool is_unfinished(const std::string& key);
   /// Afterwards no such job waits or runs: one that had not started never will.
   void settle(const std::string& key);
 
@@ -31,7 +33,7 @@ class BackgroundJobs {
   int most_threads_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::pair<std::string, std::function<void()>>> waiting_;
+  std::deque<std::pair<std::string, std::function<void()>>> waiting_, patient_;
   std::set<std::string> unfinished_;
   bool is_closing_ = false;
   std::vector<std::thread> threads_;

@@ -116,7 +116,7 @@ void bring_into_cache(const Kernel& kernel, const std::vector<std::string>& opti
 
 KernelCompiler::KernelCompiler(std::string_view architecture)
     : options_{"--gpu-architecture=" + nvrtc_name(architecture), "--std=c++20", "--device-as-default-execution-space",
-               "--diag-suppress=177,550,186"},
+               "--diag-suppress=128,177,550,186"},
       background_(std::make_unique<BackgroundJobs>(std::max(usable_cores() - kCoresForTiming, 1))) {
   const auto version = nvrtc_version();
   if (version >= std::pair(12, 4)) options_.emplace_back("--minimal");
@@ -133,18 +133,26 @@ std::string KernelCompiler::key_of(std::string_view source) const {
   return hasher.add(source).finish();
 }
 
-void KernelCompiler::compile_later(std::span<const Kernel> kernels) const {
+void KernelCompiler::compile_later(std::span<const Kernel> kernels, bool can_wait) const {
   for (const Kernel& kernel : kernels) {
     const std::string key = key_of(kernel.source);
     if (kernel.call || cubin_cache().find(key)) continue;
-    background_->add(key, [copy = Kernel{kernel.entry, kernel.source, key}, options = options_] {
-      try {
-        bring_into_cache(copy, options);
-      } catch (const std::exception&) {
-        log::verbose("{} did not compile ahead.", copy.entry);
-      }
-    });
+    background_->add(
+        key,
+        [copy = Kernel{kernel.entry, kernel.source, key}, options = options_] {
+          try {
+            bring_into_cache(copy, options);
+          } catch (const std::exception&) {
+            log::verbose("{} did not compile ahead.", copy.entry);
+          }
+        },
+        can_wait);
   }
+}
+
+bool KernelCompiler::is_compiling(std::span<const Kernel> kernels) const {
+  return std::ranges::any_of(kernels,
+                             [&](const Kernel& kernel) { return background_->is_unfinished(key_of(kernel.source)); });
 }
 
 void KernelCompiler::compile(std::span<Kernel> kernels) const {

@@ -11,9 +11,13 @@ struct TopKCluster {
   /// Larger for an element that comes earlier, and different for each. Zero is no element.
   using Entry = u64;
 
+  /// An entry in 52 bits. These compare as doubles in one instruction, where integers take several.
+  using Listed = u64;
+  static constexpr u32 kPlaces = (1 << 20) - 1;
+
   struct Shared {
     /// Each block's elements that reach the bound. The pitch spreads the lists over the banks.
-    alignas(16) Entry lists[kBlocks][Spec::kCapacity + 2], own[Spec::kCapacity + 2];
+    alignas(16) Listed lists[kBlocks][Spec::kCapacity + 2], own[Spec::kCapacity + 2];
     Entry bests[kWarps][33], trials[kWarps], bounds[kBlocks];
     u32 reaching[kWarps], counts[kBlocks], own_count;
     Barrier bounds_full, lists_full;
@@ -96,7 +100,9 @@ struct TopKCluster {
   PN_DEVICE void exchange(Entry bound, int parity) {
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
-      if (entry(i) >= bound) shared.own[min(atomic_add(&shared.own_count, 1), u32(Spec::kCapacity))] = entry(i);
+      if (entry(i) >= bound)
+        shared.own[min(atomic_add(&shared.own_count, 1), u32(Spec::kCapacity))] =
+            Listed{keys[i]} << 20 | (~position_of(i) & kPlaces);
     }
     sync_block();
     const int count = shared.own_count, sent = min(count, Spec::kCapacity), pairs = (sent + 1) / 2;
@@ -132,13 +138,13 @@ struct TopKCluster {
   }
 
   /// A key gives its element back, but for the sign of a zero and the bits of a NaN.
-  PN_DEVICE auto value_of(Entry entry) const {
+  PN_DEVICE auto value_of(u32 key, int position) const {
     using Element = typename Spec::Element;
     constexpr u32 kTop = 1U << 31;
-    const u32 key = spec.largest() ? entry >> 32 : ~entry >> 32;
+    if (!spec.largest()) key = ~key;
     if constexpr (kIsFloat<Element>) {
       const float value = __uint_as_float(key >= kTop ? key ^ kTop : ~key);
-      return value == 0 || value != value ? spec.element(row, ~u32(entry)) : value;
+      return value == 0 || value != value ? spec.element(row, position) : value;
     } else {
       return static_cast<Element>(key ^ (kIsSigned<Element> ? kTop : 0));
     }
@@ -150,17 +156,23 @@ struct TopKCluster {
 #pragma unroll 1
     for (int first = warp * (32 / kBlocks); first < count; first += Spec::kThreads / kBlocks) {
       const int i = first + lane / kBlocks;
-      const Entry own = shared.lists[rank][min(i, count - 1)];
-      const int position = ~u32(own);
-      u32 ahead = 0;
-#pragma unroll 4
+      const Listed own = shared.lists[rank][min(i, count - 1)];
+      double own_number;
+      memcpy(&own_number, &own, sizeof own);
+      float better[2] = {};
+#pragma unroll 8
       for (int j = 0; j < others; j += 2) {
-        const auto pair = *reinterpret_cast<const Vec<Entry, 2>*>(&shared.lists[list][j]);
-        ahead += (pair.at[0] > own ? 1 : 0) + (pair.at[1] > own ? 1 : 0);
+        const auto listed = *reinterpret_cast<const Vec<Listed, 2>*>(&shared.lists[list][j]);
+        Vec<double, 2> pair;
+        memcpy(&pair, &listed, sizeof pair);
+        if (pair.at[0] > own_number) better[0] += 1;
+        if (pair.at[1] > own_number) better[1] += 1;
       }
+      u32 ahead = better[0] + better[1];
 #pragma unroll
       for (int mask = kBlocks / 2; mask > 0; mask /= 2) ahead += shuffle_xor(ahead, mask);
-      if (list == 0 && i < count && ahead < spec.k()) spec.finish(row, ahead, position, value_of(own));
+      const int position = ~own & kPlaces;
+      if (list == 0 && i < count && ahead < spec.k()) spec.finish(row, ahead, position, value_of(own >> 20, position));
     }
   }
 };

@@ -15,24 +15,19 @@ const Knob kImageLayout({.name = "cuda:layout",
 
 const Knob kAlignPixels(
     {.name = "cuda:align_pixels",
-     .values = {"lines", "sectors", "off"},
      .is_structural = true,
-     .help = "Pad each pixel of an image to whole cache lines or sectors, where that takes little room."});
+     .help = "Pad each pixel of an image to whole sectors of 32 bytes, where that takes little room."});
 
-/// A pixel that straddles them costs a further access to the cache for each one that it fills.
-int64_t pixel_alignment(const Context& context, ValueId image) {
+/// A pixel that ends within a sector makes two threads share it.
+bool aligns_pixels(const Context& context, ValueId image) {
   const Value& value = context.graph[image];
   const auto rearranges = [&](NodeId id) {
     return context.graph.nodes[id].as<op::Reshape>() || context.graph.nodes[id].as<op::Transpose>();
   };
-  if (!value.shape[1].is_number() || std::ranges::any_of(context.uses.readers(image), rearranges)) return 16;
+  if (value.rank() < 3 || !value.shape[1].is_number() || std::ranges::any_of(context.uses.readers(image), rearranges))
+    return false;
   const int64_t bytes = round_up(value.shape[1].number() * size_of(value.type), 16);
-  for (const int64_t unit : {128, 32}) {
-    if (bytes % unit == 0 || 6 * round_up(bytes, unit) > 7 * bytes) continue;
-    const std::string& wanted = context.choices.get(kAlignPixels);
-    if (wanted == "lines" || (wanted == "sectors" && unit == 32)) return unit;
-  }
-  return 16;
+  return bytes % 32 != 0 && bytes > 96 && context.choices.on(kAlignPixels);
 }
 
 /// Each new axis takes the place of the old axis in which it steps.
@@ -291,7 +286,7 @@ Placement Lowering::allocate(ValueId value, const Shape& order, int64_t row_byte
 Placement Lowering::allocate_image(ValueId value) {
   const int64_t rank = graph()[value].rank();
   if (context_->choices.get(kImageLayout) != "nhwc") return allocate(value, dense_order(rank));
-  return allocate(value, channels_last_order(rank), rank >= 3 ? pixel_alignment(*context_, value) : 16);
+  return allocate(value, channels_last_order(rank), aligns_pixels(*context_, value) ? 32 : 16);
 }
 
 Placement Lowering::require(ValueId value) {

@@ -160,10 +160,11 @@ inline constexpr double kMicrosecondsPerTurn = 0.35, kMicrosecondsPerThread = 4e
 inline constexpr double kMicrosecondsPerPartialSum = 2e-4, kMicrosecondsPerPartialMoment = 8e-4;
 inline constexpr double kNormalizeMicroseconds = 1, kPassesToNormalize = 2.6, kPassesIfKept = 2.1;
 inline constexpr double kExchangeMicroseconds = 0.5;  // Within a cluster.
+inline constexpr double kPassesInCluster = 1.2;       // Of a norm, whose blocks there have half the registers.
 }  // namespace pixels
 
 namespace squeeze {
-inline constexpr double kMicroseconds = 1.7;
+inline constexpr double kMicroseconds = 1.2;
 inline constexpr double kPassesToApply = 2.6, kPassesIfKept = 2;
 inline constexpr double kWeightsPerMicrosecond = 25e3, kMicrosecondsPerOwnWeight = 4e-3;
 }  // namespace squeeze

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <set>
 
 #include "base/log.h"
 #include "base/parallel.h"
@@ -13,6 +14,7 @@ namespace pn::cuda {
 namespace {
 
 constexpr double kUnmeasured = 1e6;
+constexpr int64_t kBackgroundKernelsPerCore = 4;
 /// Of a candidate's own time. The kernels of last resort can take seconds to time.
 constexpr double kHopelessExcess = 0.8;
 constexpr double kEstimateError = 0.2, kLossPerRank = 0.03;  // Likewise.
@@ -82,71 +84,81 @@ void name_tactics(const Context& context, const Selection& estimates, const Sele
 
 }  // namespace
 
-Survey::Batch Survey::prepare(const Context& context, const KernelCompiler& compiler, const Selection& estimates,
-                              std::span<Trial> trials) {
-  std::ranges::stable_sort(trials, {}, &Trial::position);
+bool Survey::begin_batch(const Context& context, const KernelCompiler& compiler, const Selection& estimates,
+                         int64_t kernels) {
+  // Repeats of a layer share their kernels, so they do not count.
+  std::vector<std::pair<int64_t, const Candidate*>> chosen;
+  std::set<std::pair<std::string_view, double>> kinds;
+  for (const auto& [position, candidate] : worth_timing(context, estimates)) {
+    const std::pair<std::string_view, double> kind(candidate->name, candidate->microseconds);
+    if (std::ssize(kinds) == kernels && !kinds.contains(kind)) break;
+    if (!by_candidate_.emplace(key_of(context, position, *candidate), NAN).second) continue;
+    kinds.insert(kind);
+    chosen.emplace_back(position, candidate);
+  }
+  if (chosen.empty()) return false;
+  std::ranges::stable_sort(chosen, {}, [](const auto& entry) { return entry.first; });
+
+  Batch batch;
   ProgramBuilder builder(context);
-  std::vector<std::string> keys;
   Lowering earlier(context);
   int64_t stored = 0;
-  for (Trial& trial : trials) {
-    for (; stored < trial.position; ++stored) {
+  for (const auto& [position, candidate] : chosen) {
+    for (; stored < position; ++stored) {
       const auto ranked = estimates.ranked(stored);
       (*std::ranges::find(ranked, 1, &Candidate::units))->emit(earlier);
       earlier.steps.clear();
     }
+    Trial& trial = batch.trials[key_of(context, position, *candidate)] = {
+        fmt::format("{} {} estimated {:.2f} us", tactic_option(context, context.units.all()[position]), candidate->name,
+                    candidate->microseconds),
+        {},
+        candidate->sharers};
     Lowering attempt = earlier;
-    trial.candidate->emit(attempt);
+    candidate->emit(attempt);
     for (const Step& step : attempt.steps) {
-      const Launch& launch = step.launch;
       std::string& key = trial.kernels.emplace_back(
-          fmt::format("{} {}", compiler.key_of(step.kernel.source), fmt::join(launch.grid, " ")));
+          fmt::format("{} {}", compiler.key_of(step.kernel.source), fmt::join(step.launch.grid, " ")));
       for (const SizeWord& word : step.words) key += fmt::format(" {}", word.size.typical());
-      if (!by_kernel_.emplace(key, kUnmeasured).second) continue;
-      keys.push_back(key);
+      if (!by_kernel_.emplace(key, NAN).second) continue;
+      batch.keys.push_back(key);
       builder.add_trial(attempt, step);
     }
   }
-  return {std::move(builder.program), std::move(keys)};
+  batch.program = std::move(builder.program);
+  compiler.compile_later(batch.program.kernels, true);
+  compiling_.push_back(std::move(batch));
+  return true;
 }
 
-void Survey::measure(Batch batch, const KernelCompiler& compiler) {
-  if (batch.keys.empty()) return;
-  compiler.compile(batch.program.kernels);
-  const std::vector<double> times = time_alone(std::move(batch.program), device_);
-  for (size_t i = 0; i < times.size(); ++i) by_kernel_[batch.keys[i]] = std::min(times[i], kUnmeasured);
+void Survey::measure_batch(const KernelCompiler& compiler) {
+  Batch batch = std::move(compiling_.front());
+  compiling_.pop_front();
+  if (!batch.keys.empty()) {
+    compiler.compile(batch.program.kernels);
+    const std::vector<double> times = time_alone(std::move(batch.program), device_);
+    for (size_t i = 0; i < times.size(); ++i) by_kernel_[batch.keys[i]] = std::min(times[i], kUnmeasured);
+  }
+  for (const auto& [key, trial] : batch.trials) {
+    double time = 0;
+    for (const std::string& kernel : trial.kernels) time += by_kernel_[kernel] / double(trial.sharers);
+    by_candidate_[key] = time;
+    log::verbose("Survey: {}, measured {:.2f} us", trial.description, time);
+  }
 }
 
+/// One batch compiles while the last is timed and the next is written. The last is left to compile.
 void Survey::time_class(const Context& context, const KernelCompiler& compiler, const Selection& estimates,
                         double seconds) {
   const auto start = std::chrono::steady_clock::now();
   const auto elapsed = [&] { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(); };
-
-  std::vector<Trial> trials;
-  for (const auto& [position, candidate] : worth_timing(context, estimates)) {
-    if (!by_candidate_.contains(key_of(context, position, *candidate))) trials.push_back({position, candidate});
-  }
-
-  // One batch compiles while the last is timed and the next is written.
-  size_t done = 0;
-  Batch compiling;
-  for (double batch_seconds = 0; done < trials.size() && elapsed() + 2 * batch_seconds < seconds;) {
+  const int64_t kernels = std::max(32, usable_cores() * 5);
+  begin_batch(context, compiler, estimates, kernels);
+  for (double batch_seconds = 0; !compiling_.empty() && elapsed() + batch_seconds / 2 < seconds;) {
     const double before = elapsed();
-    const size_t count = std::min<size_t>(trials.size() - done, std::max(32, usable_cores() * 8));
-    Batch next = prepare(context, compiler, estimates, std::span(trials).subspan(done, count));
-    compiler.compile_later(next.program.kernels);
-    measure(std::exchange(compiling, std::move(next)), compiler);
-    done += count;
+    begin_batch(context, compiler, estimates, kernels);
+    measure_batch(compiler);
     batch_seconds = elapsed() - before;
-  }
-  measure(std::move(compiling), compiler);
-  for (const Trial& trial : std::span(trials).first(done)) {
-    double time = 0;
-    for (const std::string& key : trial.kernels) time += by_kernel_[key] / double(trial.candidate->sharers);
-    by_candidate_[key_of(context, trial.position, *trial.candidate)] = time;
-    log::verbose("Survey: {} {} estimated {:.2f} us, measured {:.2f} us",
-                 tactic_option(context, context.units.all()[trial.position]), trial.candidate->name,
-                 trial.candidate->microseconds, time);
   }
 }
 
@@ -174,7 +186,13 @@ Advice Survey::advise(const std::vector<const Context*>& classes, const KernelCo
   for (const Context* context : classes) {
     if (seconds <= 0 && by_candidate_.empty()) return {.sites = std::move(sites)};
     const Selection estimates(allowed_candidates(*context));
-    if (seconds > 0) time_class(*context, compiler, estimates, seconds / double(classes.size()));
+    if (seconds > 0) {
+      time_class(*context, compiler, estimates, seconds / double(classes.size()));
+    } else {
+      while (!compiling_.empty() && !compiler.is_compiling(compiling_.front().program.kernels)) measure_batch(compiler);
+      if (compiling_.size() < classes.size())
+        begin_batch(*context, compiler, estimates, kBackgroundKernelsPerCore * usable_cores());
+    }
     const Timings timings = timings_of(*context, estimates);
     for (size_t i = 0; i < routes.size() && seconds > 0; ++i)
       name_tactics(*context, estimates, by_timings(estimates, timings, kMicrosecondsPerLaunch[i]), routes[i]);

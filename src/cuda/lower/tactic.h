@@ -38,7 +38,11 @@ bool has_clusters(const Context& context);
 
 /// A cluster lies within one group of multiprocessors, and what does not fill a cluster there stays idle.
 inline int64_t multiprocessors_for_clusters(const DeviceFacts& device, int64_t blocks_in_cluster) {
-  return blocks_in_cluster > 2 ? std::max(device.multiprocessors * 10 / 11, 1) : device.multiprocessors;
+  constexpr int64_t kInGroup = 18;
+  if (blocks_in_cluster <= 2) return device.multiprocessors;
+  const int64_t idle = kInGroup % blocks_in_cluster;
+  return std::max<int64_t>(
+      idle > 2 ? device.multiprocessors * (kInGroup - idle) / kInGroup : device.multiprocessors * 10 / 11, 1);
 }
 
 /// Every tactic's candidates, for each unit.

@@ -16,9 +16,8 @@ constexpr size_t kNearMissesToPair = 6;
 constexpr size_t kRescueDraws = 200;
 constexpr double kOpeningsShare = 0.6;  // Of the time left.
 constexpr double kLongestAdvice = 300;
-constexpr size_t kMovesPerAdvice = 96;
+constexpr size_t kMovesPerAdvice = 72;
 constexpr size_t kMovesPerBroadChange = 12;
-constexpr size_t kMovesBeforeMoreAdvice = 400;
 
 enum class Move : uint8_t { Openings, Structure, Advice, AdvisedMoves, Knobs, KnobPairs, LikeSites, Sites };
 
@@ -228,9 +227,7 @@ class AutoSearch final : public Search {
       if (outstanding_ > 0) return std::nullopt;
       // Moves are made for one route, so they come in batches, each for the incumbent of the moment.
       if (next_stage_ > 0 && kCycle[next_stage_ - 1].move == Move::AdvisedMoves && has_moves_) {
-        const bool wants_more = moves_since_advice_ >= kMovesBeforeMoreAdvice || !advice_holds(descent.route());
-        std::optional<AdviseJob> job = wants_more ? advice_job(descent.route(), left) : std::nullopt;
-        return job.value_or(AdviseJob{descent.route(), 0});
+        return AdviseJob{descent.route(), 0};
       }
       if (next_stage_ == kCycle.size()) {
         const bool gained = descent.gains() > std::exchange(gains_before_cycle_, descent.gains());
@@ -255,15 +252,11 @@ class AutoSearch final : public Search {
     return {std::move(route), std::min(kOpeningsShare * left.seconds, kLongestAdvice), true};
   }
 
-  [[nodiscard]] bool advice_holds(const Route& incumbent) const {
-    return advised_ && model_wide_part(*advised_) == model_wide_part(incumbent);
-  }
-
-  /// Advice that used up its time is asked to go on.
+  /// Advice holds until a model-wide knob changes. Advice that used up its time is asked to go on.
   std::optional<AdviseJob> advice_job(const Route& incumbent, const Allowance& left) {
-    if (advice_holds(incumbent) && !advice_was_hurried_) return std::nullopt;
+    const bool holds = advised_ && model_wide_part(*advised_) == model_wide_part(incumbent);
+    if (holds && !advice_was_hurried_) return std::nullopt;
     advised_ = incumbent;
-    moves_since_advice_ = 0;
     const double seconds = std::min(options_.advice_share * left.seconds, kLongestAdvice);
     hurried_below_ = left.seconds - 0.6 * seconds;
     return AdviseJob{incumbent, seconds};
@@ -283,7 +276,6 @@ class AutoSearch final : public Search {
       while (next != (is_knobs_turn ? broad : sites).end() && !descent.offer(*next++)) {
       }
     }
-    moves_since_advice_ += offered;
     return offered > 0;
   }
 
@@ -394,7 +386,6 @@ class AutoSearch final : public Search {
   bool advice_was_hurried_ = false;
   std::vector<Site> sites_;  // But for those that the advice's moves stand in for.
   bool has_moves_ = false;   // Whether further advice may bring untried ones.
-  size_t moves_since_advice_ = 0;
 };
 
 }  // namespace

@@ -5,7 +5,7 @@
 namespace pn::tune {
 namespace {
 
-constexpr size_t kSitesAhead = 32;  // Each costs about one kernel.
+constexpr size_t kSitesAhead = 48;  // Each costs about one kernel.
 constexpr size_t kRoutesAhead = 3;  // Each may cost a whole model's kernels.
 constexpr int kMostRepairs = 4;
 constexpr double kNearMiss = 1.06;

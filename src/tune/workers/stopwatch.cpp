@@ -10,7 +10,7 @@
 namespace pn::tune {
 namespace {
 
-constexpr double kTurnMs = 1.5;
+constexpr double kTurnMs = 1;
 constexpr double kShortestMs = 1e-3;
 
 double checked_ms(double ms) {
@@ -60,9 +60,10 @@ bool is_settled(const std::vector<double>& log_ratios, double ratio_to_beat) {
     if (pairs >= 2 && excess > 0.05 + 4 * error) return true;
     if (pairs >= 3 && excess > 3 * error) return true;
     if (pairs >= 4 && excess > error) return true;
-    if (pairs >= 8 && excess > -0.5 * error) return true;
+    if (pairs >= 8 && excess < -4 * error) return true;
+    if (pairs >= 6 && excess > -0.5 * error) return true;
   }
-  return pairs >= 8 && error < 4e-4;
+  return pairs >= 6 && error < 4e-4;
 }
 
 }  // namespace

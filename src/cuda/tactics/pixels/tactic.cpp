@@ -27,7 +27,9 @@ double estimate(const Context& context, const PixelTile& tile) {
   const double passes = !has_two_kernels && tile.kept_turns() > 0 ? kPassesIfKept : kPassesToNormalize;
   return (has_two_kernels ? kTwoKernelsMicroseconds : kOneKernelMicroseconds) +
          (tile.in_cluster() ? kExchangeMicroseconds : 0) +
-         (tile.normalizes() ? kNormalizeMicroseconds + passes * pass : pass) + joining;
+         (tile.normalizes() ? kNormalizeMicroseconds + passes * pass * (tile.in_cluster() ? kPassesInCluster : 1)
+                            : pass) +
+         joining;
 }
 
 void write_normalized(KernelWriter& writer, const Context& context, const PixelTile& tile) {
