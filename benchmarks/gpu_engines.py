@@ -97,8 +97,8 @@ def seeded_data(model: Path, work: Path) -> str:
     return f"--data={path}"
 
 
-def pacenote(*arguments: object) -> str:
-    result = subprocess.run([PROGRAM, *map(str, arguments)], capture_output=True, text=True, check=False)
+def pacenote(*arguments: object, program: str = PROGRAM) -> str:
+    result = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, check=False)
     if result.returncode != 0:
         raise RuntimeError(result.stderr[-600:])
     return result.stdout
@@ -139,11 +139,11 @@ class Engine:
         return low / self.total("MultiplyAdds")
 
 
-def build(path: Path, *arguments: object) -> Engine | None:
+def build(path: Path, *arguments: object, program: str = PROGRAM) -> Engine | None:
     """Nothing, and a message, if no engine passed its gate."""
     start = time.perf_counter()
     try:
-        path.with_suffix(".log").write_text(pacenote(*arguments, f"--saveEngine={path}"))
+        path.with_suffix(".log").write_text(pacenote(*arguments, f"--saveEngine={path}", program=program))
     except RuntimeError as error:
         print(f"{path.stem}: {error}", file=sys.stderr)
         return None

@@ -67,12 +67,15 @@ def best_peers(workloads: list[str], modes: list[str], at_once: int, seconds: fl
     return best
 
 
-def print_workload(workload: str, peer: tuple[float, str] | None, default: Engine, tuned: Engine | None) -> None:
+def print_workload(
+    workload: str, peer: tuple[float, str] | None, earlier: Engine | None, default: Engine, tuned: Engine | None
+) -> None:
     best = tuned or default
     floors = best.total("Bytes") / BYTES_PER_MS, best.total("MultiplyAdds") / MULTIPLY_ADDS_PER_MS
     print_row(
         title_of(workload) + (f" ({best.share_in('fp16'):.0%} in FP16)" if best.share_in("fp16") < 0.9 else ""),
         f"{peer[0]:.3f}, {peer[1]}" if peer else "not run",
+        f"{earlier.ms:.3f}" if earlier else "not run",
         f"{default.ms:.3f}",
         f"{tuned.ms:.3f}" if tuned else "not run",
         f"{peer[0] / best.ms:.2f}x" if peer else "",
@@ -91,6 +94,7 @@ def main() -> None:
     parser.add_argument("--peer-modes", default="default,max-autotune", help="none leaves the peer out")
     parser.add_argument("--peer-seconds", type=float, default=60, help="that max-autotune may compile for")
     parser.add_argument("--peers-at-once", type=int, default=1, help="that compile side by side")
+    parser.add_argument("--earlier", help="an earlier release's program, whose default engine is timed too")
     options = parser.parse_args()
     workloads, work = ZOO if options.zoo else options.workloads, options.work
     start_in(work)
@@ -100,15 +104,24 @@ def main() -> None:
     peers = best_peers(workloads, modes, options.peers_at_once, options.peer_seconds)
 
     print_header(
-        *("Workload", "torch.compile, mode", "Default", "Tuned", "Against the peer", "Tuning's gain", "Build, s"),
-        *("Kernels", "Floors: bytes / arithmetic"),
+        *("Workload", "torch.compile, mode", "Earlier", "Default", "Tuned", "Against the peer", "Tuning's gain"),
+        *("Build, s", "Kernels", "Floors: bytes / arithmetic"),
     )
     for workload, model in zip(workloads, models, strict=True):
         flags = [model, "--fp16", *([f"--data={options.images}"] if options.images and workload == str(model) else [])]
         if default := build(work / f"{model.stem}.default.plan", "build", *flags):
             limit = f"--tuningTimeOut={options.seconds}"
             tuned = build(work / f"{model.stem}.tuned.plan", "tune", *flags, limit) if options.seconds else None
-            print_workload(workload, peers.get(workload), default.measure(), tuned and tuned.measure())
+            earlier = options.earlier and build(
+                work / f"{model.stem}.earlier.plan", "build", *flags, program=options.earlier
+            )
+            print_workload(
+                workload,
+                peers.get(workload),
+                earlier and earlier.measure(),
+                default.measure(),
+                tuned and tuned.measure(),
+            )
 
 
 if __name__ == "__main__":

@@ -84,7 +84,9 @@ void Descent::judge(const Trial& trial, Move move) {
   const Route tried = trial.route.expanded();
   if (std::ranges::find(steps_, tried, &Step::route) != steps_.end()) return;
   const bool beside_incumbent = trial.anchor == steps_.back().trial && result.anchor_ms > 0;
-  const bool clearly_ahead = result.passed() && result.ms * std::exp(0.02 + 2 * result.error) < steps_.back().ms;
+  // A move that was timed on an earlier route is better added to the gains since then than put in their place.
+  const bool clearly_ahead = (move.whole || !keeps_prefetched_) && result.passed() &&
+                             result.ms * std::exp(0.02 + 2 * result.error) < steps_.back().ms;
   if (beside_incumbent ? is_gain(result) : clearly_ahead) {
     steps_.push_back({tried, trial.index, result.ms, result.check == Check::Full, move.whole ? Route() : move.changes});
     ++gains_;
