@@ -12,7 +12,7 @@
 namespace pn::cuda {
 namespace {
 
-/// Two like pairs of convolutions, with a pooling after each.
+/// Two like pairs of convolutions, with a pooling after each. A last layer keeps the output's layout from the second.
 class MovesOfTwoBlocks : public ::testing::Test {
  protected:
   MovesOfTwoBlocks() {
@@ -21,7 +21,7 @@ class MovesOfTwoBlocks : public ::testing::Test {
       for (int layer = 0; layer < 2; ++layer) x = net_.conv(x, {.channels = 32, .kernel = 3});
       x = net_.pool(x, op::Combine::Max, 3);
     }
-    net_.output(x);
+    net_.output(net_.conv(x, {.channels = 16, .kernel = 1}));
     precision::assign(net_, choices_, {precision::Mode::Fp16, {DType::F16}});
   }
 
@@ -59,7 +59,7 @@ TEST_F(MovesOfTwoBlocks, TheBestSplitsTheChainsOfBothAtOnce) {
   ASSERT_THAT(tactics_under({}), ::testing::Contains(family("chain2")).Times(2));
   const std::vector<Route> moves =
       moves_if([](const Candidate& candidate) { return candidate.name.starts_with("gemm"); });
-  EXPECT_THAT(tactics_under(moves.at(0)), ::testing::Contains(family("gemm")).Times(4));
+  EXPECT_THAT(tactics_under(moves.at(0)), ::testing::Not(::testing::Contains(family("chain2"))));
 }
 
 TEST_F(MovesOfTwoBlocks, EachIsLegalAndNoneComesTwice) {
