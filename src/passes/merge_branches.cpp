@@ -73,7 +73,13 @@ ValueId merged(Rewriter& graph, const Branch& small, const Branch& large) {
                    large.name);
 }
 
-ValueId merge_sum(Rewriter& graph, const Node& node) {
+/// A route that gives a layer a tactic counts on that layer.
+bool has_tactic(const Branch& branch, const Route& route) {
+  const Knob* tactic = find_knob("cuda:tactic");
+  return tactic != nullptr && route.find(site_option(*tactic, branch.name)) != nullptr;
+}
+
+ValueId merge_sum(Rewriter& graph, const Node& node, const Route& route) {
   if (function_of(node) != Fn::Add || graph.shape(node.inputs[0]) != graph.shape(node.inputs[1])) return kNone;
   for (const int side : {0, 1}) {
     const std::optional<Branch> large = convolution_behind(graph, node.inputs[side]);
@@ -81,7 +87,8 @@ ValueId merge_sum(Rewriter& graph, const Node& node) {
     std::optional<Branch> small = convolution_behind(graph, node.inputs[1 - side]);
     // Among a dense layer's many small weights, a one would take up the whole range of 8 bits.
     if (node.inputs[1 - side] == large->input && large->weights.shape()[1] == 1) small = identity_beside(*large);
-    if (const ValueId sum = small ? merged(graph, *small, *large) : kNone; sum != kNone) return sum;
+    if (!small || has_tactic(*small, route)) continue;
+    if (const ValueId sum = merged(graph, *small, *large); sum != kNone) return sum;
   }
   return kNone;
 }
@@ -89,7 +96,8 @@ ValueId merge_sum(Rewriter& graph, const Node& node) {
 }  // namespace
 
 bool merge_branches(Graph& graph, Choices& choices) {
-  return choices.on(kMergeBranches) && Rewriter::sweep(graph, "branches", merge_sum);
+  const auto rule = [&](Rewriter& rewriter, const Node& node) { return merge_sum(rewriter, node, choices.route()); };
+  return choices.on(kMergeBranches) && Rewriter::sweep(graph, "branches", rule);
 }
 
 }  // namespace pn::passes

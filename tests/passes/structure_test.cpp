@@ -71,6 +71,17 @@ TEST(Branches, OfOneInputBecomeOneConvolution) {
   }
 }
 
+const Knob kTactic({.name = "cuda:tactic", .per_site = true, .help = "The back end's, which is not linked here."});
+
+TEST(Branches, StayApartUnderARouteThatNamesTheSmaller) {
+  Net net;
+  const ValueId x = net.input({1, 8, 9, 9});
+  const ValueId large = net.conv(x, {.channels = 8, .kernel = 3});
+  net.output(net.plus(large, net.conv(x, {.channels = 8, .kernel = 1})));
+  EXPECT_EQ(count_of<op::Conv>(for_gpu(net, "-cuda:tactic@Conv=direct.4")), 1);
+  EXPECT_EQ(count_of<op::Conv>(for_gpu(net, "-cuda:tactic@Conv.1=direct.4")), 2);
+}
+
 TEST(Branches, StayApartWhereTheirTapsMeetOtherPixels) {
   Net net;
   const ValueId x = net.input({1, 8, 9, 9});
