@@ -74,7 +74,7 @@ void check_squeeze(DType type, bool has_matrices, const std::string& family, con
   const Size images = net.open(1, 3, 2);
   net.points = {{2}, {3}};
   if (unavailable_reason().empty() && build_target(0).facts.has_clusters) {
-    for (const std::string& tile : tiles) net.named_tiles.push_back(family + "." + tile);
+    for (const std::string& tile : tiles) net.named_tiles.push_back(fmt::format("{}.{}", family, tile));
   }
   const ValueId x = net.activation({images, 88, 9, 7});
   ValueId gate =

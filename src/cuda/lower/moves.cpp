@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
-#include <ranges>
 
 namespace pn::cuda {
 namespace {
@@ -115,9 +114,9 @@ void Moves::add(const Context& context, const Selection& estimates, const Timing
   Covers covers(context, estimates, timings);
   total_microseconds_ += time_of(covers.present());
   const auto unit_of = [&](const Pick& pick) { return context.units.all()[pick.position]; };
-  for (const Pick& first : covers.picks() | std::views::join) {
+  const auto add_move_to = [&](const Pick& first) {
     const std::span<const Pick> replaced = covers.under(first);
-    if (first.candidate == replaced.front().candidate) continue;
+    if (first.candidate == replaced.front().candidate) return;
     const Stretch stretch = covers.through(first, replaced);
     Move move{.expected_gain = gain_of(replaced, stretch)};
     for (const Pick& pick : stretch) {
@@ -126,7 +125,8 @@ void Moves::add(const Context& context, const Selection& estimates, const Timing
     }
     std::vector<Move>& alike = by_likeness_[likeness_of(replaced) + " to " + likeness_of(stretch)];
     if (std::ranges::count(alike, move.changes, &Move::changes) == 0) alike.push_back(std::move(move));
-  }
+  };
+  for (const std::vector<Pick>& picks : covers.picks()) std::ranges::for_each(picks, add_move_to);
   // When a kernel should let the next one start shows only in the engine.
   std::unordered_map<std::string_view, const Site*> sites;
   for (const Site& site : context.choices.sites()) sites[site.option] = &site;
