@@ -6,11 +6,8 @@
 Every engine passes its accuracy check against the FP32 model before it is timed.
 """
 
-import os
-import signal
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -33,19 +30,15 @@ class Peer:
 
     def __init__(self, workload: str, mode: str, seconds: float) -> None:
         self.workload, self.mode = workload, mode
+        limit = [] if mode == "default" else [f"--limit={seconds}"]
         self.process = subprocess.Popen(
-            [sys.executable, Path(__file__).with_name("torch_peer.py"), workload, mode, "--pause"],
+            [sys.executable, Path(__file__).with_name("torch_peer.py"), workload, mode, "--pause", *limit],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
             start_new_session=True,
         )
-        limit = threading.Timer(seconds, os.killpg, (self.process.pid, signal.SIGKILL))
-        lines = self.process.stdout or ()
-        if "compiling\n" in lines and mode != "default":
-            limit.start()
-        self.is_ready = "ready\n" in lines
-        limit.cancel()
+        self.is_ready = "ready\n" in (self.process.stdout or ())
 
     def ms(self) -> float | None:
         words = self.process.communicate("\n" if self.is_ready else None)[0].split()

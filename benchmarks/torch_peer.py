@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times torch.compile in FP16 on the GPU: channels-last, with frozen weights, and replayed as a CUDA graph.
 
-    torch_peer.py NAME_bBATCH|FILE.onnx MODE [--pause]
+    torch_peer.py NAME_bBATCH|FILE.onnx MODE [--pause] [--limit=SECONDS]
 
 NAME is from model_zoo.py. It prints the median milliseconds of a call plus synchronise. With --pause it first prints
 "ready" and waits for a line, so that several can compile side by side and be timed one at a time.
@@ -9,7 +9,10 @@ NAME is from model_zoo.py. It prints the median milliseconds of a call plus sync
 
 import argparse
 import contextvars
+import os
+import signal
 import statistics
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -58,17 +61,22 @@ def main() -> None:
     parser.add_argument("workload")
     parser.add_argument("mode", choices=MODES)
     parser.add_argument("--pause", action="store_true")
+    parser.add_argument("--limit", type=float, help="seconds of compiling, after which it kills its process group")
     options = parser.parse_args()
     torch._inductor.config.freezing = True
     torch.backends.cudnn.benchmark = True
     module, example = module_and_input(options.workload)
     compiled = torch.compile(module, mode=MODES[options.mode])
     call = torch.no_grad()(lambda: compiled(example))
-    print("compiling", flush=True)
+    limit = threading.Timer(options.limit, os.killpg, (0, signal.SIGKILL))
+    limit.daemon = True
+    if options.limit:
+        limit.start()
     # cuDNN remembers its choices for each thread, so it chooses again below, when it has the GPU to itself.
     with ThreadPoolExecutor() as pool:
         pool.submit(contextvars.copy_context().run, call).result()
     torch.cuda.synchronize()
+    limit.cancel()
     if options.pause:
         print("ready", flush=True)
         input()
