@@ -90,11 +90,11 @@ class EightBitStorage {
       store_on(graph_[id], *grid);
       Node& node = graph_.nodes[uses_.producer(id)];
       // Any other Map may be computed where it is read and never stored, so it must go on rounding.
-      const bool is_stored = std::ranges::all_of(reads, suits) || std::ranges::any_of(node.inputs, [&](ValueId input) {
+      const bool suits_all = std::ranges::all_of(reads, suits);
+      const bool is_stored = suits_all || std::ranges::any_of(node.inputs, [&](ValueId input) {
                                return uses_.producer(input) != kNone && is_layer(graph_.nodes[uses_.producer(input)]);
                              });
-      if (!node.as<op::Map>() || !is_stored || !drop_own_rounding(node, *grid, std::ranges::all_of(reads, suits)))
-        continue;
+      if (!node.as<op::Map>() || !is_stored || !drop_own_rounding(node, *grid, suits_all)) continue;
       // The node before a plain copy can write the grid itself.
       const NodeId writer = uses_.producer(node.inputs[0]);
       if (writer == kNone || uses_.only_reader(node.inputs[0]) == kNone) continue;

@@ -25,6 +25,7 @@ struct Pick {
 
 /// Candidates that cover some units, back to back.
 using Stretch = std::vector<Pick>;
+using SitesByOption = std::unordered_map<std::string_view, const Site*>;
 
 double time_of(std::span<const Pick> picks) {
   double sum = 0;
@@ -41,9 +42,8 @@ std::string likeness_of(std::span<const Pick> picks) {
 
 class Covers {
  public:
-  Covers(const Context& context, const Selection& estimates, const Timings& timings) : picks_(timings.size()) {
-    std::unordered_map<std::string_view, const Site*> sites;
-    for (const Site& site : context.choices.sites()) sites[site.option] = &site;
+  Covers(const Context& context, const Selection& estimates, const Timings& timings, const SitesByOption& sites)
+      : picks_(timings.size()) {
     for (int64_t position = 0; position < std::ssize(picks_); ++position) {
       for (size_t i = 0; const Candidate& candidate : estimates.candidates()[position]) {
         const double time = timings[position][i++];
@@ -111,7 +111,9 @@ double expected_gain(double mean, double deviation) {
 }
 
 void Moves::add(const Context& context, const Selection& estimates, const Timings& timings) {
-  Covers covers(context, estimates, timings);
+  SitesByOption sites;
+  for (const Site& site : context.choices.sites()) sites[site.option] = &site;
+  Covers covers(context, estimates, timings, sites);
   total_microseconds_ += time_of(covers.present());
   const auto unit_of = [&](const Pick& pick) { return context.units.all()[pick.position]; };
   const auto add_move_to = [&](const Pick& first) {
@@ -128,8 +130,6 @@ void Moves::add(const Context& context, const Selection& estimates, const Timing
   };
   for (const std::vector<Pick>& picks : covers.picks()) std::ranges::for_each(picks, add_move_to);
   // When a kernel should let the next one start shows only in the engine.
-  std::unordered_map<std::string_view, const Site*> sites;
-  for (const Site& site : context.choices.sites()) sites[site.option] = &site;
   for (const Pick& pick : covers.present()) {
     const auto site = sites.find(trigger_option(context, *unit_of(pick).anchor));
     if (site == sites.end()) continue;

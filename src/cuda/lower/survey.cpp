@@ -84,7 +84,7 @@ void name_tactics(const Context& context, const Selection& estimates, const Sele
 
 }  // namespace
 
-bool Survey::begin_batch(const Context& context, const KernelCompiler& compiler, const Selection& estimates,
+void Survey::begin_batch(const Context& context, const KernelCompiler& compiler, const Selection& estimates,
                          int64_t kernels) {
   // Repeats of a layer share their kernels, so they do not count.
   std::vector<std::pair<int64_t, const Candidate*>> chosen;
@@ -96,7 +96,7 @@ bool Survey::begin_batch(const Context& context, const KernelCompiler& compiler,
     kinds.insert(kind);
     chosen.emplace_back(position, candidate);
   }
-  if (chosen.empty()) return false;
+  if (chosen.empty()) return;
   std::ranges::stable_sort(chosen, {}, [](const auto& entry) { return entry.first; });
 
   Batch batch;
@@ -128,7 +128,6 @@ bool Survey::begin_batch(const Context& context, const KernelCompiler& compiler,
   batch.program = std::move(builder.program);
   compiler.compile_later(batch.program.kernels, true);
   compiling_.push_back(std::move(batch));
-  return true;
 }
 
 void Survey::measure_batch(const KernelCompiler& compiler) {

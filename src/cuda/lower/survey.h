@@ -32,8 +32,8 @@ class Survey {
     std::map<std::string, Trial> trials;  // By their keys in by_candidate_.
   };
 
-  /// Starts compiling the most promising candidates that have no time yet. False if there are none.
-  bool begin_batch(const Context& context, const KernelCompiler& compiler, const Selection& estimates, int64_t kernels);
+  /// Starts compiling the most promising candidates that have no time yet, if there are any.
+  void begin_batch(const Context& context, const KernelCompiler& compiler, const Selection& estimates, int64_t kernels);
   /// The oldest one.
   void measure_batch(const KernelCompiler& compiler);
   void time_class(const Context& context, const KernelCompiler& compiler, const Selection& estimates, double seconds);

@@ -55,14 +55,17 @@ Route model_wide_part(const Route& route) {
   return part;
 }
 
+/// "-knob" for "-knob@site".
+std::string without_site(const std::string& option) { return option.substr(0, option.find('@')); }
+
 bool is_structural(std::string_view option) {
   const Knob* knob = find_knob(option.substr(1));
   return knob != nullptr && (*knob)->is_structural;
 }
 
 /// Whether the model-wide knob can say the same for all sites.
-bool is_declared_value(std::string_view site_option, const std::string& value) {
-  const Knob* knob = find_knob(site_option.substr(1, site_option.find('@') - 1));
+bool is_declared_value(const std::string& site_option, const std::string& value) {
+  const Knob* knob = find_knob(without_site(site_option).substr(1));
   return knob != nullptr && std::ranges::count((*knob)->values, value) > 0;
 }
 
@@ -94,10 +97,9 @@ class AutoSearch final : public Search {
     for (const Route& route : advice.routes) descent_->offer_whole(descent_->route().with(permitted(route)));
     std::set<std::string> moved;
     for (const Route& move : advice.moves) {
-      for (const Setting& setting : move.settings()) moved.insert(setting.option.substr(0, setting.option.find('@')));
+      for (const Setting& setting : move.settings()) moved.insert(without_site(setting.option));
     }
-    std::erase_if(sites_,
-                  [&](const Site& site) { return moved.contains(site.option.substr(0, site.option.find('@'))); });
+    std::erase_if(sites_, [&](const Site& site) { return moved.contains(without_site(site.option)); });
     has_moves_ = !advice.moves.empty();
     if (has_moves_) descent_->keep_prefetched_routes();
     if (advice.routes.empty()) has_moves_ = offer_moves(*descent_, advice.moves);
@@ -319,7 +321,7 @@ class AutoSearch final : public Search {
       if (!is_free_site(site.option)) continue;
       std::vector<std::string> key = site.values;
       std::ranges::sort(key);
-      key.insert(key.end(), {site.option.substr(0, site.option.find('@')), site.chosen});
+      key.insert(key.end(), {without_site(site.option), site.chosen});
       const size_t group = known.emplace(std::move(key), groups.size()).first->second;
       groups.resize(known.size());
       groups[group].push_back(&site);
