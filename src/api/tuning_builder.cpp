@@ -149,18 +149,15 @@ class EngineBuilder final : public tune::Builder {
   }
 
   std::unique_ptr<tune::Candidate> build(const Route& route) override {
-    // Later routes are begun while this one's kernels compile.
-    const auto finish = [&] {
-      const Prefetcher::Pause pause(prefetcher_, &route);
-      return builder_.pipeline().begin(route);
-    }();
-    return std::make_unique<EngineCandidate>(builder_, prefetcher_, finish(), cases_);
+    return std::make_unique<EngineCandidate>(builder_, prefetcher_, prefetcher_.take(route), cases_);
   }
 
   /// A CPU has nothing to compile, and no core to spare while it is timed.
   void prefetch(const std::vector<Route>& routes) override {
     if (!is_on_cpu()) prefetcher_.add(routes);
   }
+
+  bool is_ready(const Route& route) override { return prefetcher_.is_ready(route); }
 
   std::vector<Route> openings(const Route& route, double seconds) override {
     if (types_ == Types::Settled) return {};
@@ -204,7 +201,7 @@ class EngineBuilder final : public tune::Builder {
   std::shared_ptr<engine::Builder> owner_;
   engine::Builder& builder_;
   std::vector<engine::TimingCase> cases_;
-  Prefetcher prefetcher_{[this](const Route& route) { builder_.pipeline().prefetch(route); }};
+  Prefetcher prefetcher_{builder_.pipeline()};
 };
 
 }  // namespace

@@ -132,8 +132,11 @@ struct BackendOptions {
   bool allow_tf32 = true;
 };
 
-/// Call it at most once, and while its back end lives.
-using PendingPlan = std::function<std::shared_ptr<const Plan>()>;
+/// A plan whose kernels may still be compiling. Its back end must outlive it.
+struct PendingPlan {
+  std::function<std::shared_ptr<const Plan>()> wait;  // At most once.
+  std::function<bool()> is_ready = [] { return true; };
+};
 
 /// Compiles for one target. Keep it for all the builds of a model: it caches kernels and packed weights.
 class Backend {
@@ -156,9 +159,10 @@ class Backend {
   /// indices, and need not all appear in its inputs. The plan serves every value within their bounds.
   virtual std::shared_ptr<const Plan> lower(const Graph& graph, Choices& choices) = 0;
 
-  /// As lower(), with the kernels compiling in the background until the plan is asked for. Empty, and with `choices` as
-  /// they were, if the back end has no such work.
-  virtual PendingPlan begin_lowering(const Graph& /*graph*/, Choices& /*choices*/) { return {}; }
+  /// As lower(), with any kernels compiling in the background until the plan is asked for.
+  virtual PendingPlan begin_lowering(const Graph& graph, Choices& choices) {
+    return {[plan = lower(graph, choices)] { return plan; }};
+  }
   /// Ranks the sites that lower() meets, and may spend about `seconds` timing layers alone to do so.
   virtual Advice advise(const Graph& graph, Choices choices, double /*seconds*/) {
     lower(graph, choices);

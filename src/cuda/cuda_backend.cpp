@@ -87,13 +87,14 @@ class CudaBackend : public Backend {
   }
 
   PendingPlan begin_lowering(const Graph& graph, Choices& choices) override {
-    if (!general_kernels_.empty()) return {};
+    if (!general_kernels_.empty()) return Backend::begin_lowering(graph, choices);
     Program program = program_for(graph, choices);
-    compiler().compile_later(program.kernels);
-    return [this, program = std::move(program)]() mutable {
-      compiler().compile(program.kernels);
-      return make_plan(std::move(program));
-    };
+    std::function<bool()> are_compiled = compiler().compile_later(program.kernels);
+    return {[this, program = std::move(program)]() mutable {
+              compiler().compile(program.kernels);
+              return make_plan(std::move(program));
+            },
+            std::move(are_compiled)};
   }
 
   Advice advise(const Graph& graph, Choices choices, double seconds) override {

@@ -9,7 +9,6 @@ namespace {
 
 /// Each stage may hold its own copy of rewritten weights, so few are kept.
 constexpr size_t kRememberedStages = 4;
-constexpr size_t kMostBegun = 64;
 
 template <class Make>
 Stage remembered(std::list<Stage>& stages, const Route& route, const Make& make) {
@@ -26,6 +25,11 @@ Stage remembered(std::list<Stage>& stages, const Route& route, const Make& make)
 }
 
 }  // namespace
+
+Compiled Begun::finish() && {
+  const Activity activity("Compiling");
+  return {{std::move(signature), plan.wait()}, std::move(stage)};
+}
 
 Pipeline::Pipeline(Graph model, Backend& backend, precision::Mode mode, precision::Calibration* calibration,
                    std::vector<flow::StatePair> state)
@@ -65,27 +69,14 @@ Compiled Pipeline::compile(const Route& route) {
   return {{signature_, std::move(plan)}, std::move(stage)};
 }
 
-std::function<Compiled()> Pipeline::begin(const Route& route) {
-  prefetch(route);
-  const auto found = std::ranges::find(begun_, route, &Begun::route);
-  if (found == begun_.end()) return [compiled = compile(route)] { return compiled; };
-  Begun begun = std::move(*found);
-  begun_.erase(found);
-  return [signature = signature_, begun = std::move(begun)] {
-    const Activity activity("Compiling");
-    return Compiled{{signature, begun.plan()}, begun.stage};
-  };
+Begun Pipeline::begin(const Route& route) {
+  Stage stage = typed(route);
+  PendingPlan plan = flow::begin_lowering(*stage.program, backend_, stage.choices);
+  return {signature_, std::move(plan), std::move(stage)};
 }
 
-void Pipeline::prefetch(const Route& route) {
-  if (std::ranges::count(begun_, route, &Begun::route) > 0) return;
-  Stage stage = typed(route);
-  if (PendingPlan plan = flow::begin_lowering(*stage.program, backend_, stage.choices))
-    begun_.push_back({route, std::move(stage), std::move(plan)});
-  std::erase_if(begun_, [&](const Begun& begun) {
-    return std::ranges::count(typed_, begun.stage.program, &Stage::program) == 0;
-  });
-  while (begun_.size() > kMostBegun) begun_.pop_front();
+bool Pipeline::remembers(const Stage& stage) const {
+  return std::ranges::count(typed_, stage.program, &Stage::program) > 0;
 }
 
 Advice Pipeline::advise(const Route& route, double seconds) {

@@ -21,6 +21,16 @@ struct Compiled {
   Stage stage;  // What was lowered, and every decision of the build.
 };
 
+/// A route that is lowered, while its kernels compile in the background.
+struct Begun {
+  Signature signature;
+  PendingPlan plan;
+  Stage stage;
+
+  /// Waits for the kernels. Another thread may use the pipeline meanwhile.
+  Compiled finish() &&;
+};
+
 /// Not thread-safe.
 class Pipeline {
  public:
@@ -34,26 +44,18 @@ class Pipeline {
   Stage typed(const Route& route);
   Compiled compile(const Route& route);
 
-  /// As compile(). The result is called once, waits for the kernels, and leaves the pipeline free for another thread.
-  std::function<Compiled()> begin(const Route& route);
-  /// Begins a route that begin() will soon be asked for. Its kernels compile in the background.
-  void prefetch(const Route& route);
+  Begun begin(const Route& route);
+  /// Whether it still holds the weights of this typed stage.
+  [[nodiscard]] bool remembers(const Stage& stage) const;
   Advice advise(const Route& route, double seconds);
   [[nodiscard]] const precision::Options& precision_options() const { return precision_; }
 
  private:
-  struct Begun {
-    Route route;
-    Stage stage;
-    PendingPlan plan;
-  };
-
   Signature signature_;
   flow::Program model_;
   Backend& backend_;
   precision::Options precision_;
   std::list<Stage> optimized_, typed_;  // The most recently used first.
-  std::list<Begun> begun_;              // The oldest first.
 };
 
 /// The part of a tuned route that holds at any shape: its model-wide knobs, and each layer's fusions and precision.

@@ -1,8 +1,12 @@
 #include "engine/prefetcher.h"
 
+#include <algorithm>
+
 #include "base/log.h"
 
 namespace pn::engine {
+
+constexpr size_t kMostBegun = 96;
 
 Prefetcher::~Prefetcher() {
   {
@@ -20,31 +24,57 @@ void Prefetcher::add(const std::vector<Route>& routes) {
   changed_.notify_all();
 }
 
+bool Prefetcher::is_ready(const Route& route) {
+  const std::scoped_lock lock(mutex_);
+  if (in_work_ == route || std::ranges::find(waiting_, route) != waiting_.end()) return false;
+  const auto found = std::ranges::find(begun_, route, &Entry::first);
+  return found == begun_.end() || found->second.plan.is_ready();
+}
+
+Compiled Prefetcher::take(const Route& route) { return begin(route).finish(); }
+
+Begun Prefetcher::begin(const Route& route) {
+  std::unique_lock lock(mutex_);
+  std::erase(waiting_, route);
+  changed_.wait(lock, [&] { return in_work_ != route; });
+  if (const auto found = std::ranges::find(begun_, route, &Entry::first); found != begun_.end()) {
+    Begun begun = std::move(found->second);
+    begun_.erase(found);
+    return begun;
+  }
+  lock.unlock();
+  const Pause pause(*this);
+  return pipeline_.begin(route);
+}
+
 void Prefetcher::work() {
   std::unique_lock lock(mutex_);
   while (true) {
     changed_.wait(lock, [&] { return is_closing_ || (pauses_ == 0 && !waiting_.empty()); });
     if (is_closing_) return;
-    const Route route = std::move(waiting_.front());
+    const Route& route = in_work_.emplace(std::move(waiting_.front()));
     waiting_.pop_front();
-    is_busy_ = true;
     lock.unlock();
+    std::list<Entry> made;
     try {
-      begin_(route);
+      made.emplace_back(route, pipeline_.begin(route));
     } catch (const std::exception& error) {
       log::verbose("A route could not be begun, which its own trial will report: {}", error.what());
     }
     lock.lock();
-    is_busy_ = false;
+    begun_.splice(begun_.end(), made);
+    // Each stage may hold its own copy of the weights.
+    begun_.remove_if([&](const Entry& entry) { return !pipeline_.remembers(entry.second.stage); });
+    if (begun_.size() > kMostBegun) begun_.pop_front();
+    in_work_.reset();
     changed_.notify_all();
   }
 }
 
-Prefetcher::Pause::Pause(Prefetcher& prefetcher, const Route* taken) : owner_(prefetcher) {
+Prefetcher::Pause::Pause(Prefetcher& prefetcher) : owner_(prefetcher) {
   std::unique_lock lock(owner_.mutex_);
   ++owner_.pauses_;
-  if (taken != nullptr) std::erase(owner_.waiting_, *taken);
-  owner_.changed_.wait(lock, [&] { return !owner_.is_busy_; });
+  owner_.changed_.wait(lock, [&] { return !owner_.in_work_; });
 }
 
 Prefetcher::Pause::~Pause() {

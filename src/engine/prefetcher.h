@@ -3,29 +3,31 @@
 
 #include <condition_variable>
 #include <deque>
-#include <functional>
 #include <mutex>
 #include <thread>
 
-#include "route/route.h"
+#include "engine/pipeline.h"
 
 namespace pn::engine {
 
 class Prefetcher {
  public:
-  /// `begin` is called for one route at a time, and never during a Pause.
-  explicit Prefetcher(std::function<void(const Route&)> begin) : begin_(std::move(begin)) {}
+  /// From now on, others may use `pipeline` only during a Pause.
+  explicit Prefetcher(Pipeline& pipeline) : pipeline_(pipeline) {}
   Prefetcher(const Prefetcher&) = delete;
   Prefetcher& operator=(const Prefetcher&) = delete;
   ~Prefetcher();
 
   void add(const std::vector<Route>& routes);
+  /// False while a route that was added is still to be lowered or compiled.
+  [[nodiscard]] bool is_ready(const Route& route);
+  /// Compiles any route. One that has been lowered already does not wait for the pipeline.
+  Compiled take(const Route& route);
 
-  /// While one lives, the caller has to itself whatever `begin` uses. They may nest.
+  /// While one lives, the caller has the pipeline to itself. They may nest.
   class Pause {
    public:
-    /// A route that is still waiting is dropped if the caller has `taken` it.
-    explicit Pause(Prefetcher& prefetcher, const Route* taken = nullptr);
+    explicit Pause(Prefetcher& prefetcher);
     Pause(const Pause&) = delete;
     Pause& operator=(const Pause&) = delete;
     ~Pause();
@@ -35,14 +37,19 @@ class Prefetcher {
   };
 
  private:
+  using Entry = std::pair<Route, Begun>;
+
+  Begun begin(const Route& route);
   void work();
 
-  std::function<void(const Route&)> begin_;
+  Pipeline& pipeline_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Route> waiting_;
+  std::optional<Route> in_work_;
+  std::list<Entry> begun_;  // The oldest first.
   int pauses_ = 0;
-  bool is_busy_ = false, is_closing_ = false;
+  bool is_closing_ = false;
   std::thread thread_;
 };
 

@@ -184,31 +184,31 @@ PlanKind kind_of(const Plan& plan) {
   return dynamic_cast<const CachingPlan*>(&plan) != nullptr ? PlanKind::Caching : PlanKind::Own;
 }
 
-/// Empty if that of any block is.
 PendingPlan lower_blocks(const Program& program, std::string_view backend,
                          const std::function<PendingPlan(const Graph&)>& begin) {
-  std::vector<std::pair<PendingPlan, std::optional<std::vector<Cache>>>> begun;
+  using Block = std::pair<PendingPlan, std::optional<std::vector<Cache>>>;
+  const auto begun = std::make_shared<std::vector<Block>>();
   for (size_t block = 0; block < program.blocks.size(); ++block) {
     const std::optional<BlockInPlace> kept = in_place(program, block);
-    begun.emplace_back(begin(kept ? kept->graph : program.blocks[block]),
-                       kept ? std::optional(kept->caches) : std::nullopt);
-    if (!begun.back().first) return {};
+    begun->emplace_back(begin(kept ? kept->graph : program.blocks[block]),
+                        kept ? std::optional(kept->caches) : std::nullopt);
   }
-  return [begun = std::move(begun), script = program.script, backend]() -> std::shared_ptr<const Plan> {
+  const auto wait = [begun, script = program.script, backend]() -> std::shared_ptr<const Plan> {
     std::vector<std::shared_ptr<const Plan>> blocks;
-    blocks.reserve(begun.size());
-    for (const auto& [plan, caches] : begun) {
-      blocks.push_back(caches ? std::make_shared<CachingPlan>(plan(), *caches, backend) : plan());
+    blocks.reserve(begun->size());
+    for (const auto& [plan, caches] : *begun) {
+      blocks.push_back(caches ? std::make_shared<CachingPlan>(plan.wait(), *caches, backend) : plan.wait());
     }
     return script ? std::make_shared<JoinedPlan>(script, std::move(blocks), backend) : blocks[0];
   };
+  return {wait, [begun] { return std::ranges::all_of(*begun, [](const Block& one) { return one.first.is_ready(); }); }};
 }
 
 }  // namespace
 
 std::shared_ptr<const Plan> lower(const Program& program, Backend& backend, Choices& choices) {
-  const auto at_once = [&](const Graph& block) { return [plan = backend.lower(block, choices)] { return plan; }; };
-  return lower_blocks(program, backend.name(), at_once)();
+  const auto at_once = [&](const Graph& block) { return backend.Backend::begin_lowering(block, choices); };
+  return lower_blocks(program, backend.name(), at_once).wait();
 }
 
 PendingPlan begin_lowering(const Program& program, Backend& backend, Choices& choices) {

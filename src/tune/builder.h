@@ -73,6 +73,8 @@ class Builder {
 
   /// A hint that these routes come next. It must ignore those that cannot be built.
   virtual void prefetch(const std::vector<Route>& /*routes*/) {}
+  /// False while a prefetched route is still being built. The search may try others first.
+  virtual bool is_ready(const Route& /*route*/) { return true; }
   /// Changes so broad, such as the precision, that advice on layers should wait for them. Found in about `seconds`.
   virtual std::vector<Route> openings(const Route& /*route*/, double /*seconds*/) { return {}; }
   /// In place of those, where `route` is inaccurate: changes that may mend it.

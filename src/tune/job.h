@@ -53,8 +53,9 @@ struct Measurement {
   double anchor_ms = 0;  // Of the anchor in the same moments. 0 if it was not paired.
   double error = 0;      // The standard error of log(ms / anchor_ms).
   int64_t device_bytes = 0;
-  std::string fingerprint;  // Empty if unknown.
-  bool repeated = false;    // The same engine as an earlier route's, so not measured again.
+  std::string fingerprint;      // Empty if unknown.
+  bool repeated = false;        // The same engine as an earlier route's, so not measured again.
+  std::vector<size_t> unready;  // The hashes of the upcoming routes that its worker is still building.
 
   [[nodiscard]] bool passed() const { return status == Status::Passed; }
 };

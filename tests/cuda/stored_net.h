@@ -131,7 +131,7 @@ inline void StoredNet::check(std::string_view family, double tolerance) {
     expected.push_back(reference::evaluate(*this, data.emplace_back(test::random_inputs(*this, 1, point))));
   }
   for (size_t build = 0; build < count; ++build) {
-    const auto plan = plans[build]();
+    const auto plan = plans[build].wait();
     const auto session = plan->load(0)->create_session({});
     for (size_t i = 0; i < points.size(); ++i) {
       EXPECT_TRUE(test::close(run_plan(*plan, session.get(), data[i], points[i]), expected[i], tolerance))

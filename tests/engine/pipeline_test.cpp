@@ -19,9 +19,6 @@ class CountingBackend final : public Backend {
     lowered.push_back(choices.get(kLateKnob, "layer"));
     return nullptr;
   }
-  PendingPlan begin_lowering(const Graph& graph, Choices& choices) override {
-    return [plan = lower(graph, choices)] { return plan; };
-  }
 
   std::vector<std::string> optimized, lowered;
 
@@ -44,22 +41,6 @@ TEST(Pipeline, ALateChangeRepeatsOnlyTheLowering) {
   EXPECT_EQ(backend.lowered, (std::vector<std::string>{"on", "off", "on", "on"}));
   EXPECT_NE(resolved.find("-test_early"), nullptr) << "a cached stage's decisions belong to the route";
   EXPECT_NE(resolved.find("-test_late@layer"), nullptr);
-}
-
-TEST(Pipeline, ARouteThatWasAnnouncedIsLoweredOnce) {
-  Graph graph;
-  graph.add_output("y", graph.apply(Fn::Relu, {graph.add_input("x", DType::F32, {4})}));
-  CountingBackend backend;
-  Pipeline pipeline(graph, backend, precision::Mode::Fp32, nullptr);
-  const Route off = Route::parse("-test_late@layer=off");
-
-  pipeline.prefetch(off);
-  pipeline.prefetch({});
-  const Route resolved = pipeline.begin(off)().stage.choices.resolved();
-  pipeline.begin({})();
-  EXPECT_EQ(backend.lowered, (std::vector<std::string>{"off", "on"}));
-  EXPECT_EQ(resolved, pipeline.compile(off).stage.choices.resolved());
-  EXPECT_EQ(backend.lowered.size(), 3);
 }
 
 TEST(ShapeIndependentRoute, KeepsEveryDecisionButABackEndsSites) {

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <atomic>
 #include <future>
 
 #include "base/error.h"
@@ -9,23 +10,75 @@
 namespace pn::engine {
 namespace {
 
-TEST(Prefetcher, WaitsOutAPauseAndSkipsWhatWasTakenOrFails) {
-  const Route taken = Route::parse("-a=1"), failing = Route::parse("-a=2"), last = Route::parse("-a=3");
-  std::promise<void> finished;
-  std::string begun;
-  Prefetcher prefetcher([&](const Route& route) {
-    begun += route.text();
-    if (route == failing) fail("It cannot be built.");
-    if (route == last) finished.set_value();
-  });
-  {
-    const Prefetcher::Pause outer(prefetcher);
-    prefetcher.add({taken, failing, last});
-    const Prefetcher::Pause inner(prefetcher, &taken);
-    begun += "paused ";
+const Knob kFate({.name = "test_fate", .values = {"plain", "other", "fails", "stuck"}, .help = "For these tests."});
+
+Route fated(std::string_view fate) { return Route::parse(fmt::format("-test_fate={}", fate)); }
+
+class FatedBackend final : public Backend {
+ public:
+  [[nodiscard]] std::string_view name() const override { return "fated"; }
+  [[nodiscard]] const Target& target() const override { return target_; }
+  void optimize(Graph& /*graph*/, Choices& /*choices*/) override {}
+  std::shared_ptr<const Plan> lower(const Graph& /*graph*/, Choices& choices) override {
+    const std::string& fate = choices.get(kFate);
+    lowered += fate + " ";
+    if (fate == "fails") fail("It cannot be built.");
+    if (fate == "stuck") {
+      is_stuck.set_value();
+      release.get_future().wait();
+    }
+    return nullptr;
   }
-  finished.get_future().wait();
-  EXPECT_EQ(begun, "paused -a=2-a=3");
+  PendingPlan begin_lowering(const Graph& graph, Choices& choices) override {
+    return {Backend::begin_lowering(graph, choices).wait, [this] { return has_compiled.load(); }};
+  }
+
+  std::string lowered;
+  std::promise<void> is_stuck, release;
+  std::atomic<bool> has_compiled = false;
+
+ private:
+  Target target_;
+};
+
+class Prefetching : public testing::Test {
+ protected:
+  static Graph one_layer() {
+    Graph graph;
+    graph.add_output("y", graph.apply(Fn::Relu, {graph.add_input("x", DType::F32, {4})}));
+    return graph;
+  }
+
+  FatedBackend backend;
+  Pipeline pipeline{one_layer(), backend, precision::Mode::Fp32, nullptr};
+  Prefetcher prefetcher{pipeline};
+};
+
+TEST_F(Prefetching, WaitsOutAPauseAndSkipsWhatWasTakenOrFails) {
+  {
+    const Prefetcher::Pause pause(prefetcher);
+    prefetcher.add({fated("fails"), fated("other"), fated("stuck")});
+    prefetcher.take(fated("other"));
+  }
+  backend.is_stuck.get_future().wait();
+  backend.release.set_value();
+  prefetcher.take(fated("stuck"));
+  EXPECT_EQ(backend.lowered, "other fails stuck ");
+  EXPECT_THROW(prefetcher.take(fated("fails")), Error);
+}
+
+TEST_F(Prefetching, ASlowRouteHoldsUpNoneThatIsLowered) {
+  prefetcher.add({fated("other"), fated("stuck"), fated("plain")});
+  backend.is_stuck.get_future().wait();
+  EXPECT_FALSE(prefetcher.is_ready(fated("other")));
+  backend.has_compiled = true;
+  EXPECT_TRUE(prefetcher.is_ready(fated("other")));
+  EXPECT_FALSE(prefetcher.is_ready(fated("stuck")));
+  EXPECT_FALSE(prefetcher.is_ready(fated("plain")));
+
+  EXPECT_EQ(*prefetcher.take(fated("other")).stage.choices.resolved().find("-test_fate"), "other");
+  EXPECT_EQ(backend.lowered, "other stuck ");
+  backend.release.set_value();
 }
 
 }  // namespace

@@ -147,6 +147,7 @@ struct Script {
   std::function<int64_t(const Route&)> bytes = [](const Route&) { return 1; };
   std::function<double(const Route&)> spike = [](const Route&) { return 1.0; };  // Of every 20th run.
   std::function<double(const Route&)> queued = [](const Route&) { return 1.0; };
+  std::function<bool(const Route&)> is_ready = [](const Route&) { return true; };
   std::vector<Route> openings, remedies;
   Advice advice;
   Identity identity = {{"model", "m"}, {"data", "d"}, {"shapes", "1x3"}, {"hardware", "scripted"}};
@@ -202,6 +203,7 @@ class ScriptedBuilder final : public Builder {
     return std::make_unique<ScriptedEngine>(script_, route);
   }
   void prefetch(const std::vector<Route>& routes) override { script_.prefetches.push_back(routes.size()); }
+  bool is_ready(const Route& route) override { return script_.is_ready(route); }
   std::vector<Route> openings(const Route& /*route*/, double /*seconds*/) override { return script_.openings; }
   std::vector<Route> remedies(const Route& /*route*/, double /*seconds*/) override { return script_.remedies; }
   Advice advise(const Route& /*route*/, double /*seconds*/) override { return script_.advice; }

@@ -118,6 +118,18 @@ TEST_F(Searches, MovesComeInTheirOrderAndStandInForTheirSites) {
   for (const Trial& trial : result.trials) EXPECT_THAT(trial.route.text(), testing::Not(HasSubstr("conv2=3")));
 }
 
+TEST_F(Searches, AMoveThatStillCompilesIsOvertakenAndNotLost) {
+  script_sites(script, 4, 1);
+  const auto is_slow_to_build = [](const Route& route) { return route.find("-tile@conv1") != nullptr; };
+  script.is_ready = std::not_fn(is_slow_to_build);
+  script.time = [&](const Route& route) { return is_slow_to_build(route) ? 0.9 : 1.0; };
+  for (int site = 0; site < 4; ++site) script.advice.moves.push_back(Route::parse(fmt::format("-tile@conv{}=1", site)));
+  const SweepResult result = run();
+  for (int trial = 1; const char* move : {"conv0=1", "conv2=1", "conv3=1", "conv1=1"})
+    EXPECT_THAT(result.trials.at(trial++).route.text(), testing::EndsWith(move));
+  EXPECT_EQ(result.changes.text(), "-tile@conv1=1");
+}
+
 TEST_F(Searches, GainsOfMovesThatWerePrefetchedTogetherAddUp) {
   const double best_ms = script_sites(script, 40, 2);
   for (const Site& site : script.advice.sites) {

@@ -133,12 +133,13 @@ std::string KernelCompiler::key_of(std::string_view source) const {
   return hasher.add(source).finish();
 }
 
-void KernelCompiler::compile_later(std::span<const Kernel> kernels, bool can_wait) const {
+std::function<bool()> KernelCompiler::compile_later(std::span<const Kernel> kernels, bool can_wait) const {
+  std::vector<std::string> misses;
   for (const Kernel& kernel : kernels) {
     const std::string key = key_of(kernel.source);
     if (kernel.call || cubin_cache().find(key)) continue;
     background_->add(
-        key,
+        misses.emplace_back(key),
         [copy = Kernel{kernel.entry, kernel.source, key}, options = options_] {
           try {
             bring_into_cache(copy, options);
@@ -148,11 +149,9 @@ void KernelCompiler::compile_later(std::span<const Kernel> kernels, bool can_wai
         },
         can_wait);
   }
-}
-
-bool KernelCompiler::is_compiling(std::span<const Kernel> kernels) const {
-  return std::ranges::any_of(kernels,
-                             [&](const Kernel& kernel) { return background_->is_unfinished(key_of(kernel.source)); });
+  return [jobs = background_.get(), misses = std::move(misses)] {
+    return std::ranges::none_of(misses, [&](const std::string& key) { return jobs->is_unfinished(key); });
+  };
 }
 
 void KernelCompiler::compile(std::span<Kernel> kernels) const {

@@ -18,10 +18,8 @@ class KernelCompiler {
   void compile(std::span<Kernel> kernels) const;
 
   /// Starts compiling these on the cores that timing can spare, and returns. compile() later finds them, or reports
-  /// what is wrong with them. Those that `can_wait` give way to others.
-  void compile_later(std::span<const Kernel> kernels, bool can_wait = false) const;
-  /// Whether compile_later() is still at work on any of these.
-  [[nodiscard]] bool is_compiling(std::span<const Kernel> kernels) const;
+  /// what is wrong with them. Those that `can_wait` give way to others. The result tells whether all are done.
+  std::function<bool()> compile_later(std::span<const Kernel> kernels, bool can_wait = false) const;
 
   /// The key that compile() would give this source.
   [[nodiscard]] std::string key_of(std::string_view source) const;

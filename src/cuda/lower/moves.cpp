@@ -12,6 +12,8 @@ namespace {
 constexpr double kDoubtPerKernel = 0.12, kDoubtShare = 0.05;
 /// An estimate errs further, and flatters, since the candidates on offer are those that it liked best.
 constexpr double kUntimedDoubtShare = 0.08, kUntimedSlowdown = 1.2;
+/// Moves of one stretch tend to lose for one reason, so each promises less for every likelier one.
+constexpr double kDiscountPerRival = 0.5;
 constexpr double kLeastGainShare = 2e-6;  // Of the engine's time.
 
 struct Pick {
@@ -125,7 +127,7 @@ void Moves::add(const Context& context, const Selection& estimates, const Timing
       if (covers.picks()[pick.position].size() > 1)
         move.changes.set(tactic_option(context, unit_of(pick)), pick.candidate->name);
     }
-    std::vector<Move>& alike = by_likeness_[likeness_of(replaced) + " to " + likeness_of(stretch)];
+    std::vector<Move>& alike = by_likeness_[likeness_of(replaced)][likeness_of(stretch)];
     if (std::ranges::count(alike, move.changes, &Move::changes) == 0) alike.push_back(std::move(move));
   };
   for (const std::vector<Pick>& picks : covers.picks()) std::ranges::for_each(picks, add_move_to);
@@ -138,21 +140,27 @@ void Moves::add(const Context& context, const Selection& estimates, const Timing
       if (value == site->second->chosen) continue;
       Move move{.expected_gain = expected_gain(loss * doubt, doubt)};
       move.changes.set(site->first, value);
-      by_likeness_[likeness_of({&pick, 1}) + value].push_back(std::move(move));
+      by_likeness_["trigger " + likeness_of({&pick, 1})][value].push_back(std::move(move));
     }
   }
 }
 
 std::vector<Route> Moves::ranked() const {
   std::vector<Move> all;
-  for (const auto& [likeness, alike] : by_likeness_) {
-    Move together;
-    for (const Move& move : alike) {
-      together = {together.changes.with(move.changes), together.expected_gain + move.expected_gain};
-      // Most of what one repeat could gain, the move of all finds.
-      if (alike.size() > 1) all.push_back({move.changes, move.expected_gain / double(2 * alike.size())});
+  for (const auto& [replaced, by_result] : by_likeness_) {
+    std::vector<Move> rivals;
+    for (const auto& [result, alike] : by_result) {
+      Move together;
+      for (const Move& move : alike) {
+        together = {together.changes.with(move.changes), together.expected_gain + move.expected_gain};
+        // Most of what one repeat could gain, the move of all finds.
+        if (alike.size() > 1) rivals.push_back({move.changes, move.expected_gain / double(2 * alike.size())});
+      }
+      rivals.push_back(std::move(together));
     }
-    all.push_back(std::move(together));
+    std::ranges::stable_sort(rivals, std::greater(), &Move::expected_gain);
+    for (int rank = 0; Move & move : rivals)
+      all.push_back({std::move(move.changes), move.expected_gain / (1 + kDiscountPerRival * rank++)});
   }
   std::ranges::stable_sort(all, std::greater(), &Move::expected_gain);
   std::vector<Route> routes;

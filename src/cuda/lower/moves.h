@@ -26,7 +26,8 @@ class Moves {
     double expected_gain = 0;
   };
 
-  std::map<std::string, std::vector<Move>> by_likeness_;
+  /// By what they replace, and then by what takes its place.
+  std::map<std::string, std::map<std::string, std::vector<Move>>> by_likeness_;
   double total_microseconds_ = 0;
 };
 

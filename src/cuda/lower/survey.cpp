@@ -126,7 +126,7 @@ void Survey::begin_batch(const Context& context, const KernelCompiler& compiler,
     }
   }
   batch.program = std::move(builder.program);
-  compiler.compile_later(batch.program.kernels, true);
+  batch.is_compiled = compiler.compile_later(batch.program.kernels, true);
   compiling_.push_back(std::move(batch));
 }
 
@@ -188,7 +188,7 @@ Advice Survey::advise(const std::vector<const Context*>& classes, const KernelCo
     if (seconds > 0) {
       time_class(*context, compiler, estimates, seconds / double(classes.size()));
     } else {
-      while (!compiling_.empty() && !compiler.is_compiling(compiling_.front().program.kernels)) measure_batch(compiler);
+      while (!compiling_.empty() && compiling_.front().is_compiled()) measure_batch(compiler);
       if (compiling_.size() < classes.size())
         begin_batch(*context, compiler, estimates, kBackgroundKernelsPerCore * usable_cores());
     }

@@ -27,6 +27,7 @@ class Survey {
     int64_t sharers = 1;
   };
   struct Batch {
+    std::function<bool()> is_compiled;
     Program program;                      // The kernels of the trials that have no time yet.
     std::vector<std::string> keys;        // One for each of its launches.
     std::map<std::string, Trial> trials;  // By their keys in by_candidate_.

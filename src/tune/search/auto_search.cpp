@@ -225,12 +225,12 @@ class AutoSearch final : public Search {
     while (true) {
       const bool stage_is_over = left.seconds < stage_end_.seconds || left.trials < stage_end_.trials;
       if (stage_is_over && descent.drop_unprepared()) cut_short_ = true;
+      // Moves are made for one route, so they come in batches, each for the incumbent of the moment.
+      const bool wants_moves = next_stage_ > 0 && kCycle[next_stage_ - 1].move == Move::AdvisedMoves && has_moves_;
+      if (wants_moves && outstanding_ == 0 && descent.is_stalled()) return AdviseJob{descent.route(), 0};
       if (std::optional<Proposal> proposal = descent.ask()) return std::move(*proposal);
       if (outstanding_ > 0) return std::nullopt;
-      // Moves are made for one route, so they come in batches, each for the incumbent of the moment.
-      if (next_stage_ > 0 && kCycle[next_stage_ - 1].move == Move::AdvisedMoves && has_moves_) {
-        return AdviseJob{descent.route(), 0};
-      }
+      if (wants_moves) continue;
       if (next_stage_ == kCycle.size()) {
         const bool gained = descent.gains() > std::exchange(gains_before_cycle_, descent.gains());
         if (!std::exchange(cut_short_, false)) {
@@ -267,6 +267,8 @@ class AutoSearch final : public Search {
   /// Most moves need no new kernel. Broader changes go between them, and compile meanwhile. False if none is new.
   bool offer_moves(Descent& descent, const std::vector<Route>& moves) {
     std::vector<Route> broad = knob_changes(false);
+    // A back end's own knobs leave the graph as it is, and cost least.
+    std::ranges::stable_partition(broad, [](const Route& knob) { return knob.text().find(':') != std::string::npos; });
     std::vector<Route> sites = like_site_changes(descent, 3);
     std::ranges::move(site_changes(descent, 2), std::back_inserter(sites));
     auto next_knob = broad.begin(), next_site = sites.begin();

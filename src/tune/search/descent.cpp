@@ -1,6 +1,7 @@
 #include "tune/search/descent.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace pn::tune {
 namespace {
@@ -25,6 +26,7 @@ Descent::Descent(const Trial& start, bool is_default)
 
 bool Descent::offer(Route changes) {
   if (tried_.contains(changes) || route().with(changes) == route()) return false;
+  if (std::ranges::find(queue_, changes, &Move::changes) != queue_.end()) return false;
   queue_.push_back({std::move(changes)});
   return true;
 }
@@ -35,8 +37,15 @@ bool Descent::drop_unprepared() {
   return std::erase_if(queue_, [](const Move& move) { return !move.prefetched; }) > 0;
 }
 
+bool Descent::is_stalled() const {
+  return queue_.size() <= kSitesAhead / 2 &&
+         std::ranges::all_of(queue_, [&](const Move& move) { return is_unready(move); });
+}
+
 std::optional<Proposal> Descent::ask() {
   while (!queue_.empty()) {
+    const auto ready = std::ranges::find_if(queue_, [&](const Move& move) { return !is_unready(move); });
+    if (ready != queue_.end() && ready->prefetched) std::rotate(queue_.begin(), ready, ready + 1);
     std::vector<CompactRoute> upcoming = look_ahead();
     Move move = std::move(queue_.front());
     queue_.pop_front();
@@ -58,18 +67,25 @@ std::vector<CompactRoute> Descent::look_ahead() {
     large += queue_[count].whole || !std::ranges::all_of(queue_[count].changes.settings(), is_site_setting) ? 1 : 0;
   }
   // The next ones compile while half of these are still to be timed.
-  if (queue_.front().prefetched && queue_[count / 2].prefetched) return {};
+  const auto is_at_hand = [&](const Move& move) { return move.prefetched && !is_unready(move); };
+  if (queue_.front().prefetched &&
+      std::cmp_greater(std::count_if(queue_.begin(), queue_.begin() + count, is_at_hand), count / 2))
+    return {};
   std::vector<CompactRoute> routes;
   for (size_t i = 0; i < count; ++i) {
     if (std::exchange(queue_[i].prefetched, true)) continue;
     if (keeps_prefetched_ && !queue_[i].whole) queue_[i].base = steps_.size() - 1;
-    routes.emplace_back(applied(queue_[i]));
+    queue_[i].hash = std::hash<CompactRoute>()(routes.emplace_back(applied(queue_[i])));
   }
   if (count == 1) routes.clear();
   return routes;
 }
 
 void Descent::tell(const Trial& trial) {
+  if (trial.index > newest_trial_ && trial.result.status != Status::Crashed) {
+    newest_trial_ = trial.index;
+    unready_ = trial.result.unready;
+  }
   if (auto flight = flying_.extract(trial.route)) judge(trial, std::move(flight.mapped()));
 }
 

@@ -1,6 +1,7 @@
 // Improves one route by moves, each timed beside the incumbent. That resolves gains far below the drift of a machine.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <unordered_map>
 #include <unordered_set>
@@ -14,8 +15,8 @@ class Descent {
   /// Starts from `start`, which passed. It is timed as the default route if `is_default` is set.
   Descent(const Trial& start, bool is_default);
 
-  /// Queues settings to apply to whatever the incumbent is by then, unless they have been tried since forget().
-  /// Says whether it did.
+  /// Queues settings to apply to whatever the incumbent is by then, unless they are queued already or have been
+  /// tried since forget(). Says whether it did.
   bool offer(Route changes);
   /// Queues a whole route.
   void offer_whole(Route route);
@@ -27,6 +28,10 @@ class Descent {
   /// Lets every move be offered again.
   void forget() { tried_.clear(); }
 
+  /// Whether the few moves that are left all wait for their kernels.
+  [[nodiscard]] bool is_stalled() const;
+
+  /// In the order of the queue, but for moves whose kernels are still compiling, which others overtake.
   std::optional<Proposal> ask();
   void tell(const Trial& trial);
   /// Replays a trial of an interrupted sweep. `anchor` is the route that it was timed beside.
@@ -46,6 +51,7 @@ class Descent {
     bool whole = false;
     int repairs = 0;
     bool prefetched = false;
+    size_t hash = 0;             // Of the route that was prefetched.
     std::optional<size_t> base;  // The step that it applies to, if not the last.
   };
   struct Step {
@@ -60,6 +66,7 @@ class Descent {
   [[nodiscard]] Route applied(const Move& move) const {
     return move.whole ? move.changes : base_of(move).route.with(move.changes);
   }
+  [[nodiscard]] bool is_unready(const Move& move) const { return std::ranges::count(unready_, move.hash) > 0; }
   std::vector<CompactRoute> look_ahead();
   void judge(const Trial& trial, Move move);
   void repair(const Trial& trial, const Move& move);
@@ -69,6 +76,8 @@ class Descent {
   std::unordered_map<CompactRoute, Move> flying_;
   std::unordered_set<CompactRoute> tried_;
   std::map<CompactRoute, double> knob_ratios_;  // By the move's text.
+  std::vector<size_t> unready_;                 // As of the newest trial.
+  int64_t newest_trial_ = -1;
   size_t gains_ = 0;
   bool keeps_prefetched_ = false;
 };

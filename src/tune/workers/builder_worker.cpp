@@ -33,6 +33,8 @@ class BuilderWorker final : public Worker {
         std::vector<Route> routes(trial->upcoming.size());
         std::ranges::transform(trial->upcoming, routes.begin(), &CompactRoute::expanded);
         builder_->prefetch(routes);
+        for (size_t i = 0; i < routes.size(); ++i)
+          unready_.emplace(std::hash<CompactRoute>()(trial->upcoming[i]), std::move(routes[i]));
       }
       if (trial->paired) {
         const auto anchor = engine_for(trial->anchor);
@@ -104,6 +106,8 @@ class BuilderWorker final : public Worker {
     log::verbose("Building took {:.3f} s, checking {:.3f} s and timing {:.3f} s.", built - start, checked - built,
                  steady_seconds() - checked);
     if (result.passed() && !job.engine.empty()) engine->save(job.engine);
+    std::erase_if(unready_, [&](const auto& entry) { return builder_->is_ready(entry.second); });
+    for (const auto& [hash, route] : unready_) result.unready.push_back(hash);
     return result;
   }
 
@@ -161,6 +165,7 @@ class BuilderWorker final : public Worker {
 
   std::unique_ptr<Builder> builder_;
   std::list<Built> built_;  // The most recently used first.
+  std::map<size_t, Route> unready_;
   Verdicts verdicts_;
   std::map<std::string, PairedTime> timings_;
   bool healthy_ = true;

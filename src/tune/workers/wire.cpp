@@ -30,7 +30,7 @@ PN_MESSAGE(KnobEntry, option, values, default_value, help, type, per_site)
 PN_MESSAGE(KnobDatabase, version, knobs)
 PN_MESSAGE(Description, knobs, identity, keeps_engines)
 PN_MESSAGE(Measurement, status, message, check, losses, strain, accuracy, ms, anchor_ms, error, device_bytes,
-           fingerprint, repeated)
+           fingerprint, repeated, unready)
 PN_MESSAGE(Comparison, ms)
 PN_MESSAGE(Site, option, chosen, values)
 PN_MESSAGE(Advice, routes, sites, moves)
