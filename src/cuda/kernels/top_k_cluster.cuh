@@ -1,5 +1,5 @@
 // Top-k of a long row by a cluster of blocks, whose threads hold all of it. The blocks agree on a bound that a few
-// more than k elements reach, and send those to each other. Each then ranks its own by counting the better ones.
+// more than k elements reach, and send those to each other, sorted. Each then ranks its own by searching every list.
 #pragma once
 
 #include "kernels/exchange.cuh"
@@ -11,13 +11,9 @@ struct TopKCluster {
   /// Larger for an element that comes earlier, and different for each. Zero is no element.
   using Entry = u64;
 
-  /// An entry in 52 bits. These compare as doubles in one instruction, where integers take several.
-  using Listed = u64;
-  static constexpr u32 kPlaces = (1 << 20) - 1;
-
   struct Shared {
     /// Each block's elements that reach the bound. The pitch spreads the lists over the banks.
-    alignas(16) Listed lists[kBlocks][Spec::kCapacity + 2], own[Spec::kCapacity + 2];
+    alignas(16) Entry lists[kBlocks][Spec::kCapacity + 2], own[Spec::kCapacity + 2], sorted[Spec::kCapacity + 2];
     Entry bests[kWarps][33], trials[kWarps], bounds[kBlocks];
     u32 reaching[kWarps], counts[kBlocks], own_count;
     Barrier bounds_full, lists_full;
@@ -96,24 +92,49 @@ struct TopKCluster {
     return ~best_in_warp(~shared.bounds[lane % kBlocks]);
   }
 
+  /// Calls use(entry, its place) for `count` entries. Neighbouring lanes share one, and its place is the sum of what
+  /// count_better(entry, part) gives them.
+  template <class Count, class Use>
+  PN_DEVICE void place_each(const Entry* entries, int count, const Count& count_better, const Use& use) const {
+#pragma unroll 1
+    for (int first = warp * (32 / kBlocks); first < count; first += Spec::kThreads / kBlocks) {
+      const int i = first + lane / kBlocks;
+      const Entry own = entries[min(i, count - 1)];
+      u32 place = count_better(own, lane % kBlocks);
+#pragma unroll
+      for (int mask = kBlocks / 2; mask > 0; mask /= 2) place += shuffle_xor(place, mask);
+      if (lane % kBlocks == 0 && i < count) use(own, place);
+    }
+  }
+
+  PN_DEVICE void sort_own(int count) const {
+    const auto count_better = [&](Entry own, int part) {
+      u32 better = 0;
+#pragma unroll 4
+      for (int i = part; i < count; i += kBlocks) better += shared.own[i] > own ? 1 : 0;
+      return better;
+    };
+    place_each(shared.own, count, count_better, [&](Entry own, u32 place) { shared.sorted[place] = own; });
+    if (threadIdx.x == 0) shared.sorted[count] = 0;
+  }
+
   /// Fills the lists, as far as they have room, and the counts.
   PN_DEVICE void exchange(Entry bound, int parity) {
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
-      if (entry(i) >= bound)
-        shared.own[min(atomic_add(&shared.own_count, 1), u32(Spec::kCapacity))] =
-            Listed{keys[i]} << 20 | (~position_of(i) & kPlaces);
+      if (entry(i) >= bound) shared.own[min(atomic_add(&shared.own_count, 1), u32(Spec::kCapacity))] = entry(i);
     }
     sync_block();
     const int count = shared.own_count, sent = min(count, Spec::kCapacity), pairs = (sent + 1) / 2;
+    sort_own(sent);
+    sync_block();
     if (threadIdx.x < kBlocks) {
       arrive_expecting_in_block(&shared.lists_full, threadIdx.x, 16 * pairs + 4);
       send_to_block(&shared.counts[rank], threadIdx.x, Vec<u32, 1>{{u32(count)}}, &shared.lists_full);
     }
 #pragma unroll 1
     for (int at = 2 * rest(threadIdx.x, Spec::kThreads / kBlocks); at < sent; at += 2 * Spec::kThreads / kBlocks) {
-      auto pair = *reinterpret_cast<const Vec<u32, 4>*>(shared.own + at);
-      if (at + 1 == sent) pair.at[2] = pair.at[3] = 0;
+      const auto pair = *reinterpret_cast<const Vec<u32, 4>*>(shared.sorted + at);
       send_to_block(shared.lists[rank] + at, quot(threadIdx.x, Spec::kThreads / kBlocks), pair, &shared.lists_full);
     }
     wait_for_phase(&shared.lists_full, parity);
@@ -150,30 +171,20 @@ struct TopKCluster {
     }
   }
 
-  /// Neighbouring lanes share an element, and each counts in one list.
   PN_DEVICE void rank_own() const {
-    const int list = lane % kBlocks, count = shared.counts[rank], others = shared.counts[list];
-#pragma unroll 1
-    for (int first = warp * (32 / kBlocks); first < count; first += Spec::kThreads / kBlocks) {
-      const int i = first + lane / kBlocks;
-      const Listed own = shared.lists[rank][min(i, count - 1)];
-      double own_number;
-      memcpy(&own_number, &own, sizeof own);
-      float better[2] = {};
-#pragma unroll 8
-      for (int j = 0; j < others; j += 2) {
-        const auto listed = *reinterpret_cast<const Vec<Listed, 2>*>(&shared.lists[list][j]);
-        Vec<double, 2> pair;
-        memcpy(&pair, &listed, sizeof pair);
-        if (pair.at[0] > own_number) better[0] += 1;
-        if (pair.at[1] > own_number) better[1] += 1;
-      }
-      u32 ahead = better[0] + better[1];
+    const u32 others = shared.counts[lane % kBlocks];
+    const auto count_better = [&](Entry own, int list) {
+      u32 better = 0;
 #pragma unroll
-      for (int mask = kBlocks / 2; mask > 0; mask /= 2) ahead += shuffle_xor(ahead, mask);
-      const int position = ~own & kPlaces;
-      if (list == 0 && i < count && ahead < spec.k()) spec.finish(row, ahead, position, value_of(own >> 20, position));
-    }
+      for (u32 step = Spec::kLongestStep; step > 0; step /= 2) {
+        if (better + step <= others && shared.lists[list][better + step - 1] > own) better += step;
+      }
+      return better;
+    };
+    place_each(shared.sorted, shared.counts[rank], count_better, [&](Entry own, u32 place) {
+      const int position = ~u32(own);
+      if (place < spec.k()) spec.finish(row, place, position, value_of(own >> 32, position));
+    });
   }
 };
 

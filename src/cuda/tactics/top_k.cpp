@@ -37,12 +37,19 @@ void write_elements(KernelWriter& writer, const Graph& graph, const Node& node, 
     coords[top.axis] = position;
     return coords;
   };
+  // Rounding makes ties, which decide the order, so an input that is computed here is rounded as if it were stored.
+  const auto read = [&](const Lanes& lanes) {
+    Scalars elements = writer.read(input, lanes);
+    if (graph[input].type != DType::F16 && graph[input].type != DType::BF16) return elements;
+    for (std::string& element : elements) element = writer.as_stored(input, element);
+    return elements;
+  };
   writer.function("Vec<Element, kWidth> load(int row, int vector)");
   const Lanes lanes = lanes_along(at(Index::variable("vector", count / width) * width), top.axis, width);
-  writer.code.line(fmt::format("return {};", vector_of(type, writer.read(input, lanes))));
+  writer.code.line(fmt::format("return {};", vector_of(type, read(lanes))));
   writer.code.close();
   writer.function("Element element(int row, int position)");
-  writer.code.line(fmt::format("return {};", writer.read(input, {at(Index::variable("position", count))})[0]));
+  writer.code.line(fmt::format("return {};", read({at(Index::variable("position", count))})[0]));
   writer.code.close();
   writer.function("void finish(int row, int rank, i64 position, Element value)");
   writer.write(node.outputs[0], {at(Index::variable("rank", top.k))}, {"value"});
@@ -64,11 +71,12 @@ void emit_top_k(Lowering& lowering, const TopKPlan& plan) {
 
   if (plan.in_cluster) {
     const int64_t capacity = round_up(top.k.number() + 64, 16);
-    const int64_t bytes = 8 * (kClusterBlocks + 1) * (capacity + 4) + 9 * plan.threads + 96;
+    const int64_t bytes = 8 * (kClusterBlocks + 2) * (capacity + 4) + 9 * plan.threads + 96;
     KernelWriter writer(lowering, "top_k_cluster.cuh", "top_k_cluster");
     writer.constants({{"kBlocks", kClusterBlocks},
                       {"kHeldTurns", ceil_div(count.number() / width, row_threads)},
                       {"kCapacity", capacity},
+                      {"kLongestStep", std::bit_floor<uint64_t>(capacity)},
                       {"kSharedBytes", bytes}});
     write_elements(writer, lowering.graph(), node, rows, width);
     return writer.launch({{kClusterBlocks, rows.items(), 1}, plan.threads, bytes, {kClusterBlocks, 1, 1}}, plan.name(),
