@@ -42,15 +42,15 @@ TEST_P(TensorCoreMlp, TakesTheNormBeforeItAlong) {
 INSTANTIATE_TEST_SUITE_P(, TensorCoreMlp,
                          ::testing::Values(MlpCase{"WeightsStay", DType::F16, 96, 192, 96, {"mlp3.g3"}},
                                            MlpCase{"WeightsStream", DType::F16, 192, 384, 192, {"mlp3.g2"}},
-                                           MlpCase{"Ragged", DType::BF16, 40, 64, 20, {"mlp3.g1"}},
-                                           MlpCase{"Int8", DType::U8, 72, 128, 64, {"mlp3.g2"}},
+                                           MlpCase{"Ragged", DType::BF16, 40, 80, 20, {"mlp3.g1"}},
+                                           MlpCase{"Int8", DType::U8, 72, 160, 64, {"mlp3.g2"}},
                                            MlpCase{"Fp8", DType::F8E4M3, 128, 128, 48, {"mlp3.g3"}}),
                          [](const auto& info) { return info.param.name; });
 
 TEST(TensorCoreBlocks, TwoPointwiseConvolutions) {
   StoredNet net(DType::I8);
   const ValueId x = net.activation({2, 56, 9, 11});
-  const ValueId wide = net.narrow_weights(net.conv(x, {.channels = 128}));
+  const ValueId wide = net.narrow_weights(net.conv(x, {.channels = 112}));
   const std::string layer = net.nodes.back().name;
   net.finish(net.narrow_weights(net.conv(net.relabel(net.relu(wide), 2), {.channels = 56})), {56, 1, 1}, x);
   net.name_layer(layer);

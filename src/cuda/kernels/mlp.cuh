@@ -13,7 +13,7 @@ template <class Spec>
 struct Mlp {
   using Input = typename Spec::Input;
   using Hidden = typename Spec::Hidden;
-  static constexpr int kChunk = 64, kChunks = Spec::kHiddenChannels / kChunk;
+  static constexpr int kChunk = 64, kChunks = (Spec::kHiddenChannels + kChunk - 1) / kChunk;
   static constexpr int kQuads = (Spec::kInputChannels + 31) / 32;  // Of vectors of 8 channels, one for each lane.
   static constexpr int kInputSteps = kQuads * sizeof(Input), kHiddenSteps = 2 * sizeof(Hidden);  // Of 32 bytes.
   static constexpr int kLines = kInputSteps * 32 / Spec::kRowBytes, kFirstLineBytes = kChunk * Spec::kRowBytes;
@@ -103,7 +103,8 @@ struct Mlp {
     }
   }
 
-  /// A lane's sums are of as many neighbouring channels as fill a word.
+  /// A lane's sums are of as many neighbouring channels as fill a word. Those from kChannels on do not exist.
+  template <int kChannels = kChunk>
   PN_DEVICE void activate(typename Spec::HiddenSum (&sums)[kChunk / 2], int chunk,
                           u32 (&fragments)[kHiddenSteps][4]) const {
     constexpr int kRun = 4 / sizeof(Hidden);
@@ -114,7 +115,7 @@ struct Mlp {
       Vec<float, kRun> run;
 #pragma unroll
       for (int j = 0; j < kRun; ++j) run.at[j] = sums[i / 2 * 2 * kRun + j / 2 * 4 + i % 2 * 2 + j % 2];
-      fragments[i / 4][i % 4] = spec.hidden_word(run, table + i / 2 * 4 * kRun);
+      fragments[i / 4][i % 4] = i / 2 * 4 * kRun < kChannels ? spec.hidden_word(run, table + i / 2 * 4 * kRun) : 0;
       pin(fragments[i / 4][i % 4]);
     }
   }
@@ -159,7 +160,7 @@ struct Mlp {
       shared.pipe.release(stage);
     }
     results.fetch_ahead(spec, 0);
-    activate(sums, kChunks - 1, hidden);
+    activate<Spec::kHiddenChannels - (kChunks - 1) * kChunk>(sums, kChunks - 1, hidden);
     begin_products();
     start_second_product(results, hidden, at.stage);
     commit_products();

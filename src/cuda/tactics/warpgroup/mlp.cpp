@@ -29,13 +29,14 @@ struct Mlp {
   int64_t stages = 0, grid = 0;
 
   [[nodiscard]] std::string name() const { return fmt::format("mlp{}.g{}", units.size(), crew.warpgroups); }
-  [[nodiscard]] int64_t chunks() const { return first.channels / kHiddenChunk; }
+  [[nodiscard]] int64_t chunks() const { return ceil_div(first.channels, kHiddenChunk); }
+  [[nodiscard]] int64_t padded_width() const { return chunks() * kHiddenChunk; }
   [[nodiscard]] int64_t padded_depth() const { return round_up(first.depth, 32); }
   [[nodiscard]] int64_t input_bytes() const { return padded_depth() * first.element_size(); }
   [[nodiscard]] int64_t row_bytes() const { return std::gcd<int64_t>(input_bytes(), 128); }
   [[nodiscard]] int64_t stage_bytes() const { return kHiddenChunk * (input_bytes() + columns * second.element_size()); }
   [[nodiscard]] int64_t shared_bytes() const {
-    return stages * (stage_bytes() + 16) + 4 * (first.channels * first.table_rows() + columns * second.table_rows()) +
+    return stages * (stage_bytes() + 16) + 4 * (padded_width() * first.table_rows() + columns * second.table_rows()) +
            64;
   }
   /// The results, the input, and a chunk before and after its activation.
@@ -84,14 +85,14 @@ struct Mlp {
     const Tensor& weights = context.graph[first.unit->anchor->inputs[1]].constant.value();
     return context.cache.packed({weights}, fmt::format("mlp {} {}", first.is_convolution, first.depth), [&] {
       const int64_t size = first.element_size(), in_word = 4 / size;
-      Tensor matrix(weights.type(), {padded_depth(), first.channels});
+      Tensor matrix(weights.type(), {padded_depth(), padded_width()});
       for (int64_t row = 0; row < padded_depth(); ++row) {
         const int64_t word = row % 32 / (4 * in_word), lane = row / in_word % 4;
         const int64_t channel = row / 32 * 32 + 8 * lane + word * in_word + row % in_word;
         for (int64_t column = 0; column < first.channels && channel < first.depth; ++column) {
           const int64_t from =
               first.is_convolution ? column * first.depth + channel : channel * first.channels + column;
-          std::memcpy(matrix.data() + (row * first.channels + column) * size, weights.data() + from * size, size);
+          std::memcpy(matrix.data() + (row * padded_width() + column) * size, weights.data() + from * size, size);
         }
       }
       return matrix;
@@ -119,8 +120,8 @@ struct Mlp {
 
   void write_hidden(KernelWriter& writer, Lowering& lowering) const {
     const int64_t in_word = 4 / second.element_size();
-    const ProductPacking packing{false,   first.channels, padded_depth(),
-                                 1,       first.channels, first.channels,
+    const ProductPacking packing{false,   padded_width(), padded_depth(),
+                                 1,       padded_width(), padded_width(),
                                  in_word, row_bytes(),    consecutive_runs(padded_depth(), first.element_size())};
     writer.pointer("first_weights", lowering.add_packed({{reordered_weights(lowering.context())}, packing}), DType::U8,
                    Access::Read);
@@ -150,7 +151,7 @@ struct Mlp {
     write_input(writer, lowering.graph());
     write_hidden(writer, lowering);
     write_weights(writer, lowering, second, vector, kHiddenChunk * second.element_size(),
-                  consecutive_runs(second.depth, second.element_size()));
+                  consecutive_runs(padded_width(), second.element_size()));
     write_epilogue(writer, lowering, second, {columns, columns, vector});
     writer.launch({.grid = {grid, 1, 1}, .threads = crew.threads(), .shared_bytes = shared_bytes()}, name(), units);
   }
@@ -174,7 +175,8 @@ const RegisterTactic kMlp([](const Context& context, int64_t position, std::vect
   if (std::ssize(units) < norms + 2 || !context.feeds_only(units[norms].result, *units[norms + 1].anchor)) return;
   const std::optional<Product> first = Product::of(context, units[norms]);
   if (!first || !is_narrow_and_pointwise(*first) || first->depth % 8 != 0 || first->depth > 256 ||
-      first->channels % kHiddenChunk != 0 || !reads_only_channel_constants(context.graph, *first) ||
+      first->channels % 16 != 0 || first->channels < kHiddenChunk ||
+      !reads_only_channel_constants(context.graph, *first) ||
       (norms > 0 && !normalizes_rows_of(context, units[0], *first))) {
     return;
   }
