@@ -24,6 +24,12 @@ TEST_P(TensorCoreProduct, MultipliesTokens) {
   net.check(GetParam());
 }
 
+TEST_P(TensorCoreProduct, WritesRowsOfEveryAlignment) {
+  StoredNet net(DType::F16);
+  net.output(net.narrow_weights(net.matmul(net.tokens({1, 70, 64}), net.weights({64, 201}, -0.2, 0.2))));
+  net.check(GetParam());
+}
+
 TEST_P(TensorCoreProduct, MultipliesAnyNumberOfTokens) {
   StoredNet net(DType::F16);
   const Size batch = net.open(1, 3, 1);

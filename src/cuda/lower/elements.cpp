@@ -21,11 +21,16 @@ std::vector<Index> offsets_in(const View& view, const Lanes& lanes) {
 }
 
 /// How many of the offsets from `first` on fit one aligned access.
-size_t run_length(const std::vector<Index>& offsets, size_t first, DType type) {
+size_t adjacent_from(const std::vector<Index>& offsets, size_t first) {
   size_t adjacent = 1;
   while (first + adjacent < offsets.size() && (offsets[first + adjacent] - offsets[first]).constant() == adjacent) {
     ++adjacent;
   }
+  return adjacent;
+}
+
+size_t run_length(const std::vector<Index>& offsets, size_t first, DType type) {
+  const size_t adjacent = adjacent_from(offsets, first);
   size_t width = 16 / size_of(type);
   while (width > adjacent || !offsets[first].is_multiple_of(width)) width /= 2;
   return width;
@@ -332,10 +337,16 @@ void KernelWriter::write(ValueId value, const Placement& to, DType type, const L
   const std::vector<Index> offsets = offsets_in(to.view, lanes);
   for (size_t first = 0, width = 0; first < lanes.size(); first += width) {
     width = run_length(offsets, first, type);
+    const bool is_unaligned = type == DType::F32 && !offsets[first].is_multiple_of(2) &&
+                              !(offsets[first] + 1).is_multiple_of(2) && adjacent_from(offsets, first) >= 4;
+    if (is_unaligned) {
+      width = 4;
+      headers_.insert("unaligned.cuh");
+    }
     const Scalars run(values.begin() + first, values.begin() + first + width);
     const std::string place = fmt::format("{} + ({})", base, offsets[first].text());
     code.line(rounding.empty()
-                  ? fmt::format("::store({}, {});", place, vector_of(type, run))
+                  ? fmt::format("::store{}({}, {});", is_unaligned ? "_unaligned" : "", place, vector_of(type, run))
                   : fmt::format("store_quantized({}, {}, {});", place, vector_of(DType::F32, run), rounding));
   }
 }

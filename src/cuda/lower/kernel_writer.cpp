@@ -74,7 +74,7 @@ StepInfo describe(const Context& context, std::span<const Unit> units) {
 }
 
 KernelWriter::KernelWriter(Lowering& lowering, std::string header, std::string function)
-    : lowering_(lowering), graph_(lowering.graph()), header_(std::move(header)), function_(std::move(function)) {}
+    : lowering_(lowering), graph_(lowering.graph()), headers_{std::move(header)}, function_(std::move(function)) {}
 
 void KernelWriter::constant(std::string_view name, int64_t value) {
   code.line(fmt::format("static constexpr int {} = {};", name, value));
@@ -271,8 +271,8 @@ void KernelWriter::launch(const Geometry& geometry, StepInfo info) {
       "{}}};\n"
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {}({}) {{\n"
       "  Spec spec{{{}}};\n  begin_kernel(spec);\n  {}\n}}\n",
-      header_, fields, size_members, geometry.threads, body, geometry.threads, geometry.blocks_per_multiprocessor,
-      step.kernel.entry, joined(parameters), joined(initialisers), start);
+      fmt::join(headers_, "\"\n#include \"kernels/"), fields, size_members, geometry.threads, body, geometry.threads,
+      geometry.blocks_per_multiprocessor, step.kernel.entry, joined(parameters), joined(initialisers), start);
   std::ranges::copy(geometry.cluster, step.launch.cluster.begin());
   step.launch.threads = geometry.threads;
   step.launch.shared_bytes = geometry.shared_bytes;

@@ -7,6 +7,7 @@
 // and holds no name from the model, so layers of one shape share their machine code. Put a size into code by code_of().
 #pragma once
 
+#include <set>
 #include <span>
 
 #include "cuda/lower/code.h"
@@ -132,7 +133,8 @@ class KernelWriter {
 
   Lowering& lowering_;
   const Graph& graph_;
-  std::string header_, function_;
+  std::set<std::string> headers_;
+  std::string function_;
   std::vector<Member> members_;
   std::map<ValueId, std::function<Scalars(const Lanes&)>> held_;
   std::vector<BufferId> reads_, writes_;
