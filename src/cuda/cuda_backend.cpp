@@ -137,6 +137,7 @@ class CudaBackend : public Backend {
         }
         rewrite(expand_attention);
         rewrite(unfold_patches);
+        rewrite(pad_wide_windows);
         rewrite(unflatten_groups);
         rewrite([&](const Graph& latest) { return spread_sums(latest, choices); });
         rewrite([&](const Graph& latest) { return spread_reductions(latest, choices, find_pixel_rows(latest)); });

@@ -41,6 +41,15 @@ TEST_P(TensorCoreConv, MatchesItAtOpenSizes) {
   check_convolution(layer, net, input);
 }
 
+TEST(TensorCoreTiles, ALongFilterOverAZeroPointReadsAPaddedCopy) {
+  StoredNet net(DType::U8);
+  const ValueId x = net.activation({2, 32, 120});
+  const ValueId sums = net.narrow_weights(net.conv(x, {.channels = 32, .kernel = 101, .groups = 2}));
+  net.name_layer(net.nodes.back().name + "/padded");
+  net.finish(sums, {32, 1}, x);
+  net.check("wgmma");
+}
+
 // Only large layers would choose these, but a route may name any tile.
 TEST(TensorCoreTiles, LargeAndUnevenOnesMatchTheReference) {
   StoredNet net(DType::F16);
@@ -107,6 +116,7 @@ INSTANTIATE_TEST_SUITE_P(
                  DType::I8,
                  {2, 32, 7, 5, 6},
                  {.channels = 32, .kernel = 3, .dilation = 2}},
+        ConvCase{"VolumeInt8", "wgmma", DType::U8, {2, 32, 4, 9, 8}, {.channels = 32, .kernel = 3}},
         ConvCase{"VolumePatch", "wgmma.patch", DType::F16, {2, 32, 4, 15, 16}, {.channels = 32, .kernel = 3}},
         ConvCase{"VolumePatchStrided",
                  "wgmma.patch",

@@ -26,7 +26,7 @@ TEST_P(TensorCoreRandom, GroupsAndVolumes) {
     conv.window.pad_after.push_back(random_.integer(0, 2));
     input.push_back((filter.back() - 1) * conv.window.dilations.back() + one_of({1, 2, 5, axis + 1 == axes ? 14 : 8}));
   }
-  const DType type = std::array{DType::F16, DType::BF16, DType::F32, DType::I8}[random_.integer(0, 3)];
+  const DType type = std::array{DType::F16, DType::BF16, DType::F32, DType::I8, DType::U8}[random_.integer(0, 4)];
   StoredNet net(type);
   Shape wider = input;
   wider[1] += 16;

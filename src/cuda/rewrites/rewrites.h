@@ -19,6 +19,9 @@ std::optional<Graph> expand_attention(const Graph& graph);
 /// multiply mostly padding. Each window's pixels become the channels of a pointwise convolution.
 std::optional<Graph> unfold_patches(const Graph& graph);
 
+/// An INT8 convolution whose windows can be clipped in more than kMostZones ways reads a padded copy of its input.
+std::optional<Graph> pad_wide_windows(const Graph& graph);
+
 /// Exporters flatten each group of a group norm into one axis. This gives the Normalize PixelRows::grouped_shape(), and
 /// moves the Map that follows it there too, so that it can be an epilogue.
 std::optional<Graph> unflatten_groups(const Graph& graph);

@@ -15,6 +15,16 @@ bool tap_is_inside(const ProductAxis& axis, int64_t zone, int64_t tap) {
   return tap >= before && tap < axis.filter - after;
 }
 
+bool tap_is_inside(const Product& product, int64_t zone, int64_t tap) {
+  for (const ProductAxis* axis : {&product.x, &product.y, &product.z}) {
+    const int64_t zones = axis->zones();
+    if (!tap_is_inside(*axis, zone % zones, tap % axis->filter)) return false;
+    zone /= zones;
+    tap /= axis->filter;
+  }
+  return true;
+}
+
 std::string zone_of(const ProductAxis& axis, const Index& window) {
   const Index first = window * axis.stride - axis.pad_before;
   const auto taps_within = [&](const Index& padding, int64_t most) {
@@ -46,9 +56,8 @@ std::vector<double> biases_of(const Product& product, const std::vector<double>&
   std::vector<double> biases(product.biases(), bias);
   for (int64_t tap = 0; tap < product.taps() && product.zero_point != 0; ++tap) {
     for (int64_t zone = 0; zone < product.biases(); ++zone) {
-      const bool inside = tap_is_inside(product.y, zone / product.x.zones(), tap / product.x.filter) &&
-                          tap_is_inside(product.x, zone % product.x.zones(), tap % product.x.filter);
-      if (inside) biases[zone] -= scale * product.zero_point * sums[channel * product.taps() + tap];
+      if (tap_is_inside(product, zone, tap))
+        biases[zone] -= scale * product.zero_point * sums[channel * product.taps() + tap];
     }
   }
   return biases;
@@ -87,7 +96,7 @@ Tensor remembered_rows(const Context& context, const Product& product) {
   std::vector<Tensor> sources;
   Writer recipe;
   recipe(product.zero_point, product.is_convolution, product.may_read_norm);
-  for (const ProductAxis& axis : {product.y, product.x}) {
+  for (const ProductAxis& axis : {product.z, product.y, product.x}) {
     recipe(axis.clipped_before(), axis.clipped_after(), axis.may_clip_both_ends(), axis.dilation);
   }
   for (const ValueId input : product.unit->anchor->inputs) {
@@ -110,8 +119,11 @@ std::vector<ValueId> channel_constants_of(const Graph& graph, const Product& pro
 
 std::string bias_row(const Product& product, const Index& row) {
   if (product.biases() == 1) return "0";
-  const Coords pixel = unflatten(row, {product.images, product.y.output, product.x.output});
-  return fmt::format("{} * {} + {}", zone_of(product.y, pixel[1]), product.x.zones(), zone_of(product.x, pixel[2]));
+  const Coords pixel = unflatten(row, {product.images, product.z.output, product.y.output, product.x.output});
+  const std::string in_plane =
+      fmt::format("{} * {} + {}", zone_of(product.y, pixel[2]), product.x.zones(), zone_of(product.x, pixel[3]));
+  if (!product.is_volume) return in_plane;
+  return fmt::format("{} * {} + {}", zone_of(product.z, pixel[1]), product.y.zones() * product.x.zones(), in_plane);
 }
 
 BufferId add_channel_table(Lowering& lowering, const Product& product, int64_t columns) {

@@ -9,7 +9,6 @@
 namespace pn::cuda {
 namespace {
 
-constexpr int64_t kMostBiases = 81;
 constexpr int64_t kMostMomentParts = 64;
 constexpr int64_t kLeastGroupDepth = 8;  // Narrower groups would be mostly zeros.
 
@@ -54,11 +53,6 @@ std::optional<DType> multiplied_type(const Context& context, const Value& input,
   return able ? std::optional(input.type) : std::nullopt;
 }
 
-int64_t ProductAxis::clipped_after() const {
-  const Size overhang = (output - 1) * stride + reach() + 1 - pad_before - input;
-  return std::min(filter, ceil_div(std::clamp<int64_t>(overhang.high(), 0, pad_after), dilation));
-}
-
 std::optional<Product> Product::of(const Context& context, const Unit& unit) {
   const Graph& graph = context.graph;
   const Node& node = *unit.anchor;
@@ -77,17 +71,10 @@ std::optional<Product> Product::of(const Context& context, const Unit& unit) {
   if (conv != nullptr) {
     const Value& bias = graph[node.inputs[2]];
     if (!bias.constant || bias.quantization) return std::nullopt;
-    const op::Window& window = conv->window;
-    const auto axis_of = [&](int64_t i) {
-      return ProductAxis{input.shape[i + 2], result.shape[i + 2], weights.shape[i + 2].number(),
-                         window.strides[i],  window.dilations[i], window.pad_before[i],
-                         window.pad_after[i]};
-    };
+    const auto [z, y, x] = axes_of(graph, node);
+    std::tie(product.z, product.y, product.x) = std::tie(z, y, x);
     product.images = input.shape[0];
-    product.x = axis_of(input.rank() - 3);
-    if (input.rank() >= 4) product.y = axis_of(input.rank() - 4);
     product.is_volume = input.rank() == 5;
-    if (product.is_volume) product.z = axis_of(0);
     product.groups = conv->groups;
     product.depth /= product.groups;
     if (product.groups > 1 && product.depth < kLeastGroupDepth) return std::nullopt;
@@ -106,7 +93,7 @@ std::optional<Product> Product::of(const Context& context, const Unit& unit) {
   product.result_size = size_of(result.type);
   product.channel_constants = weights.quantization ? 1 : 0;
   product.zero_point = weights.quantization && input.quantization ? input.quantization->zero_point : 0;
-  if (product.biases() > kMostBiases || (product.is_volume && product.zero_point != 0)) return std::nullopt;
+  if (product.biases() > kMostZones) return std::nullopt;
   for (const ValueId other : other_inputs(unit)) {
     if (is_channel_constant(graph, product, other)) {
       ++product.channel_constants;

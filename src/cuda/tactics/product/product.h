@@ -2,25 +2,10 @@
 // (pixels) by channels, whose sum runs over input channels and filter taps.
 #pragma once
 
+#include "cuda/lower/product_axis.h"
 #include "cuda/lower/tactic.h"
 
 namespace pn::cuda {
-
-/// One spatial axis.
-struct ProductAxis {
-  Size input = 1, output = 1;
-  int64_t filter = 1, stride = 1, dilation = 1, pad_before = 0, pad_after = 0;
-
-  [[nodiscard]] int64_t reach() const { return (filter - 1) * dilation; }
-  /// The most taps of one window that lie in the padding before the input, and after it.
-  [[nodiscard]] int64_t clipped_before() const { return std::min(filter, ceil_div(pad_before, dilation)); }
-  [[nodiscard]] int64_t clipped_after() const;
-  [[nodiscard]] bool may_clip_both_ends() const { return input.low() < reach(); }
-  /// Windows that are clipped alike form a zone.
-  [[nodiscard]] int64_t zones() const {
-    return clipped_before() + 1 + clipped_after() * (may_clip_both_ends() ? clipped_before() + 1 : 1);
-  }
-};
 
 struct HeadLayers;
 
@@ -73,7 +58,7 @@ struct Product {
   [[nodiscard]] int64_t summed(const Part& part) const { return groups > 1 ? depth * bundled : part.count; }
   [[nodiscard]] int64_t element_size() const { return size_of(input_type); }
   /// Copies pad with zeros, not with the zero point, so its share of the bias depends on how a window is clipped.
-  [[nodiscard]] int64_t biases() const { return zero_point == 0 ? 1 : y.zones() * x.zones(); }
+  [[nodiscard]] int64_t biases() const { return zero_point == 0 ? 1 : zones_of({z, y, x}); }
   [[nodiscard]] int64_t table_rows() const {
     return biases() + channel_constants + (may_read_norm ? 1 : 0) + (gate ? gate->table_rows() : 0);
   }
