@@ -189,7 +189,9 @@ bool has_eight_bit_form(const Graph& graph, const Node& layer, DType type) {
   if (!weights.constant || weights.count() == 0 || graph[layer.inputs[0]].constant) return false;
   if (layer.as<op::MatMul>()) return weights.rank() == 2;
   const auto* conv = layer.as<op::Conv>();
-  return conv && (conv->groups == 1 || (type == DType::I8 && weights.shape[1] == 1));
+  if (conv == nullptr) return false;
+  const int64_t depth = weights.shape[1].typical();
+  return conv->groups == 1 || depth >= kFewestChannels || (type == DType::I8 && depth == 1);
 }
 
 void quantize_weights(Graph& graph, Node& layer, DType type, const Statistics* input, bool as_numbers) {

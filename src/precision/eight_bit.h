@@ -18,6 +18,9 @@ struct EightBitSettings {
   }
 };
 
+/// Eight-bit matrix units want this many input channels. With fewer there is little to gain and much to lose.
+inline constexpr int64_t kFewestChannels = 16;
+
 /// Whether the layer has a form with weights of that 8-bit type.
 bool has_eight_bit_form(const Graph& graph, const Node& layer, DType type);
 

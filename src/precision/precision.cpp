@@ -41,8 +41,6 @@ const Knob kFallback({.name = "int8_fallback",
 
 constexpr std::array<std::string_view, 5> kModeNames{"fp32", "fp16", "bf16", "int8", "auto"};
 constexpr std::array kLayerTypes{DType::I8, DType::F8E4M3, DType::F16, DType::BF16, DType::F32};
-/// Eight-bit matrix units want this many input channels. With fewer there is little to gain and much to lose.
-constexpr int64_t kFewestChannels = 16;
 
 std::string knob_value(DType type) { return std::string(type == DType::F8E4M3 ? "fp8" : name_of(type)); }
 

@@ -55,6 +55,16 @@ TEST(Int8, ATransformersResidualStreamStaysFloat) {
   }
 }
 
+TEST(Int8, WideGroupsRunInEightBitsAndNarrowOnesDoNot) {
+  Net net;
+  const ValueId wide = net.conv(net.input({1, 48, 6, 6}), {.channels = 48, .kernel = 3, .groups = 2});
+  net.output(net.conv(net.relu(wide), {.channels = 48, .kernel = 3, .groups = 12}));
+  precision::Calibration calibration = calibrated(net);
+  const Typed typed(net, Mode::Int8, &calibration);
+  EXPECT_EQ(typed.layers(), "int8 fp16");
+  EXPECT_TRUE(typed.agrees(0.05));
+}
+
 TEST(Int8, RandomGraphsKeepTheContract) {
   for (uint64_t seed = 1; seed <= 60 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
