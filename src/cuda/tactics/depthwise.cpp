@@ -2,8 +2,9 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "cuda/lower/product_axis.h"
 #include "cuda/lower/rates.h"
-#include "cuda/tactics/product/product.h"
+#include "cuda/lower/tactic.h"
 
 namespace pn::cuda {
 namespace {
@@ -138,18 +139,9 @@ std::optional<DepthwisePlan> depthwise_layer(const Context& context, const Unit&
       (weights.quantization && weights.quantization->axis != 0)) {
     return std::nullopt;
   }
-  const auto axis_of = [&](int64_t i) {
-    return ProductAxis{input.shape[i + 2],  result.shape[i + 2], weights.shape[i + 2].number(), window.strides[i], 1,
-                       window.pad_before[i]};
-  };
+  const auto [z, y, x] = axes_of(graph, *unit.anchor);
   const int64_t work = 1 + (unit.epilogue ? std::ssize(unit.epilogue->as<op::Map>()->expr.code) : 0);
-  return DepthwisePlan{&unit,
-                       input.shape[0],
-                       conv->groups,
-                       input.rank() == 4 ? axis_of(0) : ProductAxis{},
-                       axis_of(input.rank() - 3),
-                       size_of(input.type),
-                       work};
+  return DepthwisePlan{&unit, input.shape[0], conv->groups, y, x, size_of(input.type), work};
 }
 
 const RegisterTactic kDepthwise([](const Context& context, int64_t position, std::vector<Candidate>& candidates) {
@@ -158,9 +150,10 @@ const RegisterTactic kDepthwise([](const Context& context, int64_t position, std
   if (!plan) return;
   const ValueId input = unit.anchor->inputs[0];
   const Node* lazy = context.units.lazy(input);
+  while (lazy != nullptr && is_view(lazy->op)) lazy = context.units.lazy(lazy->inputs[0]);
   const double bytes =
       context.sizes.growth(context.graph[unit.result].count()) * double(describe(context, {&unit, 1}).bytes);
-  const bool copies = (lazy != nullptr && !lazy->as<op::Slice>()) || context.uses.producer(input) == kNone;
+  const bool copies = lazy != nullptr || context.uses.producer(input) == kNone;
   const double copying = copies ? streaming_microseconds(context.device, bytes) : 0;
   for (const auto& [down, across] :
        {std::pair(1, 2), {1, 4}, {1, 7}, {1, 16}, {2, 2}, {2, 4}, {2, 7}, {4, 4}, {4, 7}, {7, 7}}) {
