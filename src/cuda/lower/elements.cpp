@@ -188,12 +188,12 @@ Scalars KernelWriter::read_padded(ValueId value, const Lanes& lanes, const std::
   });
 }
 
-std::optional<std::string> KernelWriter::address(ValueId value, const Lanes& lanes) {
+std::optional<std::string> KernelWriter::address(ValueId value, const Lanes& lanes, int64_t boundary) {
   const DType type = graph_[value].type;
   if (shows_held(value)) return std::nullopt;
   if (const auto from = lowering_.placement(value)) {
     const std::vector<Index> offsets = offsets_in(from->view, lanes);
-    if (!offsets[0].is_multiple_of(16 / size_of(type))) return std::nullopt;
+    if (!offsets[0].is_multiple_of(boundary / size_of(type))) return std::nullopt;
     for (size_t lane = 1; lane < offsets.size(); ++lane) {
       if ((offsets[lane] - offsets[0]).constant() != lane) return std::nullopt;
     }
@@ -203,7 +203,7 @@ std::optional<std::string> KernelWriter::address(ValueId value, const Lanes& lan
   if (node == nullptr || !(is_view(node->op) || node->as<op::Upsample>())) return std::nullopt;
   const Value& source = graph_[node->inputs[0]];
   if (source.type != type || source.quantization != graph_[value].quantization) return std::nullopt;
-  return address(node->inputs[0], lanes_in_input(graph_, *node, lanes));
+  return address(node->inputs[0], lanes_in_input(graph_, *node, lanes), boundary);
 }
 
 Scalars KernelWriter::compute(const Node& node, const Lanes& lanes) {

@@ -77,8 +77,8 @@ class KernelWriter {
   Scalars read_broadcast(ValueId value, Lanes lanes);
   /// As read(), but gives `outside` for a lane that lies outside the value on any axis.
   Scalars read_padded(ValueId value, const Lanes& lanes, const std::string& outside);
-  /// A pointer to the first lane, if the lanes lie side by side in memory from a 16-byte boundary.
-  std::optional<std::string> address(ValueId value, const Lanes& lanes);
+  /// A pointer to the first lane, if the lanes lie side by side in memory from a multiple of `boundary` bytes.
+  std::optional<std::string> address(ValueId value, const Lanes& lanes, int64_t boundary = 16);
   /// From now on, read() takes `value` from there and not from memory.
   void hold(ValueId value, std::function<Scalars(const Lanes&)> source) { held_[value] = std::move(source); }
   void drop_held() { held_.clear(); }

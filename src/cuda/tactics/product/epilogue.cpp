@@ -56,10 +56,7 @@ class EpilogueWriter {
     if (product_.heads) {
       write_heads();
     } else {
-      const Index column =
-          Index::variable("vector", round_up(product_.channels, layout_.columns) / layout_.vector) * layout_.vector;
-      writer_.within(column, layout_.vector, product_.channels,
-                     [&](const Index& first, int64_t count) { write_vector(first, count, ending); });
+      write_vectors(ending);
     }
     code_.close();
   }
@@ -85,7 +82,7 @@ class EpilogueWriter {
   }
 
   void write_fetch() {
-    const int64_t vectors = product_.channels / layout_.vector;
+    const int64_t vectors = ceil_div(product_.channels, layout_.vector);
     const std::string clamped =
         product_.channels % layout_.columns == 0 ? "vector" : fmt::format("min(vector, {})", vectors - 1);
     Scalars fields, loads;
@@ -94,18 +91,21 @@ class EpilogueWriter {
       const bool plain = value.type == DType::F16 || value.type == DType::BF16 || value.type == DType::F32;
       const bool bytes = value.quantization && value.quantization->scales.size() == 1 &&
                          (value.type == DType::I8 || value.type == DType::U8);
-      if (value.shape != graph_[product_.unit->result].shape || product_.channels % layout_.vector != 0 ||
-          !(plain || bytes) || is_channel_constant(graph_, product_, input) ||
-          (product_.gate && input == product_.gate->unit->result)) {
+      // Where several rows are aligned to a load, a short last vector ends within its row's padding.
+      const int64_t length = layout_.vector * size_of(value.type);
+      const bool may_overrun = product_.channels % layout_.vector != 0 && (length > 16 || product_.rows().high() < 2);
+      if (value.shape != graph_[product_.unit->result].shape || may_overrun || !(plain || bytes) ||
+          is_channel_constant(graph_, product_, input) || (product_.gate && input == product_.gate->unit->result)) {
         continue;
       }
       const DeferredNorm* norm =
           product_.is_convolution ? nullptr : lowering_.deferred_norm(lowering_.context().same_rows(input));
       const ValueId stored = norm ? norm->node->inputs[0] : input;
       const Index first = Index::variable(clamped, vectors) * layout_.vector;
-      const auto address = writer_.address(stored, lanes_in(stored, first, layout_.vector));
+      const auto address =
+          writer_.address(stored, lanes_in(stored, first, layout_.vector), std::min<int64_t>(length, 16));
       if (!address) continue;
-      const std::string type = fmt::format("Vec<u32, {}>", layout_.vector * size_of(value.type) / 4);
+      const std::string type = fmt::format("Vec<u32, {}>", length / 4);
       fields.push_back(fmt::format("{} at{};", type, operands_.size()));
       loads.push_back(fmt::format("*reinterpret_cast<const {}*>({})", type, *address));
       operands_.push_back({input, stored, norm});
@@ -203,7 +203,16 @@ class EpilogueWriter {
     return elements;
   }
 
-  void write_vector(const Index& first, int64_t count, Ending ending) {
+  /// Whether the epilogue loads nothing but its table and what has been fetched.
+  [[nodiscard]] bool has_all_at_hand() const {
+    return std::ranges::all_of(other_inputs(*product_.unit), [&](ValueId input) {
+      return is_channel_constant(graph_, product_, input) ||
+             std::ranges::count(operands_, input, &Operand::input) > 0 ||
+             (product_.gate && input == product_.gate->unit->result);
+    });
+  }
+
+  Scalars results_at(const Index& first, int64_t count, Ending ending) {
     Unit unit = *product_.unit;
     const Lanes lanes = lanes_in(unit.result, first, count);
     std::map<ValueId, Scalars> known;
@@ -214,13 +223,25 @@ class EpilogueWriter {
     }
     const std::optional<Node> shorter = ending == Ending::Store ? without_relu(graph_, unit) : std::nullopt;
     if (shorter) unit.epilogue = &*shorter;
-    const Scalars results = results_of(product_, unit, lanes, sums_at(0, count), 0, 0, std::move(known));
-    if (ending == Ending::Return) return code_.line(fmt::format("return {};", vector_of(DType::F32, results)));
-    if (product_.defers_norm) code_.line(fmt::format("moments.add({});", vector_of(DType::F32, results)));
-    // Only the store is conditional, so that the compiler can interleave the work of neighbouring vectors.
-    code_.open("if (exists)");
-    writer_.write(unit.result, lanes, results);
-    code_.close();
+    return results_of(product_, unit, lanes, sums_at(0, count), 0, 0, std::move(known));
+  }
+
+  /// Where it can, it makes only the store conditional, so that the compiler interleaves neighbouring vectors' work.
+  void write_vectors(Ending ending) {
+    const ValueId result = product_.unit->result;
+    const Index column =
+        Index::variable("vector", round_up(product_.channels, layout_.columns) / layout_.vector) * layout_.vector;
+    const Scalars whole =
+        ending == Ending::Store && has_all_at_hand() ? results_at(column, layout_.vector, ending) : Scalars();
+    writer_.within(column, layout_.vector, product_.channels, [&](const Index& first, int64_t count) {
+      const Scalars results =
+          whole.empty() ? results_at(first, count, ending) : Scalars(whole.begin(), whole.begin() + count);
+      if (ending == Ending::Return) return code_.line(fmt::format("return {};", vector_of(DType::F32, results)));
+      if (product_.defers_norm) code_.line(fmt::format("moments.add({});", vector_of(DType::F32, results)));
+      code_.open("if (exists)");
+      writer_.write(result, lanes_in(result, first, count), results);
+      code_.close();
+    });
   }
 
   void write_heads() {
