@@ -59,9 +59,7 @@ Shape taps_within(const Branch& small, const Branch& large) {
   return taps;
 }
 
-ValueId merged(Rewriter& graph, const Branch& small, const Branch& large) {
-  const Shape taps = taps_within(small, large);
-  if (taps.empty() || large.weights.count() == 0) return kNone;
+ValueId merged(Rewriter& graph, const Branch& small, const Branch& large, const Shape& taps) {
   const std::span<const float> own = large.weights.as<float>(), added = small.weights.as<float>();
   std::vector<float> weights(own.begin(), own.end()), bias(large.bias.count());
   const size_t filters = added.size() / taps.size(), all_taps = weights.size() / filters;
@@ -74,12 +72,12 @@ ValueId merged(Rewriter& graph, const Branch& small, const Branch& large) {
 }
 
 /// A route that gives a layer a tactic counts on that layer.
-bool has_tactic(const Branch& branch, const Route& route) {
+bool has_tactic(const Branch& branch, Choices& choices) {
   const Knob* tactic = find_knob("cuda:tactic");
-  return tactic != nullptr && route.find(site_option(*tactic, branch.name)) != nullptr;
+  return tactic != nullptr && choices.overrides(*tactic, branch.name);
 }
 
-ValueId merge_sum(Rewriter& graph, const Node& node, const Route& route) {
+ValueId merge_sum(Rewriter& graph, const Node& node, Choices& choices) {
   if (function_of(node) != Fn::Add || graph.shape(node.inputs[0]) != graph.shape(node.inputs[1])) return kNone;
   for (const int side : {0, 1}) {
     const std::optional<Branch> large = convolution_behind(graph, node.inputs[side]);
@@ -87,8 +85,8 @@ ValueId merge_sum(Rewriter& graph, const Node& node, const Route& route) {
     std::optional<Branch> small = convolution_behind(graph, node.inputs[1 - side]);
     // Among a dense layer's many small weights, a one would take up the whole range of 8 bits.
     if (node.inputs[1 - side] == large->input && large->weights.shape()[1] == 1) small = identity_beside(*large);
-    if (!small || has_tactic(*small, route)) continue;
-    if (const ValueId sum = merged(graph, *small, *large); sum != kNone) return sum;
+    const Shape taps = small && large->weights.count() > 0 ? taps_within(*small, *large) : Shape();
+    if (small && !taps.empty() && !has_tactic(*small, choices)) return merged(graph, *small, *large, taps);
   }
   return kNone;
 }
@@ -96,7 +94,7 @@ ValueId merge_sum(Rewriter& graph, const Node& node, const Route& route) {
 }  // namespace
 
 bool merge_branches(Graph& graph, Choices& choices) {
-  const auto rule = [&](Rewriter& rewriter, const Node& node) { return merge_sum(rewriter, node, choices.route()); };
+  const auto rule = [&](Rewriter& rewriter, const Node& node) { return merge_sum(rewriter, node, choices); };
   return choices.on(kMergeBranches) && Rewriter::sweep(graph, "branches", rule);
 }
 

@@ -76,6 +76,10 @@ std::string Choices::pick(const Knob& knob, std::string_view site, std::vector<s
   return chosen;
 }
 
+bool Choices::overrides(const Knob& knob, std::string_view site) {
+  return route_.find(options_sought_.emplace_back(site_option(knob, site))) != nullptr;
+}
+
 Route Choices::resolved() const {
   std::vector<Setting> settings;
   settings.reserve(knobs_read_.size());
@@ -107,7 +111,9 @@ bool Choices::agrees_with(const Route& other) const {
     const std::string* forced = other.find(site.option);
     return (forced ? *forced : site.values.front()) == site.chosen;
   };
-  return std::ranges::all_of(knobs_read_, same_knob) && std::ranges::all_of(sites_, same_site);
+  const auto same_presence = [&](const std::string& option) { return !route_.find(option) == !other.find(option); };
+  return std::ranges::all_of(knobs_read_, same_knob) && std::ranges::all_of(sites_, same_site) &&
+         std::ranges::all_of(options_sought_, same_presence);
 }
 
 void Choices::continue_with(Route other) {

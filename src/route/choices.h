@@ -29,6 +29,9 @@ class Choices {
   /// For a site with values of its own (tiles, say): its override, else the first of `ranked`.
   std::string pick(const Knob& knob, std::string_view site, std::vector<std::string> ranked);
 
+  /// Whether the route overrides the knob there at all, whatever the value. That counts as a read for agrees_with().
+  bool overrides(const Knob& knob, std::string_view site);
+
   [[nodiscard]] const Route& route() const { return route_; }
   /// The sites met so far, in order.
   [[nodiscard]] const std::vector<Site>& sites() const { return sites_; }
@@ -44,6 +47,7 @@ class Choices {
  private:
   Route route_;
   std::vector<const Knob*> knobs_read_;
+  std::vector<std::string> options_sought_;  // By overrides().
   std::vector<Site> sites_;
   std::unordered_map<std::string, size_t> site_index_;
 };

@@ -14,7 +14,9 @@ class CountingBackend final : public Backend {
  public:
   [[nodiscard]] std::string_view name() const override { return "counting"; }
   [[nodiscard]] const Target& target() const override { return target_; }
-  void optimize(Graph& /*graph*/, Choices& choices) override { optimized.push_back(choices.get(kEarlyKnob)); }
+  void optimize(Graph& /*graph*/, Choices& choices) override {
+    optimized.push_back(choices.get(kEarlyKnob) + (choices.overrides(kLateKnob, "merged") ? ", apart" : ""));
+  }
   std::shared_ptr<const Plan> lower(const Graph& /*graph*/, Choices& choices) override {
     lowered.push_back(choices.get(kLateKnob, "layer"));
     return nullptr;
@@ -41,6 +43,16 @@ TEST(Pipeline, ALateChangeRepeatsOnlyTheLowering) {
   EXPECT_EQ(backend.lowered, (std::vector<std::string>{"on", "off", "on", "on"}));
   EXPECT_NE(resolved.find("-test_early"), nullptr) << "a cached stage's decisions belong to the route";
   EXPECT_NE(resolved.find("-test_late@layer"), nullptr);
+}
+
+TEST(Pipeline, APassThatLookedForAnOverrideRunsAgainOnceThereIsOne) {
+  Graph graph;
+  graph.add_output("y", graph.apply(Fn::Relu, {graph.add_input("x", DType::F32, {4})}));
+  CountingBackend backend;
+  Pipeline pipeline(graph, backend, precision::Mode::Fp32, nullptr);
+  for (const char* route : {"", "-test_late@merged=on", "-test_late@merged=off", ""})
+    pipeline.compile(Route::parse(route));
+  EXPECT_EQ(backend.optimized, (std::vector<std::string>{"on", "on, apart"}));
 }
 
 TEST(ShapeIndependentRoute, KeepsEveryDecisionButABackEndsSites) {
