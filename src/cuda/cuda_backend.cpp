@@ -19,6 +19,7 @@ namespace {
 
 const Knob kKernels({.name = "cuda:kernels",
                      .values = {"specialised", "general"},
+                     .may_gain = false,
                      .help = "Kernels generated for each layer, or at fixed shapes the slower ones that dynamic "
                              "engines of format 1 hold."});
 

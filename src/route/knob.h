@@ -14,6 +14,7 @@ struct KnobSpec {
   std::vector<std::string> values = {"on", "off"};  // For the whole model. The first is the default.
   bool per_site = false;                            // Whether `-name@site=value` can override it for one layer.
   bool is_structural = false;  // Whether it moves kernels' boundaries, so that the tuner settles it before their tiles.
+  bool may_gain = true;        // False where no other value is ever faster, so that `auto` spends no time on it.
   std::string help;
 };
 

@@ -138,6 +138,14 @@ TEST_F(Searches, GainsOfMovesThatWerePrefetchedTogetherAddUp) {
   EXPECT_NEAR(script.time(run().winner.value().route.expanded()), best_ms, 1e-3 * best_ms);
 }
 
+TEST_F(Searches, AKnobThatNeverGainsIsPassedOver) {
+  static const Knob hopeless({.name = "scripted_hopeless", .may_gain = false, .help = "For this test."});
+  script.knobs.knobs.push_back({"-scripted_hopeless", hopeless->values, "on"});
+  const SweepResult result = run();
+  EXPECT_GT(result.trials.size(), 1);
+  for (const Trial& trial : result.trials) EXPECT_THAT(trial.route.text(), HasSubstr("hopeless=on"));
+}
+
 TEST_F(Searches, StructureIsSettledBeforeAdvice) {
   static const Knob structure({.name = "scripted_structure", .is_structural = true, .help = "For this test."});
   script_sites(script, 1, 1);

@@ -136,7 +136,7 @@ void Moves::add(const Context& context, const Selection& estimates, const Timing
     const auto site = sites.find(trigger_option(context, *unit_of(pick).anchor));
     if (site == sites.end()) continue;
     const double doubt = kDoubtPerKernel + kDoubtShare * pick.microseconds;
-    for (const auto& [value, loss] : {std::pair("exit", 0.5), std::pair("wait", 0.5), std::pair("start", 1.0)}) {
+    for (const auto& [value, loss] : {std::pair("exit", 0.0), std::pair("wait", 0.5), std::pair("start", 1.5)}) {
       if (value == site->second->chosen) continue;
       Move move{.expected_gain = expected_gain(loss * doubt, doubt)};
       move.changes.set(site->first, value);

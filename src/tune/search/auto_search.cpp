@@ -58,11 +58,6 @@ Route model_wide_part(const Route& route) {
 /// "-knob" for "-knob@site".
 std::string without_site(const std::string& option) { return option.substr(0, option.find('@')); }
 
-bool is_structural(std::string_view option) {
-  const Knob* knob = find_knob(option.substr(1));
-  return knob != nullptr && (*knob)->is_structural;
-}
-
 /// Whether the model-wide knob can say the same for all sites.
 bool is_declared_value(const std::string& site_option, const std::string& value) {
   const Knob* knob = find_knob(without_site(site_option).substr(1));
@@ -291,12 +286,18 @@ class AutoSearch final : public Search {
   }
 
   [[nodiscard]] std::vector<Route> knob_changes(bool only_structural) const {
+    const auto is_worth_trying = [&](std::string_view option) {
+      const Knob* knob = find_knob(option.substr(1));
+      if (knob == nullptr) return !only_structural;
+      // What a user's expression lists is tried in any case.
+      return only_structural ? (*knob)->is_structural : (*knob)->may_gain || !options_.sites;
+    };
     std::vector<Route> changes;
     // Every knob's first alternative comes before any knob's second, in case the time runs out.
     for (size_t rank = 0, offered = 1; offered > 0; ++rank) {
       offered = 0;
       for (const Term& term : expression_.terms()) {
-        if (rank >= term.values.size() || (only_structural && !is_structural(term.option))) continue;
+        if (rank >= term.values.size() || !is_worth_trying(term.option)) continue;
         const std::string& value = term.values[(term.start + 1 + rank) % term.values.size()];
         ++offered;
         if (!value.empty()) changes.emplace_back().set(term.option, value);
