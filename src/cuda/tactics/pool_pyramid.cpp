@@ -20,9 +20,21 @@ bool keeps_size(const Graph& graph, const Unit& unit) {
          window.strides == Shape{1, 1} && window.dilations == Shape{1, 1} && touches_image(0) && touches_image(1);
 }
 
+/// Whether halves lose nothing of the input. Steps of one grid round to halves and back, if those have their range.
+bool fits_halves(const Graph& graph, const std::vector<ValueId>& planes) {
+  const Value& input = graph[planes[0]];
+  const auto& grid = input.quantization;
+  if (!grid) return input.type == DType::F16;
+  const auto is_on_grid = [&](ValueId plane) {
+    return graph[plane].type == input.type && graph[plane].quantization == grid;
+  };
+  return (input.type == DType::I8 || input.type == DType::U8) && grid->scales.size() == 1 &&
+         grid->scales[0] > 0x1p-14F && grid->scales[0] < 0x1p7F && std::ranges::all_of(planes, is_on_grid);
+}
+
 /// The bytes of one pixel in shared memory.
-int64_t pixel_bytes(const Value& input, int64_t channels) {
-  return channels * (input.type == DType::F16 && channels > 1 ? 2 : 4);
+int64_t pixel_bytes(const Graph& graph, const std::vector<ValueId>& planes, int64_t channels) {
+  return channels * (channels > 1 && fits_halves(graph, planes) ? 2 : 4);
 }
 
 /// `planes` is the input, then each unit's result.
@@ -40,7 +52,7 @@ void emit_pyramid(Lowering& lowering, std::span<const Unit> units, const std::ve
   writer.extent("width", shape[3]);
   writer.divisor("width", shape[3]);
   writer.constant("kChannels", channels);
-  const int64_t bytes = pixel_bytes(lowering.graph()[planes[0]], channels);
+  const int64_t bytes = pixel_bytes(lowering.graph(), planes, channels);
   writer.constant("kHalves", bytes == channels * 2 ? 1 : 0);
   writer.function("auto load(int number, int pixel)");
   writer.code.line(fmt::format("return {};", vector_of(DType::F32, writer.read(planes[0], lanes))));
@@ -82,7 +94,7 @@ const RegisterTactic kPoolPyramid([](const Context& context, int64_t position, s
     const int64_t pixels = (result.shape[2] * result.shape[3]).typical();
     const double most_pixels = double(result.shape[2].high()) * double(result.shape[3].high());
     for (const int64_t channels : {1, 2, 4, 8, 16}) {
-      const int64_t bytes = pixel_bytes(context.graph[planes[0]], channels);
+      const int64_t bytes = pixel_bytes(context.graph, planes, channels);
       if (!result.shape[1].is_multiple_of(channels) ||
           most_pixels * double((std::ssize(planes) + 1) * bytes) > double(context.device.shared_bytes_per_block))
         continue;
@@ -91,7 +103,9 @@ const RegisterTactic kPoolPyramid([](const Context& context, int64_t position, s
       const auto waves = double(ceil_div(blocks, context.device.multiprocessors));
       // Each access to memory costs a whole sector, however few channels it moves.
       const double accesses = double(pixels * std::ssize(planes)) * (waves + double(blocks) / kSectorsPerCycle);
-      const double cycles = waves * double(pixels) * taps * double(bytes + 4) / kSharedBytesPerCycle + accesses;
+      const int64_t bank_conflicts = ceil_div(bytes, 16);
+      const double cycles =
+          waves * double(pixels) * taps * double(bytes * bank_conflicts + 4) / kSharedBytesPerCycle + accesses;
       const std::string name = fmt::format("pyramid{}.{}", run.size(), channels);
       candidates.push_back({name,
                             kLaunchMicroseconds + kStartMicroseconds +
