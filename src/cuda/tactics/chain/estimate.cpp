@@ -1,6 +1,7 @@
 #include "cuda/tactics/chain/estimate.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "base/log.h"
@@ -36,6 +37,8 @@ using Terms = std::array<double, kTermCount>;
 constexpr Terms kCycles = {1350,  380,   0,     380,   400,  0.115, 0.014, 0.025, 16,
                            0.012, 0.001, 0.005, 0.032, 0.86, 0.9,   0.25,  0.75,  18};
 constexpr double kCyclesPerMicrosecond = 1750;
+/// The fit is to 16-bit layers. In 8 bits, what follows the launch takes this share of its estimate.
+constexpr double kShareInEightBits = 0.9;
 
 /// What the busiest multiprocessor has to do.
 Terms terms_of(const Chain& chain, const Layout& layout, const DeviceFacts& device, int64_t launched,
@@ -93,9 +96,13 @@ double estimate_microseconds(const Chain& chain, const Layout& layout, const Dev
   const int64_t launched = blocks_for(chain, layout, device, sizes);
   const double reading =
       streaming_microseconds(device, double(layout.common_bytes + layout.tiling.shares * layout.share_bytes));
+  const double in_bytes =
+      double(std::ranges::count_if(chain.stages, &Stage::is_quantized)) / double(chain.stages.size());
+  const double share = std::lerp(1.0, kShareInEightBits, in_bytes);
   return sizes.mean([&](SymbolValues values) {
     const Terms terms = terms_of(chain, layout, device, launched, values);
-    const double work = std::inner_product(terms.begin(), terms.end(), kCycles.begin(), 0.0) / kCyclesPerMicrosecond;
+    const double cycles = std::inner_product(terms.begin() + 1, terms.end(), kCycles.begin() + 1, 0.0);
+    const double work = (kCycles[kLaunch] + share * cycles) / kCyclesPerMicrosecond;
     // Blocks that must wait for room fetch nothing while the earlier ones work.
     const bool in_waves = layout.tiling.shares > layout.resident * device.multiprocessors;
     return in_waves ? reading + work : std::max(reading, work);
