@@ -263,7 +263,8 @@ class AutoSearch final : public Search {
   bool offer_moves(Descent& descent, const std::vector<Route>& moves) {
     std::vector<Route> broad = knob_changes(false);
     // A back end's own knobs leave the graph as it is, and cost least.
-    std::ranges::stable_partition(broad, [](const Route& knob) { return knob.text().find(':') != std::string::npos; });
+    std::stable_partition(broad.begin(), broad.end(),
+                          [](const Route& knob) { return knob.text().find(':') != std::string::npos; });
     std::vector<Route> sites = like_site_changes(descent, 3);
     std::ranges::move(site_changes(descent, 2), std::back_inserter(sites));
     auto next_knob = broad.begin(), next_site = sites.begin();

@@ -120,7 +120,7 @@ std::vector<ValueId> channel_constants_of(const Graph& graph, const Product& pro
 std::string bias_row(const Product& product, const Index& row) {
   if (product.biases() == 1) return "0";
   const Coords pixel = unflatten(row, {product.images, product.z.output, product.y.output, product.x.output});
-  const std::string in_plane =
+  std::string in_plane =
       fmt::format("{} * {} + {}", zone_of(product.y, pixel[2]), product.x.zones(), zone_of(product.x, pixel[3]));
   if (!product.is_volume) return in_plane;
   return fmt::format("{} * {} + {}", zone_of(product.z, pixel[1]), product.y.zones() * product.x.zones(), in_plane);
