@@ -20,7 +20,6 @@ std::vector<Index> offsets_in(const View& view, const Lanes& lanes) {
   return offsets;
 }
 
-/// How many of the offsets from `first` on fit one aligned access.
 size_t adjacent_from(const std::vector<Index>& offsets, size_t first) {
   size_t adjacent = 1;
   while (first + adjacent < offsets.size() && (offsets[first + adjacent] - offsets[first]).constant() == adjacent) {
@@ -29,6 +28,7 @@ size_t adjacent_from(const std::vector<Index>& offsets, size_t first) {
   return adjacent;
 }
 
+/// How many of the offsets from `first` on fit one aligned access.
 size_t run_length(const std::vector<Index>& offsets, size_t first, DType type) {
   const size_t adjacent = adjacent_from(offsets, first);
   size_t width = 16 / size_of(type);

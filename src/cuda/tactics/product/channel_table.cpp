@@ -15,14 +15,24 @@ bool tap_is_inside(const ProductAxis& axis, int64_t zone, int64_t tap) {
   return tap >= before && tap < axis.filter - after;
 }
 
-bool tap_is_inside(const Product& product, int64_t zone, int64_t tap) {
-  for (const ProductAxis* axis : {&product.x, &product.y, &product.z}) {
-    const int64_t zones = axis->zones();
-    if (!tap_is_inside(*axis, zone % zones, tap % axis->filter)) return false;
-    zone /= zones;
-    tap /= axis->filter;
+/// For each bias, the taps that meet the input and so its zero point.
+std::vector<Shape> taps_at_zero_point(const Product& product) {
+  const auto is_inside = [&](int64_t zone, int64_t tap) {
+    for (const ProductAxis* axis : {&product.x, &product.y, &product.z}) {
+      const int64_t zones = axis->zones();
+      if (!tap_is_inside(*axis, zone % zones, tap % axis->filter)) return false;
+      zone /= zones;
+      tap /= axis->filter;
+    }
+    return true;
+  };
+  std::vector<Shape> taps(product.biases());
+  for (int64_t zone = 0; zone < std::ssize(taps) && product.zero_point != 0; ++zone) {
+    for (int64_t tap = 0; tap < product.taps(); ++tap) {
+      if (is_inside(zone, tap)) taps[zone].push_back(tap);
+    }
   }
-  return true;
+  return taps;
 }
 
 std::string zone_of(const ProductAxis& axis, const Index& window) {
@@ -50,19 +60,6 @@ std::vector<double> weight_sums(const Product& product, const Tensor& weights) {
   return sums;
 }
 
-/// One channel's bias in each zone, less what the input's zero point adds to its sums.
-std::vector<double> biases_of(const Product& product, const std::vector<double>& sums, int64_t channel, double bias,
-                              double scale) {
-  std::vector<double> biases(product.biases(), bias);
-  for (int64_t tap = 0; tap < product.taps() && product.zero_point != 0; ++tap) {
-    for (int64_t zone = 0; zone < product.biases(); ++zone) {
-      if (tap_is_inside(product, zone, tap))
-        biases[zone] -= scale * product.zero_point * sums[channel * product.taps() + tap];
-    }
-  }
-  return biases;
-}
-
 /// A product's own rows, as [channels, rows].
 Tensor channel_rows(const Graph& graph, const Product& product) {
   const Node& anchor = *product.unit->anchor;
@@ -71,6 +68,7 @@ Tensor channel_rows(const Graph& graph, const Product& product) {
   const std::vector<ValueId> constants = channel_constants_of(graph, product);
   std::vector<double> sums;
   if (product.zero_point != 0 || product.may_read_norm) sums = weight_sums(product, weights.constant.value());
+  const std::vector<Shape> zones = taps_at_zero_point(product);
   std::vector<float> table;
   for (int64_t channel = 0; channel < product.channels; ++channel) {
     const auto entry_of = [&](ValueId constant) {
@@ -81,8 +79,11 @@ Tensor channel_rows(const Graph& graph, const Product& product) {
       scale = double{input_grid->scales[0]} *
               weights.quantization->scales[channel % std::ssize(weights.quantization->scales)];
     }
-    std::vector<double> entries =
-        biases_of(product, sums, channel, product.is_convolution ? entry_of(anchor.inputs[2]) : 0, scale);
+    std::vector<double> entries(zones.size(), product.is_convolution ? entry_of(anchor.inputs[2]) : 0);
+    for (size_t zone = 0; zone < zones.size(); ++zone) {
+      for (const int64_t tap : zones[zone])
+        entries[zone] -= scale * product.zero_point * sums[channel * product.taps() + tap];
+    }
     if (weights.quantization) entries.push_back(scale);
     for (const ValueId constant : constants) entries.push_back(entry_of(constant));
     if (product.may_read_norm) entries.push_back(sums[channel]);
