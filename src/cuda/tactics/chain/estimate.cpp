@@ -37,7 +37,7 @@ using Terms = std::array<double, kTermCount>;
 constexpr Terms kCycles = {1350,  380,   0,     380,   400,  0.115, 0.014, 0.025, 16,
                            0.012, 0.001, 0.005, 0.032, 0.86, 0.9,   0.25,  0.75,  18};
 constexpr double kCyclesPerMicrosecond = 1750;
-/// The fit is to 16-bit layers. In 8 bits, what follows the launch takes this share of its estimate.
+/// The fit is to 16-bit layers. For several 8-bit ones, what follows the launch measures this share of its estimate.
 constexpr double kShareInEightBits = 0.9;
 
 /// What the busiest multiprocessor has to do.
@@ -89,6 +89,14 @@ Terms terms_of(const Chain& chain, const Layout& layout, const DeviceFacts& devi
   return terms;
 }
 
+double share_of_estimate(const Chain& chain) {
+  // No chain that picks its input from a concatenation's parts was among those measured.
+  const auto is_joined = [](const Plane& plane) { return !plane.copied && plane.sources > 1; };
+  if (chain.stages.size() == 1 || std::ranges::any_of(chain.planes, is_joined)) return 1;
+  const auto in_bytes = double(std::ranges::count_if(chain.stages, &Stage::is_quantized));
+  return std::lerp(1.0, kShareInEightBits, in_bytes / double(chain.stages.size()));
+}
+
 }  // namespace
 
 double estimate_microseconds(const Chain& chain, const Layout& layout, const DeviceFacts& device,
@@ -96,9 +104,7 @@ double estimate_microseconds(const Chain& chain, const Layout& layout, const Dev
   const int64_t launched = blocks_for(chain, layout, device, sizes);
   const double reading =
       streaming_microseconds(device, double(layout.common_bytes + layout.tiling.shares * layout.share_bytes));
-  const double in_bytes =
-      double(std::ranges::count_if(chain.stages, &Stage::is_quantized)) / double(chain.stages.size());
-  const double share = std::lerp(1.0, kShareInEightBits, in_bytes);
+  const double share = share_of_estimate(chain);
   return sizes.mean([&](SymbolValues values) {
     const Terms terms = terms_of(chain, layout, device, launched, values);
     const double cycles = std::inner_product(terms.begin() + 1, terms.end(), kCycles.begin() + 1, 0.0);
