@@ -26,10 +26,7 @@ Stage remembered(std::list<Stage>& stages, const Route& route, const Make& make)
 
 }  // namespace
 
-Compiled Begun::finish() && {
-  const Activity activity("Compiling");
-  return {{std::move(signature), plan.wait()}, std::move(stage)};
-}
+Compiled Begun::finish() && { return {{std::move(signature), plan.wait()}, std::move(stage)}; }
 
 Pipeline::Pipeline(Graph model, Backend& backend, precision::Mode mode, precision::Calibration* calibration,
                    std::vector<flow::StatePair> state)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/progress.h"
 
 namespace pn::engine {
 
@@ -19,19 +20,28 @@ Prefetcher::~Prefetcher() {
 
 void Prefetcher::add(const std::vector<Route>& routes) {
   const std::scoped_lock lock(mutex_);
-  waiting_.insert(waiting_.end(), routes.begin(), routes.end());
+  for (const Route& route : routes) {
+    if (!is_to_be_lowered(route) && std::ranges::count(begun_, route, &Entry::first) == 0) waiting_.push_back(route);
+  }
   if (!thread_.joinable()) thread_ = std::thread([this] { work(); });
   changed_.notify_all();
 }
 
+bool Prefetcher::is_to_be_lowered(const Route& route) const {
+  return in_work_ == route || std::ranges::find(waiting_, route) != waiting_.end();
+}
+
 bool Prefetcher::is_ready(const Route& route) {
   const std::scoped_lock lock(mutex_);
-  if (in_work_ == route || std::ranges::find(waiting_, route) != waiting_.end()) return false;
+  if (is_to_be_lowered(route)) return false;
   const auto found = std::ranges::find(begun_, route, &Entry::first);
   return found == begun_.end() || found->second.plan.is_ready();
 }
 
-Compiled Prefetcher::take(const Route& route) { return begin(route).finish(); }
+Compiled Prefetcher::take(const Route& route) {
+  const Activity activity("Compiling");
+  return begin(route).finish();
+}
 
 Begun Prefetcher::begin(const Route& route) {
   std::unique_lock lock(mutex_);

@@ -39,6 +39,8 @@ class Prefetcher {
  private:
   using Entry = std::pair<Route, Begun>;
 
+  /// Under the mutex.
+  [[nodiscard]] bool is_to_be_lowered(const Route& route) const;
   Begun begin(const Route& route);
   void work();
 

@@ -67,6 +67,13 @@ TEST_F(Prefetching, WaitsOutAPauseAndSkipsWhatWasTakenOrFails) {
   EXPECT_THROW(prefetcher.take(fated("fails")), Error);
 }
 
+TEST_F(Prefetching, ARouteThatWasAnnouncedTwiceIsLoweredOnce) {
+  prefetcher.add({fated("other"), fated("other"), fated("stuck")});
+  backend.is_stuck.get_future().wait();
+  EXPECT_EQ(backend.lowered, "other stuck ");
+  backend.release.set_value();
+}
+
 TEST_F(Prefetching, ASlowRouteHoldsUpNoneThatIsLowered) {
   prefetcher.add({fated("other"), fated("stuck"), fated("plain")});
   backend.is_stuck.get_future().wait();

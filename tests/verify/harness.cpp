@@ -128,7 +128,9 @@ class Verification {
         check(other.program, other.choices);
       }
     }
+    // A GPU's kernels compile meanwhile. The CPU would only lower each route twice.
     for (Choices choices : same_graph) {
+      if (backend_.name() == "cpu") break;
       try {
         flow::begin_lowering(base.program, backend_, choices);
       } catch (const Error&) {

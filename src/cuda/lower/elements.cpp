@@ -194,9 +194,7 @@ std::optional<std::string> KernelWriter::address(ValueId value, const Lanes& lan
   if (const auto from = lowering_.placement(value)) {
     const std::vector<Index> offsets = offsets_in(from->view, lanes);
     if (!offsets[0].is_multiple_of(boundary / size_of(type))) return std::nullopt;
-    for (size_t lane = 1; lane < offsets.size(); ++lane) {
-      if ((offsets[lane] - offsets[0]).constant() != lane) return std::nullopt;
-    }
+    if (adjacent_from(offsets, 0) < offsets.size()) return std::nullopt;
     return fmt::format("{} + ({})", pointer({}, from->buffer, type, Access::Read), offsets[0].text());
   }
   const Node* node = lowering_.context().units.lazy(value);
