@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/parallel.h"
 #include "engine/precision_search.h"
 #include "engine/prefetcher.h"
 #include "runtime/timing.h"
@@ -15,6 +16,7 @@ namespace {
 using engine::Prefetcher;
 
 constexpr int kProfileRuns = 20;
+constexpr int kMostLoweringThreads = 5;
 constexpr double kSlowerBeyondHope = 0.03;       // A type that is this much slower throughout is not tried in part.
 constexpr double kForegroundSurveyShare = 0.35;  // A GPU's survey goes on in the background.
 
@@ -178,15 +180,16 @@ class EngineBuilder final : public tune::Builder {
   }
 
   Advice advise(const Route& route, double seconds) override {
-    const Prefetcher::Pause pause(prefetcher_);
     return builder_.pipeline().advise(route, is_on_cpu() ? seconds : kForegroundSurveyShare * seconds);
   }
 
-  /// A poisoned device fails whatever runs on it, so the default route shows whether it still works.
+  /// A poisoned device fails whatever runs on it, so the smallest model shows whether it still works.
   bool healthy() override {
     try {
-      const Prefetcher::Pause pause(prefetcher_);
-      builder_.load(builder_.pipeline().compile({})).run(cases_[0].inputs);
+      Graph probe;
+      probe.add_output("y", probe.apply(Fn::Relu, {probe.add_input("x", DType::F32, {1})}));
+      engine::Pipeline pipeline(std::move(probe), builder_.backend(), precision::Mode::Fp32, nullptr);
+      builder_.load(pipeline.compile({})).run({Tensor(DType::F32, {1})});
       return true;
     } catch (const std::exception& error) {
       log::verbose("The worker is unhealthy: {}", error.what());
@@ -201,7 +204,7 @@ class EngineBuilder final : public tune::Builder {
   std::shared_ptr<engine::Builder> owner_;
   engine::Builder& builder_;
   std::vector<engine::TimingCase> cases_;
-  Prefetcher prefetcher_{builder_.pipeline()};
+  Prefetcher prefetcher_{builder_.pipeline(), std::clamp(usable_cores() / 3, 1, kMostLoweringThreads)};
 };
 
 }  // namespace

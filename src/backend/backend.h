@@ -159,7 +159,8 @@ class Backend {
   /// indices, and need not all appear in its inputs. The plan serves every value within their bounds.
   virtual std::shared_ptr<const Plan> lower(const Graph& graph, Choices& choices) = 0;
 
-  /// As lower(), with any kernels compiling in the background until the plan is asked for.
+  /// As lower(), with any kernels compiling in the background until the plan is asked for. A GPU's back end lets
+  /// several threads lower at once, beside one that calls advise().
   virtual PendingPlan begin_lowering(const Graph& graph, Choices& choices) {
     return {[plan = lower(graph, choices)] { return plan; }};
   }

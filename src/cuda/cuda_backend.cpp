@@ -1,6 +1,7 @@
 // The CUDA back end: passes, then a kernel for each run of units, then a schedule, then machine code.
 #include <algorithm>
 #include <deque>
+#include <mutex>
 
 #include "backend/registration.h"
 #include "cuda/compiler/target.h"
@@ -44,6 +45,8 @@ struct ClassBuild {
 
 /// What a cache remembers holds for one pace and one share of the GPU.
 struct PacedDevice {
+  explicit PacedDevice(DeviceFacts facts) : facts(std::move(facts)) {}
+
   DeviceFacts facts;
   BuildCache cache;
 };
@@ -161,15 +164,17 @@ class CudaBackend : public Backend {
   }
 
   Pace own_pace() {
+    const std::scoped_lock lock(mutex_);
     if (!own_pace_) own_pace_ = can_time_ ? measured_pace(device_, compiler(), index_) : stated_pace(device_);
     return *own_pace_;
   }
 
   PacedDevice& paced_device(const Pace& pace, int sharers) {
-    PacedDevice& paced = paced_devices_.try_emplace({text_of(pace), sharers}, PacedDevice{device_}).first->second;
-    paced.facts.multiprocessors = std::max(device_.multiprocessors / sharers, 1);
-    paced.facts.pace = pace;
-    return paced;
+    DeviceFacts facts = device_;
+    facts.multiprocessors = std::max(device_.multiprocessors / sharers, 1);
+    facts.pace = pace;
+    const std::scoped_lock lock(mutex_);
+    return paced_devices_.try_emplace({text_of(pace), sharers}, std::move(facts)).first->second;
   }
 
   bool uses_tf32(Choices& choices) const { return allow_tf32_ && precision::allows_tf32(choices); }
@@ -178,7 +183,10 @@ class CudaBackend : public Backend {
   }
 
   /// Made on first use, since the general code needs no NVRTC.
-  const KernelCompiler& compiler() { return compiler_ ? *compiler_ : compiler_.emplace(device_.architecture); }
+  const KernelCompiler& compiler() {
+    const std::scoped_lock lock(mutex_);
+    return compiler_ ? *compiler_ : compiler_.emplace(device_.architecture);
+  }
 
   bool allow_tf32_;
   DeviceFacts device_;
@@ -188,6 +196,7 @@ class CudaBackend : public Backend {
   std::vector<Kernel> general_kernels_;
   int index_;
   Survey survey_;
+  std::recursive_mutex mutex_;  // For what is made on first use.
   std::optional<Pace> own_pace_;
   std::map<std::pair<std::string, int>, PacedDevice> paced_devices_;
 };

@@ -10,21 +10,32 @@ namespace {
 /// Each stage may hold its own copy of rewritten weights, so few are kept.
 constexpr size_t kRememberedStages = 4;
 
-template <class Make>
-Stage remembered(std::list<Stage>& stages, const Route& route, const Make& make) {
-  const auto found = std::ranges::find_if(stages, [&](const Stage& stage) { return stage.choices.agrees_with(route); });
-  if (found != stages.end()) {
-    stages.splice(stages.begin(), stages, found);
-  } else {
-    if (stages.size() == kRememberedStages) stages.pop_back();
-    stages.push_front(make());
-  }
-  Stage stage = stages.front();
-  stage.choices.continue_with(route);
-  return stage;
-}
-
 }  // namespace
+
+template <class Make>
+Stage Pipeline::remembered(std::list<Stage>& stages, const Route& route, const Make& make) {
+  const auto recall = [&]() -> std::optional<Stage> {
+    const std::scoped_lock lock(listing_);
+    const auto found =
+        std::ranges::find_if(stages, [&](const Stage& stage) { return stage.choices.agrees_with(route); });
+    if (found == stages.end()) return std::nullopt;
+    stages.splice(stages.begin(), stages, found);
+    return *found;
+  };
+  std::optional<Stage> stage = recall();
+  if (!stage) {
+    const std::scoped_lock turn(making_);
+    stage = recall();
+    if (!stage) {
+      if (const std::scoped_lock lock(listing_); stages.size() == kRememberedStages) stages.pop_back();
+      stage = make();
+      const std::scoped_lock lock(listing_);
+      stages.push_front(*stage);
+    }
+  }
+  stage->choices.continue_with(route);
+  return std::move(*stage);
+}
 
 Compiled Begun::finish() && { return {{std::move(signature), plan.wait()}, std::move(stage)}; }
 
@@ -73,6 +84,7 @@ Begun Pipeline::begin(const Route& route) {
 }
 
 bool Pipeline::remembers(const Stage& stage) const {
+  const std::scoped_lock lock(listing_);
   return std::ranges::count(typed_, stage.program, &Stage::program) > 0;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <list>
+#include <mutex>
 
 #include "flow/flow.h"
 #include "runtime/engine.h"
@@ -31,7 +32,7 @@ struct Begun {
   Compiled finish() &&;
 };
 
-/// Not thread-safe.
+/// As thread-safe as its back end, while nothing else uses the calibration.
 class Pipeline {
  public:
   /// `backend` and any calibration must outlive it.
@@ -51,10 +52,15 @@ class Pipeline {
   [[nodiscard]] const precision::Options& precision_options() const { return precision_; }
 
  private:
+  template <class Make>
+  Stage remembered(std::list<Stage>& stages, const Route& route, const Make& make);
+
   Signature signature_;
   flow::Program model_;
   Backend& backend_;
   precision::Options precision_;
+  std::recursive_mutex making_;  // Stages are made one at a time.
+  mutable std::mutex listing_;
   std::list<Stage> optimized_, typed_;  // The most recently used first.
 };
 

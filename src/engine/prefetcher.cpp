@@ -15,7 +15,7 @@ Prefetcher::~Prefetcher() {
     is_closing_ = true;
   }
   changed_.notify_all();
-  if (thread_.joinable()) thread_.join();
+  for (std::thread& thread : threads_) thread.join();
 }
 
 void Prefetcher::add(const std::vector<Route>& routes) {
@@ -23,12 +23,12 @@ void Prefetcher::add(const std::vector<Route>& routes) {
   for (const Route& route : routes) {
     if (!is_to_be_lowered(route) && std::ranges::count(begun_, route, &Entry::first) == 0) waiting_.push_back(route);
   }
-  if (!thread_.joinable()) thread_ = std::thread([this] { work(); });
+  while (std::ssize(threads_) < most_threads_) threads_.emplace_back([this] { work(); });
   changed_.notify_all();
 }
 
 bool Prefetcher::is_to_be_lowered(const Route& route) const {
-  return in_work_ == route || std::ranges::find(waiting_, route) != waiting_.end();
+  return std::ranges::count(in_work_, route) + std::ranges::count(waiting_, route) > 0;
 }
 
 bool Prefetcher::is_ready(const Route& route) {
@@ -46,14 +46,13 @@ Compiled Prefetcher::take(const Route& route) {
 Begun Prefetcher::begin(const Route& route) {
   std::unique_lock lock(mutex_);
   std::erase(waiting_, route);
-  changed_.wait(lock, [&] { return in_work_ != route; });
+  changed_.wait(lock, [&] { return !is_to_be_lowered(route); });
   if (const auto found = std::ranges::find(begun_, route, &Entry::first); found != begun_.end()) {
     Begun begun = std::move(found->second);
     begun_.erase(found);
     return begun;
   }
   lock.unlock();
-  const Pause pause(*this);
   return pipeline_.begin(route);
 }
 
@@ -62,12 +61,12 @@ void Prefetcher::work() {
   while (true) {
     changed_.wait(lock, [&] { return is_closing_ || (pauses_ == 0 && !waiting_.empty()); });
     if (is_closing_) return;
-    const Route& route = in_work_.emplace(std::move(waiting_.front()));
+    const auto route = in_work_.insert(in_work_.end(), std::move(waiting_.front()));
     waiting_.pop_front();
     lock.unlock();
     std::list<Entry> made;
     try {
-      made.emplace_back(route, pipeline_.begin(route));
+      made.emplace_back(*route, pipeline_.begin(*route));
     } catch (const std::exception& error) {
       log::verbose("A route could not be begun, which its own trial will report: {}", error.what());
     }
@@ -76,7 +75,7 @@ void Prefetcher::work() {
     // Each stage may hold its own copy of the weights.
     begun_.remove_if([&](const Entry& entry) { return !pipeline_.remembers(entry.second.stage); });
     if (begun_.size() > kMostBegun) begun_.pop_front();
-    in_work_.reset();
+    in_work_.erase(route);
     changed_.notify_all();
   }
 }
@@ -84,7 +83,7 @@ void Prefetcher::work() {
 Prefetcher::Pause::Pause(Prefetcher& prefetcher) : owner_(prefetcher) {
   std::unique_lock lock(owner_.mutex_);
   ++owner_.pauses_;
-  owner_.changed_.wait(lock, [&] { return !owner_.in_work_; });
+  owner_.changed_.wait(lock, [&] { return owner_.in_work_.empty(); });
 }
 
 Prefetcher::Pause::~Pause() {

@@ -1,4 +1,4 @@
-// Lowers a tune's next routes on a thread of its own, while the GPU times the present one.
+// Lowers a tune's next routes on threads of its own, while the GPU times the present one.
 #pragma once
 
 #include <condition_variable>
@@ -12,8 +12,8 @@ namespace pn::engine {
 
 class Prefetcher {
  public:
-  /// From now on, others may use `pipeline` only during a Pause.
-  explicit Prefetcher(Pipeline& pipeline) : pipeline_(pipeline) {}
+  /// From now on, others may use the pipeline's calibration only through it, or during a Pause.
+  Prefetcher(Pipeline& pipeline, int threads) : pipeline_(pipeline), most_threads_(threads) {}
   Prefetcher(const Prefetcher&) = delete;
   Prefetcher& operator=(const Prefetcher&) = delete;
   ~Prefetcher();
@@ -21,10 +21,10 @@ class Prefetcher {
   void add(const std::vector<Route>& routes);
   /// False while a route that was added is still to be lowered or compiled.
   [[nodiscard]] bool is_ready(const Route& route);
-  /// Compiles any route. One that has been lowered already does not wait for the pipeline.
+  /// Compiles any route, and lowers it only if that has not been done.
   Compiled take(const Route& route);
 
-  /// While one lives, the caller has the pipeline to itself. They may nest.
+  /// While one lives, the caller has the pipeline and its calibration to itself. They may nest.
   class Pause {
    public:
     explicit Pause(Prefetcher& prefetcher);
@@ -45,14 +45,15 @@ class Prefetcher {
   void work();
 
   Pipeline& pipeline_;
+  int most_threads_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Route> waiting_;
-  std::optional<Route> in_work_;
+  std::list<Route> in_work_;
   std::list<Entry> begun_;  // The oldest first.
   int pauses_ = 0;
   bool is_closing_ = false;
-  std::thread thread_;
+  std::vector<std::thread> threads_;
 };
 
 }  // namespace pn::engine

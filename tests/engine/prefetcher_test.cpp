@@ -12,21 +12,20 @@ namespace {
 
 const Knob kFate({.name = "test_fate", .values = {"plain", "other", "fails", "stuck"}, .help = "For these tests."});
 
+const Knob kEarlyFate({.name = "test_early_fate", .values = {"plain", "stuck"}, .help = "For these tests."});
+
 Route fated(std::string_view fate) { return Route::parse(fmt::format("-test_fate={}", fate)); }
 
 class FatedBackend final : public Backend {
  public:
   [[nodiscard]] std::string_view name() const override { return "fated"; }
   [[nodiscard]] const Target& target() const override { return target_; }
-  void optimize(Graph& /*graph*/, Choices& /*choices*/) override {}
+  void optimize(Graph& /*graph*/, Choices& choices) override { stick_if_fated(choices.get(kEarlyFate)); }
   std::shared_ptr<const Plan> lower(const Graph& /*graph*/, Choices& choices) override {
     const std::string& fate = choices.get(kFate);
     lowered += fate + " ";
     if (fate == "fails") fail("It cannot be built.");
-    if (fate == "stuck") {
-      is_stuck.set_value();
-      release.get_future().wait();
-    }
+    stick_if_fated(fate);
     return nullptr;
   }
   PendingPlan begin_lowering(const Graph& graph, Choices& choices) override {
@@ -38,6 +37,12 @@ class FatedBackend final : public Backend {
   std::atomic<bool> has_compiled = false;
 
  private:
+  void stick_if_fated(std::string_view fate) {
+    if (fate != "stuck") return;
+    is_stuck.set_value();
+    release.get_future().wait();
+  }
+
   Target target_;
 };
 
@@ -51,7 +56,7 @@ class Prefetching : public testing::Test {
 
   FatedBackend backend;
   Pipeline pipeline{one_layer(), backend, precision::Mode::Fp32, nullptr};
-  Prefetcher prefetcher{pipeline};
+  Prefetcher prefetcher{pipeline, 1};
 };
 
 TEST_F(Prefetching, WaitsOutAPauseAndSkipsWhatWasTakenOrFails) {
@@ -86,6 +91,23 @@ TEST_F(Prefetching, ASlowRouteHoldsUpNoneThatIsLowered) {
   EXPECT_EQ(*prefetcher.take(fated("other")).stage.choices.resolved().find("-test_fate"), "other");
   EXPECT_EQ(backend.lowered, "other stuck ");
   backend.release.set_value();
+}
+
+TEST_F(Prefetching, ASecondThreadPassesARouteThatIsSlowToLowerOrToRewrite) {
+  backend.has_compiled = true;
+  prefetcher.take(fated("plain"));
+  for (const Route& slow : {fated("stuck"), Route::parse("-test_early_fate=stuck")}) {
+    backend.is_stuck = {};
+    backend.release = {};
+    Prefetcher pair(pipeline, 2);
+    pair.add({slow});
+    backend.is_stuck.get_future().wait();
+    pair.add({fated("other")});
+    while (!pair.is_ready(fated("other"))) std::this_thread::yield();
+    EXPECT_FALSE(pair.is_ready(slow));
+    EXPECT_TRUE(backend.lowered.ends_with("other "));
+    backend.release.set_value();
+  }
 }
 
 }  // namespace

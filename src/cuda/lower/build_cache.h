@@ -3,13 +3,14 @@
 
 #include <any>
 #include <functional>
+#include <mutex>
 #include <unordered_map>
 
 #include "graph/tensor.h"
 
 namespace pn::cuda {
 
-/// Not thread-safe.
+/// Thread-safe. Threads that miss at once each make the result, and all get the first that is stored.
 class BuildCache {
  public:
   /// make(), remembered for as long as `sources` live. `recipe` must name all else that the result depends on.
@@ -18,11 +19,10 @@ class BuildCache {
   /// make(), remembered under `key`, which must start with the caller's name.
   template <class Make>
   const auto& memoised(const std::string& key, const Make& make) {
-    auto known = results_.find(key);
-    if (known == results_.end()) known = results_.emplace(key, make()).first;
-    return *std::any_cast<decltype(make())>(&known->second);
+    const std::any* known = result(key);
+    return *std::any_cast<decltype(make())>(known != nullptr ? known : &store(key, make()));
   }
-  [[nodiscard]] bool remembers(const std::string& key) const { return results_.contains(key); }
+  [[nodiscard]] bool remembers(const std::string& key) const { return result(key) != nullptr; }
 
  private:
   struct Packed {
@@ -31,6 +31,10 @@ class BuildCache {
     [[nodiscard]] bool is_stale() const;
   };
 
+  [[nodiscard]] const std::any* result(const std::string& key) const;
+  const std::any& store(const std::string& key, std::any result);
+
+  mutable std::mutex mutex_;
   std::unordered_map<std::string, Packed> packed_;
   int64_t bytes_since_sweep_ = 0;
   std::unordered_map<std::string, std::any> results_;
