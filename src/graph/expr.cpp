@@ -74,4 +74,20 @@ std::string Expr::text() const {
   return instruction_text(*this, static_cast<int32_t>(code.size()) - 1, budget);
 }
 
+std::optional<GridRounding> grid_rounding_at(const std::vector<Instruction>& code, int64_t position) {
+  const Instruction& back = code[position];
+  if (back.function != Fn::Dequantize || back.type != DType::F32) return std::nullopt;
+  const Instruction& there = code[back.operands[0]];
+  const Instruction& scale = code[back.operands[1]];
+  const Instruction& zero = code[back.operands[2]];
+  if (there.function != Fn::Quantize || (there.type != DType::U8 && there.type != DType::I8) ||
+      code[there.operands[0]].type != DType::F32 || code[there.operands[1]] != scale ||
+      code[there.operands[2]] != zero || scale.function != Fn::Constant || zero.function != Fn::Constant ||
+      !(scale.real > 1e-18 && scale.real < 1e18)) {
+    return std::nullopt;
+  }
+  return GridRounding{there.operands[0], there.type, static_cast<float>(scale.real),
+                      static_cast<int32_t>(zero.integer)};
+}
+
 }  // namespace pn

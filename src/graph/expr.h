@@ -1,6 +1,8 @@
 // A straight-line scalar program: what a Map computes for each element.
 #pragma once
 
+#include <optional>
+
 #include "graph/types.h"
 
 namespace pn {
@@ -96,5 +98,16 @@ struct Expr {
   bool operator==(const Expr&) const = default;
   PN_FIELDS(code)
 };
+
+/// A Quantize of an FP32 number to 8 bits, and the Dequantize that undoes it with the same constants.
+struct GridRounding {
+  int32_t operand = -1;  // The position of what is rounded.
+  DType type = DType::U8;
+  float scale = 1;
+  int32_t zero_point = 0;
+};
+
+/// The pair that ends at `position`, if one does and its scale is far from the limits of FP32.
+std::optional<GridRounding> grid_rounding_at(const std::vector<Instruction>& code, int64_t position);
 
 }  // namespace pn

@@ -174,7 +174,8 @@ def test_mistakes_are_refused_before_any_build(flags, words):
     assert os.listdir() == ["builder"]
 
 
-def test_each_device_gets_a_worker():
+def test_each_device_gets_a_worker(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # With GPUs in sight, those that are absent are left out.
     pacenote(*sweep_flags(ROUTES, "--tuningSearch=full", "--devices=0,3,5", "--sleep=0.05"))
     assert {build["flags"]["--device"] for build in json_lines("builds")} == {"0", "3", "5"}
     assert sorted(row["iter"] for row in rows()) == list(range(12))

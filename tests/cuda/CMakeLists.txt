@@ -6,7 +6,7 @@ pacenote_test(cuda USES cuda reference)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   add_dependencies(cuda_test cuda_emulator)
   set(emulated ${PROJECT_BINARY_DIR}/emulate)
-  add_test(NAME cuda_emulated_runtime COMMAND ${emulated} $<TARGET_FILE:cuda_test> --gtest_filter=Runtime*:LentMemory*)
+  add_test(NAME cuda_emulated_runtime COMMAND ${emulated} $<TARGET_FILE:cuda_test> --gtest_filter=Runtime*:LentMemory*:GridRounding*)
   add_test(NAME cuda_emulated_convolutions COMMAND ${emulated} $<TARGET_FILE:cuda_test> --gtest_filter=TensorCoreConv*:TensorCoreTiles*:TensorCoreBlocks*:*Mlp*:*ManyCausal*-*OpenSizes/Volume*:*OpenSizes/Deep:*OpenSizes/*Int8)
   add_test(NAME cuda_emulated_products
            COMMAND ${emulated} $<TARGET_FILE:cuda_test> --gtest_filter=TensorCore*-TensorCoreConv*:TensorCoreBlocks*:*Mlp*:TensorCoreTiles*:*ManyCausal*)

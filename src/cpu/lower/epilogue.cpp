@@ -35,11 +35,10 @@ class Peeler {
 
   /// Strips a Q/DQ pair of the core.
   std::optional<Format> rounding() {
-    const std::optional<Format> grid = rounding_grid(code_, at_);
-    const int32_t source = grid ? code_[code_[at_].operands[0]].operands[0] : at_;
-    if (!grid || input_at(source) != core_) return std::nullopt;
-    at_ = source;
-    return grid;
+    const std::optional<GridRounding> grid = grid_rounding_at(code_, at_);
+    if (!grid || input_at(grid->operand) != core_) return std::nullopt;
+    at_ = grid->operand;
+    return Format{grid->type, true, grid->scale, grid->zero_point};
   }
 
   void strip_activation(Epilogue& epilogue) {
@@ -169,21 +168,6 @@ std::optional<Epilogue> match_epilogue(const Graph& graph, const Node& core, con
 }
 
 }  // namespace
-
-std::optional<Format> rounding_grid(const std::vector<Instruction>& code, int64_t position) {
-  const Instruction& back = code[position];
-  if (back.function != Fn::Dequantize || back.type != DType::F32) return std::nullopt;
-  const Instruction& there = code[back.operands[0]];
-  const Instruction& scale = code[back.operands[1]];
-  const Instruction& zero = code[back.operands[2]];
-  if (there.function != Fn::Quantize || (there.type != DType::U8 && there.type != DType::I8) ||
-      code[there.operands[0]].type != DType::F32 || code[there.operands[1]] != scale ||
-      code[there.operands[2]] != zero || scale.function != Fn::Constant || zero.function != Fn::Constant ||
-      !std::isnormal(static_cast<float>(scale.real)) || scale.real < 0) {
-    return std::nullopt;
-  }
-  return Format{there.type, true, static_cast<float>(scale.real), static_cast<int32_t>(zero.integer)};
-}
 
 bool is_real(const Value& value) {
   if (value.constant) return is_float(value.logical_type()) && value.type != DType::F64;

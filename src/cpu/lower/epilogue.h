@@ -20,9 +20,6 @@ struct Epilogue {
 /// One for each node; `map` is kNone where nothing is fused into it.
 std::vector<Epilogue> find_epilogues(const Graph& graph, const Uses& uses, Decisions& decisions);
 
-/// The grid, if that instruction ends a Q/DQ pair of FP32 numbers with one constant scale and zero point.
-std::optional<Format> rounding_grid(const std::vector<Instruction>& code, int64_t position);
-
 /// Whether the kernels can read or write the value as real numbers.
 bool is_real(const Value& value);
 

@@ -88,8 +88,8 @@ void store_first_rounding(Graph& graph, const Uses& uses, const Node& product, C
   if (!node.as<op::Map>() || node.inputs.size() != 1 || !graph[node.outputs[0]].quantization) return;
   std::vector<Instruction>& code = std::get<op::Map>(node.op).expr.code;
   const auto pair = std::ranges::find(code, Fn::Dequantize, &Instruction::function);
-  const std::optional<Format> grid = pair == code.end() ? std::nullopt : rounding_grid(code, pair - code.begin());
-  if (!grid || code[code[pair->operands[0]].operands[0]].function != Fn::Input) return;
+  const auto grid = pair == code.end() ? std::nullopt : grid_rounding_at(code, pair - code.begin());
+  if (!grid || code[grid->operand].function != Fn::Input) return;
   const auto reads = [&](auto is_source) {
     int64_t count = 0;
     for (const Instruction& step : code) {

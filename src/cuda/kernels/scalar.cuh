@@ -151,6 +151,17 @@ PN_DEVICE Real dequantize(T q, Real scale, T zero) {
   return (static_cast<Real>(q) - static_cast<Real>(zero)) * scale;
 }
 
+/// dequantize(quantize(x)) for a T whose ends stand for `low` and `high`, in a third of the instructions. Correcting
+/// the product by its remainder gives the quotient that a division would, so ties fall the same way.
+template <class T>
+PN_DEVICE float on_grid(float x, float scale, float inverse_scale, float low, float high) {
+  if (kIsSigned<T> && x != x) x = fmaf(128, scale, low);  // A NaN is stored as 0.
+  x = fminf(fmaxf(x, low), high);
+  const float rough = x * inverse_scale;
+  const float steps = fmaf(fmaf(-rough, scale, x), inverse_scale, rough);
+  return (steps + 0x1.8p23F - 0x1.8p23F) * scale;
+}
+
 // Good to about half a unit of FP16, for results that are stored in 16 bits or fewer.
 PN_DEVICE float rough_silu(float x) { return fmaf(0.5F * x, fast_tanh(0.5F * x), 0.5F * x); }
 PN_DEVICE float rough_tanh(float x) { return fast_tanh(x); }

@@ -26,6 +26,29 @@ std::string call_text(const Instruction& step, const Scalars& operands, bool rou
   return function == Fn::Quantize ? rounded_to(step.type, call) : call;
 }
 
+std::string rounding_text(const GridRounding& grid, const std::string& operand,
+                          const std::function<std::string(double)>& calibrated) {
+  const auto lowest = static_cast<float>((grid.type == DType::I8 ? -128 : 0) - grid.zero_point);
+  Scalars arguments{operand};
+  for (const float number : {grid.scale, 1 / grid.scale, lowest * grid.scale, (lowest + 255) * grid.scale})
+    arguments.push_back(calibrated(number));
+  return fmt::format("fn::on_grid<{}>({})", storage_name(grid.type), joined(arguments));
+}
+
+/// Leaves out the inside of each rounding to a grid, so that the grid's constants stay out of the source.
+std::vector<bool> needed_steps(const Expr& expr) {
+  std::vector<bool> needed(expr.code.size());
+  needed.back() = true;
+  for (size_t position = needed.size(); position-- > 0;) {
+    if (!needed[position]) continue;
+    const std::optional<GridRounding> grid = grid_rounding_at(expr.code, position);
+    for (const int32_t operand : grid ? std::array{grid->operand, -1, -1} : expr.code[position].operands) {
+      if (operand >= 0) needed[operand] = true;
+    }
+  }
+  return needed;
+}
+
 }  // namespace
 
 void Code::line(std::string_view text) { text_.append(2 * scopes_.size(), ' ').append(text).append("\n"); }
@@ -89,23 +112,29 @@ std::string vector_of(DType type, const Scalars& values) {
   return fmt::format("Vec<{}, {}>{{{{{}}}}}", register_name(type), values.size(), joined(values));
 }
 
-std::string write_expr(Code& code, const Expr& expr, const Scalars& inputs, bool rough) {
+std::string write_expr(Code& code, const Expr& expr, const Scalars& inputs, bool rough,
+                       const std::function<std::string(double)>& calibrated) {
   // An approximation must not reach a comparison or a rounding, where a small error becomes a large one.
   for (const Instruction& step : expr.code) {
     const Fn function = step.function;
     if (function == Fn::Floor || function == Fn::Ceil || function == Fn::Round || !is_float(step.type)) rough = false;
   }
-  Scalars results;
-  for (const Instruction& step : expr.code) {
+  const std::vector<bool> needed = needed_steps(expr);
+  Scalars results(expr.code.size());
+  for (size_t position = 0; position < results.size(); ++position) {
+    const Instruction& step = expr.code[position];
+    if (!needed[position]) continue;
     if (step.function == Fn::Input) {
-      results.push_back(inputs[step.integer]);
-      continue;
+      results[position] = inputs[step.integer];
+    } else if (const std::optional<GridRounding> grid = grid_rounding_at(expr.code, position)) {
+      results[position] = code.let("f32", rounding_text(*grid, results[grid->operand], calibrated));
+    } else {
+      Scalars operands;
+      for (const int32_t operand : step.operands) {
+        if (operand >= 0) operands.push_back(results[operand]);
+      }
+      results[position] = code.let(register_name(step.type), call_text(step, operands, rough));
     }
-    Scalars operands;
-    for (const int32_t operand : step.operands) {
-      if (operand >= 0) operands.push_back(results[operand]);
-    }
-    results.push_back(code.let(register_name(step.type), call_text(step, operands, rough)));
   }
   return results.back();
 }

@@ -1,6 +1,7 @@
 // The text of generated device code.
 #pragma once
 
+#include <functional>
 #include <unordered_map>
 
 #include "graph/expr.h"
@@ -43,6 +44,8 @@ Scalars elements_of(std::string_view vector, int64_t count);
 std::string vector_of(DType type, const Scalars& values);
 
 /// Writes `expr` for one element. With `rough`, activations use approximations that are good to 16-bit storage.
-std::string write_expr(Code& code, const Expr& expr, const Scalars& inputs, bool rough);
+/// `calibrated` gives the code for a number that differs between layers which are otherwise alike.
+std::string write_expr(Code& code, const Expr& expr, const Scalars& inputs, bool rough,
+                       const std::function<std::string(double)>& calibrated);
 
 }  // namespace pn::cuda

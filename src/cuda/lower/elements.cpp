@@ -236,7 +236,9 @@ Scalars KernelWriter::compute_map(const Node& node, const Lanes& lanes, const st
   const bool rough =
       size_of(result.type) <= 2 && is_float(result.logical_type()) && lowering_.context().choices.on(kFastMath);
   Scalars results;
-  for (const Scalars& inputs : operands) results.push_back(write_expr(code, node.as<op::Map>()->expr, inputs, rough));
+  const auto argument = [this](double number) { return calibrated(number); };
+  for (const Scalars& inputs : operands)
+    results.push_back(write_expr(code, node.as<op::Map>()->expr, inputs, rough, argument));
   return results;
 }
 
