@@ -12,19 +12,20 @@ const Knob kHoistMaps(
     {.name = "hoist_maps",
      .help = "Move element-wise operators before reshapes, into the layer that computes their input."});
 
-/// Whether the value comes from a product or its epilogue, and has just one reader.
-bool ends_epilogue(const Rewriter& graph, ValueId value, int maps_left = 3) {
+/// Whether the value comes from a product, or perhaps a norm, or the epilogue of one, and has just one reader.
+bool ends_epilogue(const Rewriter& graph, ValueId value, bool of_norm = false, int maps_left = 3) {
   const Node* node = graph.used_once(value) ? graph.producer(value) : nullptr;
-  if (!node || is_product(*node)) return node != nullptr;
-  return node->as<op::Map>() && maps_left > 0 &&
-         std::ranges::any_of(node->inputs, [&](ValueId id) { return ends_epilogue(graph, id, maps_left - 1); });
+  if (!node || is_product(*node) || (of_norm && node->as<op::Normalize>())) return node != nullptr;
+  return node->as<op::Map>() && maps_left > 0 && std::ranges::any_of(node->inputs, [&](ValueId id) {
+           return ends_epilogue(graph, id, of_norm, maps_left - 1);
+         });
 }
 
-bool is_rearranged_epilogue(const Rewriter& graph, ValueId value, int steps_left = 3) {
+bool is_rearranged_epilogue(const Rewriter& graph, ValueId value, bool of_norm, int steps_left = 3) {
   const Node* view = graph.producer(value);
   if (!view || !graph.used_once(value) || !(view->as<op::Reshape>() || view->as<op::Transpose>())) return false;
-  return ends_epilogue(graph, view->inputs[0]) ||
-         (steps_left > 1 && is_rearranged_epilogue(graph, view->inputs[0], steps_left - 1));
+  return ends_epilogue(graph, view->inputs[0], of_norm) ||
+         (steps_left > 1 && is_rearranged_epilogue(graph, view->inputs[0], of_norm, steps_left - 1));
 }
 
 /// An operand of a Map after `view`, as a Map before it needs it. kNone if it would have to be repeated in full.
@@ -55,8 +56,11 @@ ValueId hoist_map(Rewriter& graph, const Node& node) {
   const Value& result = graph[node.outputs[0]];
   if (!node.as<op::Map>() || result.count() == 0) return kNone;
   if (std::ranges::any_of(node.inputs, [&](ValueId id) { return ends_epilogue(graph, id); })) return kNone;
-  const auto main = std::ranges::find_if(
-      node.inputs, [&](ValueId id) { return graph.shape(id) == result.shape && is_rearranged_epilogue(graph, id); });
+  // A norm that rounds its result can store it in bytes.
+  const bool rounds = node.inputs.size() == 1 && node.as<op::Map>()->expr.code.back().function == Fn::Dequantize;
+  const auto main = std::ranges::find_if(node.inputs, [&](ValueId id) {
+    return graph.shape(id) == result.shape && is_rearranged_epilogue(graph, id, rounds);
+  });
   if (main == node.inputs.end()) return kNone;
   const Node& view = *graph.producer(*main);
   std::vector<ValueId> operands = node.inputs;

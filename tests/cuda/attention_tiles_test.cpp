@@ -129,6 +129,39 @@ TEST_P(TensorCoreAttention, MatchesItAtOpenLengths) {
   net.check(layer.family);
 }
 
+/// Both maps depend on an element's place, and the weights do not add up to one. The batch is regrouped between the
+/// steps, and all heads share their keys.
+void check_mapped_attention(StoredNet& net, const Size& queries, const Size& keys, int64_t depth, int64_t width) {
+  const auto heads = [&](const Sizes& shape) { return net.alike(net.reshape(net.tokens({1, shape.count()}), shape)); };
+  const ValueId products =
+      net.matmul(heads({2, 3, queries, depth}), net.alike(net.transpose(heads({2, 1, keys, depth}), {0, 1, 3, 2})));
+  net.name_layer();
+  const ValueId capped = net.reshape(net.apply(Fn::Tanh, {products}), {6, queries, keys});
+  const ValueId scores = net.times(capped, net.times(net.input({6, 1, keys}), net.scalar(5)));
+  const ValueId weights = net.apply(Fn::Sqrt, {net.softmax(scores)});
+  const ValueId scaled = net.times(net.reshape(weights, {3, 2, queries, keys}), net.input({2, queries, 1}));
+  net.output(net.transpose(net.matmul(scaled, heads({3, 2, keys, width})), {0, 2, 1, 3}));
+  net.check("flash3");
+}
+
+TEST(TensorCoreMappedAttention, InOneChunk) {
+  StoredNet net(DType::F16);
+  net.named_tiles = {"flash3.32x32.k1x112", "flash3.16x16.k4x32"};
+  check_mapped_attention(net, 37, 101, 20, 25);
+}
+
+TEST(TensorCoreMappedAttention, InTwoPasses) {
+  StoredNet net(DType::BF16);
+  check_mapped_attention(net, 20, 1100, 16, 16);
+}
+
+TEST(TensorCoreMappedAttention, AtOpenLengths) {
+  StoredNet net(DType::F16);
+  const Size queries = net.open(0, 40, 20), keys = net.open(1, 200, 64);
+  net.points = {{40, 200}, {17, 64}, {1, 1}, {0, 5}, {3, 129}};
+  check_mapped_attention(net, queries, keys, 32, 16);
+}
+
 INSTANTIATE_TEST_SUITE_P(
     , TensorCoreAttention,
     ::testing::Values(AttentionCase{"Image", "flash.", DType::F16, 100, 400, 32, 64, false},

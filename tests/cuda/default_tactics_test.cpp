@@ -4,7 +4,7 @@
 
 #include "backend/backend.h"
 #include "precision/precision.h"
-#include "support/net.h"
+#include "support/blocks.h"
 
 namespace pn::cuda {
 namespace {
@@ -49,6 +49,12 @@ class DefaultTactics : public ::testing::Test, public test::Net {
 
 TEST_F(DefaultTactics, Volume) {
   EXPECT_THAT(families(conv(features({1, 32, 16, 32, 32}), {.channels = 32, .kernel = 3})), ElementsAre("wgmma"));
+}
+
+TEST_F(DefaultTactics, QuantizedAttentionIsOneKernelWithNoCopies) {
+  families(quantized_attention(*this, input({1, 128, 64})), Mode::Int8);
+  EXPECT_THAT(all_, ::testing::Contains("flash3"));
+  EXPECT_THAT(all_, ::testing::Not(::testing::Contains("copy")));
 }
 
 TEST_F(DefaultTactics, GroupsOf24) {

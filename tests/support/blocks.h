@@ -27,6 +27,21 @@ inline ValueId on_grid(Net& net, ValueId x, double scale, double zero, DType typ
   return net.apply(Fn::Dequantize, {net.apply(Fn::Quantize, {x, step, origin}), step, origin});
 }
 
+/// Self-attention over normalised tokens [1, T, 64], with a Q/DQ pair wherever a quantiser puts one.
+inline ValueId quantized_attention(Net& net, ValueId tokens) {
+  const Size length = net.sizes(tokens)[1];
+  const auto rounded = [&](ValueId x, double scale) { return on_grid(net, x, scale, 128, DType::U8); };
+  const ValueId rows = rounded(net.reshape(net.layer_norm(tokens), {length, 64}), 1.0 / 32);
+  const auto heads = [&](Shape order) {
+    return net.transpose(net.reshape(rounded(net.linear(rows, 64), 1.0 / 24), {1, length, 2, 32}), std::move(order));
+  };
+  const ValueId queries = heads({0, 2, 1, 3}), keys = heads({0, 2, 3, 1});
+  const ValueId scores = rounded(net.times(net.matmul(queries, keys), net.scalar(0.2)), 1.0 / 20);
+  const ValueId weights = on_grid(net, net.softmax(scores), 1.0 / 4096, 0, DType::U8);  // It clips many.
+  const ValueId mixed = net.transpose(net.matmul(weights, heads({0, 2, 1, 3})), {0, 2, 1, 3});
+  return net.linear(rounded(net.reshape(mixed, {length, 64}), 1.0 / 100), 64);
+}
+
 inline ValueId space_to_depth(Net& net, ValueId x) {
   std::vector<ValueId> phases;
   for (const int64_t phase : {0, 1, 2, 3}) {

@@ -169,6 +169,11 @@ VERIFY(Block, NormThatAProductAndItsResidualRead) {
   net.output(net.plus(net.linear(net.gelu(net.linear(normal, 128)), 64), normal));
 }
 
+VERIFY(Block, QuantizedAttention) {
+  net.output(quantized_attention(net, net.input({1, 37, 64})));
+  net.least_tolerance = 5e-2;
+}
+
 VERIFY(Block, QuantizedModel) {
   const auto rounded = [&](ValueId x, double scale, double zero) { return on_grid(net, x, scale, zero, DType::U8); };
   const ValueId x = rounded(net.input({1, 16, 7, 9}), 1.0 / 127, 128);

@@ -163,6 +163,13 @@ bool Context::feeds_only(ValueId value, const Node& reader) const {
   return node.as<op::Reshape>() && units.lazy(node.outputs[0]) && feeds_only(node.outputs[0], reader);
 }
 
+Shape Context::order_for_reader(ValueId value) const {
+  const NodeId id = uses.only_reader(value);
+  const auto* transpose = id != kNone ? graph.nodes[id].as<op::Transpose>() : nullptr;
+  const int64_t rank = graph[value].rank();
+  return transpose && transpose->order.back() == rank - 1 ? transpose->order : dense_order(rank);
+}
+
 Lowering::Lowering(const Context& context) : context_(&context) {
   add_buffer(Pointer::Space::Report, 0, 0);
   add_buffer(Pointer::Space::Words, 0, 0);

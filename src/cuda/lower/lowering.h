@@ -63,6 +63,8 @@ struct Context {
   [[nodiscard]] ValueId same_rows(ValueId value) const;
   /// Whether `reader` is all that reads `value`, and does so as its first input, through any lazy Reshapes.
   [[nodiscard]] bool feeds_only(ValueId value, const Node& reader) const;
+  /// An order of `value`'s axes in memory, with the last innermost, in which a Transpose that reads it is dense.
+  [[nodiscard]] Shape order_for_reader(ValueId value) const;
   /// Whether only the GPU knows it, so that it cannot go into a tensor map.
   [[nodiscard]] bool is_measured(const Size& size) const;
   /// The most that it can be, as a size that the host knows.

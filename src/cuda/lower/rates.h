@@ -124,6 +124,7 @@ inline constexpr double kCyclesPerMicrosecond = 2150;
 inline constexpr double kStartCycles = 900, kCyclesPerChunk = 300, kCyclesPerJoinedWarp = 25;
 inline constexpr double kLoadedBytesPerCycle = 40;
 inline constexpr double kProductCyclesPerKeyElement = 0.14, kSoftmaxCyclesPerKey = 5, kCyclesPerResultColumn = 4;
+inline constexpr double kCyclesPerMappedInstruction = 0.8;  // For each key.
 inline constexpr double kLoneWarpSlowdown = 1.5;
 inline constexpr double kThreadsAtOnce = 256;
 }  // namespace attention

@@ -146,6 +146,20 @@ std::vector<NodeId> find_anchors(const Graph& graph, const Uses& uses, const std
   return anchor_of;
 }
 
+/// Whether it is what maps and reshapes make of a softmax, for a product to multiply.
+bool follows_softmax(const Graph& graph, const Uses& uses, ValueId value) {
+  constexpr int kMostSteps = 4;
+  const NodeId reader = uses.only_reader(value);
+  if (reader == kNone || !graph.nodes[reader].as<op::MatMul>() || graph.nodes[reader].inputs[0] != value) return false;
+  for (int step = 0; step < kMostSteps && uses.producer(value) != kNone; ++step) {
+    const Node& source = graph.nodes[uses.producer(value)];
+    if (source.as<op::Softmax>()) return true;
+    if (source.inputs.empty() || (!source.as<op::Map>() && !source.as<op::Reshape>())) return false;
+    value = source.inputs[0];
+  }
+  return false;
+}
+
 /// Depth first from the outputs, the deepest input first. An anchor is left out: its epilogue stands for both.
 std::vector<NodeId> depth_first(const Graph& graph, const Uses& uses, const std::vector<int64_t>& depths,
                                 const std::vector<NodeId>& anchor_of, const std::vector<std::vector<ValueId>>& needs,
@@ -154,7 +168,9 @@ std::vector<NodeId> depth_first(const Graph& graph, const Uses& uses, const std:
   std::vector<bool> entered(graph.nodes.size());
   std::vector<std::pair<NodeId, bool>> stack;
   const auto push = [&](std::vector<ValueId> values) {
-    std::ranges::stable_sort(values, {}, [&](ValueId value) { return depths[value]; });
+    // Attention's values come before its weights, so that its products and its softmax are neighbours.
+    std::ranges::stable_sort(values, {},
+                             [&](ValueId value) { return follows_softmax(graph, uses, value) ? -1 : depths[value]; });
     for (const ValueId value : values) {
       if (uses.producer(value) != kNone) stack.emplace_back(uses.producer(value), false);
     }

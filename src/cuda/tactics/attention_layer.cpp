@@ -5,12 +5,6 @@
 namespace pn::cuda {
 namespace {
 
-Lanes lanes_in_head(const AttentionLayer& layer, const Index& first, int64_t count) {
-  const Index head = Index::variable("head", layer.heads);
-  const Index row = Index::variable("row", layer.queries);
-  return lanes_along({head / layer.heads_in_batch, head % layer.heads_in_batch, row, first}, 3, count);
-}
-
 /// What these heads repeat, and how often.
 std::pair<ValueId, int64_t> distinct_heads(const Context& context, ValueId heads) {
   const Node* reshape = context.units.lazy(heads);
@@ -35,8 +29,15 @@ std::optional<AttentionLayer> AttentionLayer::of(const Context& context, const U
   if (keys.type != DType::F16 && keys.type != DType::BF16 && keys.type != DType::F32) return std::nullopt;
   if (keys.count() == 0 || (result[0] * result[1]).low() > 65535) return std::nullopt;
   if (!keys.shape[3].is_number() || !result[3].is_number()) return std::nullopt;
-  AttentionLayer layer{&unit,     keys.type,     result[0] * result[1],  result[1],
-                       result[2], keys.shape[2], keys.shape[3].number(), result[3].number()};
+  AttentionLayer layer{{&unit,
+                        keys.type,
+                        {result[0], result[1]},
+                        result[0] * result[1],
+                        result[2],
+                        keys.shape[2],
+                        keys.shape[3].number(),
+                        result[3].number()},
+                       result[1]};
   std::copy_n(unit.anchor->inputs.begin(), 3, layer.operands.begin());
   const auto [shared_keys, key_group] = distinct_heads(context, layer.operands[1]);
   const auto [shared_values, value_group] = distinct_heads(context, layer.operands[2]);
@@ -51,10 +52,16 @@ std::optional<AttentionLayer> AttentionLayer::of(const Context& context, const U
   return layer;
 }
 
-AttentionLayer AttentionLayer::at(SymbolValues values) const {
-  AttentionLayer fixed = *this;
+AttentionSizes AttentionSizes::at(SymbolValues values) const {
+  AttentionSizes fixed = *this;
   for (Size* size : {&fixed.heads, &fixed.queries, &fixed.keys}) *size = std::max<int64_t>(size->at(values), 1);
   return fixed;
+}
+
+Lanes AttentionSizes::lanes(const Sizes& axes, const Index& first, int64_t count) const {
+  Coords coords = unflatten(Index::variable("head", heads), axes);
+  coords.insert(coords.end(), {Index::variable("row", queries), first});
+  return lanes_along(coords, std::ssize(coords) - 1, count);
 }
 
 std::array<Placement, 3> AttentionLayer::place(Lowering& lowering) const {
@@ -70,19 +77,23 @@ std::array<Placement, 3> AttentionLayer::place(Lowering& lowering) const {
   return places;
 }
 
-void AttentionLayer::write_constants(KernelWriter& writer) const {
+void AttentionSizes::write_sizes(KernelWriter& writer) const {
   writer.alias("Element", type);
   writer.extent("query_count", queries);
   writer.extent("key_count", keys);
   writer.constant("kDepth", depth);
   writer.constant("kWidth", width);
+}
+
+void AttentionLayer::write_constants(KernelWriter& writer) const {
+  write_sizes(writer);
   writer.getter("float scale", literal(unit->anchor->as<op::Attention>()->scale, DType::F32));
 }
 
 void AttentionLayer::write_mask(KernelWriter& writer, int64_t count) const {
   writer.function(fmt::format("Vec<float, {}> mask(int head, int row, int run)", count));
-  const Lanes lanes = lanes_in_head(*this, Index::variable("run", keys / count) * count, count);
-  const Scalars values = is_masked() ? writer.read_broadcast(unit->anchor->inputs[3], lanes) : Scalars(count, "-0.0F");
+  const Lanes run = lanes(batch, Index::variable("run", keys / count) * count, count);
+  const Scalars values = is_masked() ? writer.read_broadcast(unit->anchor->inputs[3], run) : Scalars(count, "-0.0F");
   writer.code.line(fmt::format("return {};", vector_of(DType::F32, values)));
   writer.code.close();
 }
@@ -98,7 +109,7 @@ void AttentionLayer::write_reach(KernelWriter& writer, Lowering& lowering) const
   Sizes shape = mask_shape(lowering.graph());
   const BufferId reaches = require_reaches(lowering, unit->anchor->inputs[3], shape);
   shape = {shape[0], shape[1], ceil_div(shape[2], 64), 1};
-  Coords coords = lanes_in_head(*this, 0, 1)[0];
+  Coords coords = lanes(batch, 0, 1)[0];
   coords[2] = Index::variable("tile", shape[2]);
   for (size_t axis = 0; axis < 2; ++axis) coords[axis] = shape[axis] != 1 ? coords[axis] : 0;
   const std::string base = writer.pointer({}, reaches, DType::I32, Access::Read);
@@ -108,11 +119,11 @@ void AttentionLayer::write_reach(KernelWriter& writer, Lowering& lowering) const
   writer.code.close();
 }
 
-void AttentionLayer::write_finish(KernelWriter& writer, int64_t slice, int64_t vector) const {
+void AttentionSizes::write_finish(KernelWriter& writer, int64_t slice, int64_t vector) const {
   writer.function(fmt::format("void finish(int head, int row, int vector, const Vec<float, {}>& result)", vector));
   const Index column = Index::variable("vector", round_up(width, slice) / vector) * vector;
   writer.within(column, vector, width, [&](const Index& first, int64_t count) {
-    writer.finish(*unit, lanes_in_head(*this, first, count), elements_of("result", count));
+    writer.finish(*unit, lanes(batch, first, count), elements_of("result", count));
   });
   writer.code.close();
 }

@@ -55,7 +55,7 @@ class BatchedProduct {
     if (conv_ != nullptr) {
       lowering.allocate_image(unit_->result);
     } else {
-      lowering.allocate(unit_->result, dense_order(std::ssize(result_)));
+      lowering.allocate(unit_->result, lowering.context().order_for_reader(unit_->result));
     }
     KernelWriter writer(lowering, "batched_product.cuh", "batched_product");
     writer.alias("Element", type_);

@@ -28,7 +28,7 @@ struct Decoding {
   /// A cache fills up as it is used, so its length counts as at least half of the most.
   [[nodiscard]] double microseconds(const DeviceFacts& device, SymbolValues values) const {
     using namespace rates::decode;
-    const AttentionLayer fixed = layer.at(values);
+    const AttentionSizes fixed = layer.at(values);
     const int64_t keys = std::max(fixed.keys.number(), std::min<int64_t>(layer.keys.high() / 2, 1280));
     const auto waves = double(ceil_div((fixed.heads * fixed.queries).number() * splits, device.multiprocessors));
     return kLaunchMicroseconds + (splits > 1 ? kClusterMicroseconds : 0) - kMicrosecondsPerRound +

@@ -37,8 +37,8 @@ struct StreamedAttention {
   [[nodiscard]] int64_t shared_bytes() const {
     return query_stages * (64 * groups * padded_bytes(layer.depth) + 16) + stages * (stage_bytes() + 32) + 32;
   }
-  [[nodiscard]] Size tiles(const AttentionLayer& at) const { return ceil_div(at.queries, 64 * groups); }
-  [[nodiscard]] Size jobs(const AttentionLayer& at) const { return tiles(at) * ceil_div(at.width, slice) * at.heads; }
+  [[nodiscard]] Size tiles(const AttentionSizes& at) const { return ceil_div(at.queries, 64 * groups); }
+  [[nodiscard]] Size jobs(const AttentionSizes& at) const { return tiles(at) * ceil_div(at.width, slice) * at.heads; }
   [[nodiscard]] std::string name() const {
     return fmt::format("flashgroup.{}x{}.k{}{}", 64 * groups, slice, chunk, takes_turns ? "t" : "");
   }
@@ -68,7 +68,7 @@ struct StreamedAttention {
 
   [[nodiscard]] double microseconds(const DeviceFacts& device, SymbolValues values) const {
     using namespace rates::warpgroup_attention;
-    const AttentionLayer fixed = layer.at(values);
+    const AttentionSizes fixed = layer.at(values);
     const int64_t all_jobs = jobs(fixed).number();
     const auto rounds = double(ceil_div(all_jobs, workers));
     const auto jobs_here = double(ceil_div(all_jobs, device.multiprocessors));
