@@ -63,9 +63,11 @@ bool join_convolutions(Graph& graph, Choices& choices);
 bool merge_branches(Graph& graph, Choices& choices);
 bool sink_row_norms(Graph& graph, Choices& choices);
 bool split_gates(Graph& graph, Choices& choices);
-inline constexpr Pass kGpuPasses[] = {{"split_gates", split_gates},           {"sink_row_norms", sink_row_norms},
-                                      {"fold_norm_scales", fold_norm_scales}, {"fold_upsampling", fold_upsampling},
-                                      {"merge_branches", merge_branches},     {"join_convolutions", join_convolutions}};
+bool split_rounded(Graph& graph, Choices& choices);
+inline constexpr Pass kGpuPasses[] = {{"split_rounded", split_rounded},        {"split_gates", split_gates},
+                                      {"sink_row_norms", sink_row_norms},      {"fold_norm_scales", fold_norm_scales},
+                                      {"fold_upsampling", fold_upsampling},    {"merge_branches", merge_branches},
+                                      {"join_convolutions", join_convolutions}};
 
 // Not in that list: a GPU's kernels read repeated heads where they lie.
 bool share_key_heads(Graph& graph, Choices& choices);

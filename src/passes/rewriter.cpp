@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "reference/evaluate.h"
+
 namespace pn::passes {
 
 bool Rewriter::sweep(Graph& graph, std::string_view tag, const Rule& rule) {
@@ -107,6 +109,14 @@ ValueId Rewriter::adopt(ValueId result, const std::string& name) {
     graph_[value].name = fmt::format("{}/{}{}", graph_[current_->outputs[0]].name, tag_, value - first_new_value_);
   }
   return result;
+}
+
+ValueId Rewriter::columns_of(ValueId constant, const Size& first, const Size& count) {
+  const int64_t rank = graph_[constant].rank();
+  op::Slice columns{Shape(rank, 0), Shape(rank, 1), shape(constant)};
+  columns.starts.back() = first;
+  columns.shape.back() = count;
+  return add_constant(reference::evaluate(columns, {*this->constant(constant)})[0]);
 }
 
 ValueId Rewriter::reshape(ValueId value, Sizes to) {

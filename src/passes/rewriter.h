@@ -46,6 +46,8 @@ class Rewriter {
   ValueId apply(Fn function, const std::vector<ValueId>& operands);
   ValueId add_constant(Tensor tensor);
   ValueId add_scalar(double value, DType type = DType::F32) { return add_constant(Tensor::filled(type, {}, value)); }
+  /// A part of a plain constant, along its last axis.
+  ValueId columns_of(ValueId constant, const Size& first, const Size& count);
   /// These add nothing where the value already has that form.
   ValueId reshape(ValueId value, Sizes to);
   ValueId broadcast(ValueId value, Sizes to);

@@ -4,7 +4,6 @@
 //   f((x W + b)[:H]) * (x W + b)[H:] = f(x W1 + b1) * (x W2 + b2)
 #include "passes/passes.h"
 #include "passes/rewriter.h"
-#include "reference/evaluate.h"
 
 namespace pn::passes {
 namespace {
@@ -31,14 +30,6 @@ std::optional<GateFactor> as_gate_factor(const Rewriter& graph, ValueId value) {
   return is_half ? std::optional(GateFactor{map, slice, slice->inputs[0]}) : std::nullopt;
 }
 
-ValueId columns_of(Rewriter& graph, ValueId constant, const op::Slice& like) {
-  const int64_t rank = graph[constant].rank();
-  op::Slice columns{Shape(rank, 0), Shape(rank, 1), graph.shape(constant)};
-  columns.starts.back() = like.starts.back();
-  columns.shape.back() = like.shape.back();
-  return graph.add_constant(reference::evaluate(columns, {*graph.constant(constant)})[0]);
-}
-
 ValueId split_gate(Rewriter& graph, const Node& node) {
   if (function_of(node) != Fn::Mul) return kNone;
   const auto first = as_gate_factor(graph, node.inputs[0]), second = as_gate_factor(graph, node.inputs[1]);
@@ -58,9 +49,10 @@ ValueId split_gate(Rewriter& graph, const Node& node) {
   std::vector<ValueId> factors;
   for (const GateFactor& factor : {*first, *second}) {
     const op::Slice& half = *factor.slice->as<op::Slice>();
+    const auto half_of = [&](ValueId all) { return graph.columns_of(all, half.starts.back(), half.shape.back()); };
     const std::string name = factors.empty() ? product->name : product->name + "/Second";
-    ValueId value = graph.add(product->op, {product->inputs[0], columns_of(graph, product->inputs[1], half)}, name);
-    if (bias != kNone) value = graph.apply(Fn::Add, {value, columns_of(graph, bias, half)});
+    ValueId value = graph.add(product->op, {product->inputs[0], half_of(product->inputs[1])}, name);
+    if (bias != kNone) value = graph.apply(Fn::Add, {value, half_of(bias)});
     factors.push_back(factor.activation ? graph.add(factor.activation->op, {value}) : value);
   }
   return graph.apply(Fn::Mul, factors);

@@ -21,6 +21,37 @@ TEST(Gates, TwoHalvesBecomeTwoProducts) {
   EXPECT_EQ(count_of<op::MatMul>(for_gpu(net)), 1);
 }
 
+/// Thirds of a product [T, 2, 24] along `axis` of the `arranged` product, of which the first two are rounded.
+int64_t products_for_thirds(const std::function<ValueId(Net&, ValueId, const Size&)>& arranged, int64_t axis) {
+  Net net;
+  const Size tokens = net.open(1, 9, 3);
+  const ValueId sums = on_grid(net, net.linear(net.input({tokens, 2, 8}), 24), 1.0 / 64, 128, DType::U8);
+  const ValueId whole = arranged(net, sums, tokens);
+  const Size third = net.sizes(whole)[axis] / 3;
+  for (const int64_t part : {0, 1, 2}) {
+    const ValueId slice = net.slice(whole, axis, third * part, third);
+    net.output(part == 2 ? slice : on_grid(net, net.times(slice, net.scalar(0.5)), 0.01 * (part + 1), 0, DType::I8));
+  }
+  return count_of<op::MatMul>(for_gpu(net));
+}
+
+TEST(RoundedSlices, OfAdjacentColumnsGetProductsOfTheirOwn) {
+  EXPECT_EQ(products_for_thirds([](Net&, ValueId x, const Size&) { return x; }, 2), 3);
+  const auto heads_first = [](Net& net, ValueId x, const Size& tokens) {
+    return net.transpose(net.reshape(x, {tokens, 2, 3, 2, 4}), {2, 1, 3, 0, 4});
+  };
+  EXPECT_EQ(products_for_thirds(heads_first, 0), 3);
+}
+
+TEST(RoundedSlices, ThatInterleaveOrCutRowsStaySlices) {
+  for (const Shape& row : {Shape{4, 3, 4}, Shape{1, 3, 16}}) {
+    const auto regrouped = [&](Net& net, ValueId x, const Size& tokens) {
+      return net.reshape(x, {tokens, row[0], row[1], row[2]});
+    };
+    EXPECT_EQ(products_for_thirds(regrouped, 2), 1) << shape_text(row);
+  }
+}
+
 TEST(NormScales, MoveIntoTheProductAndTheResidual) {
   Net net;
   const ValueId normal = net.layer_norm(net.input({2, 20, 16}));
