@@ -1,12 +1,15 @@
 #!/usr/bin/env python3
 """The default route in INT8 or FP8 beside that in FP16. Every engine passes its gate.
 
-    eight_bits.py --work=build/eight [--type=int8|fp8] [WORKLOAD...]
+    eight_bits.py --work=build/eight [--type=int8|fp8] [--file=everywhere|products] [WORKLOAD...]
 
 Rates count the multiply-adds that the engine reports, in which attention is counted whole whatever its mask.
 """
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from gpu_engines import (
     EIGHT_BIT_BUDGET,
@@ -29,10 +32,20 @@ WORKLOADS = [
 FLAGS = {"int8": ["--precision=int8"], "fp8": ["--precision=auto", "--setBuildRoute=-precision=fp8"]}
 
 
+def quantized(model: Path, style: str, work: Path) -> Path:
+    """After seeded_data()."""
+    path = work / f"{model.stem}.{style}.onnx"
+    if not path.exists():
+        command = [sys.executable, Path(__file__).with_name("quantize.py"), style, model, work / f"{model.stem}.npy"]
+        subprocess.run([*map(str, command), path], check=True, capture_output=True)
+    return path
+
+
 def main() -> None:
     parser = parser_for(__doc__, WORKLOADS)
     parser.add_argument("--type", choices=FLAGS, default="int8")
     parser.add_argument("--budget", default=EIGHT_BIT_BUDGET, help="the flag that the 8-bit engines are held to")
+    parser.add_argument("--file", help="take INT8 from a Q/DQ file, in this style of quantize.py")
     options = parser.parse_args()
     work, low = options.work, options.type
     start_in(work)
@@ -40,9 +53,10 @@ def main() -> None:
     def both(workload: str) -> tuple[Engine | None, Engine | None]:
         model = model_of(workload, work)
         data = seeded_data(model, work)
+        source = quantized(model, options.file, work) if options.file else model
         return (
             build(work / f"{model.stem}.fp16.plan", "build", model, data, "--fp16"),
-            build(work / f"{model.stem}.{low}.plan", "build", model, data, *FLAGS[low], options.budget),
+            build(work / f"{source.stem}.{low}.plan", "build", source, data, *FLAGS[low], options.budget),
         )
 
     with ThreadPoolExecutor(4) as pool:

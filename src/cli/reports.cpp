@@ -129,8 +129,15 @@ void check_report_flags(const Arguments& arguments) {
 }
 
 std::string precision_reason(const engine::Engine& engine, const StepInfo& step) {
-  const auto note = std::ranges::find_first_of(engine.precision_notes, step.nodes, {}, &engine::PrecisionNote::node);
-  return note == engine.precision_notes.end() ? "" : note->reason;
+  std::vector<std::string> reasons;
+  const bool has_several_layers = step.name.find(" .. ") != std::string::npos;
+  for (const std::string& node : step.nodes) {
+    const auto note = std::ranges::find(engine.precision_notes, node, &engine::PrecisionNote::node);
+    if (note == engine.precision_notes.end()) continue;
+    if (!has_several_layers) return note->reason;
+    reasons.push_back(fmt::format("{}: {}", node, note->reason));
+  }
+  return fmt::format("{}", fmt::join(reasons, "; "));
 }
 
 void report_layers(const Arguments& arguments, const engine::Engine& engine) {

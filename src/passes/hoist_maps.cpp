@@ -21,7 +21,7 @@ bool ends_epilogue(const Rewriter& graph, ValueId value, bool of_norm = false, i
          });
 }
 
-bool is_rearranged_epilogue(const Rewriter& graph, ValueId value, bool of_norm, int steps_left = 3) {
+bool is_rearranged_epilogue(const Rewriter& graph, ValueId value, bool of_norm, int steps_left) {
   const Node* view = graph.producer(value);
   if (!view || !graph.used_once(value) || !(view->as<op::Reshape>() || view->as<op::Transpose>())) return false;
   return ends_epilogue(graph, view->inputs[0], of_norm) ||
@@ -56,10 +56,10 @@ ValueId hoist_map(Rewriter& graph, const Node& node) {
   const Value& result = graph[node.outputs[0]];
   if (!node.as<op::Map>() || result.count() == 0) return kNone;
   if (std::ranges::any_of(node.inputs, [&](ValueId id) { return ends_epilogue(graph, id); })) return kNone;
-  // A norm that rounds its result can store it in bytes.
+  // Roundings lie further from their layers, and a norm that takes one can store its result in bytes.
   const bool rounds = node.inputs.size() == 1 && node.as<op::Map>()->expr.code.back().function == Fn::Dequantize;
   const auto main = std::ranges::find_if(node.inputs, [&](ValueId id) {
-    return graph.shape(id) == result.shape && is_rearranged_epilogue(graph, id, rounds);
+    return graph.shape(id) == result.shape && is_rearranged_epilogue(graph, id, rounds, rounds ? 6 : 3);
   });
   if (main == node.inputs.end()) return kNone;
   const Node& view = *graph.producer(*main);

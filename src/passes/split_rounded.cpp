@@ -87,14 +87,21 @@ ValueId own_product(Rewriter& graph, const Node& slice) {
   for (size_t axis = 0; axis < view->shape.size(); ++axis) {
     if (!view->strides[axis].is_multiple_of(columns)) width *= view->shape[axis];
   }
-  const Size first = std::exchange(view->offset, 0);
+  const Size first = view->offset;
   if (!width.is_number() || !first.is_number() || first.number() + width.number() > columns ||
       view->shape.count() * columns != sums.count() * width || view->shape.count() == 0) {
     return kNone;
   }
-  for (Size& stride : view->strides) stride = stride.is_multiple_of(columns) ? stride / columns * width : stride;
-  const Shape order = view->axis_order();
-  const std::optional<View> in_memory = apply_view(op::Transpose{order}, *view);
+  // Without axes of one element, its Transpose can join those that follow.
+  View own;
+  for (size_t axis = 0; axis < view->shape.size(); ++axis) {
+    if (view->shape[axis] == 1) continue;
+    const Size& stride = view->strides[axis];
+    own.shape.push_back(view->shape[axis]);
+    own.strides.push_back(stride.is_multiple_of(columns) ? stride / columns * width : stride);
+  }
+  const Shape order = own.axis_order();
+  const std::optional<View> in_memory = apply_view(op::Transpose{order}, own);
   if (!in_memory || !in_memory->is_dense()) return kNone;
 
   ValueId part = product.inputs[0];
@@ -107,7 +114,8 @@ ValueId own_product(Rewriter& graph, const Node& slice) {
     }
     part = graph.add(node->op, std::move(operands), fmt::format("{}/From{}", node->name, first.number()));
   }
-  return graph.add(op::Transpose{inverse_order(order)}, {graph.reshape(part, in_memory->shape)});
+  return graph.reshape(graph.add(op::Transpose{inverse_order(order)}, {graph.reshape(part, in_memory->shape)}),
+                       view->shape);
 }
 
 }  // namespace

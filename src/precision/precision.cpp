@@ -222,7 +222,7 @@ class LayerTypes {
       if (low[i]->multiply_adds > spare) continue;
       spare -= low[i]->multiply_adds;
       raise(*low[i],
-            fmt::format("it would cause {:.2g}% of the error of {}", 100 * harms[i] / total, knob_value(goal_)),
+            fmt::format("it would cause {:.3g}% of the error of {}", 100 * harms[i] / total, knob_value(goal_)),
             hazards);
     }
   }

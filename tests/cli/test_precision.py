@@ -45,11 +45,27 @@ def layers_of(engine):
     return [layer for layer in strict_json("layers.json")["Layers"] if layer["MultiplyAdds"]]
 
 
+def reasons_in(engine):
+    """By layer. A step of several layers, as a GPU makes here, names those that it has reasons for."""
+    reasons = {}
+    for step in layers_of(engine):
+        for reason in filter(None, step["PrecisionReason"].split("; ")):
+            name, text = reason.split(": ") if " .. " in step["Name"] else (step["Nodes"][0], reason)
+            reasons[name] = text
+    return reasons
+
+
 def test_a_build_raises_only_the_harmful_layer_and_says_why(spiky):
     with_int8("build", *spiky, "--saveEngine=net.plan")
-    layers = layers_of("net.plan")
-    assert [layer["Precision"] == "int8" for layer in layers] == [True, True, False, True]
-    assert "of the error of int8" in layers[2]["PrecisionReason"]
+    assert [layer["Precision"] == "int8" for layer in layers_of("net.plan")] in ([True, True, False, True], [True])
+    assert reasons_in("net.plan") == {"layer2": "it would cause 100% of the error of int8"}
+
+
+@needs_cuda
+def test_a_kernel_of_several_types_names_the_layer_that_stayed_higher(spiky):
+    assert on_cuda("build", *spiky, "--backend=cuda", "--saveEngine=net.plan").returncode == 0
+    (step,) = layers_of("net.plan")
+    assert (step["Precision"], step["PrecisionReason"]) == ("int8", "layer2: it would cause 100% of the error of int8")
 
 
 @needs_cuda
@@ -106,7 +122,7 @@ def test_an_image_model_without_data_gets_the_photograph_that_the_program_holds(
 def test_a_cached_route_that_misses_a_tighter_budget_is_set_aside(spiky):
     flags = (*spiky[:-1], "--saveEngine=net.plan", "--timingCacheFile=timing")
     with_int8("build", *flags, "--maxRelativeError=1000", "--builderOptimizationLevel=4")
-    assert layers_of("net.plan")[2]["Precision"] == "int8"
+    assert "layer2" not in reasons_in("net.plan")
     result = with_int8("build", *flags, spiky[-1])
     assert "goes on without it" in result.stdout + result.stderr
-    assert layers_of("net.plan")[2]["Precision"] != "int8"
+    assert "layer2" in reasons_in("net.plan")

@@ -53,12 +53,13 @@ StepInfo describe(const Context& context, std::span<const Unit> units) {
   StepInfo info{.name = units.front().anchor->name, .type = graph[units.back().result].type};
   if (units.size() > 1) info.name += " .. " + units.back().anchor->name;
   std::vector<ValueId> counted;
+  std::map<DType, int64_t> products_by_type;
   for (const Unit& unit : units) {
     counted.push_back(unit.anchor->outputs[0]);
     counted.push_back(unit.result);
     const int64_t products = multiply_adds_of(graph, *unit.anchor).typical();
     info.multiply_adds += products;
-    if (products > 0) info.type = graph[unit.anchor->inputs[1]].type;
+    if (products > 0) products_by_type[graph[unit.anchor->inputs[1]].type] += products;
     for (const Node* node : {unit.anchor, unit.epilogue}) {
       if (node == nullptr) continue;
       info.nodes.push_back(node->name);
@@ -69,6 +70,8 @@ StepInfo describe(const Context& context, std::span<const Unit> units) {
       }
     }
   }
+  if (!products_by_type.empty())
+    info.type = std::ranges::max_element(products_by_type, {}, [](const auto& entry) { return entry.second; })->first;
   info.bytes += graph[units.back().result].count().typical() * size_of(graph[units.back().result].type);
   return info;
 }
