@@ -76,6 +76,14 @@ class EightBitStorage {
     return layer_types_[read.node] == type && read.operand == 0;
   }
 
+  /// Whether it only rounds an 8-bit convolution's sums, for a residual add to read.
+  [[nodiscard]] bool is_shortcut(const Node& node, DType type) const {
+    const NodeId writer = node.as<op::Map>() && node.inputs.size() == 1 ? uses_.producer(node.inputs[0]) : kNone;
+    const NodeId reader = uses_.only_reader(node.outputs[0]);
+    return writer != kNone && graph_.nodes[writer].as<op::Conv>() && layer_types_[writer] == type && reader != kNone &&
+           graph_.nodes[reader].as<op::Map>();
+  }
+
   /// A Q/DQ model's values lose nothing on their own grids.
   void store_on_own_grids() {
     for (ValueId id = 0; id < std::ssize(own_); ++id) {
@@ -86,9 +94,10 @@ class EightBitStorage {
       const auto suits = [&](const auto& read) { return reads_as(read, type); };
       const auto objects = [&](const auto& read) { return is_layer(graph_.nodes[read.node]) && !suits(read); };
       const auto gains = [&](const auto& read) { return suits(read) || only_moves(graph_.nodes[read.node]); };
-      if (std::ranges::any_of(reads, objects) || std::ranges::none_of(reads, gains)) continue;
-      store_on(graph_[id], *grid);
       Node& node = graph_.nodes[uses_.producer(id)];
+      if (std::ranges::any_of(reads, objects) || (std::ranges::none_of(reads, gains) && !is_shortcut(node, type)))
+        continue;
+      store_on(graph_[id], *grid);
       // Any other Map may be computed where it is read and never stored, so it must go on rounding.
       const bool suits_all = std::ranges::all_of(reads, suits);
       const bool is_stored = suits_all || std::ranges::any_of(node.inputs, [&](ValueId input) {

@@ -1,7 +1,10 @@
 // The Q/DQ pairs that quantisers put inside activations. Needs a GPU or the emulator.
+#include <gmock/gmock.h>
+
 #include <cmath>
 
-#include "stored_net.h"
+#include "cuda/lower/code.h"
+#include "cuda/stored_net.h"
 
 namespace pn::cuda {
 namespace {
@@ -46,6 +49,17 @@ TEST(GridRounding, IsExactAndGridsOfOneTypeShareAKernel) {
   }
   EXPECT_EQ(sources[0], sources[1]);
   EXPECT_EQ(sources[3], sources[4]);
+}
+
+TEST(GridRounding, NoApproximationComesBeforeOne) {
+  Expr expr;
+  const int32_t before = expr.apply(Fn::Silu, expr.input(0, DType::F32));
+  const int32_t scale = expr.constant(0.1, DType::F32), zero = expr.constant(0, DType::I8);
+  expr.apply(Fn::Gelu, expr.apply(Fn::Dequantize, expr.apply(Fn::Quantize, before, scale, zero), scale, zero));
+  Code code;
+  write_expr(code, expr, {"x"}, true, [](double number) { return literal(number, DType::F32); });
+  EXPECT_THAT(code.text(), ::testing::HasSubstr("fn::silu("));
+  EXPECT_THAT(code.text(), ::testing::HasSubstr("fn::rough_gelu("));
 }
 
 }  // namespace

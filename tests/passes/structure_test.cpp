@@ -52,6 +52,13 @@ TEST(RoundedSlices, ThatInterleaveOrCutRowsStaySlices) {
   }
 }
 
+TEST(Roundings, MoveInFrontOfAReshapeToTheNorm) {
+  Net net;
+  net.output(on_grid(net, net.reshape(net.layer_norm(net.input({2, 5, 16})), {10, 16}), 0.03, 0, DType::I8));
+  const Graph graph = for_gpu(net);
+  EXPECT_TRUE(graph.nodes.back().as<op::Reshape>()) << graph.text();
+}
+
 TEST(NormScales, MoveIntoTheProductAndTheResidual) {
   Net net;
   const ValueId normal = net.layer_norm(net.input({2, 20, 16}));

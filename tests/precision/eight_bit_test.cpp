@@ -129,6 +129,24 @@ TEST(Int8, AQuantizedModelRunsOnItsOwnScalesWithoutData) {
   EXPECT_TRUE(symmetric.agrees(1e-6));
 }
 
+TEST(Int8, AQuantizedShortcutIsStoredInBytes) {
+  Net net;
+  const ValueId x = on_grid(net, net.input({1, 4, 6, 6}), 1.0 / 128, 0, DType::I8);
+  const auto layer = [&](int64_t kernel, double scale) {
+    const ValueId steps = net.weights({4, 4, kernel, kernel}, -90, 90, DType::I8);
+    const ValueId weights = net.apply(Fn::Dequantize, {steps, net.scalar(0.01), net.scalar(0, DType::I8)});
+    const op::Conv conv{{{1, 1}, {1, 1}, Shape(2, kernel / 2), Shape(2, kernel / 2)}};
+    return on_grid(net, net.add(conv, {x, weights, net.weights({4})}), scale, 128, DType::U8);
+  };
+  net.output(net.plus(layer(1, 0.0123), layer(3, 0.031)));
+  const Typed typed(net, Mode::Auto);
+  const auto sums_in_bytes = [&](const Node& node) {
+    return node.as<op::Conv>() && typed.graph[node.outputs[0]].quantization;
+  };
+  EXPECT_EQ(std::ranges::count_if(typed.graph.nodes, sums_in_bytes), 1) << typed.graph.text();
+  EXPECT_TRUE(typed.agrees(1e-6));
+}
+
 // A back end may compute such a Map where it is read, and then no store rounds it.
 TEST(Int8, AMapThatOnlyAConcatReadsKeepsItsRounding) {
   Net net;

@@ -115,9 +115,11 @@ std::string vector_of(DType type, const Scalars& values) {
 std::string write_expr(Code& code, const Expr& expr, const Scalars& inputs, bool rough,
                        const std::function<std::string(double)>& calibrated) {
   // An approximation must not reach a comparison or a rounding, where a small error becomes a large one.
-  for (const Instruction& step : expr.code) {
-    const Fn function = step.function;
-    if (function == Fn::Floor || function == Fn::Ceil || function == Fn::Round || !is_float(step.type)) rough = false;
+  size_t first_rough = 0;
+  for (size_t position = 0; position < expr.code.size(); ++position) {
+    const Fn function = expr.code[position].function;
+    if (function == Fn::Floor || function == Fn::Ceil || function == Fn::Round || !is_float(expr.code[position].type))
+      first_rough = position + 1;
   }
   const std::vector<bool> needed = needed_steps(expr);
   Scalars results(expr.code.size());
@@ -133,7 +135,8 @@ std::string write_expr(Code& code, const Expr& expr, const Scalars& inputs, bool
       for (const int32_t operand : step.operands) {
         if (operand >= 0) operands.push_back(results[operand]);
       }
-      results[position] = code.let(register_name(step.type), call_text(step, operands, rough));
+      results[position] =
+          code.let(register_name(step.type), call_text(step, operands, rough && position >= first_rough));
     }
   }
   return results.back();

@@ -125,6 +125,7 @@ inline constexpr double kStartCycles = 900, kCyclesPerChunk = 300, kCyclesPerJoi
 inline constexpr double kLoadedBytesPerCycle = 40;
 inline constexpr double kProductCyclesPerKeyElement = 0.14, kSoftmaxCyclesPerKey = 5, kCyclesPerResultColumn = 4;
 inline constexpr double kCyclesPerMappedInstruction = 0.8;  // For each key.
+inline constexpr double kCyclesPerSharedMoment = 130;       // For each warp along the keys.
 inline constexpr double kLoneWarpSlowdown = 1.5;
 inline constexpr double kThreadsAtOnce = 256;
 }  // namespace attention

@@ -41,6 +41,12 @@ std::optional<int64_t> work_between(const Context& context, const Unit& from, co
   return std::nullopt;
 }
 
+/// Whether strides can hardly find it: it is computed or repeated where it is read.
+bool needs_copy(const Context& context, ValueId value) {
+  const Node* node = context.units.lazy(value);
+  return node != nullptr && (!is_view(node->op) || node->as<op::Broadcast>() || needs_copy(context, node->inputs[0]));
+}
+
 struct MappedAttention : AttentionSizes {
   std::span<const Unit> units;  // The scores, their softmax, and its product with the values.
   int64_t score_work = 0, weight_work = 0;
@@ -78,11 +84,19 @@ struct MappedAttention : AttentionSizes {
     return launch;
   }
 
-  [[nodiscard]] double further_cycles(const AttentionTile& tile) const {
+  [[nodiscard]] double microseconds(const Context& context, const AttentionTile& tile, SymbolValues values) const {
     using namespace rates::attention;
     const double scoring = kCyclesPerMappedInstruction * double(score_work);
     const double second_pass = scoring + double(depth) * kProductCyclesPerKeyElement + kSoftmaxCyclesPerKey;
-    return scoring + kCyclesPerMappedInstruction * double(weight_work) + (keys.high() > tile.chunk() ? second_pass : 0);
+    const double further =
+        scoring + kCyclesPerMappedInstruction * double(weight_work) + (keys.high() > tile.chunk() ? second_pass : 0);
+    double copied = 0;
+    for (size_t which = 0; which < 3; ++which) {
+      if (needs_copy(context, operand(which))) copied += double(context.graph[operand(which)].count().at(values));
+    }
+    return tile.microseconds(*this, context.device, values, further) +
+           kCyclesPerSharedMoment * double(tile.key_warps - 1) / kCyclesPerMicrosecond +
+           (copied > 0 ? streaming_microseconds(context.device, 2 * copied * double(size_of(type))) : 0);
   }
 
   void emit(Lowering& lowering, const AttentionTile& tile, const std::string& name) const {
@@ -91,15 +105,15 @@ struct MappedAttention : AttentionSizes {
     KernelWriter writer(lowering, "mapped_attention.cuh", "mapped_attention");
     write_sizes(writer);
     tile.write_constants(writer);
-    for (size_t operand = 0; operand < places.size(); ++operand) {
-      const View& view = places[operand].view;
-      const Sizes& result = lowering.graph()[units[operand < 2 ? 0 : 2].result].shape;
+    for (size_t which = 0; which < places.size(); ++which) {
+      const View& view = places[which].view;
+      const Sizes& result = lowering.graph()[units[which < 2 ? 0 : 2].result].shape;
       Coords coords = lanes(Sizes(result.begin(), result.end() - 2), 0, 1)[0];
       coords.erase(coords.begin(), coords.end() - std::ssize(view.shape));
       for (size_t axis = 0; axis < coords.size(); ++axis) {
         if (view.shape[axis] == 1 || axis + 2 >= coords.size()) coords[axis] = 0;
       }
-      write_operand(writer, operand, places[operand], type, dot(coords, view.strides));
+      write_operand(writer, which, places[which], type, dot(coords, view.strides));
     }
     write_map(writer, lowering.graph(), "score", 0);
     write_map(writer, lowering.graph(), "weight", 1);
@@ -108,15 +122,20 @@ struct MappedAttention : AttentionSizes {
   }
 
  private:
-  /// The queries, keys or values, with a row for each token.
-  Placement place_rows(Lowering& lowering, size_t operand) const {
-    const ValueId value = units[operand < 2 ? 0 : 2].anchor->inputs[operand > 0 ? 1 : 0];
+  /// The queries, the keys or the values.
+  [[nodiscard]] ValueId operand(size_t which) const {
+    return units[which < 2 ? 0 : 2].anchor->inputs[which > 0 ? 1 : 0];
+  }
+
+  /// With a row for each token.
+  Placement place_rows(Lowering& lowering, size_t which) const {
+    const ValueId value = operand(which);
     Shape order = lowering.memory_order(value);
-    const int64_t along_row = std::ssize(order) - (operand == 1 ? 2 : 1);
+    const int64_t along_row = std::ssize(order) - (which == 1 ? 2 : 1);
     std::erase(order, along_row);
     order.push_back(along_row);
     Placement place = lowering.require_aligned(value, order, type);
-    if (operand == 1) {
+    if (which == 1) {
       for (Sizes* axes : {&place.view.shape, &place.view.strides}) std::swap(axes->end()[-2], axes->back());
     }
     return place;
@@ -152,9 +171,7 @@ const RegisterTactic kMappedAttention([](const Context& context, int64_t positio
   for (const AttentionTile& tile : tiles) {
     if (run->geometry(tile).shared_bytes > context.device.shared_bytes_per_block) continue;
     const std::string name = tile.name("flash3");
-    const auto estimate = [&](SymbolValues values) {
-      return tile.microseconds(*run, context.device, values, run->further_cycles(tile));
-    };
+    const auto estimate = [&](SymbolValues values) { return run->microseconds(context, tile, values); };
     candidates.push_back({name, context.sizes.mean(estimate),
                           [run = *run, tile, name](Lowering& lowering) { run.emit(lowering, tile, name); }, kUnits});
   }
