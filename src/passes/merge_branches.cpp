@@ -71,12 +71,6 @@ ValueId merged(Rewriter& graph, const Branch& small, const Branch& large, const 
                    large.name);
 }
 
-/// A route that gives a layer a tactic counts on that layer.
-bool has_tactic(const Branch& branch, Choices& choices) {
-  const Knob* tactic = find_knob("cuda:tactic");
-  return tactic != nullptr && choices.overrides(*tactic, branch.name);
-}
-
 ValueId merge_sum(Rewriter& graph, const Node& node, Choices& choices) {
   if (function_of(node) != Fn::Add || graph.shape(node.inputs[0]) != graph.shape(node.inputs[1])) return kNone;
   for (const int side : {0, 1}) {
@@ -86,7 +80,7 @@ ValueId merge_sum(Rewriter& graph, const Node& node, Choices& choices) {
     // Among a dense layer's many small weights, a one would take up the whole range of 8 bits.
     if (node.inputs[1 - side] == large->input && large->weights.shape()[1] == 1) small = identity_beside(*large);
     const Shape taps = small && large->weights.count() > 0 ? taps_within(*small, *large) : Shape();
-    if (small && !taps.empty() && !has_tactic(*small, choices)) return merged(graph, *small, *large, taps);
+    if (small && !taps.empty() && !has_tactic(small->name, choices)) return merged(graph, *small, *large, taps);
   }
   return kNone;
 }

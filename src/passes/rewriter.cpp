@@ -192,6 +192,11 @@ bool is_product(const Node& node) {
   return node.as<op::Conv>() || node.as<op::ConvTranspose>() || node.as<op::MatMul>() || node.as<op::PackedMatMul>();
 }
 
+bool has_tactic(const std::string& layer, Choices& choices) {
+  const Knob* tactic = find_knob("cuda:tactic");
+  return tactic != nullptr && choices.overrides(*tactic, layer);
+}
+
 Shape identity_order(int64_t rank) {
   Shape order(rank);
   std::iota(order.begin(), order.end(), 0);

@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "graph/graph.h"
+#include "route/choices.h"
 
 namespace pn::passes {
 
@@ -80,6 +81,9 @@ bool commutes(Fn function);
 
 /// Conv, ConvTranspose or either MatMul.
 bool is_product(const Node& node);
+
+/// A route that gives a layer a tactic counts on that layer.
+bool has_tactic(const std::string& layer, Choices& choices);
 
 /// {0, 1, ..., rank - 1}
 Shape identity_order(int64_t rank);

@@ -63,9 +63,9 @@ std::vector<const Node*> way_from_product(const Rewriter& graph, const Node& sli
   return {};
 }
 
-ValueId own_product(Rewriter& graph, const Node& slice) {
+ValueId own_product(Rewriter& graph, const Node& slice, Choices& choices) {
   const std::vector<const Node*> way = way_from_product(graph, slice);
-  if (way.empty()) return kNone;
+  if (way.empty() || !choices.on(kSplitRounded) || has_tactic(way.front()->name, choices)) return kNone;
   const Node& product = *way.front();
   const Sizes sums = graph.shape(product.outputs[0]);
   const int64_t columns = sums.back().number();
@@ -123,8 +123,7 @@ ValueId own_product(Rewriter& graph, const Node& slice) {
 bool split_rounded(Graph& graph, Choices& choices) {
   const std::set<ValueId> wholes = rounded_in_parts(graph);
   return !wholes.empty() && Rewriter::sweep(graph, "rounded", [&](Rewriter& rewriter, const Node& node) {
-    const ValueId part = node.as<op::Slice>() && wholes.contains(node.inputs[0]) ? own_product(rewriter, node) : kNone;
-    return part != kNone && choices.on(kSplitRounded) ? part : kNone;
+    return node.as<op::Slice>() && wholes.contains(node.inputs[0]) ? own_product(rewriter, node, choices) : kNone;
   });
 }
 

@@ -22,7 +22,8 @@ TEST(Gates, TwoHalvesBecomeTwoProducts) {
 }
 
 /// Thirds of a product [T, 2, 24] along `axis` of the `arranged` product, of which the first two are rounded.
-int64_t products_for_thirds(const std::function<ValueId(Net&, ValueId, const Size&)>& arranged, int64_t axis) {
+int64_t products_for_thirds(const std::function<ValueId(Net&, ValueId, const Size&)>& arranged, int64_t axis,
+                            const std::string& route = "") {
   Net net;
   const Size tokens = net.open(1, 9, 3);
   const ValueId sums = on_grid(net, net.linear(net.input({tokens, 2, 8}), 24), 1.0 / 64, 128, DType::U8);
@@ -32,7 +33,7 @@ int64_t products_for_thirds(const std::function<ValueId(Net&, ValueId, const Siz
     const ValueId slice = net.slice(whole, axis, third * part, third);
     net.output(part == 2 ? slice : on_grid(net, net.times(slice, net.scalar(0.5)), 0.01 * (part + 1), 0, DType::I8));
   }
-  return count_of<op::MatMul>(for_gpu(net));
+  return count_of<op::MatMul>(for_gpu(net, route));
 }
 
 TEST(RoundedSlices, OfAdjacentColumnsGetProductsOfTheirOwn) {
@@ -41,6 +42,7 @@ TEST(RoundedSlices, OfAdjacentColumnsGetProductsOfTheirOwn) {
     return net.transpose(net.reshape(x, {tokens, 2, 3, 2, 4}), {2, 1, 3, 0, 4});
   };
   EXPECT_EQ(products_for_thirds(heads_first, 0), 3);
+  EXPECT_EQ(products_for_thirds(heads_first, 0, "-cuda:tactic@MatMul=direct.4"), 1);
 }
 
 TEST(RoundedSlices, ThatInterleaveOrCutRowsStaySlices) {

@@ -39,9 +39,9 @@ const std::any* BuildCache::result(const std::string& key) const {
   return known != results_.end() ? &known->second : nullptr;
 }
 
-const std::any& BuildCache::store(const std::string& key, std::any result) {
+const std::any& BuildCache::store(const std::string& key, std::any&& made) {
   const std::scoped_lock lock(mutex_);
-  return results_.try_emplace(key, std::move(result)).first->second;
+  return results_.try_emplace(key, std::move(made)).first->second;
 }
 
 }  // namespace pn::cuda

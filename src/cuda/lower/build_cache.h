@@ -32,7 +32,7 @@ class BuildCache {
   };
 
   [[nodiscard]] const std::any* result(const std::string& key) const;
-  const std::any& store(const std::string& key, std::any result);
+  const std::any& store(const std::string& key, std::any&& made);
 
   mutable std::mutex mutex_;
   std::unordered_map<std::string, Packed> packed_;
