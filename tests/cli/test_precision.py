@@ -4,7 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from program import PROGRAM, needs_cuda, on_cuda, pacenote, strict_json, with_int8, write_model
+from program import CPU_HAS_INT8, LAUNCHER, PROGRAM, needs_cuda, on_cuda, pacenote, strict_json, with_int8, write_model
+
+FUSES = not LAUNCHER or not CPU_HAS_INT8  # Then with_int8() builds for a GPU, which makes one step of small layers.
 
 
 def write_spiky(tmp_path, through_weights):
@@ -57,7 +59,9 @@ def reasons_in(engine):
 
 def test_a_build_raises_only_the_harmful_layer_and_says_why(spiky):
     with_int8("build", *spiky, "--saveEngine=net.plan")
-    assert [layer["Precision"] == "int8" for layer in layers_of("net.plan")] in ([True, True, False, True], [True])
+    assert [layer["Precision"] == "int8" for layer in layers_of("net.plan")] == (
+        [True] if FUSES else [True, True, False, True]
+    )
     assert reasons_in("net.plan") == {"layer2": "it would cause 100% of the error of int8"}
 
 
@@ -123,6 +127,8 @@ def test_a_cached_route_that_misses_a_tighter_budget_is_set_aside(spiky):
     flags = (*spiky[:-1], "--saveEngine=net.plan", "--timingCacheFile=timing")
     with_int8("build", *flags, "--maxRelativeError=1000", "--builderOptimizationLevel=4")
     assert "layer2" not in reasons_in("net.plan")
+    assert FUSES or layers_of("net.plan")[2]["Precision"] == "int8"
     result = with_int8("build", *flags, spiky[-1])
     assert "goes on without it" in result.stdout + result.stderr
     assert "layer2" in reasons_in("net.plan")
+    assert FUSES or layers_of("net.plan")[2]["Precision"] != "int8"
