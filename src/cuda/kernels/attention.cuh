@@ -70,8 +70,7 @@ PN_DEVICE void attention(const Spec& spec) {
   sync_block();
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    total[half] += from_lane_xor(total[half], 1);
-    total[half] += from_lane_xor(total[half], 2);
+    total[half] = quad_sum(total[half]);
     if (tile.lane % 4 == 0) store(tile.own_partial(half) + Spec::kSlice, Vec<float, 2>{{top[half], total[half]}});
     tile.store_partial(sums, half);
   }

@@ -50,8 +50,7 @@ PN_DEVICE void mapped_attention(const Spec& spec) {
   };
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    total[half] += from_lane_xor(total[half], 1);
-    total[half] += from_lane_xor(total[half], 2);
+    total[half] = quad_sum(total[half]);
     share[half] = fast_reciprocal(total[half]);
     if (Spec::kKeyWarps > 1 && tile.lane % 4 == 0) moments_of(tile.key_warp, half) = {{top[half], total[half]}};
   }

@@ -199,6 +199,11 @@ std::vector<NodeId> depth_first(const Graph& graph, const Uses& uses, const std:
 
 }  // namespace
 
+int64_t instructions_of(const Node* node) {
+  const auto* map = node != nullptr ? node->as<op::Map>() : nullptr;
+  return map ? std::ssize(map->expr.code) - std::ssize(node->inputs) : 0;
+}
+
 bool runs_branches_together(Choices& choices) { return choices.on(kConcurrency); }
 
 Units::Units(const Graph& graph, const Uses& uses, Choices& choices)
@@ -260,9 +265,8 @@ void Units::choose_lazy(const Graph& graph, const Uses& uses, Choices& choices, 
     if (anchor_of[id] != kNone || rotated[result] || !may_be_lazy(node, choices)) continue;
     if (rounds_norm_for_product(graph, uses, node)) continue;
     if (applies_gates(graph, uses, node) && stores_gated(graph[result], choices)) continue;
-    const auto* map = node.as<op::Map>();
     const bool one_of_inputs = node.as<op::Concat>() != nullptr;
-    InlineCost cost{0, map ? std::ssize(map->expr.code) - std::ssize(node.inputs) : 0, 1};
+    InlineCost cost{0, instructions_of(&node), 1};
     for (const ValueId input : node.inputs) {
       cost.loads = one_of_inputs ? std::max(cost.loads, costs[input].loads) : cost.loads + costs[input].loads;
       cost.work = one_of_inputs ? std::max(cost.work, costs[input].work) : cost.work + costs[input].work;

@@ -41,6 +41,9 @@ class Units {
   std::vector<bool> feeds_window_, follows_measure_;
 };
 
+/// What a Map spends on each element, roughly. Zero for any other node, or none.
+int64_t instructions_of(const Node* node);
+
 /// Otherwise kernels run one after another, and each output is finished as early as it can be.
 bool runs_branches_together(Choices& choices);
 

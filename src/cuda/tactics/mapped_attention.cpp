@@ -11,11 +11,6 @@ namespace {
 constexpr int64_t kUnits = 3;
 constexpr int64_t kMostKeysOfWarp = 208;  // Each takes half a register.
 
-int64_t instructions_of(const Node* node) {
-  const auto* map = node != nullptr ? node->as<op::Map>() : nullptr;
-  return map ? std::ssize(map->expr.code) - std::ssize(node->inputs) : 0;
-}
-
 /// The instructions for each element on the way from `from`'s sums to the first input of the next unit. Nothing unless
 /// that is their only way, it leaves each element at its place in its matrix, and all else on it is `ready` by then.
 std::optional<int64_t> work_between(const Context& context, const Unit& from, const Unit& to, int64_t ready) {

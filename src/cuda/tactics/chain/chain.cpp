@@ -121,10 +121,8 @@ class ChainBuilder {
 
     const Shape& filter = weights.constant->shape();
     Stage stage{.unit = &unit, .type = type, .outputs = filter[conv ? 0 : 1]};
-    if (unit.epilogue != nullptr) {
-      stage.work = std::ssize(unit.epilogue->as<op::Map>()->expr.code) - std::ssize(unit.epilogue->inputs);
-    }
-    stage.work += (stage.is_quantized() ? 1 : 0) + (graph_[unit.result].quantization ? 1 : 0);
+    stage.work =
+        instructions_of(unit.epilogue) + (stage.is_quantized() ? 1 : 0) + (graph_[unit.result].quantization ? 1 : 0);
     if (conv == nullptr) return stage;
     if (conv->groups > 1) {
       stage.group_width = filter[1];
