@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Writes a model's Q/DQ file with ONNX Runtime's quantiser, calibrated on the first sample.
 
-`everywhere` is that quantiser's default: unsigned pairs around every operator that it knows. `products` puts
-symmetric pairs only on the inputs of convolutions and matrix products, as files meant for TensorRT have them.
+`everywhere` puts unsigned pairs around every operator that the quantiser knows. `products` puts symmetric pairs only
+on the inputs of convolutions and matrix products, as files meant for TensorRT have them.
 """
 
 import argparse
